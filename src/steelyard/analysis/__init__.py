@@ -1,0 +1,1 @@
+"""From a record to an answer: reports, slices, intervals and paired comparisons."""

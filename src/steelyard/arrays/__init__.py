@@ -1,0 +1,5 @@
+"""The only code that tells one array framework from another."""
+
+from steelyard.arrays.frameworks import Array, framework_of, from_numpy, is_array, is_float, to_numpy, widen
+
+__all__ = ["Array", "framework_of", "from_numpy", "is_array", "is_float", "to_numpy", "widen"]

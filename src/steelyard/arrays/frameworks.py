@@ -1,0 +1,141 @@
+"""Arrays of any framework to NumPy and back, with every bit kept.
+
+A framework is recognised by the module of the value's class, so none is imported before the caller has done so.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+# Floats that NumPy lacks. torch, Paddle and ml_dtypes give them the same names.
+_NARROW = {
+    name: np.dtype(getattr(ml_dtypes, name))
+    for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+}
+
+
+def _narrow_dtype(dtype: object) -> np.dtype[Any] | None:
+    return _NARROW.get(str(dtype).rpartition(".")[2].lower())
+
+
+def _from_torch(tensor: Any) -> Array:
+    try:
+        array: Array = tensor.numpy()
+    except (TypeError, RuntimeError):  # it has a graph, lives on a device, or has a dtype that NumPy lacks
+        narrow = _narrow_dtype(tensor.dtype)
+        if narrow is not None:
+            tensor = tensor.detach().view(getattr(importlib.import_module("torch"), f"int{8 * narrow.itemsize}"))
+        array = tensor.numpy(force=True).view(narrow) if narrow is not None else tensor.numpy(force=True)
+    return array
+
+
+def _to_torch(array: Array) -> Any:
+    torch = importlib.import_module("torch")
+    array = np.require(array, requirements=["C", "W"])
+    if array.dtype.name in _NARROW:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array)
+
+
+def _from_paddle(tensor: Any) -> Array:
+    array: Array = tensor.numpy()  # narrow floats come out as integers that hold their bits
+    narrow = _narrow_dtype(tensor.dtype)
+    return array if narrow is None else array.view(narrow)
+
+
+def _to_paddle(array: Array) -> Any:
+    paddle = importlib.import_module("paddle")
+    if array.dtype.name in _NARROW:
+        return paddle.to_tensor(array.astype(np.float32)).astype(array.dtype.name)
+    return paddle.to_tensor(array)
+
+
+def _to_jax(array: Array) -> Any:
+    jax = importlib.import_module("jax")
+    with jax.enable_x64(True):  # or JAX narrows 64-bit values without a word
+        return jax.numpy.asarray(array)
+
+
+def _from_arrow(column: Any) -> Array:
+    if column.null_count:
+        return np.fromiter(column.to_pylist(), object, len(column))
+    if hasattr(column, "combine_chunks"):
+        column = column.combine_chunks()
+    if hasattr(column.type, "list_size"):
+        inner = _from_arrow(column.flatten())
+        return inner.reshape(len(column), column.type.list_size, *inner.shape[1:])
+    array: Array = column.to_numpy(zero_copy_only=False)
+    return array
+
+
+@dataclass(frozen=True)
+class _Framework:
+    name: str
+    classes: frozenset[tuple[str, str]]  # (top-level package, class name)
+    read: Callable[[Any], Array]
+    write: Callable[[Array], Any] = np.asarray
+
+
+_FRAMEWORKS = (
+    _Framework("numpy", frozenset({("numpy", "ndarray"), ("numpy", "generic")}), np.asarray),
+    _Framework("torch", frozenset({("torch", "Tensor")}), _from_torch, _to_torch),
+    _Framework("paddle", frozenset({("paddle", "Tensor")}), _from_paddle, _to_paddle),
+    _Framework("jax", frozenset({("jax", "Array"), ("jaxlib", "ArrayImpl")}), np.asarray, _to_jax),
+    _Framework("pandas", frozenset(("pandas", name) for name in ("NDFrame", "Index", "ExtensionArray")), np.asarray),
+    _Framework("arrow", frozenset({("pyarrow", "Array"), ("pyarrow", "ChunkedArray")}), _from_arrow),
+    _Framework("polars", frozenset({("polars", "Series")}), np.asarray),
+)
+_BY_NAME = {framework.name: framework for framework in _FRAMEWORKS}
+
+
+@functools.cache
+def _find(kind: type) -> _Framework | None:
+    lineage = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
+    return next((framework for framework in _FRAMEWORKS if framework.classes & lineage), None)
+
+
+def framework_of(value: object) -> str | None:
+    """`"numpy"`, `"torch"`, `"paddle"`, `"jax"`, `"pandas"`, `"arrow"` or `"polars"`; None for anything else."""
+    kind: type = type(value)
+    framework = _find(kind)
+    return None if framework is None else framework.name
+
+
+def is_array(value: object) -> bool:
+    """Whether the value is an array, a tensor or a column of any framework."""
+    return framework_of(value) is not None
+
+
+def to_numpy(value: object) -> Array:
+    """The value on the host, in its own dtype (ml_dtypes for narrow floats), without its graph.
+
+    The result may share memory with the value: never write to it, and copy what you keep.
+    """
+    kind: type = type(value)
+    framework = _find(kind)
+    return np.asarray(value) if framework is None else framework.read(value)
+
+
+def from_numpy(array: Array, framework: str) -> Any:
+    """The array as a host tensor of the framework named. Column libraries and text get NumPy."""
+    return array if array.dtype.kind in "OUST" else _BY_NAME[framework].write(array)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether the dtype is a real float, the narrow ones included."""
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name in _NARROW)
+
+
+def widen(array: Array) -> Array:
+    """Floats of under 32 bits as float32, which holds each of them exactly; anything else as it is."""
+    return array.astype(np.float32) if array.itemsize < 4 and is_float(array.dtype) else array

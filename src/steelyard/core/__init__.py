@@ -1,0 +1,1 @@
+"""The metric protocol, rows, the record and exact sums."""

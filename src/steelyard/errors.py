@@ -1,0 +1,39 @@
+"""The errors that Steelyard raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """What the caller passed cannot be used. The message says what, where, and what to do."""
+
+
+class RankError(RuntimeError):
+    """Another rank failed, or never came."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them.
+
+    >>> suggest("acuracy", ["accuracy", "f1"])
+    "did you mean 'accuracy'?"
+    """
+    by_folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"did you mean {by_folded[nearest[0]]!r}?"
+    return "choose from " + ", ".join(by_folded.values())
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs {error.name}, which is not installed; in Steelyard's checkout, run: pip install \".[{extra}]\""
+        ) from error
