@@ -1,0 +1,81 @@
+"""What the exchange needs from a process group, and how the running one is found."""
+
+from __future__ import annotations
+
+import abc
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from steelyard.arrays import Array
+from steelyard.errors import InputError
+
+# The framework's module, and ours. Ours is loaded only once the caller has loaded the framework's.
+_FRAMEWORKS = {
+    "torch.distributed": "steelyard.distributed.torch_transport",
+}
+
+
+class Store(Protocol):
+    """A key-value store that every rank of a group reaches. No call waits for another rank."""
+
+    def put(self, key: str, value: bytes) -> None: ...
+
+    def peek(self, key: str) -> bytes | None:
+        """The value, or None if nobody has put one yet."""
+
+    def add(self, key: str, amount: int) -> int:
+        """Add to a counter that starts at 0, atomically, and return its new value."""
+
+    def drop(self, key: str) -> None: ...
+
+
+class Transport(abc.ABC):
+    """A process group, as a store and two ways to move a piece: a uint8 array of bounded size.
+
+    `rank` and `root` count within the group. `members` holds each member's rank in the whole job, by which
+    messages name it. The moves are called only once every rank is known to be about to call them.
+    """
+
+    def __init__(self, rank: int, members: Sequence[int], store: Store, *, hosts_store: bool = False) -> None:
+        self.rank = rank
+        self.members = members
+        self.size = len(members)
+        self.store = store
+        self.hosts_store = hosts_store  # whether the store ends with this process
+
+    @abc.abstractmethod
+    def collect(self, piece: Array, into: Sequence[Array] | None, root: int, width: int) -> None:
+        """Copy each rank's piece, of at most `width` bytes, into its place in `into`, which only the root has."""
+
+    @abc.abstractmethod
+    def spread(self, piece: Array, root: int) -> None:
+        """Overwrite every other rank's piece with the root's."""
+
+
+class LostRankError(RuntimeError):
+    """The connection to one rank broke while a piece moved."""
+
+    def __init__(self, rank: int) -> None:
+        super().__init__(rank)
+        self.rank = rank
+
+
+def outside_group() -> InputError:
+    """The error for a group that the calling rank is no member of."""
+    return InputError("this rank is not a member of `group`; give each rank the group that it belongs to")
+
+
+def find(group: Any = None) -> Transport | None:
+    """The transport of a torch or Paddle group, by default the one that is running. None if none is."""
+    if isinstance(group, Transport):
+        return group
+    for framework, module in _FRAMEWORKS.items():
+        if framework in sys.modules:
+            transport: Transport | None = importlib.import_module(module).connect(sys.modules[framework], group)
+            if transport is not None:
+                return transport
+    if group is not None:
+        raise InputError(f"`group` must be a running process group of torch or Paddle, not {group!r}")
+    return None
