@@ -1,0 +1,112 @@
+"""One column of a table, as text, numbers, labels or lists, and the place of each of its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from steelyard.errors import InputError
+from steelyard.files import convert
+from steelyard.files.labels import Labels, join_labels, to_labels
+from steelyard.files.names import name_key
+from steelyard.files.part import BadCellError, Cells, Part, Use, chunks
+
+if TYPE_CHECKING:
+    from steelyard.files.table import Table
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Column:
+    """Every conversion raises `InputError` at the first bad cell, with its file, line, column and content."""
+
+    table: Table
+    index: int
+
+    @property
+    def name(self) -> str:
+        """The name in the header, or else the number from 1."""
+        return self.table.names[self.index] or str(self.index + 1)
+
+    def __str__(self) -> str:
+        name = self.table.names[self.index]
+        return f"column {self.index + 1}" + (f" ({name[:60]!r})" if name else "")
+
+    def where(self, row: int) -> str:
+        """The place of a cell, by its row from 0: "dev.tsv, line 7, column 2 ('label')"."""
+        part, inner = self.table.locate(row)
+        index = self.table.index_in(part, self.index)
+        return f"{part.source.name}, {part.place(inner)}, {Column(type(self.table)([part]), index)}"
+
+    def error(self, row: int, problem: str) -> InputError:
+        """An error about a cell: its place, its content, and then `problem`, as in 'is not a number'."""
+        part, inner = self.table.locate(row)
+        index = self.table.index_in(part, self.index)
+        value = part.fetch({index: "text"})[index][inner].as_py()
+        content = "a missing value" if value is None else "an empty cell" if value == "" else repr(value)
+        return InputError(f"{self.where(row)}: {content[:80]}{'...' * (len(content) > 80)} {problem}")
+
+    def _each(self, use: Use, change: Callable[[Cells, Part], Result]) -> list[Result]:
+        results, start = [], 0
+        for part, cells in zip(self.table.parts, self.table.cells(self.index, use), strict=True):
+            try:
+                if len(cells):
+                    results.append(change(cells, part))
+            except BadCellError as bad:
+                raise self.error(start + bad.row, bad.problem) from None
+            start += len(cells)
+        return results
+
+    def _decimal(self, part: Part) -> convert.Decimal:
+        return convert.Decimal(self.table.decimal, likely_comma=part.separator == ";")
+
+    def strings(self, missing: str | None = None) -> Cells:
+        """The cells as typed, in an Arrow array. A null is an error, unless `missing` stands in for it."""
+        pieces = self._each("text", lambda cells, _: convert.to_text(cells, missing))
+        return pa.chunked_array([chunk for piece in pieces for chunk in chunks(piece)], pa.large_string())
+
+    def texts(self) -> list[str]:
+        """The cells as typed. `NA` and `null` are text, and so is nothing at all; a JSON null is an error."""
+        return list(self.strings().to_pylist())
+
+    def numbers(self, *, infinite: bool = False) -> NDArray[np.float64]:
+        """The cells as numbers, with a decimal point or comma. NaN is an error, and so is infinity unless allowed."""
+        pieces = self._each("numbers", lambda cells, part: convert.to_numbers(cells, self._decimal(part), infinite))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def labels(self, *, missing: bool = False) -> Labels:
+        """The cells as classes; see `label_key` for which spellings are one class.
+
+        An empty cell is an error, or with `missing` has the code -1.
+        """
+        pieces = self._each("labels", lambda cells, _: to_labels(cells, missing))
+        labels = join_labels(pieces, f"{self.table.name}, {self}", self.table.parts[0].source.warnings)
+        header = self.table.names[self.index]
+        for code, name in enumerate(labels.names):
+            if name == header and name_key(name) and not name.isdigit():
+                raise self.error(labels.first_row(code), "repeats the header; remove that row, or give each file apart")
+        return labels
+
+    def lists(self) -> list[list[Any]]:
+        """Cells that each hold a list: a real one, or text such as `["a", "b"]`, `['a', 'b']` or `a b`."""
+        return [row for piece in self._each("text", lambda cells, _: convert.to_lists(cells)) for row in piece]
+
+    def vectors(self, *, infinite: bool = False) -> NDArray[np.float64]:
+        """Cells that each hold equally many numbers, as an array with one row an example."""
+        pieces = self._each("text", lambda cells, _: convert.to_vectors(cells, infinite))
+        if len({piece.shape[1:] for piece in pieces}) > 1:
+            raise InputError(f"{self.table.name}: the lists in {self} do not have the same length in every file")
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def peek(self) -> list[Any]:
+        """The first cells, as Python values, without reading the others where that can be avoided."""
+        for part in self.table.parts:
+            if found := part.peek(self.table.index_in(part, self.index)):
+                return found
+        raise InputError(f"{self.table.name} has no rows")

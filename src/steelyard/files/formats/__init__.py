@@ -1,0 +1,1 @@
+"""One module a file format. Each has `read(source, layout)`, which gives a `Part`."""

@@ -1,0 +1,173 @@
+"""CSV and TSV. Arrow parses the rows, a block at a time on each core; Python sees only a sample, and bad rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from steelyard.errors import InputError
+from steelyard.files import limits
+from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, Dialect, check_width, find_dialect
+from steelyard.files.header import SAMPLE_ROWS, find_heading, is_number, usual_width
+from steelyard.files.part import Cells, Layout, Part, Use
+from steelyard.files.source import Source, release
+
+_TYPES = {"text": pa.string(), "numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
+_SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
+
+
+def read(source: Source, layout: Layout) -> Part:
+    """The table in delimited text."""
+    check_width(source)
+    dialect = find_dialect(source, layout)
+    mark = re.escape(dialect.separator)
+    if dialect.quoting and mark in ",;" and re.search(_SPACE_BEFORE_QUOTE.format(mark).encode(), source.text[:4096]):
+        # Typed by hand as `1, "a, b"`. Arrow sees a quote only at the very start of a cell.
+        tight = rb'("(?:[^"]++|"")*+")|(?<=%b) ++(?=")' % mark.encode()
+        source.text = re.sub(tight, rb"\1", source.text)
+        dialect = find_dialect(source, layout)
+    return DelimitedPart(source, layout, dialect)
+
+
+class DelimitedPart(Part):
+    """Columns are parsed when they are asked for, straight to the type that their use needs."""
+
+    def __init__(self, source: Source, layout: Layout, dialect: Dialect) -> None:
+        sample = _sample(source, dialect)
+        if not sample:
+            raise InputError(f"{source.name} is empty")
+        rows = [cells for *_, cells in sample]
+        width = usual_width(rows)
+        limits.check_columns(width, source.name)
+        heading = find_heading(rows, width, layout)
+        super().__init__(source, heading.names or [""] * width)
+        self.dialect, self.separator, self.doubt = dialect, dialect.separator, heading.doubt
+        self.lines_above = sample[heading.start - 1][1] if heading.start else 0
+        self.start = sum(len(line.encode()) for line in islice(source.lines(), self.lines_above))
+        self.sample = [row for row in rows[heading.start :] if len(row) == width]
+        if heading.titles:
+            source.warnings.append(
+                f"{source.name}: the header is on line {sample[heading.titles][0]}; what stands above it is not data"
+            )
+        if dialect.multiline:
+            self._check_joined_lines()
+
+    def _rows(self) -> Iterator[tuple[int, int, list[str]]]:
+        for first, last, cells in self.dialect.rows(self.source.lines(self.start)):
+            yield first + self.lines_above, last + self.lines_above, cells
+
+    def place(self, row: int) -> str:
+        return f"line {next(islice(self._rows(), row, None))[0]}"
+
+    def peek(self, index: int) -> list[str]:
+        return [row[index] for row in self.sample]
+
+    def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
+        whole = [(self.start, len(self.source.text))]
+        spans = whole if self.dialect.multiline else list(self.source.blocks(self.start))
+        with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+            blocks = list(pool.map(lambda span: self._block(span, wanted), spans))
+        return {index: _join([block[str(index)] for block in blocks]) for index in wanted}
+
+    def _block(self, span: tuple[int, int], wanted: Mapping[int, Use]) -> Cells:
+        data = self.source.text[span[0] : span[1]]
+        release(self.source.text)
+        if data.startswith(b"\xef\xbb\xbf") or not data.strip(b"\r\n"):
+            data = b"\n" + data  # Arrow would take the first for a byte-order mark, and refuses no bytes at all
+        try:
+            table = self._parse(data, {str(index): _TYPES[use] for index, use in wanted.items()})
+            if not all(map(_has_blank, table.columns)):
+                return table
+        except pa.ArrowInvalid:
+            pass
+        # The block has a blank row, a row of another width, or a number that Arrow does not read.
+        try:
+            table = self._parse(data, {str(index): pa.string() for index in range(len(self.names))}, skip_blank=True)
+        except pa.ArrowInvalid as error:
+            raise self._bad_row(error) from None
+        return table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns)))).select(list(map(str, wanted)))
+
+    def _parse(self, data: bytes, types: Mapping[str, object], *, skip_blank: bool = False) -> Cells:
+        dialect = self.dialect
+        filler = BLANK + dialect.separator + '"' * dialect.quoting
+        return arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=min(len(data) + 1, 4 * limits.LINE_BYTES),
+                column_names=list(map(str, range(len(self.names)))),
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char='"' if dialect.quoting else False,
+                newlines_in_values=dialect.multiline,
+                invalid_row_handler=(lambda row: "error" if row.text.strip(filler) else "skip") if skip_blank else None,
+            ),
+            arrow_csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[], check_utf8=False),
+        )
+
+    def _bad_row(self, error: Exception) -> InputError:
+        width, separator = len(self.names), self.dialect.separator
+        for line, _, cells in self._rows():
+            if len(cells) != width:
+                advice = f"quote a cell that holds {separator!r}" if len(cells) > width else "add the missing ones"
+                if separator == ONE_COLUMN:
+                    advice = "remove the control character"
+                return InputError(
+                    f"{self.source.name}, line {line}: {len(cells)} cells where the table has {width}, in "
+                    f"{separator.join(cells)[:80]!r}; {advice}, or pass --separator or --quoting to settle it"
+                )
+        return InputError(f"{self.source.name}: cannot be read as a table ({error})")
+
+    def _check_joined_lines(self) -> None:
+        """Warn where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
+        width, separator = len(self.names), self.dialect.separator
+        for first, last, cells in self._rows():
+            if last == first:
+                continue
+            lines = [line.split(separator) for line in re.split(r"\r\n?|\n", separator.join(cells))]
+            if all(len(line) == width for line in lines):
+                numeric = [at for at in range(width) if all(is_number(row[at]) for row in self.sample)]
+                if all(is_number(line[at]) for line in lines for at in numeric):
+                    self.source.warnings.append(
+                        f"{self.source.name}: quotes join lines {first} to {last} into one row, though each looks like "
+                        "a row; pass --no-quoting if quotes are ordinary text in this file"
+                    )
+                    return
+
+
+def _sample(source: Source, dialect: Dialect) -> list[tuple[int, int, list[str]]]:
+    sample: list[tuple[int, int, list[str]]] = []
+    cells = 0
+    for row in islice(dialect.rows(source.lines()), SAMPLE_ROWS):
+        sample.append(row)
+        cells += len(row[2])
+        if cells > limits.COLUMNS and len(sample) > 5:
+            break
+    return sample
+
+
+def _blank(cells: Cells) -> Cells:
+    return pc.equal(pc.utf8_trim(cells, BLANK), "")
+
+
+def _has_blank(cells: Cells) -> bool:
+    if pa.types.is_floating(cells.type):
+        return False
+    texts = [chunk.dictionary for chunk in cells.chunks] if pa.types.is_dictionary(cells.type) else cells.chunks
+    return any(pc.any(_blank(chunk)).as_py() for chunk in texts)
+
+
+def _join(blocks: list[Cells]) -> Cells:
+    """One column from its blocks, as text if any block had to be read as text."""
+    if len({block.type for block in blocks}) > 1:
+        blocks = [block.cast(pa.string()) for block in blocks]
+    pieces = [chunk for block in blocks for chunk in block.chunks]
+    return pa.chunked_array(pieces, type=blocks[0].type if blocks else pa.string())

@@ -1,0 +1,175 @@
+"""How delimited text is cut into cells: its separator, and whether quotes are syntax or text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steelyard.errors import InputError
+from steelyard.files import limits
+from steelyard.files.header import SAMPLE_ROWS, is_number, usual_width
+from steelyard.files.names import HEADER_WORDS, name_key
+from steelyard.files.part import Layout
+from steelyard.files.source import Bytes, Source, release
+
+ONE_COLUMN = "\x1f"  # the separator of a file that has none
+BLANK = " \t\r\n\xa0"
+_SAMPLE_CHARACTERS = 1 << 20
+_STATED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`multiline` says that some quoted cell holds a line break, so that lines and rows are not the same."""
+
+    separator: str
+    quoting: bool
+    multiline: bool = False
+
+    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, int, list[str]]]:
+        """The first line, last line and cells of each row that is not blank. Slow: for samples and for messages."""
+        csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+        reader = csv.reader(
+            lines, delimiter=self.separator, quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
+        )
+        last = 0
+        for cells in reader:
+            first, last = last + 1, reader.line_num
+            if any(cell.strip(BLANK) for cell in cells):
+                yield first, last, cells
+
+
+def sample_lines(source: Source) -> list[str]:
+    """The first lines: enough to see the table's shape."""
+    lines: list[str] = []
+    size = 0
+    for line in source.lines():
+        if lines or line.strip(BLANK):
+            lines.append(line)
+            size += len(line)
+        if len(lines) >= 4 * SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and len(lines) > 4):
+            break
+    return lines
+
+
+def find_separator(source: Source, layout: Layout) -> str:
+    """The separator that cuts most of the first rows into the same number of cells."""
+    if layout.separator:
+        return layout.separator
+    lines = sample_lines(source)
+    if lines and (stated := _STATED.match(lines[0])) and stated[1].isascii() and stated[1] != '"':
+        return stated[1]
+    expected = HEADER_WORDS | set(map(name_key, layout.names))
+    fits = {}
+    for separator in "\t;,|":
+        readings = [_sample(lines, Dialect(separator, quoting)) for quoting in (True, False)]
+        fits[separator] = max(_fit(rows, expected, separator) for rows in readings)
+    best = max(fits, key=fits.__getitem__)  # the first on a tie: commas are likelier than tabs to be text
+    words = [line.split() for line in lines if line.strip()]
+    if source.suffix == ".tsv" and not any("\t" in line for line in lines) and fits[best] < (True, 1.0):
+        return "\t"
+    if fits[best][1]:
+        return best
+    if len(words) > 1 and len(set(map(len, words))) == 1 < len(words[0]) and all(map(is_number, words[-1])):
+        return " "
+    return ONE_COLUMN
+
+
+def _sample(lines: list[str], dialect: Dialect) -> list[list[str]]:
+    return [cells for *_, cells in islice(dialect.rows(lines), SAMPLE_ROWS)]
+
+
+def _fit(rows: list[list[str]], expected: frozenset[str], separator: str) -> tuple[bool, float]:
+    """Whether the separator uncovers a known name, and the share of rows that it cuts alike."""
+    if not any(len(row) > 1 for row in rows):
+        return False, 0.0
+    if len(rows[0]) == 1 and name_key(rows[0][0]) in expected and separator == ",":
+        return False, 0.0  # one named column, of sentences or of numbers with decimal commas
+    named = any(len(row) > 1 and any(name_key(cell) in expected for cell in row[:50]) for row in rows[:1])
+    width = usual_width(rows)
+    if width == 1:
+        return (True, 0.01) if named else (False, 0.0)
+    table = rows[next(at for at, row in enumerate(rows) if len(row) > 1) :]
+    share = sum(len(row) == width for row in table) / len(table)
+    # Tabs are seldom text, so they win even where a bad row spoils their share.
+    return named, share + 0.25 * (separator == "\t") if named or share > 0.5 or separator == "\t" else 0.0
+
+
+def _grammar(separator: str, *, multiline: bool) -> str:
+    """Rows in which every quote that opens a cell also closes it. With tabs, no other quote is allowed."""
+    mark = rf"\x{ord(separator):02x}"
+    inner = '[^"]' if multiline else r'[^"\r\n]'
+    rest = '"' if separator == "\t" else ""
+    cell = rf'(?:"(?:{inner}|"")*" *|[^"{mark}\r\n][^{rest}{mark}\r\n]*)?'
+    return rf"\A{cell}(?:[{mark}\r\n]{cell})*\z"
+
+
+def _matches(text: Bytes, start: int, end: int, pattern: str) -> bool:
+    """Match with Arrow's RE2, which takes linear time, on the bytes where they lie."""
+    offsets = pa.py_buffer(np.array([start, end], dtype=np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(text)])
+    found = pc.match_substring_regex(whole, pattern)[0].as_py()
+    release(text)
+    return bool(found)
+
+
+def find_dialect(source: Source, layout: Layout) -> Dialect:
+    """Decide how the file is cut.
+
+    With commas and semicolons, quotes are syntax. With tabs, they are text unless the file shows that its writer
+    quoted cells, and never where that would join lines that are whole rows.
+    """
+    separator = find_separator(source, layout)
+    plain = Dialect(separator, quoting=False)
+    if layout.quoting is False or not source.holds(b'"'):
+        return plain
+    quoted = replace(plain, quoting=True)
+    text = source.text
+    as_typed = layout.quoting is None and (separator == "\t" or (separator == ONE_COLUMN and source.suffix != ".csv"))
+    if all(_matches(text, *span, _grammar(separator, multiline=False)) for span in source.blocks()):
+        return plain if as_typed and not _writer_quotes(source, plain) and _is_rectangle(source, plain) else quoted
+    if _matches(text, 0, len(text), _grammar(separator, multiline=True)):
+        return plain if as_typed and _is_rectangle(source, plain) else replace(quoted, multiline=True)
+    if as_typed:
+        return plain
+    raise _bad_quote(source, separator)
+
+
+def _writer_quotes(source: Source, plain: Dialect) -> bool:
+    """Whether there is a doubled quote, or the first row has quotes: the marks of a CSV writer."""
+    first = next(plain.rows(source.lines()), (0, 0, []))[2]
+    return source.holds(b'""') or any(cell.startswith('"') for cell in first)
+
+
+def _is_rectangle(source: Source, plain: Dialect) -> bool:
+    """Whether every line with a quote is, by itself, a row of the usual width."""
+    width = usual_width(_sample(sample_lines(source), plain) or [[]])
+    return all(line.count(plain.separator) + 1 == width for line in source.lines() if '"' in line)
+
+
+def _bad_quote(source: Source, separator: str) -> InputError:
+    mark = re.escape(separator).encode()
+    rest = b'"' if separator == "\t" else b""
+    good = re.compile(rb'(?:(?:"(?:[^"]++|"")*+" *+|[^"%b\r\n][^%b%b\r\n]*+)?+[%b\r\n])*+' % (mark, rest, mark, mark))
+    found = good.match(source.text)
+    at = found.end() if found else 0
+    content = io.StringIO(source.text[at : at + 60].decode(errors="ignore"), newline=None).readline().rstrip("\n")
+    return InputError(
+        f"{source.name}, line {source.line_at(at)}: the quotes of the cell that starts {content!r} do not close at its "
+        "end; double the quotes inside it, or pass --no-quoting if quotes are ordinary text in this file"
+    )
+
+
+def check_width(source: Source) -> None:
+    """Refuse a table that is too wide before any time goes into cutting it."""
+    first = next((line for line in source.lines() if line.strip(BLANK)), "")
+    if '"' not in first and len(first) > limits.COLUMNS and " " not in first:
+        limits.check_columns(max(map(first.count, "\t;,")) + 1, source.name)

@@ -1,0 +1,122 @@
+"""Cells as class labels: small integer codes and the names they stand for."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from steelyard.errors import InputError
+from steelyard.files import limits
+from steelyard.files.convert import refuse, to_text
+from steelyard.files.part import BadCellError, Cells, chunks
+
+_NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:[.,]\d{0,40})?|\.\d{1,40})(?:e[-+]?\d\d?)?", re.ASCII)
+
+
+def label_key(label: object) -> str:
+    """What spellings of one label have in common: no outer spaces, no case, and a number in its shortest form.
+
+    Single letters keep their case, since `a` and `A` are different classes where classes are letters.
+
+    >>> [label_key(label) for label in (" Positive", "1.0", 1, "A")]
+    ['positive', '1', '1', 'A']
+    """
+    text = unicodedata.normalize("NFKC", str(label)).strip()
+    key = text.casefold() if len(text) > 1 else text
+    if not _NUMBER.fullmatch(key):
+        return key
+    digits = f"{Decimal(key.replace(',', '.')):f}"
+    digits = digits.rstrip("0").removesuffix(".") if "." in digits else digits
+    return "0" if digits == "-0" else digits
+
+
+def is_numeral(key: str) -> bool:
+    """Whether a label's key is a number."""
+    return re.fullmatch(r"-?\d+(?:\.\d+)?", key, re.ASCII) is not None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row `i` has the label `names[codes[i]]`. A name is its class's first spelling, or a number's shortest form."""
+
+    codes: NDArray[np.signedinteger[Any]]
+    names: list[str]
+
+    def first_row(self, code: int) -> int:
+        """The first row with this code, to say where a label stands."""
+        return int((self.codes == code).argmax())
+
+
+def recode(codes: NDArray[Any], new: Sequence[int]) -> NDArray[np.signedinteger[Any]]:
+    """Codes looked up in a list, in the narrowest type that holds the result. The code -1 stays."""
+    lookup = np.array([*new, -1], dtype=np.min_scalar_type(-max(map(abs, [*new, 1])) - 1))
+    found: NDArray[np.signedinteger[Any]] = lookup[codes]
+    return found
+
+
+def to_labels(cells: Cells, missing: bool) -> list[Labels]:
+    """The labels of each chunk, as they are spelled."""
+    pieces, start = [], 0
+    for chunk in chunks(cells):
+        try:
+            pieces.append(_chunk_labels(chunk, missing))
+        except BadCellError as bad:
+            raise BadCellError(start + bad.row, bad.problem) from None
+        start += len(chunk)
+    return pieces
+
+
+def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
+    if pa.types.is_nested(chunk.type):
+        raise BadCellError(0, "is not a single label")
+    if pa.types.is_floating(chunk.type):
+        chunk = pa.array(chunk.cast(pa.float64()).to_numpy(zero_copy_only=False), from_pandas=True)  # NaN to null
+    if not missing and chunk.null_count:
+        refuse(chunk.is_null(), "is not a label")
+    if not pa.types.is_dictionary(chunk.type):
+        chunk = chunk.dictionary_encode()
+    if len(chunk.dictionary) > limits.CLASSES:
+        raise BadCellError(0, f"starts a column with more than the limit of {limits.CLASSES:,} classes")
+    names = to_text(chunk.dictionary, missing="").to_pylist()
+    indices = chunk.indices
+    codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
+    # A dictionary may hold entries that no row uses: a slice of rows, or a categorical type.
+    used = np.zeros(len(names) + 1, dtype=bool)
+    used[codes] = True
+    kept = [code for code, name in enumerate(names) if used[code] and name.strip()]
+    new = np.full(len(names), -1)
+    new[kept] = range(len(kept))
+    codes = recode(codes, new.tolist())
+    if not missing and codes.size and codes.min() < 0:
+        raise BadCellError(int(codes.argmin()), "is not a label")
+    return Labels(codes, [names[code] for code in kept])
+
+
+def join_labels(parts: Sequence[Sequence[Labels]], where: str, warnings: list[str]) -> Labels:
+    """The labels of several chunks in one numbering, in which spellings with one key are one class."""
+    code_of: dict[str, int] = {}
+    by_key: dict[str, int] = {}
+    names: list[str] = []
+    mixed = None
+    pieces = [piece for part in parts for piece in part]
+    for spelling in (name for piece in pieces for name in piece.names if name not in code_of):
+        key = label_key(spelling)
+        code = code_of[spelling] = by_key.setdefault(key, len(names))
+        name = key if is_numeral(key) else unicodedata.normalize("NFC", spelling.strip())
+        if code == len(names):
+            names.append(name)
+        elif name != names[code]:
+            mixed = mixed or f"{where}: {names[code][:40]!r} and {name[:40]!r} were taken for one class"
+        if len(names) > limits.CLASSES:
+            raise InputError(f"{where}: more than the limit of {limits.CLASSES:,} classes; are these labels?")
+    warnings.extend(filter(None, [mixed]))
+    codes = [recode(piece.codes, [code_of[name] for name in piece.names]) for piece in pieces]
+    return Labels(np.concatenate(codes), names)

@@ -1,0 +1,44 @@
+"""Column names: how they are compared, and the ones whose meaning is obvious."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+_GAPS = re.compile(r"[\s_\-.\ufeff]+")
+
+
+def name_key(name: str) -> str:
+    """A name without its case, spaces, hyphens, points and underscores.
+
+    >>> name_key(" Gold Label") == name_key("gold_label")
+    True
+    """
+    return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _keys(names: str) -> frozenset[str]:
+    return frozenset(map(name_key, names.split()))
+
+
+OBVIOUS = {
+    "target": _keys(
+        "target targets label labels gold gold_label gold_labels gold_tags truth ground_truth true true_label "
+        "true_labels true_class true_value y y_true y_test actual actual_label actual_class actual_value observed "
+        "reference references expected label_id label_ids ner_tags tags gt"
+    ),
+    "preds": _keys(
+        "pred preds prediction predictions predicted predicted_label predicted_labels predicted_class predicted_value "
+        "predicted_tags pred_label pred_labels pred_class pred_tags y_pred y_hat hypothesis"
+    ),
+    "scores": _keys("score scores y_score y_scores"),
+    "probs": _keys("prob probs proba probas probability probabilities y_prob y_proba pred_prob predicted_probability"),
+    "logits": _keys("logit logits"),
+    "values": _keys("value values"),
+    "ids": _keys("id ids idx index uid guid example_id sample_id row_id"),
+    "inputs": _keys("text sentence input inputs tokens words"),
+}
+HEADER_WORDS = frozenset().union(*OBVIOUS.values(), _keys("weight sentence1 sentence2 premise question")) - {
+    "true",  # these two are labels as often as they are names
+    "y",
+}

@@ -1,0 +1,100 @@
+"""Opening tables: which format a file has, by its content first and its suffix second."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from steelyard.errors import InputError
+from steelyard.files.formats import nemo
+from steelyard.files.part import Layout, Part
+from steelyard.files.source import PathLike, Source, open_source
+from steelyard.files.table import Table
+
+Paths = PathLike | Source | Sequence[PathLike | Source]
+
+_JSON_START = re.compile(rb'\s*+(?:\{\s*+"|\[\s*+(?:\{\s*+"|\[))')
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_FOREIGN = {
+    b"\x80\x02": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
+    b"\x80\x03": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
+    b"\x80\x04": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
+    b"\x80\x05": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file; save it as xlsx or CSV",
+    b"\xfd7zXZ": "packed with xz; unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it, or use gzip",
+    b"BZh91AY": "packed with bzip2; unpack it, or use gzip",
+    b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
+}
+
+# The first row that recognises a file reads it. Modules load at first use: most runs need only one.
+_FORMATS: dict[str, Callable[[Source], bool]] = {
+    "parquet.read": lambda source: source.data[:4] == b"PAR1" or source.suffix == ".parquet",
+    "archives.read": lambda source: source.data[:4] == b"PK\x03\x04" or source.suffix in (".xlsx", ".npz"),
+    "archives.read_array": lambda source: source.data[:6] == b"\x93NUMPY",
+    "json_rows.read": lambda source: (
+        source.suffix in (".json", ".jsonl", ".ndjson")
+        or (source.suffix not in (".csv", ".tsv") and _JSON_START.match(source.text) is not None)
+    ),
+    "nemo.read": nemo.recognises,
+    "delimited.read": lambda source: True,
+}
+
+
+def format_of(source: Source) -> str:
+    """The module and function, within `formats`, that read a file."""
+    for start, what in _FOREIGN.items():
+        if source.data[: len(start)] == start:
+            raise InputError(f"{source.name} is {what}")
+    return next(name for name, recognises in _FORMATS.items() if recognises(source))
+
+
+def open_sources(paths: Paths, encoding: str | None = None) -> list[Source]:
+    """The files of one set. A file named twice is an error, since its rows would count twice."""
+    listed = [paths] if isinstance(paths, str | os.PathLike | Source) else list(paths)
+    if not listed:
+        raise InputError("no file was given")
+    seen = set()
+    for path in listed:
+        if not isinstance(path, Source):
+            if (real := Path(path).resolve()) in seen:
+                raise InputError(f"{path} is given twice, so its rows would count twice")
+            seen.add(real)
+    return [open_source(path, encoding) for path in listed]
+
+
+def _read_part(source: Source, layout: Layout) -> Part:
+    module, function = format_of(source).split(".")
+    part: Part = getattr(importlib.import_module(f"steelyard.files.formats.{module}"), function)(source, layout)
+    return part
+
+
+def read_table(
+    paths: Paths,
+    *,
+    header: bool | None = None,
+    quoting: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    names: Iterable[str | int] = (),
+) -> Table:
+    """Read a file, or several shards as one table. `-` is standard input.
+
+    The formats are CSV, TSV, JSON Lines, JSON, Parquet, xlsx, npz and NeMo's two lines, each also in gzip. What is
+    left at None is found from the content. `names` are columns that the caller is going to ask for, which helps to
+    find the header. Blank rows are not examples; no other row is left out, and lines above the header give a warning.
+    """
+    if separator is not None:
+        separator = _SEPARATORS.get(separator.lower(), separator)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+            raise InputError(f"--separator {separator!r}: give one character, or tab, comma, semicolon or space")
+    decimal = {"point": ".", "comma": ","}.get(decimal or "", decimal)
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal {decimal!r}: give point or comma")
+    layout = Layout(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
+    return Table([_read_part(source, layout) for source in open_sources(paths, encoding)], decimal)
