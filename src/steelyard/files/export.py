@@ -26,17 +26,19 @@ def safe_name(name: str) -> str:
     >>> safe_name("dev"), safe_name("../dev")[:4]
     ('dev', 'dev-')
     """
-    safe = re.sub(r"[^\w.\-]+", "_", name).strip("._-").encode()[:120].decode(errors="ignore")
-    if safe == name and name and not _DEVICES.match(name):
+    safe = re.sub(r"[^\w.\-]+", "_", name).strip("._-")
+    if safe == name and 0 < len(name.encode()) <= 200 and not _DEVICES.match(name):
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{safe.replace('.', '_') or 'set'}-{digest}"
+    short = safe.replace(".", "_").encode()[:120].decode(errors="ignore")
+    return f"{short or 'set'}-{digest}"
 
 
 def inert(text: Cells) -> Cells:
     """Strings with an apostrophe before each that a spreadsheet would take for a formula, and no terminal escapes."""
-    if pc.any(pc.match_substring_regex(text, _CONTROL)).as_py():
-        text = pa.array([cell and plain(cell) for cell in text.to_pylist()], text.type)
+    if pc.any(active := pc.match_substring_regex(text, _CONTROL)).as_py():
+        spelled = pa.array([cell and plain(cell) for cell in text.to_pylist()], text.type)
+        text = pc.if_else(active, spelled, text)
     risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
     return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 

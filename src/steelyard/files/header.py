@@ -14,22 +14,17 @@ Row = Sequence[str]
 
 SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?%?")
-_NO_NAME = frozenset({"na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "inf", "-inf"})
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+(?:[eE][-+]?\d+)?%?")
+_MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "inf", "-inf"})
 
 
 @dataclass(frozen=True)
 class Heading:
-    """`start` rows of the sample come before the data. The last of them is the header, if there are `names`."""
+    """`start` rows come before the data. The last of them is the header, unless all `names` are empty."""
 
     start: int
-    names: list[str] | None
+    names: list[str]
     doubt: str | None = None
-
-    @property
-    def titles(self) -> int:
-        """How many rows stand above the table."""
-        return self.start - (self.names is not None)
 
 
 def is_number(cell: str) -> bool:
@@ -43,8 +38,87 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width > 1))
 
 
+def known_names(row: Row, layout: Layout) -> dict[str, int]:
+    """The cells that are usual or expected names of columns, each with its place."""
+    expected = HEADER_WORDS | {name_key(name) for name in layout.names if not is_number(name)}
+    return {key: at for at, cell in enumerate(row) if len(cell) < 200 and (key := name_key(cell)) in expected}
+
+
+def find_heading(rows: Sequence[Row], layout: Layout) -> Heading:
+    """Find the header among the first rows that are not blank.
+
+    A header is a row with names that are expected, or else with words above columns of numbers, or else one whose
+    cells never come again. Rows above it are titles. Without a header, every row is data.
+    """
+    width = usual_width(rows)
+    found = None if layout.header is False else _by_names(rows, layout) or _by_contrast(rows, width, layout)
+    if found is None and layout.header:
+        first = next(at for at, row in enumerate(rows) if len(row) == width)
+        return Heading(first + 1, list(rows[first]))
+    return found or Heading(0, [""] * width)
+
+
+def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:
+    best: tuple[int, Heading] | None = None
+    numbers_above = 0
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        if known := known_names(row, layout):
+            # A copy of the header further down, as `cat` leaves between files, is no sign that this row is data.
+            below = [other for other in rows[at + 1 :] if other != row or len(known) == 1]
+            width = usual_width(below or [row])
+            names = _as_names(row, below, width) or list(row)
+            body = [other for other in below if len(other) == len(names)]
+            columns = [column + (names[0] != row[0]) for column in known.values()]
+            hits = [column for column in columns if not _recurs(names[column], [column], body)]
+            if len(hits) == 1 and not (len(names) == width and _is_named(names, hits[0], rows[:at], body)):
+                hits = []
+            if hits and (best is None or len(hits) > best[0]):
+                best = len(hits), Heading(at + 1, names)
+        numbers_above += all(map(is_number, row))
+        if numbers_above:
+            break
+    return best[1] if best else None
+
+
+def _is_named(names: Row, known: int, above: Sequence[Row], body: Sequence[Row]) -> bool:
+    """Whether one known word makes a header. It may also be a sentence of one word, or a rare class."""
+    if any(len(row) == len(names) == _filled(row) for row in above) and len(names) > 1:
+        return False
+    if len(names) == 1 or known in _numeric_columns(body, len(names)):
+        return len(names) > 1 or len(above) < 2
+    numbers = [name.strip() for name in names if is_number(name)]
+    return len(set(names)) == len(names) and (not numbers or (len(numbers) > 1 and _counts_up(numbers)))
+
+
+def _by_contrast(rows: Sequence[Row], width: int, layout: Layout) -> Heading | None:
+    numeric = _numeric_columns([row for row in rows[len(rows) // 2 :] if len(row) == width], width)
+    best: Heading | None = None
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        body = [other for other in rows[at + 1 :] if len(other) == width]
+        names = _as_names(row, body, width)
+        if names is None:
+            continue
+        cells = [name.strip().casefold() for name in names]
+        if _is_numbered(cells, body):
+            return Heading(at + 1, names)
+        over_numbers = [cells[column] for column in numeric if column or cells[0]]  # pandas' index has no name
+        if any(map(is_number, over_numbers)) or _are_data(cells, numeric, body):
+            break
+        if over_numbers and _MISSING.issuperset(over_numbers):
+            continue  # a title, or else a row of data with gaps
+        if best is None or _filled(names) > _filled(best.names):
+            best = Heading(at + 1, names, None if over_numbers or layout.header else _doubt(names, body))
+        if not over_numbers and 2 * _filled(names) > width:
+            break  # among words alone, nothing tells a later row from data
+    return best
+
+
 def _filled(row: Row) -> int:
     return sum(bool(cell.strip()) for cell in row)
+
+
+def _numeric_columns(rows: Sequence[Row], width: int) -> list[int]:
+    return [at for at in range(width) if 2 * sum(is_number(row[at]) for row in rows) > len(rows)]
 
 
 def _as_names(row: Row, body: Sequence[Row], width: int) -> list[str] | None:
@@ -53,85 +127,35 @@ def _as_names(row: Row, body: Sequence[Row], width: int) -> list[str] | None:
         return None if _filled(row[width:]) else list(row[:width])
     if not any(_filled(other[len(row) :]) for other in body):  # a separator ends each row but the header
         return [*row, *[""] * (width - len(row))]
-    if len(row) == width - 1 > 1 and all(other[0] == str(number) for number, other in enumerate(body, 1)):
+    if len(row) == width - 1 > 1 and len(body) > 1 and all(other[0] == str(at) for at, other in enumerate(body, 1)):
         return ["", *row]  # R writes row numbers under no name
     return None
 
 
-def find_heading(rows: Sequence[Row], width: int, layout: Layout) -> Heading:
-    """Find the header among the first rows that are not blank.
-
-    A header is a row with a name that is expected, or with words above columns of numbers, or whose cells never
-    come again. Rows above it are titles. Without a header, every row is data.
-    """
-    if layout.header is False:
-        return Heading(0, None)
-    tail = [row for row in rows[len(rows) // 2 :] if len(row) == width]
-    numeric = [at for at in range(width) if 2 * sum(is_number(row[at]) for row in tail) > len(tail)]
-    expected = HEADER_WORDS | {name_key(name) for name in layout.names if not is_number(name)}
-
-    best: tuple[tuple[int, int], Heading] | None = None
-    data_rows = 0
-    for at, row in enumerate(rows[:_TITLE_ROWS]):
-        body = [other for other in rows[at + 1 :] if len(other) == width]
-        names = _as_names(row, body, width)
-        if names is None:
-            continue
-        # A copy of the header further down, as `cat` leaves between files, is not a sign that this row is data.
-        body = [other for other in body if other != row] if len(set(row)) > 1 else body
-        known = [column for column, name in enumerate(names) if name_key(name) in expected]
-        hits = sum(not _recurs(names[column], column, body) for column in known)
-        is_data = _is_data(names, body, numeric)
-        # A sentence may well be the one word "text": next to numbers, a known word counts only above numbers.
-        trusted = hits > 1 or (not data_rows and (not is_data or any(column in numeric for column in known)))
-        if (hits and trusted) or not (is_data or data_rows):
-            rank = (hits, _filled(names))
-            if best is None or rank > best[0]:
-                doubt = None if hits or numeric or layout.header else _doubt(names, body)
-                best = rank, Heading(at + 1, names, doubt)
-        if not numeric and best and _filled(names) == width and (hits or best[0][0] == 0) and (width > 1 or hits):
-            break  # among words alone, nothing tells a later row from data
-        data_rows += is_data and not (hits and trusted)
-        if data_rows > 3:
-            break
-    if best:
-        return best[1]
-    if layout.header:
-        first = next(at for at, row in enumerate(rows) if len(row) == width)
-        return Heading(first + 1, list(rows[first]))
-    return Heading(0, None)
-
-
-def _recurs(cell: str, column: int, body: Sequence[Row]) -> bool:
+def _recurs(cell: str, columns: Sequence[int], body: Sequence[Row]) -> bool:
     key = cell.strip().casefold()
-    return any(row[column].strip().casefold() == key for row in body)
+    return any(row[column].strip().casefold() == key for row in body for column in columns)
 
 
-def _is_data(row: Row, body: Sequence[Row], numeric: Sequence[int]) -> bool:
-    cells = [cell.strip().casefold() for cell in row]
-    if _is_numbered(cells, body):
-        return False
-    if numeric:
-        above = [cells[at] for at in numeric]
-        if any(map(is_number, above)) or all(not cell or cell in _NO_NAME for cell in above):
-            return (
-                _filled(row) > 1 or any(map(is_number, above)) or len(row) == 1 or bool(body and _filled(body[0]) < 2)
-            )
-    words = [(at, cell) for at, cell in enumerate(cells) if cell and at not in numeric]
-    if any(_recurs(cell, at, body) for at, cell in words):
-        return True
-    return not numeric and (len({cell for _, cell in words}) < len(words) or any(cell[0] == "[" for _, cell in words))
+def _are_data(cells: Row, numeric: Sequence[int], body: Sequence[Row]) -> bool:
+    """Whether the cells outside the columns of numbers are lists, or words that come more than once."""
+    columns = sorted(set(range(len(cells))).difference(numeric))
+    words = [cells[at] for at in columns if cells[at]]
+    below = {row[at].strip().casefold() for row in body for at in columns}
+    return len(set(words)) < len(words) or any(word in below or word[0] == "[" for word in words)
 
 
-def _is_numbered(cells: Sequence[str], body: Sequence[Row]) -> bool:
+def _counts_up(cells: Row) -> bool:
+    return list(cells) == [str(at) for at in range(len(cells))]
+
+
+def _is_numbered(cells: Row, body: Sequence[Row]) -> bool:
     """Whether this is the 0, 1, 2 that pandas writes above columns without names."""
-    has_index = cells[0] == ""
-    numbers = cells[has_index:]
-    if not body or not numbers or list(numbers) != [str(at) for at in range(len(numbers))]:
+    if not body or len(cells) < 2:
         return False
-    if has_index:
-        return all(row[0].strip() for row in body)
-    return len(numbers) > 1 and all("." in cell for row in body for cell in row)
+    if not cells[0]:
+        return _counts_up(cells[1:]) and _counts_up([row[0] for row in body])
+    return _counts_up(cells) and all("." in cell for row in body for cell in row)
 
 
 def _doubt(names: Row, body: Sequence[Row]) -> str | None:

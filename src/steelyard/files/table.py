@@ -101,10 +101,12 @@ class Table:
     def load(self, uses: Mapping[Column, Use]) -> None:
         """Parse several columns in one pass over the files. Each is kept until it is converted."""
         wanted = {column.index: use for column, use in uses.items()}
+        # With decimal commas, a point parts thousands, and the reader must not take it for a decimal point.
+        hints = {index: "text" if use == "numbers" and self.decimal == "," else use for index, use in wanted.items()}
         found = []
         for part in self.parts:
             places = {index: self.index_in(part, index) for index in wanted}
-            cells = part.fetch({places[index]: use for index, use in wanted.items()})
+            cells = part.fetch({places[index]: use for index, use in hints.items()})
             found.append({index: cells[places[index]] for index in wanted})
         for index, use in wanted.items():
             self._loaded[index, use] = [cells[index] for cells in found]
@@ -115,14 +117,14 @@ class Table:
             self.load({Column(self, index): use})
         pieces = self._loaded.pop((index, use))
         counts = list(map(len, pieces))
+        if not sum(counts):
+            raise InputError(f"{self.name} has no rows")
         self._counts = self._counts or (counts, index)
         if counts != self._counts[0]:
             raise InputError(
                 f"{self.name}: {Column(self, self._counts[1])} has {sum(self._counts[0]):,} values and "
                 f"{Column(self, index)} has {sum(counts):,}; each needs one an example"
             )
-        if not sum(counts):
-            raise InputError(f"{self.name} has no rows")
         if self.limit is None:
             return pieces
         return [piece[: max(self.limit - sum(counts[:at]), 0)] for at, piece in enumerate(pieces)]

@@ -1,4 +1,4 @@
-"""The two formats that are zip archives, xlsx workbooks and NumPy's npz, and npz's single arrays."""
+"""The two formats that are zip archives, xlsx workbooks and NumPy's npz, and NumPy's single arrays."""
 
 from __future__ import annotations
 
@@ -135,14 +135,14 @@ def _read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> 
     if not numbers:
         raise InputError(f"{source.name} is empty")
     rows = [grid[number - 1] for number in numbers]
-    heading = find_heading(rows[:SAMPLE_ROWS], len(rows[0]), layout)
-    if heading.titles:
+    heading = find_heading(rows[:SAMPLE_ROWS], layout)
+    if heading.start > 1:
         source.warnings.append(
-            f"{source.name}: the header is in row {numbers[heading.titles]}; what stands above it is not data"
+            f"{source.name}: the header is in row {numbers[heading.start - 1]}; what stands above it is not data"
         )
     part = HeldPart(
         source,
-        heading.names or [""] * len(rows[0]),
+        heading.names,
         lambda at: pa.array([row[at] for row in rows[heading.start :]], pa.large_string()),
         lambda row: f"sheet {tables[0].name!r}, row {numbers[heading.start + row]}",
     )

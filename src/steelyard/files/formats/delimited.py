@@ -14,8 +14,8 @@ from pyarrow import csv as arrow_csv
 
 from steelyard.errors import InputError
 from steelyard.files import limits
-from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, Dialect, check_width, find_dialect
-from steelyard.files.header import SAMPLE_ROWS, find_heading, is_number, usual_width
+from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, Dialect, find_dialect
+from steelyard.files.header import SAMPLE_ROWS, find_heading, is_number
 from steelyard.files.part import Cells, Layout, Part, Use
 from steelyard.files.source import Source, release
 
@@ -25,9 +25,10 @@ _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
 def read(source: Source, layout: Layout) -> Part:
     """The table in delimited text."""
-    check_width(source)
     dialect = find_dialect(source, layout)
     mark = re.escape(dialect.separator)
+    if dialect.separator == " " and not dialect.quoting:  # columns lined up with spaces
+        source.text = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb" {2,}+", b" ", source.text))
     if dialect.quoting and mark in ",;" and re.search(_SPACE_BEFORE_QUOTE.format(mark).encode(), source.text[:4096]):
         # Typed by hand as `1, "a, b"`. Arrow sees a quote only at the very start of a cell.
         tight = rb'("(?:[^"]++|"")*+")|(?<=%b) ++(?=")' % mark.encode()
@@ -44,27 +45,27 @@ class DelimitedPart(Part):
         if not sample:
             raise InputError(f"{source.name} is empty")
         rows = [cells for *_, cells in sample]
-        width = usual_width(rows)
-        limits.check_columns(width, source.name)
-        heading = find_heading(rows, width, layout)
-        super().__init__(source, heading.names or [""] * width)
+        limits.check_columns(max(map(len, rows)), source.name)
+        heading = find_heading(rows, layout)
+        super().__init__(source, heading.names)
         self.dialect, self.separator, self.doubt = dialect, dialect.separator, heading.doubt
         self.lines_above = sample[heading.start - 1][1] if heading.start else 0
         self.start = sum(len(line.encode()) for line in islice(source.lines(), self.lines_above))
-        self.sample = [row for row in rows[heading.start :] if len(row) == width]
-        if heading.titles:
+        self.sample = [row for row in rows[heading.start :] if len(row) == len(self.names)]
+        if heading.start > 1:
             source.warnings.append(
-                f"{source.name}: the header is on line {sample[heading.titles][0]}; what stands above it is not data"
+                f"{source.name}: the header is on line {sample[heading.start - 1][0]}; what stands above it is not data"
             )
         if dialect.multiline:
             self._check_joined_lines()
 
-    def _rows(self) -> Iterator[tuple[int, int, list[str]]]:
+    def rows(self) -> Iterator[tuple[int, int, list[str]]]:
+        """The data rows, as `Dialect.rows` gives them."""
         for first, last, cells in self.dialect.rows(self.source.lines(self.start)):
             yield first + self.lines_above, last + self.lines_above, cells
 
     def place(self, row: int) -> str:
-        return f"line {next(islice(self._rows(), row, None))[0]}"
+        return f"line {next(islice(self.rows(), row, None))[0]}"
 
     def peek(self, index: int) -> list[str]:
         return [row[index] for row in self.sample]
@@ -74,7 +75,14 @@ class DelimitedPart(Part):
         spans = whole if self.dialect.multiline else list(self.source.blocks(self.start))
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
             blocks = list(pool.map(lambda span: self._block(span, wanted), spans))
-        return {index: _join([block[str(index)] for block in blocks]) for index in wanted}
+        columns = {}
+        for index, use in wanted.items():
+            pieces = [chunk for block in blocks for chunk in block[str(index)].chunks]
+            if len({piece.type for piece in pieces}) > 1:  # how a number is spelled is decided for the whole column
+                columns |= self.fetch({index: "text"})
+            else:
+                columns[index] = pa.chunked_array(pieces, None if pieces else _TYPES[use])
+        return columns
 
     def _block(self, span: tuple[int, int], wanted: Mapping[int, Use]) -> Cells:
         data = self.source.text[span[0] : span[1]]
@@ -92,7 +100,8 @@ class DelimitedPart(Part):
             table = self._parse(data, {str(index): pa.string() for index in range(len(self.names))}, skip_blank=True)
         except pa.ArrowInvalid as error:
             raise self._bad_row(error) from None
-        return table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns)))).select(list(map(str, wanted)))
+        table = table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns))))
+        return pa.table({str(index): _as_used(table[index], use) for index, use in wanted.items()})
 
     def _parse(self, data: bytes, types: Mapping[str, object], *, skip_blank: bool = False) -> Cells:
         dialect = self.dialect
@@ -115,7 +124,7 @@ class DelimitedPart(Part):
 
     def _bad_row(self, error: Exception) -> InputError:
         width, separator = len(self.names), self.dialect.separator
-        for line, _, cells in self._rows():
+        for line, _, cells in self.rows():
             if len(cells) != width:
                 advice = f"quote a cell that holds {separator!r}" if len(cells) > width else "add the missing ones"
                 if separator == ONE_COLUMN:
@@ -129,7 +138,7 @@ class DelimitedPart(Part):
     def _check_joined_lines(self) -> None:
         """Warn where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
         width, separator = len(self.names), self.dialect.separator
-        for first, last, cells in self._rows():
+        for first, last, cells in self.rows():
             if last == first:
                 continue
             lines = [line.split(separator) for line in re.split(r"\r\n?|\n", separator.join(cells))]
@@ -165,9 +174,8 @@ def _has_blank(cells: Cells) -> bool:
     return any(pc.any(_blank(chunk)).as_py() for chunk in texts)
 
 
-def _join(blocks: list[Cells]) -> Cells:
-    """One column from its blocks, as text if any block had to be read as text."""
-    if len({block.type for block in blocks}) > 1:
-        blocks = [block.cast(pa.string()) for block in blocks]
-    pieces = [chunk for block in blocks for chunk in block.chunks]
-    return pa.chunked_array(pieces, type=blocks[0].type if blocks else pa.string())
+def _as_used(text: Cells, use: Use) -> Cells:
+    try:
+        return text.dictionary_encode() if use == "labels" else text.cast(_TYPES[use])
+    except pa.ArrowInvalid:
+        return text

@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import dropwhile, islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 
 from steelyard.errors import InputError
 from steelyard.files import limits
-from steelyard.files.header import SAMPLE_ROWS, is_number, usual_width
-from steelyard.files.names import HEADER_WORDS, name_key
+from steelyard.files.header import SAMPLE_ROWS, is_number, known_names, usual_width
 from steelyard.files.part import Layout
 from steelyard.files.source import Bytes, Source, release
 
@@ -67,14 +66,15 @@ def find_separator(source: Source, layout: Layout) -> str:
     lines = sample_lines(source)
     if lines and (stated := _STATED.match(lines[0])) and stated[1].isascii() and stated[1] != '"':
         return stated[1]
-    expected = HEADER_WORDS | set(map(name_key, layout.names))
+    if lines and " " not in lines[0]:  # refuse a vast header before any time goes into cutting it
+        limits.check_columns(max(map(lines[0].count, "\t;,")) + 1, source.name)
     fits = {}
     for separator in "\t;,|":
         readings = [_sample(lines, Dialect(separator, quoting)) for quoting in (True, False)]
-        fits[separator] = max(_fit(rows, expected, separator) for rows in readings)
+        fits[separator] = max(_fit(rows, layout, separator) for rows in readings)
     best = max(fits, key=fits.__getitem__)  # the first on a tie: commas are likelier than tabs to be text
     words = [line.split() for line in lines if line.strip()]
-    if source.suffix == ".tsv" and not any("\t" in line for line in lines) and fits[best] < (True, 1.0):
+    if source.suffix == ".tsv" and not fits["\t"][1] and fits[best] < (False, 1.0):
         return "\t"
     if fits[best][1]:
         return best
@@ -87,20 +87,20 @@ def _sample(lines: list[str], dialect: Dialect) -> list[list[str]]:
     return [cells for *_, cells in islice(dialect.rows(lines), SAMPLE_ROWS)]
 
 
-def _fit(rows: list[list[str]], expected: frozenset[str], separator: str) -> tuple[bool, float]:
-    """Whether the separator uncovers a known name, and the share of rows that it cuts alike."""
-    if not any(len(row) > 1 for row in rows):
+def _fit(rows: list[list[str]], layout: Layout, separator: str) -> tuple[bool, float]:
+    """Whether the separator uncovers a header of known names, and the share of rows that it cuts alike."""
+    table = list(dropwhile(lambda row: len(row) == 1, rows))
+    if not table:
         return False, 0.0
-    if len(rows[0]) == 1 and name_key(rows[0][0]) in expected and separator == ",":
+    if separator == "," and len(rows[0]) == 1 and known_names(rows[0], layout):
         return False, 0.0  # one named column, of sentences or of numbers with decimal commas
-    named = any(len(row) > 1 and any(name_key(cell) in expected for cell in row[:50]) for row in rows[:1])
-    width = usual_width(rows)
-    if width == 1:
-        return (True, 0.01) if named else (False, 0.0)
-    table = rows[next(at for at, row in enumerate(rows) if len(row) > 1) :]
-    share = sum(len(row) == width for row in table) / len(table)
-    # Tabs are seldom text, so they win even where a bad row spoils their share.
-    return named, share + 0.25 * (separator == "\t") if named or share > 0.5 or separator == "\t" else 0.0
+    width = usual_width(table)
+    share = sum(len(row) == width > 1 for row in table) / len(table)
+    if any(len(known_names(row[:50], layout)) > 1 for row in table[:10]):
+        return True, share + 0.01
+    if usual_width(rows) == 1 or (share <= 0.5 and separator != "\t"):
+        return False, 0.0
+    return False, share + 0.25 * (separator == "\t")  # tabs are seldom text, so they win even with a bad row
 
 
 def _grammar(separator: str, *, multiline: bool) -> str:
@@ -166,10 +166,3 @@ def _bad_quote(source: Source, separator: str) -> InputError:
         f"{source.name}, line {source.line_at(at)}: the quotes of the cell that starts {content!r} do not close at its "
         "end; double the quotes inside it, or pass --no-quoting if quotes are ordinary text in this file"
     )
-
-
-def check_width(source: Source) -> None:
-    """Refuse a table that is too wide before any time goes into cutting it."""
-    first = next((line for line in source.lines() if line.strip(BLANK)), "")
-    if '"' not in first and len(first) > limits.COLUMNS and " " not in first:
-        limits.check_columns(max(map(first.count, "\t;,")) + 1, source.name)

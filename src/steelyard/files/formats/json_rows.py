@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -21,8 +22,7 @@ _SCHEMA_ROWS = 100
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        seen: set[str] = set()
-        repeated = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the key {repeated!r} comes twice in one object")
     return found
 
@@ -110,11 +110,6 @@ def _parse_alike(source: Source, first: list[Any]) -> Cells | None:
         table.validate(full=True)
     except (pa.ArrowException, OverflowError, UnicodeError):
         return None
-    return flattened(table)
-
-
-def flattened(table: Cells) -> Cells:
-    """An Arrow table with each field of its structs as a column."""
     while any(pa.types.is_struct(column.type) for column in table.schema):
         table = table.flatten()
     return table
@@ -178,10 +173,12 @@ def _from_rows(
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     if dict not in map(type, row.values()):
         return row
-    flat = {key: value for key, value in row.items() if not isinstance(value, dict)}
+    flat = {}
     for key, value in row.items():
         if isinstance(value, dict):
-            flat = {f"{key}.{inner}": item for inner, item in _flat(value).items()} | flat
+            flat |= {f"{key}.{inner}": item for inner, item in _flat(value).items() if f"{key}.{inner}" not in row}
+        else:
+            flat[key] = value
     return flat
 
 
@@ -192,11 +189,11 @@ def _text(value: Any) -> str:
 
 
 def cells_of(values: list[Any]) -> Cells:
-    """Values as one Arrow array: of their own type if they share one, else as text."""
+    """Values as one Arrow array: of their own type if they share one, else as text, with NaN as null."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and dict not in kinds:
         try:
             return pa.array(values)
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass
-    return pa.array([None if value is None else _text(value) for value in values], pa.large_string())
+    return pa.array([None if value is None or value != value else _text(value) for value in values], pa.large_string())
