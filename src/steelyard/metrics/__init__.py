@@ -1,1 +1,84 @@
-"""Metrics."""
+"""The metrics, and what it takes to write one."""
+
+from steelyard.core.batch import Batch
+from steelyard.core.protocol import Metric, Several, Statistic, Undefined
+from steelyard.core.rows import Rows
+from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
+from steelyard.metrics.labels import MCC, Accuracy, BalancedAccuracy, CohenKappa, ConfusionMatrix, Hamming
+from steelyard.metrics.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
+from steelyard.metrics.per_example import PerExample
+from steelyard.metrics.probabilities import BitsPerByte, Brier, CalibrationError, CrossEntropy, Perplexity, TopKAccuracy
+from steelyard.metrics.registry import names, register, resolve
+from steelyard.metrics.regression import (
+    MAE,
+    MAPE,
+    MSE,
+    R2,
+    RMSE,
+    ExplainedVariance,
+    Kendall,
+    MaxError,
+    MedianError,
+    Pearson,
+    Pinball,
+    Spearman,
+)
+from steelyard.metrics.scores import AUROC, AveragePrecision, ClassScores, PRCurve, ROCCurve
+from steelyard.metrics.whole_set import WholeSet
+
+__all__ = [
+    "AUROC",
+    "F1",
+    "MAE",
+    "MAPE",
+    "MCC",
+    "MSE",
+    "R2",
+    "RMSE",
+    "Accuracy",
+    "AveragePrecision",
+    "BalancedAccuracy",
+    "Batch",
+    "BitsPerByte",
+    "Brier",
+    "CalibrationError",
+    "ClassScores",
+    "CohenKappa",
+    "ConfusionMatrix",
+    "CrossEntropy",
+    "Dice",
+    "ExplainedVariance",
+    "FBeta",
+    "Hamming",
+    "Jaccard",
+    "Kendall",
+    "Max",
+    "MaxError",
+    "Mean",
+    "MeanIoU",
+    "MedianError",
+    "Metric",
+    "Min",
+    "PRCurve",
+    "Pearson",
+    "PerExample",
+    "Perplexity",
+    "Pinball",
+    "Precision",
+    "Quantile",
+    "ROCCurve",
+    "Recall",
+    "Rows",
+    "Several",
+    "Spearman",
+    "Specificity",
+    "Statistic",
+    "Std",
+    "Sum",
+    "TopKAccuracy",
+    "Undefined",
+    "WholeSet",
+    "names",
+    "register",
+    "resolve",
+]

@@ -1,0 +1,57 @@
+"""Whether a record holds every example once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steelyard.core.columns import from_column
+from steelyard.core.context import ID
+from steelyard.core.record import Record
+from steelyard.errors import InputError
+
+NO_IDS = "coverage was not checked: without ids, repeated or missing examples cannot be told; pass ids="
+
+
+def _missing_ids(record: Record, expect: int) -> str:
+    ids = from_column(record.table[ID])[0] if record.has_ids and not record.folded else np.zeros(0, object)
+    if ids.dtype.kind == "O" or not len(ids) or ids[0] < 0 or ids[-1] >= expect:
+        return ""
+    missing = np.setdiff1d(np.arange(min(expect, len(ids) + 6)), ids)[:6].tolist()
+    return f" (if ids count from 0: {', '.join(map(str, missing[:5]))}{', ...' * (len(missing) > 5)})"
+
+
+def check_count(record: Record, expect: int) -> None:
+    """Refuse a record, in id order, that has another number of examples."""
+    found = len(record)
+    if found < expect:
+        raise InputError(
+            f"expected {expect:,} examples and found {found:,}: {expect - found:,} missing{_missing_ids(record, expect)}. "
+            "Look for drop_last=True, a loop that ended early, ids that repeat, or examples masked out whole"
+        )
+    if found > expect:
+        cause = (
+            'keep="totals" drops only the repeats at the ends of a stream'
+            if record.folded and record.has_ids
+            else "Check expect=, and that a repeated example keeps its id"
+            if record.has_ids
+            else "A sampler that pads its shards does this; pass ids= so that its repeats are dropped"
+        )
+        raise InputError(f"expected {expect:,} examples and found {found:,}. {cause}")
+
+
+def coverage_notes(record: Record) -> list[str]:
+    """What the reader should know about repeats, and about what could not be checked."""
+    notes = []
+    if len(record) and not record.has_ids:
+        notes.append(NO_IDS)
+    elif record.folded:
+        notes.append(
+            'coverage was checked in part: keep="totals" finds repeated ids only near the start and the end of each '
+            "rank's stream, where samplers put them"
+        )
+    if record.differing:
+        notes.append(
+            f"{record.differing:,} of the {record.repeats:,} repeated examples had outputs that differ from the first "
+            "time; the earliest in its rank's stream was kept"
+        )
+    return notes

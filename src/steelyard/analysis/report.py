@@ -1,0 +1,124 @@
+"""The report: what an evaluation found."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from steelyard.core import codec
+from steelyard.core.plain import plain
+from steelyard.core.record import Record
+from steelyard.core.strict_json import jsonable
+from steelyard.errors import suggest
+
+
+def spell_value(value: Any) -> str:
+    """A score in a few characters."""
+    if isinstance(value, float):
+        return "undefined" if math.isnan(value) else f"{value:.5f}" if 1e-3 <= abs(value) < 1e3 else f"{value:.6g}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{plain(key)}: {spell_value(item)}" for key, item in value.items())
+    return str(value.tolist()) if value.size <= 25 else f"array of shape {value.shape}"
+
+
+def spell_interval(interval: tuple[float, float] | None) -> str:
+    """An interval in a few characters; nothing where there is none."""
+    return "" if interval is None or math.isnan(interval[0]) else " to ".join(map(spell_value, interval))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Mapping[str, Any]):
+    """Each metric's value by its name: a float, or a dict or array for scores by class, matrices and curves.
+
+    Attributes:
+        examples: how many distinct examples there were.
+        digest: a hash of the scored rows that ignores their order.
+        intervals: (low, high) for each number, at the confidence `level`.
+        slices: `slices[group][value]` is the report of the examples with that value.
+        reasons: why a value is NaN or infinite.
+        repeats: how many rows were dropped because their id had been seen.
+        warnings: what the reader should know, such as that coverage was not checked.
+        record: the rows behind it. With several ranks, only the group's first has them; elsewhere it is None.
+    """
+
+    scores: Mapping[str, Any]
+    examples: int
+    digest: str
+    greater_is_better: Mapping[str, bool]
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    level: float | None = None
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    slices: Mapping[str, Mapping[Any, Report]] = field(default_factory=dict)
+    repeats: int = 0
+    warnings: tuple[str, ...] = ()
+    signature: Mapping[str, Any] = field(default_factory=dict)
+    record: Record | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.scores:
+            raise KeyError(f"the report has no {name!r}; {suggest(str(name), self.scores)}")
+        return self.scores[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.scores)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def lines(self) -> list[tuple[str, str, str]]:
+        """For each metric, as text: its name, its value, and its interval or the reason that it has no value."""
+        return [
+            (plain(name), spell_value(value), plain(self.reasons.get(name) or spell_interval(self.intervals.get(name))))
+            for name, value in self.items()
+        ]
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.scores), default=0)
+        lines = [f"  {name:{width}}  {value}  {beside}".rstrip() for name, value, beside in self.lines()]
+        return "\n".join(
+            [f"Report of {self.examples:,} examples", *lines, *(f"  note: {plain(w)}" for w in self.warnings)]
+        )
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr>{''.join(f'<td>{html.escape(cell)}</td>' for cell in line)}</tr>" for line in self.lines())
+        notes = "".join(f"<p>{html.escape(warning)}</p>" for warning in self.warnings)
+        return f"<table><caption>{self.examples:,} examples</caption>{rows}</table>{notes}"
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values for strict JSON; what is undefined is None."""
+        metrics = {}
+        for name, value in self.items():
+            interval = self.intervals.get(name)
+            metrics[name] = {"value": value, "interval": None if not interval or math.isnan(interval[0]) else interval}
+            if name in self.reasons:
+                metrics[name]["reason"] = self.reasons[name]
+        whole = {"examples": self.examples, "digest": self.digest, "repeats": self.repeats, "metrics": metrics}
+        if self.slices:
+            whole["slices"] = {g: {v: part.to_json() for v, part in parts.items()} for g, parts in self.slices.items()}
+        result: dict[str, Any] = jsonable(whole)
+        return result
+
+    def to_bytes(self) -> bytes:
+        """Everything but the record, for the wire."""
+        return codec.encode(self._pack())
+
+    @classmethod
+    def from_bytes(cls, data: bytes | memoryview) -> Report:
+        """The report that `to_bytes` wrote."""
+        return cls._unpack(codec.decode(bytes(data)))
+
+    def _pack(self) -> dict[str, Any]:
+        state = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "record"}
+        return {
+            **state,
+            "slices": {g: {v: part._pack() for v, part in parts.items()} for g, parts in self.slices.items()},
+        }
+
+    @classmethod
+    def _unpack(cls, state: Mapping[str, Any]) -> Report:
+        slices = {g: {v: cls._unpack(part) for v, part in parts.items()} for g, parts in state["slices"].items()}
+        return cls(**{**state, "slices": slices})

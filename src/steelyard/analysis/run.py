@@ -1,0 +1,34 @@
+"""The result of a command that scores one or more sets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from steelyard.analysis.report import Report
+from steelyard.core.strict_json import jsonable
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """A report for each set, with how the outputs were made and how long that took.
+
+    `details` holds further facts about a set, by its name, such as the label mapping used.
+    """
+
+    sets: Mapping[str, Report]
+    signature: Mapping[str, Any] = field(default_factory=dict)
+    timing: Mapping[str, float] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints. A command adds to `warnings` those of its reports that its user can act on."""
+        sets = {
+            name: {**report.to_json(), **jsonable(self.details.get(name, {}))} for name, report in self.sets.items()
+        }
+        about = jsonable({"signature": self.signature, "timing": self.timing, "warnings": list(self.warnings)})
+        return {"format": FORMAT, "sets": sets, **about}

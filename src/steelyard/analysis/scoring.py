@@ -1,0 +1,111 @@
+"""From a record to its report."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from steelyard.analysis.bootstrap import bootstrap
+from steelyard.analysis.coverage import check_count, coverage_notes
+from steelyard.analysis.report import Report
+from steelyard.analysis.serving import rows_for, stored_metrics
+from steelyard.analysis.values import anything_scored, blaming, values_of
+from steelyard.core.merging import settle
+from steelyard.core.protocol import Metric
+from steelyard.core.record import Record
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+from steelyard.metrics.registry import Metrics, resolve
+
+
+def check_level(interval: float | None) -> None:
+    """Refuse what is not a confidence level."""
+    if interval is not None and not (isinstance(interval, numbers.Real) and 0 < interval < 1):
+        raise InputError(f"interval={interval!r} is not a confidence level; give one between 0 and 1, such as 0.95")
+
+
+def condensed_rows(record: Record, metrics: Mapping[str, Metric]) -> dict[str, Rows | None]:
+    """What each metric scores, or None if that is nothing. Metrics that can share their rows get the same object."""
+    shared: dict[str, Rows] = {}
+    found: dict[str, Rows | None] = dict.fromkeys(metrics)
+    for name, metric in metrics.items() if len(record) else ():
+        with blaming(name):
+            key = metric.statistic.key
+            if key not in shared or record.folded:
+                shared[key] = rows_for(record, metric)
+            if shared[key].weight is not None and not (metric.takes_weights or "weight" in metric.statistic.fields):
+                raise InputError("weights have no meaning here, and the record has them")
+            if anything_scored(shared[key]):
+                found[name] = metric.condense(shared[key])
+    return found
+
+
+def _intervals(
+    metrics: Mapping[str, Metric],
+    rows: Mapping[str, Rows | None],
+    values: Mapping[str, Mapping[str, Any]],
+    level: float,
+    *,
+    folded: bool,
+) -> dict[str, tuple[float, float]]:
+    intervals = {key: (math.nan, math.nan) for own in values.values() for key in own if isinstance(own[key], float)}
+    left: dict[Rows, dict[str, Metric]] = {}
+    for name, metric in metrics.items():
+        own = rows[name]
+        if own is None or not any(isinstance(value, float) and math.isfinite(value) for value in values[name].values()):
+            continue
+        closed = metric.interval(own, level) if own.weight is None and own.cluster is None else None
+        if closed is not None:
+            intervals[name] = closed
+        elif folded:
+            raise InputError(
+                f'{name}: its interval is a bootstrap, which needs the rows that keep="totals" does not hold'
+            )
+        else:
+            left.setdefault(own, {})[name] = metric
+    for own, sharing in left.items():
+        intervals.update({key: ends for key, ends in bootstrap(sharing, own, level).items() if key in intervals})
+    return intervals
+
+
+def _report(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
+    rows = condensed_rows(record, metrics)
+    values, scores, reasons, directions, notes = {}, {}, {}, {}, []
+    for name, metric in metrics.items():
+        with blaming(name):
+            values[name], why = values_of(name, metric, rows[name])
+            if clash := sorted(values[name].keys() & (scores.keys() | metrics.keys() - {name})):
+                raise InputError(f"returns {clash[0]!r}, which is the name of another score; rename one")
+        scores.update(values[name])
+        reasons.update(why)
+        directions.update(dict.fromkeys(values[name], metric.greater_is_better))
+        notes += [] if (own := rows[name]) is None else metric.notes(own)
+    intervals = {} if level is None else _intervals(metrics, rows, values, level, folded=record.folded is not None)
+    return Report(scores, len(record), record.digest, directions, reasons, level, intervals, warnings=tuple(notes))
+
+
+def score(
+    record: Record, metrics: Metrics | None = None, *, interval: float | None = None, expect: int | None = None
+) -> Report:
+    """The report of a record, for the metrics that it was made for, or for any others that it can serve."""
+    if not isinstance(record, Record):
+        raise InputError("score takes a record; get one from evaluator.record(), Record.load(path) or merge")
+    check_level(interval)
+    chosen = stored_metrics(record) if metrics is None else resolve(metrics)
+    record = settle(record)
+    if expect is not None:
+        check_count(record, expect)
+    report = _report(record, chosen, interval)
+    notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]
+    if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
+        notes.append(f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it")
+    slices = {
+        group: {value: _report(part, chosen, interval) for value, part in record.slices(group)}
+        for group in record.groups
+    }
+    return dataclasses.replace(
+        report, slices=slices, repeats=record.repeats, warnings=tuple(notes), signature=record.signature, record=record
+    )

@@ -1,0 +1,70 @@
+"""The metrics that a record was made for, and the rows that it can give to any other."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from steelyard.core.batch import Batch
+from steelyard.core.inputs import Inputs
+from steelyard.core.protocol import Metric, Statistic
+from steelyard.core.record import Record
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+from steelyard.metrics.label_counts import MISSING
+from steelyard.metrics.pairs import Pairs
+from steelyard.metrics.registry import rebuild
+from steelyard.metrics.scores import KIND, ClassScores
+
+
+def stored_metrics(record: Record) -> dict[str, Metric]:
+    """The built-in ones among the metrics that the record was made for. It holds no code, so no user's own."""
+    metrics = {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
+    if record.metrics and not metrics:
+        raise InputError(f"the record was made for your own metrics ({', '.join(record.metrics)}); pass them again")
+    return metrics
+
+
+def _replay(record: Record) -> tuple[Rows, Inputs] | None:
+    """The inputs again, if the record kept them whole."""
+    for source in (ClassScores(), Pairs(columns=True), Pairs()):
+        if record.holds(source) and record.folded is None:
+            rows = record.rows(source)
+            if "target" not in rows.columns:
+                raise InputError("needs targets, and the record has none")
+            arrays = {"target": rows["target"]}
+            arrays.update({rows.facts[KIND]: rows["scores"]} if "scores" in rows.columns else {"preds": rows["pred"]})
+            multilabel = "scores" in rows.columns and rows["target"].ndim == 2
+            if rows.offsets is not None:
+                lengths = np.diff(rows.offsets)
+                mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+                for name, entries in arrays.items():
+                    arrays[name] = np.zeros(mask.shape + entries.shape[1:], entries.dtype)
+                    arrays[name][mask] = entries
+                arrays["mask"] = mask
+            elif multilabel:
+                arrays["mask"] = rows["target"] != MISSING
+            return rows, Inputs(arrays, len(rows), multilabel=multilabel)
+    return None
+
+
+def rows_for(record: Record, metric: Metric) -> Rows:
+    """The rows of the metric's statistic: those held, or else measured now from the class scores or values held."""
+    statistic: Statistic = metric.statistic
+    if record.folded and (
+        not metric.folds
+        or any(fold.__name__ not in record.folded["totals"].get(statistic.key, {}) for fold in metric.folds)
+    ):
+        raise InputError('the record was made with keep="totals", for other metrics; evaluate again with this one')
+    replayed = None if record.holds(statistic) else _replay(record)
+    if replayed is not None:
+        source, inputs = replayed
+        try:
+            measured = statistic.measure(Batch(inputs, ignore_index=None, first=0))
+        except InputError as error:
+            raise InputError(
+                f"cannot be made from what the record holds ({', '.join(record.statistics)}): {error}"
+            ) from None
+        return dataclasses.replace(source, columns=measured.columns, offsets=measured.offsets)
+    return record.rows(statistic)

@@ -1,0 +1,66 @@
+"""One metric's values under their names in a report, rounded, with the reasons for those that are undefined."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from steelyard.core.exact import rounded
+from steelyard.core.protocol import Metric, Several, Undefined
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Put the metric's name before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _round(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _round(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | list):
+        return np.asarray(value)
+    number = rounded(value) + 0.0  # no negative zero, and one NaN, so that equal scores have equal bits
+    return math.nan if math.isnan(number) else number
+
+
+def values_of(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """The values and the reasons, for rows that the metric has condensed; None stands for nothing scored."""
+    try:
+        if rows is None and metric.of_nothing is None:
+            raise Undefined("no example was scored")
+        value = metric.of_nothing if rows is None else metric.score(rows)
+    except Undefined as reason:
+        return {name: math.nan}, {name: str(reason)}
+    values = {str(key): item for key, item in value.items()} if isinstance(value, Several) else {name: value}
+    if isinstance(value, Several) and name not in values:
+        main = metric.main_metric or metric.default_name
+        if main in values:
+            values = {name: values[main], **values}
+        elif main != metric.default_name:
+            raise InputError(f"main_metric {main!r} is not among the keys returned: {', '.join(values)}")
+    values = _round(values)
+    return values, {key: reason for key, item in values.items() if (reason := _why_not_finite(item))}
+
+
+def _why_not_finite(value: Any) -> str | None:
+    if isinstance(value, dict):
+        missing = [repr(key) for key, item in value.items() if isinstance(item, float) and math.isnan(item)]
+        return f"undefined (0/0) for {', '.join(missing[:10])}" if missing else None
+    if isinstance(value, float) and not math.isfinite(value):
+        return "the computation gave NaN" if math.isnan(value) else "an example's value is infinite, or too large"
+    return None
+
+
+def anything_scored(rows: Rows) -> bool:
+    """Whether the rows, kept or folded, have an entry."""
+    return bool(rows.folded) or any(len(column) for column in rows.columns.values())

@@ -1,0 +1,73 @@
+"""The columns that stand beside the statistics: id, weight, groups, query, cluster, and hashes of target and input."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.arrays import Array, is_float, widen
+from steelyard.core.batch import Batch, Positions
+from steelyard.core.columns import Column, to_column
+from steelyard.core.hashing import hash_column
+from steelyard.errors import InputError
+
+ID, WEIGHT, QUERY, CLUSTER, GROUP = "id", "weight", "query", "cluster", "groups."
+TARGET_HASH, INPUT_HASH = "target_hash", "input_hash"
+
+
+def _one_each(batch: Batch, name: str) -> Array:
+    values = batch[name]
+    if values.size != batch.size or name in batch.present:
+        raise InputError(f"{name} has shape {values.shape}; it takes one value an example")
+    return values.reshape(-1)
+
+
+def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
+    """Whole numbers or text; a group's value may also be a flag, a fraction or missing."""
+    values = widen(_one_each(batch, name))
+    if is_float(values.dtype):
+        whole = (values == np.trunc(values)) & (np.abs(values) <= 2 ** (np.finfo(values.dtype).nmant + 1))
+        if not group:
+            batch.flag(~whole, lambda at, _: f"{name} holds {values[at]}; use whole numbers (not floats) or text")
+        values = values.astype(np.int64) if whole.all() else values.astype(np.float64).astype(object)
+    if values.dtype.kind in "iu":
+        return to_column(values.astype(np.uint64 if values.max() >= 2**63 else np.int64))
+    try:
+        column = to_column(values.astype(str) if values.dtype.kind in "Mm" else values)
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise InputError(f"{name} must be all whole numbers or all text: {error}") from None
+    if pa.types.is_temporal(column.type):
+        column = column.cast(pa.large_string())
+    if pa.types.is_nested(column.type) or not (
+        group or (pa.types.is_large_string(column.type) and not column.null_count)
+    ):
+        raise InputError(f"{name} must be all whole numbers or all text, with none missing")
+    return column
+
+
+def _hash_of(batch: Batch, name: str, positions: Positions) -> Array:
+    values = positions.take(name)
+    if values.dtype.kind == "O" and set(map(type, values)) - {str}:
+        values = np.array([repr(item) for item in values], object)
+    return hash_column(to_column(values, positions.offsets))
+
+
+def context_columns(batch: Batch) -> dict[str, Column]:
+    """Those of the columns that the batch has inputs for."""
+    columns = {}
+    if "ids" in batch:
+        columns[ID] = _key_column(batch, "ids")
+        if "target" in batch:
+            hashes = _hash_of(batch, "target", batch.positions("target", ignore=True))
+            columns[TARGET_HASH] = to_column((hashes >> 32).astype(np.uint32))
+    if "inputs" in batch:
+        columns[INPUT_HASH] = to_column(_hash_of(batch, "inputs", Positions(batch, batch["inputs"].shape, None)))
+    if WEIGHT in batch:
+        _one_each(batch, WEIGHT)
+        weight = Positions(batch, (batch.size,), None).numbers(WEIGHT, finite=True).astype(np.float64)
+        batch.flag(weight < 0, lambda at, who: f"weight of {who} is {weight[at]:g}; weights cannot be negative")
+        columns[WEIGHT] = to_column(weight)
+    for name in sorted(batch.arrays):
+        if name in (QUERY, CLUSTER) or name.startswith(GROUP):
+            columns[name] = _key_column(batch, name, group=name.startswith(GROUP))
+    return columns

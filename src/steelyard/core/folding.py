@@ -1,0 +1,27 @@
+"""Rows folded into totals, for streams too long to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from steelyard.core.protocol import Metric
+from steelyard.core.record import Record
+from steelyard.core.rows import Totals
+
+
+def _fold_whole(record: Record, metrics: Iterable[Metric]) -> Totals:
+    totals: Totals = {}
+    for metric in metrics:
+        done = totals.setdefault(metric.statistic.key, {})
+        for fold in metric.folds:
+            if fold.__name__ not in done:
+                done[fold.__name__] = fold(record.rows(metric.statistic))
+    return {"examples": len(record), "hashes": record.hash_sums(), "totals": totals}
+
+
+def fold_record(record: Record, metrics: Iterable[Metric]) -> Totals:
+    """What `Record.folded` holds in place of these rows: their number, hashes and totals, whole and for each slice."""
+    slices = {
+        group: {value: _fold_whole(part, metrics) for value, part in record.slices(group)} for group in record.groups
+    }
+    return {**_fold_whole(record, metrics), "slices": slices}

@@ -1,0 +1,137 @@
+"""The keywords of one `update`, read into NumPy arrays on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array, framework_of, is_array, to_numpy
+from steelyard.errors import InputError, suggest
+
+OUTPUTS = ("logits", "probs", "scores")
+FIELDS = frozenset(
+    {"target", "preds", *OUTPUTS, "values", "ids", "mask", "weight", "groups", "query", "cluster", "inputs"}
+)
+OPTIONS = frozenset({"class_axis", "classes", "multilabel"})
+
+
+def _objects(items: Sequence[Any]) -> Array:
+    return np.fromiter(items, object, len(items))
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (is_array(value) and getattr(value, "ndim", 1) > 0)
+
+
+def _read_sequence(name: str, items: Sequence[Any]) -> tuple[Array, Array | None]:
+    """An array, and where the items differ in length, which of its positions are not filler."""
+    kinds = set(map(type, items))
+    if kinds <= {bool, int, float}:
+        array = np.array(items)
+        if array.dtype.kind == "f" and kinds == {int} and min(items) >= 0:  # NumPy rounds integers from 2 ** 63 on
+            array = np.array(items, np.uint64)
+        return array, None
+    if kinds == {str}:
+        return _objects(items), None
+    nested = [_is_sequence(item) for item in items]
+    if not any(nested):
+        scalars = [to_numpy(item).item() if is_array(item) else item for item in items]
+        numeric = all(isinstance(item, int | float) for item in scalars)
+        return _read_sequence(name, scalars) if numeric else (_objects(scalars), None)
+    parts = [_read(name, item if deep else [item]) for item, deep in zip(items, nested, strict=True)]
+    filled = [part for part, _ in parts if len(part)] or [parts[0][0]]
+    if len({part.shape[1:] for part in filled}) > 1 or any(present is not None for _, present in parts):
+        return _objects([to_numpy(item).copy() if is_array(item) else item for item in items]), None
+    lengths = np.array([len(part) for part, _ in parts])
+    entries = np.concatenate(filled)
+    if (lengths == lengths[0]).all():
+        return entries.reshape(len(parts), lengths[0], *entries.shape[1:]), None
+    present = np.arange(lengths.max()) < lengths[:, None]
+    padded = np.zeros(present.shape + entries.shape[1:], entries.dtype)
+    padded[present] = entries
+    return padded, present
+
+
+def _read(name: str, value: Any) -> tuple[Array, Array | None]:
+    if isinstance(value, list | tuple | range):
+        return _read_sequence(name, value)
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise InputError(f"{name} is a masked array; pass its data, and mask= with True where a value counts")
+    array = to_numpy(value)
+    if array.ndim == 0:
+        raise InputError(f"{name} is a single {type(value).__name__}; pass a list or an array, one entry an example")
+    if array.dtype.kind == "O" and array.ndim == 1:
+        return _read_sequence(name, array.tolist())
+    return (array.astype(object) if array.dtype.kind in "UST" else array), None
+
+
+@dataclass(slots=True)
+class Inputs:
+    """One batch as it was passed. The arrays may be the caller's own: never write to them, and copy what you keep.
+
+    Attributes:
+        arrays: by keyword; the entries of a dict stand under `keyword.key`. Text is in object arrays.
+        present: for a keyword given as lists of unequal length, which positions of its array are not filler.
+        frameworks: where the arrays came from, if a statistic asked.
+    """
+
+    arrays: dict[str, Array]
+    size: int = 0
+    classes: tuple[Any, ...] | None = None
+    multilabel: bool | None = None
+    present: dict[str, Array] = field(default_factory=dict)
+    frameworks: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, keywords: Mapping[str, Any], known: frozenset[str], *, note_frameworks: bool = False) -> Inputs:
+        """Check the names and the number of examples. A keyword that is None counts as absent."""
+        inputs = cls({})
+        for name, value in keywords.items():
+            if name in known:
+                inputs._add(name, value, note_frameworks)
+            elif name not in OPTIONS:
+                raise InputError(f"no metric takes {name}=; {suggest(name, sorted(known | OPTIONS))}")
+        sizes = set(map(len, inputs.arrays.values()))
+        if len(sizes) != 1:
+            found = ", ".join(f"{name} has {len(array)}" for name, array in inputs.arrays.items())
+            raise InputError(
+                f"every input needs the same number of examples on its first axis: {found or 'none given'}"
+            )
+        inputs.size = sizes.pop()
+        if not OPTIONS.isdisjoint(keywords):
+            inputs._apply_options(keywords.get("class_axis"), keywords.get("classes"), keywords.get("multilabel"))
+        return inputs
+
+    def _add(self, name: str, value: Any, note_frameworks: bool) -> None:
+        if value is None:
+            return
+        if not is_array(value) and isinstance(value, Mapping):
+            for key, item in value.items():
+                self._add(f"{name}.{key}", item, note_frameworks)
+            return
+        if name == "groups":
+            raise InputError('groups is a dict of a name to one value an example, such as groups={"lang": languages}')
+        self.arrays[name], present = _read(name, value)
+        if present is not None:
+            self.present[name] = present
+        if note_frameworks:
+            first = value[0] if isinstance(value, list | tuple) and value else value
+            self.frameworks[name] = framework_of(first) or "numpy"
+
+    def _apply_options(self, class_axis: int | None, classes: Any, multilabel: bool | None) -> None:
+        self.multilabel = multilabel
+        if classes is not None:
+            self.classes = tuple(_read("classes", classes)[0].tolist())
+            if len(set(self.classes)) != len(self.classes):
+                raise InputError("classes names a class twice; give each name once, in the order of the class ids")
+        for name in OUTPUTS if class_axis is not None else ():
+            if name in self.arrays:
+                rank = self.arrays[name].ndim
+                if not (isinstance(class_axis, int) and -rank < class_axis < rank and class_axis):
+                    raise InputError(
+                        f"class_axis={class_axis} is not an axis after the first of {name}, which has {rank}"
+                    )
+                self.arrays[name] = np.moveaxis(self.arrays[name], class_axis, -1)

@@ -1,0 +1,125 @@
+"""The metric protocol: a statistic measures each example, and a metric scores the rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from steelyard.core.exact import Exact, quotient
+from steelyard.core.rows import Fold, Rows
+
+if TYPE_CHECKING:
+    from steelyard.core.batch import Batch
+
+
+class Undefined(Exception):
+    """Raised by `score`, with the reason, for a score that has no value. The report then holds NaN."""
+
+
+class Several(dict[str, Any]):
+    """Returned by `score` for values that each get a name of their own in the report."""
+
+
+def ratio(above: Exact, below: Exact, reason: str = "no example was scored") -> Exact:
+    """The exact quotient, or `Undefined` with this reason if `below` is zero."""
+    if not below:
+        raise Undefined(reason)
+    return quotient(above, below)
+
+
+def options_of(configuration: Any) -> dict[str, Any]:
+    """A dataclass's fields that are off their defaults, so that a field added later changes no stored name."""
+    fields = dataclasses.fields(configuration) if dataclasses.is_dataclass(configuration) else ()
+    values = {field.name: (getattr(configuration, field.name), field.default) for field in fields if field.repr}
+    return {name: value for name, (value, default) in values.items() if value != default}
+
+
+def _spell(name: str, configuration: Any) -> str:
+    options = ", ".join(
+        f"{key}={getattr(value, '__qualname__', type(value).__name__) if callable(value) else repr(value)}"
+        for key, value in options_of(configuration).items()
+    )
+    return f"{name}({options})" if options else name
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+class Statistic(ABC):
+    """What is kept of each example. Subclasses are frozen dataclasses; metrics whose statistics are equal share one.
+
+    Attributes:
+        version: raise it when the columns change their meaning, so that old records are refused rather than misread.
+        folds: whether its rows can be folded into totals.
+        eager: measure each batch as it comes. Otherwise small batches are stacked first, and measured together.
+    """
+
+    version: ClassVar[int] = 1
+    folds: ClassVar[bool] = True
+    eager: ClassVar[bool] = False
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The keywords that it takes beyond the usual ones."""
+        return ()
+
+    @property
+    def key(self) -> str:
+        """Its name and configuration, as a record shows them."""
+        return _spell(_snake_case(type(self).__name__), self)
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Rows:
+        """Measure each example, with no regard to its neighbours or its padding. Flag bad values through the batch."""
+
+
+class Metric(ABC):
+    """A score. Subclasses are frozen dataclasses of configuration, with no state.
+
+    Attributes:
+        folds: the folds that `score` reads through `rows.totals`, if it reads nothing else. Such a metric also works
+            with `keep="totals"`.
+        takes_weights: whether `score` honours `rows.weight`. If not, weights are refused.
+        main_metric: for a score of `Several` values, the one that stands under the metric's own name.
+        of_nothing: the score when nothing was scored, if there is one. `score` is not called then.
+    """
+
+    greater_is_better: bool = True
+    folds: ClassVar[tuple[Fold, ...]] = ()
+    takes_weights: ClassVar[bool] = True
+    main_metric: str | None = None
+    of_nothing: ClassVar[float | None] = None
+
+    @property
+    @abstractmethod
+    def statistic(self) -> Statistic:
+        """What it needs of each example."""
+
+    @property
+    def default_name(self) -> str:
+        """Its name in a report, unless it is registered under one or the caller gives one."""
+        return _snake_case(type(self).__name__)
+
+    @property
+    def key(self) -> str:
+        """Its class and configuration, the same in every process."""
+        return _spell(type(self).__name__, self)
+
+    def condense(self, rows: Rows) -> Rows:
+        """The rows that `score` and `interval` get. Work done here is done once, and not again for each resample."""
+        return rows
+
+    @abstractmethod
+    def score(self, rows: Rows) -> Any:
+        """A number (exact ones are rounded for you), a dict or array of numbers, or `Several`; in any order of rows."""
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        """A closed-form interval for independent, unweighted examples; or None, for the bootstrap."""
+        return None
+
+    def notes(self, rows: Rows) -> list[str]:
+        """Warnings for the report about how these rows were read."""
+        return []

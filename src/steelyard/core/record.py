@@ -1,0 +1,191 @@
+"""The record: the state of an evaluation, as an Arrow table with one row an example."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.arrays import Array
+from steelyard.core import codec
+from steelyard.core.atomic import whole_file
+from steelyard.core.columns import Table, distinct, from_column, take
+from steelyard.core.context import CLUSTER, GROUP, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT
+from steelyard.core.hashing import hash_rows, sums_of
+from steelyard.core.protocol import Statistic
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+
+FORMAT = 1
+_METADATA = b"steelyard"
+_BLOCK = 1 << 14  # rows hashed at a time, so that the work stays in the cache
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    """Small measurements of each example, from which every score, slice and interval is made.
+
+    Attributes:
+        table: the columns `id`, `weight`, `query`, `cluster`, `groups.NAME`, `target_hash` and `input_hash`, as far as
+            they were given, and `STATISTIC.COLUMN` for each measurement.
+        statistics: the version of each statistic held, by its key.
+        metrics: the class and options of the metrics that it was made for, by name.
+        facts: what held for every batch.
+        signature: how the outputs were made.
+        repeats: how many rows were dropped because their id had been seen.
+        differing: how many of those had other outputs than the row that stayed.
+        folded: with `keep="totals"`, the totals of the examples that are not in the table; else None.
+    """
+
+    table: Table
+    statistics: Mapping[str, int]
+    metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    signature: Mapping[str, Any] = field(default_factory=dict)
+    repeats: int = 0
+    differing: int = 0
+    folded: Mapping[str, Any] | None = None
+
+    def __len__(self) -> int:
+        """The number of examples."""
+        return int(self.table.num_rows + (self.folded or {}).get("examples", 0))
+
+    def __repr__(self) -> str:
+        return f"<Record of {len(self):,} examples: {', '.join(self.statistics)}>"
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether the examples came with ids."""
+        return ID in self.table.column_names
+
+    @property
+    def groups(self) -> list[str]:
+        """The names of the groups that it can be sliced by."""
+        return [name.removeprefix(GROUP) for name in self.table.column_names if name.startswith(GROUP)]
+
+    def signed(self, signature: Mapping[str, Any]) -> Record:
+        """The same record, with these entries added to its signature."""
+        return dataclasses.replace(self, signature={**self.signature, **signature})
+
+    def take(self, indices: Array) -> Record:
+        """The examples at these rows of the table."""
+        return dataclasses.replace(self, table=take(self.table, indices), repeats=0, differing=0, folded=None)
+
+    def slices(self, group: str) -> Iterator[tuple[Any, Record]]:
+        """Each value of a group, in order, with the record of its examples."""
+        values, codes = distinct(self.table[GROUP + group])
+        order = np.argsort(codes, kind="stable")
+        ends = np.cumsum(np.bincount(codes, minlength=len(values)))
+        members = dict(zip(values, np.split(order, ends[:-1]), strict=False))
+        folded = (self.folded or {}).get("slices", {}).get(group, {})
+        for value in sorted({*members, *folded}, key=lambda value: (value is None, value)):
+            part = self.take(members.get(value, order[:0]))
+            yield value, part if self.folded is None else dataclasses.replace(part, folded=folded.get(value, {}))
+
+    def _columns_of(self, key: str) -> list[str]:
+        return sorted(name for name in self.table.column_names if name.startswith(f"{key}."))
+
+    def holds(self, statistic: Statistic) -> bool:
+        """Whether it has this statistic, in this configuration and version."""
+        return self.statistics.get(statistic.key) == statistic.version
+
+    def rows(self, statistic: Statistic) -> Rows:
+        """The measurements of one statistic, in the order of the table."""
+        key = statistic.key
+        if not self.holds(statistic):
+            held = ", ".join(f"{name} (version {version})" for name, version in self.statistics.items())
+            raise InputError(
+                f"needs the statistic {key} (version {statistic.version}), and the record holds only {held}; "
+                "evaluate again with this metric"
+            )
+        columns, offsets = {}, None
+        for name in self._columns_of(key):
+            columns[name[len(key) + 1 :]], offsets = from_column(self.table[name])
+        given = self.table.column_names
+        weight = from_column(self.table[WEIGHT])[0] if WEIGHT in given else None
+        query, cluster = (distinct(self.table[name])[1] if name in given else None for name in (QUERY, CLUSTER))
+        return Rows(
+            columns, offsets, weight, query, cluster, self.facts, (self.folded or {}).get("totals", {}).get(key, {})
+        )
+
+    def row_hashes(self, table: Table) -> Array:
+        """A hash of each of some of its rows; 0 for an example with nothing scored."""
+        measured = [name for key in sorted(self.statistics) for name in self._columns_of(key)]
+        beside = sorted(set(table.column_names) - {*measured, TARGET_HASH, INPUT_HASH})
+        return hash_rows((table[name] for name in measured), (table[name] for name in beside))
+
+    def hash_sums(self) -> dict[int, int]:
+        """The sums behind the digest, for the rows in the table."""
+        first = second = 0
+        for start in range(0, self.table.num_rows, _BLOCK):
+            more = sums_of(self.row_hashes(self.table.slice(start, _BLOCK)))
+            first, second = first + int(more[0]), second + int(more[1])
+        return {0: first % 2**64, 1: second % 2**64}
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the scored rows that ignores their order, and whether they were kept or folded."""
+        folded = (self.folded or {}).get("hashes", {})
+        sums = [(value + folded.get(lane, 0)) % 2**64 for lane, value in self.hash_sums().items()]
+        return hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
+
+    def _with_metadata(self) -> Table:
+        about = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "table"}
+        return self.table.replace_schema_metadata({_METADATA: codec.encode({"format": FORMAT, **about})})
+
+    @classmethod
+    def _from_table(cls, table: Table) -> Record:
+        metadata = table.schema.metadata or {}
+        if _METADATA not in metadata:
+            raise ValueError("it has no Steelyard metadata")
+        about = codec.decode(metadata[_METADATA])
+        version = about.pop("format")
+        if version != FORMAT:
+            raise ValueError(f"it has format {version}, and this Steelyard reads format {FORMAT}; upgrade Steelyard")
+        table.validate(full=True)
+        return cls(table.replace_schema_metadata(), **about)
+
+    def to_bytes(self) -> memoryview:
+        """Arrow IPC, for the wire."""
+        table, sink = self._with_metadata(), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return memoryview(sink.getvalue()).cast("B")
+
+    @classmethod
+    def from_bytes(cls, data: bytes | memoryview) -> Record:
+        """The record that `to_bytes` wrote."""
+        try:
+            return cls._from_table(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"these bytes cannot be read as a record: {error}") from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one Parquet file, whole or not at all."""
+        import pyarrow.parquet as pq
+
+        if Path(path).is_dir():
+            raise InputError(f"{path} is a folder; name a file, such as {Path(path) / 'record.parquet'}")
+        with whole_file(path) as scratch, scratch.open("wb") as file:
+            pq.write_table(self._with_metadata(), file, compression="zstd", write_page_checksum=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Record:
+        """Read a file that `save` wrote. A damaged one is refused."""
+        import pyarrow.parquet as pq
+
+        try:
+            with Path(path).open("rb") as file:
+                return cls._from_table(pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False))
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} cannot be read as a record: {getattr(error, 'strerror', None) or error}"
+            ) from error

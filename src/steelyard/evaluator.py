@@ -1,0 +1,277 @@
+"""The evaluator: batches in on each rank, and one report out on all."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import time
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from steelyard.analysis.report import Report
+from steelyard.analysis.scoring import check_level, score
+from steelyard.core.merging import merge, settle
+from steelyard.core.protocol import Statistic
+from steelyard.core.record import Record
+from steelyard.core.stream import Stream
+from steelyard.distributed import exchange
+from steelyard.errors import InputError
+from steelyard.metrics.registry import Metrics, resolve
+
+STATE_FORMAT = 1
+_TOPIC = "Evaluator.compute"
+
+
+class Evaluator:
+    """Scores batches exactly, with the same bits at any batch size, order, padding and number of ranks.
+
+    >>> evaluator = Evaluator(["accuracy"], expect=3)
+    >>> with evaluator:
+    ...     evaluator.update(preds=[1, 0], target=[1, 1], ids=[0, 1])
+    ...     evaluator.update(preds=[0, 1], target=[0, 1], ids=[2, 0])  # a sampler's repeat of example 0
+    ...     report = evaluator.compute()
+    >>> report["accuracy"], report.examples, report.repeats
+    (0.6666666666666666, 3, 1)
+
+    Args:
+        metrics: names or metric objects, or a dict of name to either.
+        expect: the number of distinct examples over all ranks. Any other number is an error.
+        ignore_index: the class target that is left out, or None.
+        keep: `"rows"`, or `"totals"` for constant memory with the metrics that sums and counts can give.
+        group: the process group; by default the running one, if there is one.
+        timeout: the seconds that `compute` waits for the other ranks.
+        also: further statistics to keep in the record, such as `ClassScores()` for plots and other metrics later.
+        budget: the bytes of rows on this rank past which it warns. By default, when they would fill a quarter of this
+            machine's memory if every rank had as many, since the first rank receives them all.
+    """
+
+    def __init__(
+        self,
+        metrics: Metrics,
+        *,
+        expect: int | None = None,
+        ignore_index: int | str | None = -100,
+        keep: str = "rows",
+        group: Any = None,
+        timeout: float = 600,
+        also: Sequence[Statistic] = (),
+        budget: float | None = None,
+    ) -> None:
+        if expect is not None and (isinstance(expect, bool) or not isinstance(expect, numbers.Integral) or expect < 0):
+            raise InputError(f"expect={expect!r} is not a number of examples; pass len(dataset), or None")
+        if not isinstance(ignore_index, numbers.Integral | str | None):
+            raise InputError(f"ignore_index={ignore_index!r} is not a label; pass one class id or name, or None")
+        self.metrics = resolve(metrics)
+        if not (self.metrics or also):
+            raise InputError('name at least one metric, such as ["accuracy"]')
+        self.expect = None if expect is None else int(expect)
+        self.group, self.timeout = group, exchange.check_timeout(timeout)
+        ignored = int(ignore_index) if isinstance(ignore_index, numbers.Integral) else ignore_index
+        budget = _usual_budget(group) if budget is None else budget
+        self._stream = Stream(self.metrics, also, ignore_index=ignored, keep=keep, budget=budget)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, as for the next epoch."""
+        self._stream.restart(self._stream.empty)
+        self._gathered: Record | None = None
+        self._computed = self._exchanged = self._just_loaded = False
+        self._since = time.time()
+
+    def __enter__(self) -> Self:
+        """Start afresh, unless state was just loaded. An exception in the block reaches every rank."""
+        if not self._just_loaded:
+            self.reset()
+        self._just_loaded = False
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None and not self._exchanged:
+            exchange.post_failure(error, topic=_TOPIC, group=self.group, since=self._since)
+
+    def update(self, **inputs: Any) -> None:
+        """Take one batch. It never communicates, and never changes or holds on to what it is given.
+
+        Each input is a list or an array of any framework, examples first. A malformed batch is refused at once and
+        changes nothing. A bad value, such as NaN, is raised by `compute` with its example's id.
+
+        Args:
+            target: the labels or values to hit. Its shape fixes the layout.
+            preds: predicted labels or values.
+            scores, probs, logits: a value for each class on the last axis, or one value a target for two classes.
+            values: numbers to aggregate.
+            ids: a whole number or a text for each example, by which repeats are dropped.
+            mask: True for what counts: one flag an example, or one a position of the target.
+            weight, query, cluster: one value an example.
+            groups: a dict of name to one value an example, for slices.
+            inputs: each example's input, of which a hash is kept.
+            class_axis: where the classes are, if not last.
+            classes: the names of the classes, in the order of their ids.
+            multilabel: whether the columns of a 2-D target are labels, rather than positions in a sequence.
+        """
+        if self._computed:
+            raise InputError(
+                "update after compute: call reset(), or enter `with evaluator:`, to start the next evaluation"
+            )
+        self._just_loaded = False
+        self._stream.add(inputs)
+
+    def compute(self, interval: float | None = None, local: bool = False) -> Report:
+        """The report of all ranks' examples, after one exchange; every rank must call it, and gets the same.
+
+        Args:
+            interval: a confidence level, such as 0.95, for intervals.
+            local: score only this rank's examples, with no exchange.
+        """
+        return compute_all({"": self}, interval, local)[""]
+
+    def record(self) -> Record:
+        """The record of this rank's examples, each once, in the order they came. It never communicates.
+
+        An exchange moves all ranks' examples to the group's first rank, so after one, that rank has the whole record,
+        in id order, and the others have an empty one.
+        """
+        return settle(self._stream.record(), sort=False) if self._gathered is None else self._gathered
+
+    def state_dict(self) -> dict[str, Any]:
+        """This rank's state so far, as plain values for a checkpoint."""
+        return {"format": STATE_FORMAT, "record": bytes(self._stream.record().to_bytes())}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`. Examples that it already has are dropped as repeats if they come again with ids."""
+        if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT or "record" not in state:
+            raise InputError(f"this is not an Evaluator's state of format {STATE_FORMAT}; pass what state_dict() gave")
+        record = Record.from_bytes(bytes(state["record"]))
+        merge(dataclasses.replace(record, table=self._stream.empty.table), self._stream.empty)  # refuses other settings
+        self.reset()
+        self._stream.restart(record)
+        self._just_loaded = True
+
+    def _settings(self) -> str:
+        empty = self._stream.empty
+        metrics = sorted(f"{name}={metric.key}" for name, metric in self.metrics.items())
+        keep = "rows" if empty.folded is None else "totals"
+        return f"metrics {', '.join(metrics)}; expect={self.expect}; ignore_index={empty.facts['ignore_index']}; keep={keep}"
+
+    def _score_alone(self, interval: float | None, *, one_of_several: bool) -> Report:
+        report = score(
+            self._stream.record(), self.metrics, interval=interval, expect=None if one_of_several else self.expect
+        )
+        if one_of_several and self.expect not in (None, report.examples):
+            note = f"this rank alone was scored: {report.examples:,} of the {self.expect:,} examples expected"
+            report = dataclasses.replace(report, warnings=(*report.warnings, note))
+        self._computed = True
+        return report
+
+
+def _usual_budget(group: Any) -> float:
+    import psutil
+
+    try:
+        size = exchange.position(group)[1]
+    except InputError:  # a rank outside the group may build an evaluator that it never uses
+        size = 1
+    return float(psutil.virtual_memory().total / 4 / size)
+
+
+def _frame(parts: Sequence[memoryview]) -> bytes | memoryview:
+    if len(parts) == 1:
+        return parts[0]
+    return b"".join(piece for part in parts for piece in (len(part).to_bytes(8, "little"), part))
+
+
+def _unframe(data: memoryview, count: int) -> list[memoryview]:
+    if count == 1:
+        return [data]
+    parts = []
+    for _ in range(count):
+        end = 8 + int.from_bytes(data[:8], "little")
+        parts.append(data[8:end])
+        data = data[end:]
+    return parts
+
+
+def compute_all(
+    evaluators: Mapping[str, Evaluator], interval: float | None = None, local: bool = False
+) -> dict[str, Report]:
+    """The reports of several evaluators of one group, such as one for each validation set, after one exchange."""
+    if not evaluators:
+        return {}
+    names = sorted(evaluators)
+    first = evaluators[names[0]]
+    if any(evaluator.group is not first.group for evaluator in evaluators.values()):
+        raise InputError("these evaluators have different groups, so they cannot share an exchange; compute each apart")
+    size = exchange.position(first.group)[1]
+    if local or size == 1:
+        return {name: e._score_alone(interval, one_of_several=size > 1) for name, e in evaluators.items()}
+    wholes: dict[str, Record | None] = {}
+
+    def payload() -> bytes | memoryview:
+        check_level(interval)
+        return _frame([evaluators[name]._stream.record().to_bytes() for name in names])
+
+    def combine(payloads: list[memoryview]) -> bytes:
+        packed = []
+        for name, *parts in zip(names, *(_unframe(data, len(names)) for data in payloads), strict=True):
+            evaluator = evaluators[name]
+            try:
+                whole = merge(*map(Record.from_bytes, parts))
+                report = score(whole, evaluator.metrics, interval=interval, expect=evaluator.expect)
+            except InputError as error:
+                raise InputError(f"{name}: {error}" if name else str(error)) from None
+            wholes[name] = report.record
+            packed.append(memoryview(report.to_bytes()))
+        return bytes(_frame(packed))
+
+    for evaluator in evaluators.values():
+        evaluator._exchanged = True
+    agree = "; ".join([*(f"{name} {evaluators[name]._settings()}".strip() for name in names), f"interval={interval}"])
+    since = min(evaluator._since for evaluator in evaluators.values())
+    timeout = max(evaluator.timeout for evaluator in evaluators.values())
+    result = exchange.reduce(
+        payload, combine, topic=_TOPIC, agree=agree, group=first.group, timeout=timeout, since=since
+    )
+    reports = dict(zip(names, map(Report.from_bytes, _unframe(memoryview(result), len(names))), strict=True))
+    for name, evaluator in evaluators.items():
+        evaluator._computed, evaluator._gathered = True, wholes.get(name, evaluator._stream.empty)
+    return {name: dataclasses.replace(reports[name], record=wholes.get(name)) for name in evaluators}
+
+
+def evaluate(
+    metrics: Metrics,
+    *,
+    interval: float | None = None,
+    local: bool = True,
+    expect: int | None = None,
+    ignore_index: int | str | None = -100,
+    keep: str = "rows",
+    group: Any = None,
+    timeout: float = 600,
+    also: Sequence[Statistic] = (),
+    budget: float | None = None,
+    **inputs: Any,
+) -> Report:
+    """The report of one batch, in this process only, unless `local=False`.
+
+    It takes the inputs of `Evaluator.update`, and the options of `Evaluator` and `compute`.
+
+    >>> evaluate(["r2"], preds=[0, 1, 2, 4], target=[0, 1, 2, 3])["r2"]
+    0.8
+    """
+    evaluator = Evaluator(
+        metrics,
+        expect=expect,
+        ignore_index=ignore_index,
+        keep=keep,
+        group=group,
+        timeout=timeout,
+        also=also,
+        budget=budget,
+    )
+    if local:
+        evaluator.update(**inputs)
+        return evaluator._score_alone(interval, one_of_several=False)
+    with evaluator:
+        evaluator.update(**inputs)
+        return evaluator.compute(interval)

@@ -1,0 +1,232 @@
+"""A classifier's targets and outputs, read from a batch: the layout, and the checks on every value."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array, is_float, widen
+from steelyard.core.batch import Batch, Positions, same_layout, spell
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+
+CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
+LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
+_BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made
+
+
+def narrow(values: Array) -> Array:
+    """Integers in the smallest signed dtype that holds them."""
+    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    return values.astype(np.min_scalar_type(min(low, -high - 1)) if high < 2**63 else values.dtype)
+
+
+def read_labels(positions: Positions, name: str) -> Array:
+    """Labels as integers, or as text if no `classes=` turns them into ids."""
+    values, classes = positions.take(name), positions.batch.inputs.classes
+    if values.dtype.kind == "O":
+        if classes is not None:
+            ids = {label: at for at, label in enumerate(classes)}
+            found = np.array([ids.get(v, -1) if isinstance(v, str | int) else -1 for v in values], np.int64)
+            positions.flag(found < 0, lambda at, who: f"{name} {values[at]!r} of {who} is not in classes=")
+            return narrow(found)
+        if set(map(type, values)) <= {str}:
+            return values
+        if any(isinstance(value, str) for value in values):
+            odd = np.array([not isinstance(value, str) for value in values])
+            positions.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, among labels that are text")
+    if values.dtype.kind not in "biu":
+        values = positions.numbers(name, finite=True)
+        advice = "pass class scores as probs=, logits= or scores=" if name == "preds" else "it must be a class"
+        odd = (values != np.trunc(values)) | (np.abs(values) > 2**53)
+        positions.flag(odd, lambda at, who: f"{name} {spell(values[at])} of {who} is not a label; {advice}")
+    return narrow(values)
+
+
+def class_id(label: Any, rows: Rows) -> Any:
+    """The label as the rows hold it: a name in `classes=` becomes its id."""
+    names = rows.facts.get(CLASS_NAMES, ())
+    return names.index(label) if isinstance(label, str) and label in names else label
+
+
+def class_name(label: Any, rows: Rows) -> Any:
+    """The label as the caller knows it."""
+    names = rows.facts.get(CLASS_NAMES, ())
+    return names[label] if isinstance(label, int) and 0 <= label < len(names) else label
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """One kind of output beside the targets.
+
+    Attributes:
+        kind: `preds`, `scores`, `probs` or `logits`.
+        target: the label at each position that counts.
+        width: the length of the class axis, or 0 if there is one value a position.
+        multilabel: whether the positions of an example are its labels.
+    """
+
+    positions: Positions
+    kind: str
+    target: Array
+    width: int
+    multilabel: bool
+
+    @classmethod
+    def read(cls, batch: Batch, *kinds: str) -> Outputs:
+        """The first of these kinds that the batch has."""
+        kind = batch.choose(*kinds)
+        if kind not in batch.shared:
+            batch.shared[kind] = cls._read(batch, kind)
+        outputs: Outputs = batch.shared[kind]
+        return outputs
+
+    @classmethod
+    def without_target(cls, batch: Batch, *kinds: str) -> Outputs:
+        """The first of these kinds, with classes on its last axis, for a batch that has no targets."""
+        kind = batch.choose(*kinds)
+        *shape, width = batch[kind].shape if batch[kind].ndim > 1 else (batch.size, 1)
+        keep = batch.present.get(kind) if batch.mask is None else batch.mask
+        if not width or (keep is not None and keep.shape != tuple(shape)):
+            raise InputError(
+                f"{kind} has shape {batch[kind].shape}; without target=, it is the mask's and then classes"
+            )
+        batch.note(CLASS_COUNT, width)
+        if batch.inputs.classes is not None:
+            batch.note(CLASS_NAMES, batch.inputs.classes)
+        count = int(np.prod(shape) if keep is None else keep.sum())
+        return cls(Positions(batch, tuple(shape), keep), kind, np.zeros(count, np.int8), width, False)
+
+    @classmethod
+    def _read(cls, batch: Batch, kind: str) -> Outputs:
+        shape, given = batch["target"].shape, batch[kind].shape
+        if same_layout(given, shape):
+            width = 0
+        elif kind != "preds" and len(given) > 1 and given[-1] and same_layout(given[:-1], shape):
+            width = given[-1]
+            batch.note(CLASS_COUNT, width)
+        else:
+            batch.check_lengths("target", kind)
+            advice = (
+                "preds takes one label for each target; pass class scores as logits=, probs= or scores="
+                if kind == "preds"
+                else "expected the target's shape, or that with the classes after it (class_axis= says where they are)"
+            )
+            raise InputError(f"{kind} has shape {given} and target has {shape}; {advice}")
+        multilabel = _is_multilabel(batch, kind)
+        batch.note(LAYOUT, f"multilabel with {shape[1]} labels" if multilabel else "one label a position")
+        if (classes := batch.inputs.classes) is not None:
+            batch.note(CLASS_NAMES, classes)
+            if len(classes) != (expected := shape[1] if multilabel else width or len(classes)):
+                raise InputError(f"classes= has {len(classes)} names, and {kind} has {expected} classes")
+        positions = batch.positions("target", kind, ignore=True)
+        outputs = cls(positions, kind, read_labels(positions, "target"), width, multilabel)
+        return outputs.with_class_ids() if width or multilabel else outputs
+
+    def with_class_ids(self) -> Outputs:
+        """These outputs, once it is checked that each target is one of their classes."""
+        target, count = self.target, self.width or 2
+        if target.dtype.kind == "O" and len(target):
+            raise InputError(
+                f"target holds text; pass classes=[...] with the names in the order of the classes of {self.kind}"
+            )
+        self.positions.flag(
+            (target < 0) | (target >= count),
+            lambda at, who: (
+                f"target {target[at]} of {who} is not one of the {count} classes in {self.kind}; "
+                f"pass ignore_index={target[at]} to leave it out"
+            ),
+        )
+        return self if len(target) else dataclasses.replace(self, target=target.astype(np.int8))
+
+    def single(self) -> Array:
+        """The one value at each position, checked."""
+        values = self.positions.numbers(self.kind)
+        if self.kind == "probs":
+            self._check_range(values[:, None], 0)
+        return values
+
+    def reduce(self, function: Callable[[Array, Array, Array], Array]) -> Array:
+        """`function(values, target, top)` over the positions, in blocks of checked rows; `top` is their argmax."""
+        values, keep = self.positions.batch[self.kind], self.positions.keep
+        if not (is_float(values.dtype) or values.dtype.kind in "biuO"):
+            raise InputError(f"{self.kind} must hold real numbers, not {values.dtype}")
+        flat = values.reshape(-1, self.width) if values.flags.c_contiguous or values.ndim == 2 else None
+        places = np.flatnonzero(keep) if keep is not None else np.arange(len(self.target)) if flat is None else None
+        step, results = max(1, _BLOCK // self.width), []
+        for start in range(0, max(len(self.target), 1), step):
+            span = slice(start, start + step)
+            where = span if places is None else places[span]
+            block = self._as_floats(
+                flat[where] if flat is not None else values[np.unravel_index(where, values.shape[:-1])]
+            )
+            results.append(function(block, self.target[span], self._checked_top(block, start)))
+        return np.concatenate(results)
+
+    def _as_floats(self, block: Array) -> Array:
+        block = widen(block)
+        try:
+            return np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{self.kind} must hold real numbers, with the same number of classes throughout"
+            ) from None
+
+    def _flag(self, bad: Array, start: int, problem: Callable[[int], str]) -> None:
+        if bad.any():
+            everywhere = np.append(np.zeros(start, bool), bad)
+            self.positions.flag(everywhere, lambda at, who: f"{self.kind} of {who} {problem(at - start)}")
+
+    def _checked_top(self, block: Array, start: int) -> Array:
+        top: Array = block.argmax(axis=1)  # a NaN wins here, so one look at the winners finds it
+        largest = pick(block, top)
+        bad = ~np.isfinite(largest) if self.kind == "logits" else np.isnan(largest)
+        self._flag(bad, start, lambda at: f"hold {spell(largest[at])}; mend them, or leave the example out with mask=")
+        if self.kind == "probs":
+            self._check_range(block, start)
+        return top
+
+    def _check_range(self, block: Array, start: int) -> None:
+        if block.min(initial=0) < 0 or block.max(initial=0) > 1:
+            outside = (block < 0) | (block > 1)
+            self._flag(
+                outside.any(axis=1),
+                start,
+                lambda at: (
+                    f"hold {block[at][outside[at]][0]}, outside 0 to 1; pass logits= or scores= for other values"
+                ),
+            )
+
+    def check_sums(self) -> None:
+        """Flag rows of probabilities that are further from summing to 1 than any rounding would put them."""
+        if self.kind == "probs" and self.width:
+            sums = self.reduce(lambda block, *_: block.sum(axis=1))
+            self._flag(np.abs(sums - 1) > 0.1, 0, lambda at: f"sum to {sums[at]:.3g}, not 1; normalise them")
+
+    def by_label(self, values: Array, missing: int) -> Array:
+        """Flat values of a multilabel batch as (examples, labels), with `missing` where a position does not count."""
+        if self.positions.keep is None:
+            return values.reshape(self.positions.shape)
+        table = np.full(self.positions.shape, missing, values.dtype)
+        table[self.positions.keep] = values
+        return table
+
+
+def pick(block: Array, columns: Array | int) -> Array:
+    """One value from each row, in float64."""
+    return block.reshape(-1)[np.arange(len(block)) * block.shape[1] + columns].astype(np.float64)
+
+
+def _is_multilabel(batch: Batch, kind: str) -> bool:
+    target, values = batch["target"], batch[kind]
+    fits = target.ndim == 2 and values.shape == target.shape and "target" not in batch.present
+    if batch.inputs.multilabel and not fits:
+        raise InputError(f"multilabel=True needs target and {kind} of one shape, (examples, labels)")
+    if batch.inputs.multilabel is not None:
+        return batch.inputs.multilabel
+    indicators = kind != "preds" or target.dtype == values.dtype == bool
+    return fits and indicators and target.shape[1] > 1 and batch.mask is None

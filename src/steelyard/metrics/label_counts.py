@@ -1,0 +1,180 @@
+"""Predicted labels beside their targets, and the counts that they fold into."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.core.batch import Batch
+from steelyard.core.columns import distinct, to_column
+from steelyard.core.exact import totals_by
+from steelyard.core.protocol import Statistic
+from steelyard.core.rows import Rows, Totals, offsets_of
+from steelyard.errors import InputError
+from steelyard.metrics.classes import Outputs, narrow, pick, read_labels
+
+MISSING = -1  # a multilabel position that does not count
+
+
+@dataclass(frozen=True)
+class Labels(Statistic):
+    """The columns `target`, `pred` and `count`: each distinct pair in an example, and how often it occurs there.
+
+    Multilabel examples have `target` and `pred` as rows of 0 and 1. Of equal class scores the first wins; one value a
+    position means class 1 if it is above the threshold, which for logits too is given as a probability.
+    """
+
+    threshold: float | None = None
+
+    def measure(self, batch: Batch) -> Rows:
+        outputs = Outputs.read(batch, *(("preds",) if self.threshold is None else ()), "logits", "probs", "scores")
+        if outputs.kind == "preds":
+            pred = _read_preds(outputs)
+        else:
+            outputs = outputs.with_class_ids()
+            if outputs.width and self.threshold is None:
+                pred = narrow(outputs.reduce(lambda block, target, top: top))
+            else:
+                pred = self._above_threshold(outputs).astype(np.int8)
+        if outputs.multilabel:
+            return Rows({"target": outputs.by_label(outputs.target, MISSING), "pred": outputs.by_label(pred, MISSING)})
+        return _count_pairs(outputs.target, pred, outputs.positions.offsets)
+
+    def _above_threshold(self, outputs: Outputs) -> Array:
+        limit = 0.5 if self.threshold is None else self.threshold
+        if outputs.kind == "scores" and self.threshold is None:
+            raise InputError("scores= has no natural threshold; give the metric threshold=, or pass probs= or logits=")
+        if outputs.kind != "scores" and not 0 <= limit <= 1:
+            raise InputError(f"threshold={limit} must be a probability, for logits too")
+        if outputs.width > 2:
+            raise InputError(f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}")
+        if outputs.kind == "logits":
+            limit = math.log(limit / (1 - limit)) if 0 < limit < 1 else math.copysign(math.inf, limit - 0.5)
+        if not outputs.width:
+            return outputs.single() > np.float64(limit)
+        against = outputs.kind == "logits"
+        return outputs.reduce(lambda block, *_: pick(block, 1) - (pick(block, 0) if against else 0)) > limit
+
+
+def _read_preds(outputs: Outputs) -> Array:
+    pred = read_labels(outputs.positions, "preds")
+    if (pred.dtype.kind == "O") != (outputs.target.dtype.kind == "O") and len(pred):
+        raise InputError("of target and preds, one holds text and one numbers; pass classes=[...] to match them")
+    if outputs.multilabel:
+        outputs.positions.flag((pred != 0) & (pred != 1), lambda at, who: f"preds {pred[at]} of {who} is not 0 or 1")
+    return pred
+
+
+def encode(target: Array, pred: Array) -> tuple[list[Any], Array, Array]:
+    """Labels in order, perhaps with some that do not occur, and the index among them of each target and prediction."""
+    if not len(target):
+        return [], np.zeros(0, np.intp), np.zeros(0, np.intp)
+    if target.dtype.kind == "i" and pred.dtype.kind == "i":
+        low, high = int(min(target.min(), pred.min())), int(max(target.max(), pred.max()))
+        if high - low < 1024:
+            return (
+                list(range(low, high + 1)),
+                np.subtract(target, low, dtype=np.intp),
+                np.subtract(pred, low, dtype=np.intp),
+            )
+    labels, codes = distinct(to_column(np.concatenate([target, pred])))
+    return labels, codes[: len(target)].astype(np.intp), codes[len(target) :].astype(np.intp)
+
+
+def _tally(keys: Array, size: int) -> tuple[Array, Array]:
+    """The distinct keys, all below `size`, and their counts."""
+    if size > 4 * len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys)
+    found = np.flatnonzero(counts)
+    return found, counts[found]
+
+
+def _count_pairs(target: Array, pred: Array, offsets: Array | None) -> Rows:
+    if not len(target):  # no label says whether labels are numbers or text, and null goes with both
+        return Rows(
+            {"target": target.astype(object), "pred": pred.astype(object), "count": np.ones(0, np.int8)}, offsets
+        )
+    if offsets is None or np.diff(offsets).max() == 1:
+        return Rows({"target": target, "pred": pred, "count": np.ones(len(target), np.int8)}, offsets)
+    labels, keys, said = encode(target, pred)
+    size, examples = len(labels), len(offsets) - 1
+    keys *= size
+    keys += said
+    keys += np.repeat(np.arange(examples) * size**2, np.diff(offsets))
+    keys, counts = _tally(keys, examples * size**2)
+    names = np.array(labels, object) if target.dtype.kind == "O" else narrow(np.array(labels))
+    columns = {"target": names[keys // size % size], "pred": names[keys % size], "count": narrow(counts)}
+    return Rows(columns, offsets_of(np.bincount(keys // size**2, minlength=examples)))
+
+
+def is_multilabel(rows: Rows) -> bool:
+    """Whether each example has a row of labels."""
+    return rows["target"].ndim == 2
+
+
+def _mass(rows: Rows) -> Array | None:
+    """What each entry counts for; None if all count once."""
+    count, weight = rows["count"], rows.entry_weight
+    if count.max(initial=1) == 1:
+        return weight
+    return count if weight is None else count * weight
+
+
+def agreement(rows: Rows) -> Totals:
+    """`right` and `all` decisions, `wrong_cells` and `cells` for Hamming, and how many examples have `several`."""
+    wrong = rows["target"] != rows["pred"]
+    if is_multilabel(rows):
+        width = wrong.shape[1]
+        missed, asked = wrong.sum(axis=1), (rows["target"] != MISSING).sum(axis=1)
+        by_missed, by_asked = (totals_by(keys, width + 1, rows.weight) for keys in (missed, asked))
+        wrong_cells, cells = (sum(at * mass for at, mass in enumerate(masses)) for masses in (by_missed, by_asked))
+        right, everything = by_missed[0] - by_asked[0], sum(by_asked[1:])
+        return {"right": right, "all": everything, "wrong_cells": wrong_cells, "cells": cells, "several": 0}
+    right, missed_mass = totals_by(wrong.view(np.int8), 2, _mass(rows))
+    several = 0 if rows.offsets is None else int((np.diff(rows.offsets) > 1).sum())
+    several += int((rows["count"] > 1).sum())
+    everything = right + missed_mass
+    return {"right": right, "all": everything, "wrong_cells": missed_mass, "cells": everything, "several": several}
+
+
+def class_counts(rows: Rows) -> Totals:
+    """For each class that occurs: how often it was the target (`true`), was predicted (`said`), and both (`hit`).
+
+    A multilabel class also has `all`, the examples in which it counts.
+    """
+    if is_multilabel(rows):
+        target, width = rows["target"], rows["target"].shape[1]
+        outcomes = np.where(target == MISSING, 4, 2 * target + rows["pred"]) + 5 * np.arange(width)
+        masses = totals_by(outcomes.ravel(), 5 * width, None if rows.weight is None else np.repeat(rows.weight, width))
+        cells = [masses[5 * label : 5 * label + 4] for label in range(width)]
+        return {
+            at: {"hit": c[3], "true": c[2] + c[3], "said": c[1] + c[3], "all": sum(c)} for at, c in enumerate(cells)
+        }
+    labels, target, pred = encode(rows["target"], rows["pred"])
+    mass, size = _mass(rows), len(labels)
+    split, said = totals_by(2 * target + (target == pred), 2 * size, mass), totals_by(pred, size, mass)
+    occurs = np.zeros(size, bool)
+    occurs[target], occurs[pred] = True, True
+    return {
+        labels[at]: {"hit": split[2 * at + 1], "true": split[2 * at] + split[2 * at + 1], "said": said[at]}
+        for at in np.flatnonzero(occurs).tolist()
+    }
+
+
+def pair_counts(rows: Rows) -> Totals:
+    """How often each pair of target and prediction occurs."""
+    if is_multilabel(rows):
+        return {}
+    labels, target, pred = encode(rows["target"], rows["pred"])
+    size = len(labels)
+    keys = target * size + pred
+    pairs, _ = _tally(keys, size**2)
+    masses = totals_by(np.searchsorted(pairs, keys), len(pairs), _mass(rows))
+    return {
+        (labels[pair // size], labels[pair % size]): mass for pair, mass in zip(pairs.tolist(), masses, strict=True)
+    }

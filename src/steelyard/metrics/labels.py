@@ -1,0 +1,179 @@
+"""Scores of predicted labels as a whole: accuracy, Hamming loss, MCC, kappa and the confusion matrix."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.core.exact import Exact, root, rounded, sum_of_quotients
+from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.core.rows import Rows, Totals
+from steelyard.errors import InputError
+from steelyard.metrics.classes import CLASS_COUNT, CLASS_NAMES
+from steelyard.metrics.label_counts import Labels, agreement, class_counts, is_multilabel, pair_counts
+from steelyard.metrics.proportions import wilson
+from steelyard.metrics.registry import check_choice, check_number, register
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelMetric(Metric):
+    """A metric of `preds`, or of the labels that `logits`, `probs` or `scores` decide.
+
+    `threshold` is for two classes or multilabel: a probability for `probs` and `logits`, where the default is 0.5.
+    """
+
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None:
+            check_number(self, "threshold", -math.inf)
+
+    @property
+    def statistic(self) -> Statistic:
+        return Labels(self.threshold)
+
+
+def _single_label(rows: Rows) -> Rows:
+    if is_multilabel(rows):
+        raise InputError(
+            "this has no meaning for multilabel targets; if their rows are sequences, pass multilabel=False"
+        )
+    return rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy(LabelMetric):
+    """The share of right labels: over positions for sequences and images, and of wholly right rows for multilabel."""
+
+    folds = (agreement,)
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(agreement)
+        return ratio(totals["right"], totals["all"])
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        totals = rows.totals(agreement)
+        return None if totals["several"] else wilson(totals["right"], totals["all"], level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hamming(LabelMetric):
+    """The share of wrong labels, with each label of a multilabel example counted apart."""
+
+    greater_is_better = False
+    folds = (agreement,)
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(agreement)
+        return ratio(totals["wrong_cells"], totals["cells"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BalancedAccuracy(LabelMetric):
+    """The mean recall of the classes that occur as targets."""
+
+    folds = (class_counts,)
+
+    def score(self, rows: Rows) -> Exact:
+        recalls = [(c["hit"], c["true"]) for c in _single_label(rows).totals(class_counts).values() if c["true"]]
+        return ratio(sum_of_quotients(recalls), len(recalls))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MCC(LabelMetric):
+    """Matthews' correlation coefficient, for any number of classes. Undefined if either side has one class only."""
+
+    folds = (class_counts,)
+
+    def score(self, rows: Rows) -> float:
+        counts = _single_label(rows).totals(class_counts).values()
+        everything = sum(c["true"] for c in counts)
+        covariance = everything * sum(c["hit"] for c in counts) - sum(c["true"] * c["said"] for c in counts)
+        spreads = [everything**2 - sum(c[side] ** 2 for c in counts) for side in ("true", "said")]
+        side = "prediction" if spreads[0] else "target"
+        size = root(ratio(covariance**2, spreads[0] * spreads[1], f"every {side} is the same class"))
+        return -size if covariance < 0 else size
+
+
+@dataclass(frozen=True, kw_only=True)
+class CohenKappa(LabelMetric):
+    """Agreement beyond chance. With `weights`, classes are as far apart as their places among those that occur."""
+
+    weights: str | None = None
+    folds = (class_counts, pair_counts)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self, "weights", (None, "linear", "quadratic"))
+
+    def score(self, rows: Rows) -> Exact:
+        counts = _single_label(rows).totals(class_counts)
+        everything = sum(c["true"] for c in counts.values())
+        if self.weights is None:
+            seen = everything - sum(c["hit"] for c in counts.values())
+            expected = everything**2 - sum(c["true"] * c["said"] for c in counts.values())
+        else:
+            place, power = {label: at for at, label in enumerate(sorted(counts))}, 1 + (self.weights == "quadratic")
+            seen = sum(abs(place[a] - place[b]) ** power * n for (a, b), n in rows.totals(pair_counts).items())
+            expected = sum(
+                abs(place[a] - place[b]) ** power * counts[a]["true"] * counts[b]["said"]
+                for a in counts
+                for b in counts
+            )
+        return 1 - ratio(seen * everything, expected, "targets and predictions are all one class")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfusionMatrix(LabelMetric):
+    """Counts, with a row for each target and a column for each prediction.
+
+    The classes are 0, 1, ... if their number is known, and else those that occur, sorted. Multilabel targets give a
+    2 by 2 matrix for each label.
+    """
+
+    folds = (class_counts, pair_counts)
+
+    def score(self, rows: Rows) -> Array:
+        if is_multilabel(rows):
+            cells = [_two_by_two(counts) for _, counts in sorted(rows.totals(class_counts).items())]
+            return np.array([[rounded(n) for n in four] for four in cells], self._dtype(rows)).reshape(-1, 2, 2)
+        place = {label: at for at, label in enumerate(self.classes(rows))}
+        if len(place) > 10_000:
+            raise Undefined(f"a matrix of {len(place):,} classes is too large; use f1_per_class")
+        matrix = np.zeros((len(place), len(place)), self._dtype(rows))
+        for (target, pred), mass in rows.totals(pair_counts).items():
+            matrix[place[target], place[pred]] = mass
+        return matrix
+
+    @staticmethod
+    def classes(rows: Rows) -> list[Any]:
+        """The labels of the matrix's rows and columns."""
+        known = rows.facts.get(CLASS_COUNT) or len(rows.facts.get(CLASS_NAMES, ()))
+        found = set(rows.totals(class_counts))
+        return sorted(found.union(range(known)))
+
+    @staticmethod
+    def _dtype(rows: Rows) -> type:
+        return np.int64 if rows.weight is None else np.float64
+
+
+def _two_by_two(counts: Totals) -> tuple[Exact, ...]:
+    hit, true, said = counts["hit"], counts["true"], counts["said"]
+    return counts["all"] - true - said + hit, said - hit, true - hit, hit
+
+
+register(
+    accuracy=Accuracy(),
+    token_accuracy=Accuracy(),
+    balanced_accuracy=BalancedAccuracy(),
+    hamming=Hamming(),
+    mcc=MCC(),
+    cohen_kappa=CohenKappa(),
+    cohen_kappa_linear=CohenKappa(weights="linear"),
+    cohen_kappa_quadratic=CohenKappa(weights="quadratic"),
+    confusion_matrix=ConfusionMatrix(),
+)

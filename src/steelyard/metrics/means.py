@@ -1,0 +1,42 @@
+"""Metrics that are the mean of a number measured at each position."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.core.batch import Positions
+from steelyard.core.exact import total
+from steelyard.core.protocol import Metric, ratio
+from steelyard.core.rows import Rows, Totals, offsets_of
+from steelyard.metrics.classes import narrow
+from steelyard.metrics.softmax_kernels import sums_by_example
+
+
+def summed(positions: Positions, values: Array) -> Rows:
+    """The columns `sum` and `count`: each example's float64 values, added up, and how many there were."""
+    offsets = positions.offsets
+    if offsets is None:
+        return Rows({"sum": values, "count": np.ones(len(values), np.int8)})
+    counts = np.diff(offsets)
+    some = counts > 0
+    columns = {"sum": sums_by_example(values, offsets)[some], "count": narrow(counts[some])}
+    return Rows(columns, None if some.all() else offsets_of(some))
+
+
+def sums(rows: Rows) -> Totals:
+    """The exact total of each column."""
+    return {name: total(column, rows.entry_weight) for name, column in rows.columns.items()}
+
+
+class MeanOverPositions(Metric):
+    """The mean over all positions of the set, for a statistic that returns `summed`: never a mean of means."""
+
+    greater_is_better = False
+    folds = (sums,)
+
+    def score(self, rows: Rows) -> Any:
+        totals = rows.totals(sums)
+        return ratio(totals["sum"], totals["count"])

@@ -1,0 +1,196 @@
+"""Scores that each class has, and their averages: precision, recall, specificity, F-beta and Jaccard."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar
+
+from steelyard.core.exact import Exact, quotient, sum_of_quotients
+from steelyard.core.protocol import ratio
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+from steelyard.metrics.classes import CLASS_COUNT, class_id, class_name
+from steelyard.metrics.label_counts import agreement, class_counts, is_multilabel
+from steelyard.metrics.labels import LabelMetric
+from steelyard.metrics.proportions import wilson
+from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
+
+_SUFFIXES = {"binary": "", "macro": "_macro", "micro": "_micro", "weighted": "_weighted", None: "_per_class"}
+
+
+def check_positive(positive: Any, labels: list[Any], rows: Rows) -> None:
+    """Refuse a positive class that cannot be one of two, given the labels that occur."""
+    unlike = labels and isinstance(labels[0], str) != isinstance(positive, str)
+    if unlike or (len(labels) == 2 and positive not in labels):
+        shown = ", ".join(repr(class_name(label, rows)) for label in labels)
+        raise InputError(f"the positive class {positive!r} is not among the labels ({shown}); name it with positive=")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassMetric(LabelMetric):
+    """A quotient of one class's counts.
+
+    `average` is `"binary"` for the class `positive` alone (over all labels, if multilabel); `"micro"` to pool the
+    counts; `"macro"` or `"weighted"` (by targets) for the mean over the classes that occur, where 0/0 counts as 0; or
+    None for a dict by class. `ignore_index` is never one of the classes.
+    """
+
+    average: str | None = "binary"
+    positive: Any = 1
+    folds = (class_counts, agreement)
+    empty: ClassVar[str]  # why the quotient is 0/0
+    is_proportion: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self, "average", _SUFFIXES)
+
+    @property
+    def default_name(self) -> str:
+        return super().default_name + _SUFFIXES[self.average]
+
+    @abstractmethod
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        """The numerator and the denominator."""
+
+    def _classes(self, rows: Rows) -> dict[Any, tuple[Exact, ...]]:
+        counts = rows.totals(class_counts)
+        everything = sum(c["true"] for c in counts.values())
+        ignored = None if is_multilabel(rows) else class_id(rows.facts.get("ignore_index"), rows)
+        return {
+            label: (c["hit"], c["true"], c["said"], c.get("all", everything))
+            for label, c in sorted(counts.items())
+            if label != ignored
+        }
+
+    def _pooled(self, rows: Rows) -> tuple[Exact, Exact]:
+        classes = self._classes(rows)
+        if self.average == "micro" or is_multilabel(rows):
+            return self.fraction(*(sum(counts[at] for counts in classes.values()) for at in range(4)))
+        if (count := max(len(classes), rows.facts.get(CLASS_COUNT, 0))) > 2:
+            name = self.default_name
+            raise InputError(f"this is for two classes, and there are {count}; use {name}_macro, _micro or _weighted")
+        positive = class_id(self.positive, rows)
+        check_positive(positive, list(classes), rows)
+        return self.fraction(*classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"])))
+
+    def score(self, rows: Rows) -> Any:
+        if self.average in ("binary", "micro"):
+            return ratio(*self._pooled(rows), self.empty)
+        classes = self._classes(rows)
+        fractions = {label: self.fraction(*counts) for label, counts in classes.items()}
+        if self.average is None:
+            return {class_name(label, rows): quotient(a, b) if b else math.nan for label, (a, b) in fractions.items()}
+        shares = [1 if self.average == "macro" else true for _, true, _, _ in classes.values()]
+        weighed = ((share * above, below) for share, (above, below) in zip(shares, fractions.values(), strict=True))
+        return ratio(sum_of_quotients(weighed), sum(shares), "no class occurs as a target")
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        independent = not (is_multilabel(rows) or rows.totals(agreement)["several"])
+        return (
+            wilson(*self._pooled(rows), level)
+            if self.is_proportion and self.average == "binary" and independent
+            else None
+        )
+
+    def notes(self, rows: Rows) -> list[str]:
+        looks_multilabel = rows.totals(agreement)["several"] and set(rows.totals(class_counts)) <= {0, 1}
+        if self.average != "binary" and looks_multilabel and CLASS_COUNT not in rows.facts:
+            return ["rows of 0 and 1 were read as positions of two classes; if they are labels, pass multilabel=True"]
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precision(ClassMetric):
+    """Of the predictions of a class, the share that are right."""
+
+    empty = "nothing was predicted positive"
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        return hit, said
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recall(ClassMetric):
+    """Of the targets of a class, the share that were found."""
+
+    empty = "no target is positive"
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        return hit, true
+
+
+@dataclass(frozen=True, kw_only=True)
+class Specificity(ClassMetric):
+    """Of the targets outside a class, the share not predicted as it."""
+
+    empty = "no target is negative"
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        return everything - true - said + hit, everything - true
+
+
+@dataclass(frozen=True, kw_only=True)
+class F1(ClassMetric):
+    """The harmonic mean of precision and recall."""
+
+    empty = "no target and no prediction is positive"
+    is_proportion = False
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        return 2 * hit, true + said
+
+
+@dataclass(frozen=True, kw_only=True)
+class FBeta(F1):
+    """The harmonic mean of precision and recall, with recall counting `beta` times as much."""
+
+    beta: float = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number(self, "beta", 0, 1e100)
+
+    @property
+    def default_name(self) -> str:
+        return f"f{self.beta:g}{_SUFFIXES[self.average]}"
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        above, below = (Fraction(self.beta) ** 2).as_integer_ratio()
+        return (above + below) * hit, above * true + below * said
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jaccard(ClassMetric):
+    """A class's intersection of targets and predictions, over their union."""
+
+    empty = F1.empty
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+        return hit, true + said - hit
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanIoU(Jaccard):
+    """Each class's intersection over union across all pixels of the set, averaged over the classes that occur."""
+
+    average: str | None = "macro"
+    default_name = "mean_iou"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dice(F1):
+    """Each class's Dice coefficient across all pixels of the set, averaged over the classes that occur."""
+
+    average: str | None = "macro"
+    default_name = "dice"
+
+
+for _average, _suffix in _SUFFIXES.items():
+    for _kind in (Precision, Recall, Specificity, F1, Jaccard):
+        register(**{_kind(average=_average).default_name: _kind(average=_average)})
+    register_numbered("f{}" + _suffix, lambda beta, average=_average: FBeta(beta=beta, average=average))  # type: ignore[misc]
+register(mean_iou=MeanIoU(), dice=Dice())

@@ -1,0 +1,103 @@
+"""Metrics by name: the names that the library and the command share."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from steelyard.core.protocol import Metric
+from steelyard.errors import InputError, suggest
+
+Metrics: TypeAlias = "str | Metric | Iterable[Any] | Mapping[str, Any]"
+
+_NAMED: dict[str, Metric] = {}
+_NUMBERED: dict[str, Callable[[Any], Metric]] = {}
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+
+
+def register(**metrics: Metric) -> None:
+    """Give metrics the names that `Evaluator` and `--metrics` take. The first name of a metric is its usual one."""
+    _NAMED.update(metrics)
+
+
+def register_numbered(template: str, make: Callable[[Any], Metric]) -> None:
+    """Register names with a number in them, as `top_{}_accuracy` serves `top_5_accuracy`."""
+    _NUMBERED[template] = make
+
+
+def names() -> list[str]:
+    """Every plain name."""
+    return list(_NAMED)
+
+
+def templates() -> list[str]:
+    """Every name that takes a number, with `{}` in the number's place."""
+    return list(_NUMBERED)
+
+
+def named(name: str) -> Metric:
+    """The metric of this name, in any case."""
+    folded = name.strip().lower().replace("-", "_")
+    if folded in _NAMED:
+        return _NAMED[folded]
+    if (number := _NUMBER.search(folded)) and (make := _NUMBERED.get(_NUMBER.sub("{}", folded, count=1))):
+        return make(float(number.group()) if number.group(1) else int(number.group()))
+    options = [*_NAMED, *(template.format(number.group() if number else 5) for template in _NUMBERED)]
+    raise InputError(f"there is no metric named {name!r}; {suggest(name, options)}")
+
+
+def _one(item: Any) -> Metric:
+    if isinstance(item, str):
+        return named(item)
+    if isinstance(item, Metric):
+        return item
+    if isinstance(item, type) and issubclass(item, Metric):
+        raise InputError(f"{item.__name__} is a class; pass {item.__name__}()")
+    raise InputError(f"{item!r} is not a metric; wrap a function in sy.metrics.WholeSet or sy.metrics.PerExample")
+
+
+def _name_of(item: str | Metric) -> str:
+    if isinstance(item, str):
+        return item
+    return next((name for name, metric in _NAMED.items() if metric == item), item.default_name)
+
+
+def resolve(metrics: Metrics) -> dict[str, Metric]:
+    """Metrics by their names in a report. Different metrics that would share a name are named by their options."""
+    if isinstance(metrics, Mapping):
+        resolved = {str(name): _one(item) for name, item in metrics.items()}
+    else:
+        items = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+        found = [(_one(item), _name_of(item)) for item in items]
+        pairs = [pair for at, pair in enumerate(found) if pair not in found[:at]]
+        uses = Counter(name for _, name in pairs)
+        resolved = {name if uses[name] == 1 or _NAMED.get(name) == m else m.key: m for m, name in pairs}
+        if len(resolved) < len(pairs):
+            raise InputError("two different metrics have the same name; pass a dict of name to metric")
+    return resolved
+
+
+def rebuild(stored: Mapping[str, Any]) -> Metric | None:
+    """The built-in metric that a record describes; None for a user's own."""
+    known = [*_NAMED.values(), *(make(1) for make in _NUMBERED.values())]
+    for metric in known:
+        if type(metric).__name__ == stored["class"] and stored["module"] == "steelyard":
+            return type(metric)(**stored["options"])
+    return None
+
+
+def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
+    """Refuse a metric's option that is not one of these."""
+    value, choices = getattr(owner, option), list(choices)
+    if value not in choices:
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not one of {', '.join(map(repr, choices))}")
+
+
+def check_number(owner: object, option: str, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
+    """Refuse a metric's option that is not a number from `low` to `high`."""
+    value = getattr(owner, option)
+    if not (isinstance(value, int if whole else int | float) and low <= value <= high):
+        span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {'whole ' * whole}number {span}")

@@ -1,0 +1,219 @@
+"""Errors and correlations of predicted values."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.core.exact import Exact, quotient, root
+from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.core.rows import Rows, Totals
+from steelyard.metrics import pairs
+from steelyard.metrics.aggregates import quantile
+from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionMetric(Metric):
+    """A metric of `preds` against `target`.
+
+    A 2-D target holds one output a column, unless a mask of positions makes its rows sequences. `outputs` is `"mean"`
+    for the mean of the outputs' scores, `"each"` for a dict of them, or `"pooled"` for one score of all positions.
+    """
+
+    outputs: str = "mean"
+    greater_is_better = False
+
+    def __post_init__(self) -> None:
+        check_choice(self, "outputs", ("mean", "each", "pooled"))
+
+    @property
+    def statistic(self) -> Statistic:
+        return pairs.Pairs(columns=self.outputs != "pooled")
+
+    @abstractmethod
+    def of_output(self, output: Any) -> Exact:
+        """The score of one output: from its totals of the metric's fold, or else from its (targets, predictions)."""
+
+    def score(self, rows: Rows) -> Any:
+        outputs: Iterable[Any] = rows.totals(self.folds[0]).values() if self.folds else pairs.each_output(rows)
+        if self.outputs == "each":
+            return {at: self._or_nan(output) for at, output in enumerate(outputs)}
+        values = [quotient(self.of_output(output), 1) for output in outputs]
+        return quotient(sum(values), len(values))
+
+    def _or_nan(self, output: Any) -> Exact:
+        try:
+            return self.of_output(output)
+        except Undefined:
+            return math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class MSE(RegressionMetric):
+    """The mean squared error."""
+
+    outputs: str = "pooled"
+    folds = (pairs.squared_errors,)
+
+    def of_output(self, output: Totals) -> Exact:
+        return ratio(output["sum"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RMSE(MSE):
+    """The square root of the mean squared error."""
+
+    outputs: str = "mean"
+
+    def of_output(self, output: Totals) -> Exact:
+        return root(super().of_output(output))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAE(RegressionMetric):
+    """The mean absolute error."""
+
+    outputs: str = "pooled"
+    folds = (pairs.signed_errors,)
+
+    def of_output(self, output: Totals) -> Exact:
+        return ratio(output["over"] + output["under"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pinball(MAE):
+    """The loss of a predicted quantile `q`: q times the error when too low, and 1 - q times when too high."""
+
+    q: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number(self, "q", 0, 1)
+
+    def of_output(self, output: Totals) -> Exact:
+        return ratio((1 - Fraction(self.q)) * output["over"] + Fraction(self.q) * output["under"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAPE(RegressionMetric):
+    """The mean of the error's size over the target's, as a fraction. Undefined if a target is zero."""
+
+    outputs: str = "pooled"
+    folds = (pairs.relative_errors,)
+
+    def of_output(self, output: Totals) -> Exact:
+        if output["zero"]:
+            raise Undefined("a target is zero")
+        return ratio(output["sum"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxError(RegressionMetric):
+    """The largest absolute error."""
+
+    outputs: str = "pooled"
+    folds = (pairs.largest_error,)
+    takes_weights = False
+
+    def of_output(self, output: Totals) -> Exact:
+        return float(output["size"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MedianError(RegressionMetric):
+    """The median absolute error."""
+
+    takes_weights = False
+
+    def of_output(self, output: tuple[Array, Array]) -> Exact:
+        return quantile(np.abs(pairs.errors(*output)), 0.5)
+
+
+def _spread(moments: Totals, a: str, b: str) -> Exact:
+    """The covariance, times the squared mass."""
+    return moments["mass"] * moments[a + b] - moments[a] * moments[b]
+
+
+@dataclass(frozen=True, kw_only=True)
+class R2(RegressionMetric):
+    """One less the squared error over the targets' variance. Undefined if all targets are equal."""
+
+    greater_is_better = True
+    folds = (pairs.moments,)
+
+    def unexplained(self, moments: Totals) -> Exact:
+        """The mean squared error, times the squared mass."""
+        return moments["mass"] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
+
+    def of_output(self, output: Totals) -> Exact:
+        return 1 - ratio(self.unexplained(output), _spread(output, "t", "t"), "all targets are equal")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedVariance(R2):
+    """One less the errors' variance over the targets'. Unlike R2, it forgives a constant offset."""
+
+    def unexplained(self, moments: Totals) -> Exact:
+        return super().unexplained(moments) - (moments["p"] - moments["t"]) ** 2
+
+
+def _correlation(moments: Totals) -> float:
+    both, targets, preds = _spread(moments, "t", "p"), _spread(moments, "t", "t"), _spread(moments, "p", "p")
+    size = root(ratio(both**2, targets * preds, f"all {'predictions' if targets else 'targets'} are equal"))
+    return -size if both < 0 else size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pearson(RegressionMetric):
+    """The linear correlation. Undefined if either side is constant."""
+
+    greater_is_better = True
+    folds = (pairs.moments,)
+
+    def of_output(self, output: Totals) -> Exact:
+        return _correlation(output)
+
+
+def _doubled_ranks(values: Array) -> Array:
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Array = (2 * np.cumsum(counts) - counts)[place]
+    return ranks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spearman(RegressionMetric):
+    """The correlation of ranks, with equal values sharing their mean rank."""
+
+    greater_is_better = True
+    takes_weights = False
+
+    def of_output(self, output: tuple[Array, Array]) -> Exact:
+        return _correlation(pairs.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kendall(Spearman):
+    """Kendall's tau-b: pairs in the same order less pairs in opposite order, corrected for ties."""
+
+    def of_output(self, output: tuple[Array, Array]) -> Exact:
+        from scipy.stats import kendalltau
+
+        for name, values in zip(("targets", "predictions"), output, strict=True):
+            if values.min() == values.max():
+                raise Undefined(f"all {name} are equal")
+        ranks = [_doubled_ranks(values) for values in output]
+        return float(kendalltau(*ranks, method="asymptotic" if len(ranks[0]) > 2 else "auto").statistic)
+
+
+register(mse=MSE(), rmse=RMSE(), mae=MAE(), mape=MAPE(), median_error=MedianError(), max_error=MaxError())
+register(pinball=Pinball(), r2=R2(), explained_variance=ExplainedVariance())
+register(pearson=Pearson(), spearman=Spearman(), kendall=Kendall())
+register_numbered("pinball_{}", lambda q: Pinball(q=q))

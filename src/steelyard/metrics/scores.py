@@ -1,0 +1,209 @@
+"""How well scores rank the classes: AUROC, average precision, and the ROC and PR curves."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.core.batch import Batch
+from steelyard.core.exact import Exact, rounded, sum_of_quotients, total
+from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+from steelyard.metrics.classes import Outputs, class_id, class_name
+from steelyard.metrics.label_counts import MISSING
+from steelyard.metrics.per_class import check_positive
+from steelyard.metrics.proportions import critical_value
+from steelyard.metrics.registry import check_choice, register
+from steelyard.metrics.softmax_kernels import log_odds
+from steelyard.metrics.sweep import Sweep, running
+
+KIND = "the kind of class scores"
+
+
+@dataclass(frozen=True)
+class ClassScores(Statistic):
+    """The `target` and the `scores` at each position, as they came. Any metric of classes can be made from them.
+
+    Without targets only the scores are kept, and their last axis holds the classes.
+    """
+
+    folds = False
+
+    def measure(self, batch: Batch) -> Rows:
+        if "target" not in batch:
+            outputs = Outputs.without_target(batch, "scores", "logits", "probs")
+            batch.note(KIND, outputs.kind)
+            return outputs.positions.rows(scores=outputs.reduce(lambda block, *_: block))
+        outputs = Outputs.read(batch, "scores", "logits", "probs")
+        batch.note(KIND, outputs.kind)
+        scores = outputs.reduce(lambda block, *_: block) if outputs.width else outputs.single()
+        if outputs.multilabel:
+            return Rows({"target": outputs.by_label(outputs.target, MISSING), "scores": outputs.by_label(scores, 0)})
+        return outputs.positions.rows(target=outputs.target, scores=scores)
+
+
+def _two_labels(target: Array) -> list[Any]:
+    """The distinct labels, if there are at most two."""
+    if target.dtype.kind == "i" and len(target) and int(high := target.max()) - int(low := target.min()) < 2:
+        return sorted({int(low), int(high)})
+    labels = sorted(set(target)) if target.dtype.kind == "O" else np.unique(target).tolist()
+    if len(labels) > 2:
+        raise InputError(f"one score an example serves two classes, and target has {len(labels)}; give one a class")
+    return labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankMetric(Metric):
+    """A metric of how `scores`, `logits` or `probs` order the examples. Equal scores share a threshold.
+
+    With one value a position or two classes, it is that of the class `positive`; one probability or logit is class
+    1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that occur
+    as targets (over all labels, if multilabel), `"micro"` to pool them, or None for a dict by class.
+    """
+
+    average: str | None = "macro"
+    positive: Any = 1
+    statistic = ClassScores()
+    needs_negatives: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_choice(self, "average", ("macro", "weighted", "micro", None))
+
+    def condense(self, rows: Rows) -> Rows:
+        """`scores` and `truth` (1, 0, or -1 for missing): flat for two classes, else with a column a class."""
+        if "target" not in rows.columns:
+            raise InputError("needs target=, which these examples lack")
+        target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
+        positive = class_id(self.positive, rows)
+        if target.ndim == 2:
+            truth = target
+        elif scores.ndim == 1:
+            check_positive(positive, _two_labels(target), rows)
+            truth = (target == positive).view(np.int8)
+            scores = -scores if kind != "scores" and positive == 0 else scores
+        elif scores.shape[1] == 2 and self.average is not None:
+            check_positive(positive, [0, 1], rows)
+            truth, own, other = (target == positive).view(np.int8), scores[:, int(positive)], scores[:, 1 - positive]
+            scores = own.astype(np.float64) - other if kind == "logits" else own
+        else:
+            truth = (target[:, None] == np.arange(scores.shape[1])).view(np.int8)
+            scores = log_odds(scores, np.sort(scores, axis=1)) if kind == "logits" else scores
+        return dataclasses.replace(
+            rows, columns={"truth": truth, "scores": scores}, facts={**rows.facts, "all count": target.ndim == 2}
+        )
+
+    @abstractmethod
+    def read(self, sweep: Sweep) -> Any:
+        """The value for one class."""
+
+    def _value(self, truth: Array, scores: Array, weight: Array | None) -> Any:
+        if truth.min(initial=0) == MISSING:
+            known = truth != MISSING
+            truth, scores, weight = truth[known], scores[known], None if weight is None else weight[known]
+        sweep = Sweep.of(scores, truth.view(bool), weight)
+        if not len(sweep.positives) or (self.needs_negatives and not len(sweep.negatives)):
+            raise Undefined(f"no target is {'negative' if len(sweep.positives) else 'positive'}")
+        return self.read(sweep)
+
+    def score(self, rows: Rows) -> Any:
+        truth, scores, weight = rows["truth"], rows["scores"], rows.entry_weight
+        if truth.ndim == 1:
+            return self._value(truth, scores, weight)
+        if self.average == "micro":
+            return self._value(truth.ravel(), scores.ravel(), None if weight is None else weight.repeat(truth.shape[1]))
+        values: dict[Any, Any] = {}
+        shares: list[Exact] = []
+        for at, (column, own) in enumerate(zip(truth.T.copy(), scores.T.copy(), strict=True)):
+            name, support = class_name(at, rows), total(column == 1, weight)
+            shares.append(support if self.average == "weighted" else int(bool(support) or rows.facts["all count"]))
+            try:
+                values[name] = self._value(column, own, weight)
+            except Undefined as reason:
+                if shares[-1] and self.average is not None and self.needs_negatives:
+                    raise Undefined(f"for class {name!r}, {reason}") from None
+                values[name] = math.nan if self.average is None else 0
+        if self.average is None:
+            return values
+        weighed = ((share * value, 1) for share, value in zip(shares, values.values(), strict=True))
+        return ratio(sum_of_quotients(weighed), sum(shares), "no target is positive")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AUROC(RankMetric):
+    """The chance that a positive scores above a negative, with ties counting half. Its interval is DeLong's."""
+
+    def read(self, sweep: Sweep) -> Exact:
+        return sweep.area()
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        if rows["truth"].ndim > 1 or (rows.offsets is not None and np.diff(rows.offsets).max() > 1):
+            return None
+        sweep = Sweep.of(rows["scores"], rows["truth"].view(bool), None)
+        if min(len(sweep.positives), len(sweep.negatives)) < 2:
+            return math.nan, math.nan
+        area, reach = rounded(sweep.area()), critical_value(level) * math.sqrt(sweep.area_variance())
+        return max(area - reach, 0.0), min(area + reach, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePrecision(RankMetric):
+    """The mean, over the positives, of the precision at their score; with no interpolation."""
+
+    needs_negatives = False
+
+    def read(self, sweep: Sweep) -> Exact:
+        return sweep.average_precision()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve(RankMetric):
+    """A dict of arrays, or such a dict for each class. Thresholds of class logits are log-odds."""
+
+    def __post_init__(self) -> None:
+        check_choice(self, "average", ("macro", "micro", None))
+
+    def score(self, rows: Rows) -> Any:
+        each = rows["truth"].ndim > 1 and self.average == "macro"
+        return RankMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ROCCurve(Curve):
+    """`fpr` and `tpr` when scores from each of the `thresholds` up count as positive, starting at (0, 0)."""
+
+    default_name = "roc_curve"
+
+    def read(self, sweep: Sweep) -> dict[str, Array]:
+        thresholds, hits, misses = sweep.steps
+        found, false = np.append(0, running(hits)), np.append(0, running(misses))
+        return {"fpr": false / false[-1], "tpr": found / found[-1], "thresholds": np.append(np.inf, thresholds) + 0.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PRCurve(Curve):
+    """`precision` and `recall` at each of the rising `thresholds`, and then the end point (1, 0)."""
+
+    default_name = "pr_curve"
+    needs_negatives = False
+
+    def read(self, sweep: Sweep) -> dict[str, Array]:
+        thresholds, hits, misses = sweep.steps
+        found = running(hits)
+        return {
+            "precision": np.append(1, found / (found + running(misses)))[::-1],
+            "recall": np.append(0, found / found[-1])[::-1],
+            "thresholds": thresholds[::-1].astype(np.float64) + 0.0,
+        }
+
+
+for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):
+    register(**{_name: _kind(), f"{_name}_per_class": _kind(average=None)})
+    register(**{f"{_name}_{average}": _kind(average=average) for average in ("macro", "weighted", "micro")})
+register(roc_curve=ROCCurve(), pr_curve=PRCurve())

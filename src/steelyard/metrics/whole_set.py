@@ -1,0 +1,190 @@
+"""A user's metric that sees all examples at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from steelyard.arrays import Array, from_numpy, is_float, widen
+from steelyard.core import codec
+from steelyard.core.batch import Batch
+from steelyard.core.inputs import OUTPUTS
+from steelyard.core.protocol import Metric, Several, Statistic
+from steelyard.core.rows import Rows
+from steelyard.core.stream import Stream
+from steelyard.errors import InputError
+from steelyard.metrics.user_fields import arrays_of, as_arguments, as_result, fields_of, name_of
+
+
+@dataclass(frozen=True)
+class Kept(Statistic):
+    """Fields as they came. Those that are not arrays of one shape are kept as JSON, one document an example."""
+
+    names: tuple[str, ...]
+    checks: bool = True
+    dtypes: bool = False
+    folds = False
+    eager = True
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.names
+
+    def measure(self, batch: Batch) -> Rows:
+        columns = {}
+        for name, array in arrays_of(batch, self.names).items():
+            batch.note(f"the framework of {name}", batch.inputs.frameworks.get(name, "numpy"))
+            if self.dtypes and is_float(array.dtype):
+                batch.note(f"the dtype of {name}", array.dtype.name)
+            if self.checks and array.dtype.kind != "O":
+                self._check(batch, name, array)
+                columns[name] = array
+            else:
+                items = batch.examples(name) if name in batch else list(array)
+                columns[name] = np.array([_pack(name, item) for item in items], object)
+        return Rows(columns)
+
+    @staticmethod
+    def _check(batch: Batch, name: str, array: Array) -> None:
+        if name in batch.present:
+            lengths = batch.present[name].sum(axis=1)
+            shapes = " and ".join(str((int(n), *array.shape[2:])) for n in (lengths.min(), lengths.max()))
+            raise InputError(f"examples in {name} have shapes {shapes}; pass do_checks=False to get them as a list")
+        if array.dtype.kind not in "biu" and not is_float(array.dtype):
+            raise InputError(f"{name} has dtype {array.dtype}; pass real numbers or text")
+        batch.note(f"the shape of an example in {name} (do_checks=False allows any)", array.shape[1:])
+        if name in ("target", "preds", "values", *OUTPUTS) and is_float(array.dtype):
+            batch.flag(np.isnan(array).reshape(len(array), -1).any(axis=1), lambda _, who: f"{name} of {who} is NaN")
+
+
+def _pack(name: str, item: Any) -> bytes:
+    try:
+        return codec.encode(widen(item) if isinstance(item, np.ndarray) else item, strict=True)
+    except TypeError as error:
+        raise InputError(f"{name} can hold arrays, numbers, text, lists and dicts: {error}") from None
+
+
+def _float_dtype(cast: Any) -> np.dtype[Any]:
+    name = (cast.__name__ if isinstance(cast, type) else str(cast)).rpartition(".")[2].lower()
+    try:
+        dtype = np.dtype(getattr(ml_dtypes, name, name))
+    except TypeError:
+        dtype = np.dtype(object)
+    if not is_float(dtype):
+        raise InputError(f"cast={cast!r} is not a float dtype; pass one, or its name such as 'float32', or None")
+    return dtype
+
+
+class WholeSet(Metric):
+    """A function of all examples' inputs: pass it in, or subclass and define `compute`.
+
+    It gets one argument a field, in id order, on the host and in the framework that the field came in; text comes as
+    a list. It returns a number or a dict, whose keys become names in the report. With several ranks it runs on one.
+
+    >>> def bias(preds, target):
+    ...     return (preds - target).mean()
+    >>> metric = WholeSet(bias, greater_is_better=False)
+    >>> metric.add_batch([1.0, 4.0], [1.0, 2.0])
+    >>> metric.result()
+    1.0
+
+    Args:
+        fields: the keywords of `update` that it takes; by default, the names of its parameters.
+        main_metric: the key of its dict that ranks checkpoints, and stands under `name` too. By default, `name`.
+        cast: a dtype, or its name, for floats; None to leave them as they came. By default, floats of under 32 bits
+            become float32, which loses nothing.
+        do_checks: require one shape for all examples of a field, and refuse NaN in targets and outputs. Without
+            it, a field whose examples differ in shape comes as a list of arrays.
+    """
+
+    takes_weights = False
+    name: str | None = None
+    fields: Sequence[str] | None = None
+    cast: Any = "widen"
+    do_checks = True
+    _function: Callable[..., Any] | None = None
+    _alone: Stream | None = None
+
+    def __init__(self, function: Callable[..., Any] | str | None = None, **options: Any) -> None:
+        if isinstance(function, str):
+            self.name = function
+        elif function is not None:
+            self._function = function
+        for option, value in options.items():
+            if option not in ("name", "fields", "greater_is_better", "main_metric", "cast", "do_checks"):
+                raise InputError(f"WholeSet has no option {option}=")
+            setattr(self, option, value)
+        if self._function is None and type(self).compute is WholeSet.compute:
+            raise InputError("WholeSet needs a function, or a subclass that defines compute")
+        self.name = self.default_name
+        self.main_metric = self.main_metric or self.name
+        if self.cast not in (None, "widen"):
+            _float_dtype(self.cast)
+
+    def compute(self, *arrays: Any) -> Any:
+        """The score of all examples."""
+        assert self._function is not None
+        return self._function(*arrays)
+
+    @property
+    def default_name(self) -> str:
+        return self.name or (name_of(self._function) if self._function else super().default_name)
+
+    @property
+    def key(self) -> str:
+        return f"{type(self).__name__}({self.default_name})"
+
+    @property
+    def statistic(self) -> Kept:
+        return Kept(fields_of(self._function or self.compute, self.fields), self.do_checks, self.cast is None)
+
+    def _restore(self, name: str, rows: Rows) -> Any:
+        def deliver(array: Array) -> Any:
+            wanted = rows.facts.get(f"the dtype of {name}") if self.cast is None else self.cast
+            dtype = _float_dtype(wanted) if is_float(array.dtype) and wanted not in (None, "widen") else array.dtype
+            return from_numpy(array.astype(dtype), rows.facts[f"the framework of {name}"])
+
+        if rows[name].dtype.kind != "O":
+            return deliver(rows[name])
+        items = [codec.decode(item) for item in rows[name]]
+        if not all(isinstance(item, np.ndarray | int | float) for item in items):
+            return items
+        return (
+            deliver(np.array(items)) if len(set(map(np.shape, items))) == 1 else [deliver(np.array(i)) for i in items]
+        )
+
+    def _call(self, rows: Rows, fields: Sequence[str]) -> Any:
+        return as_result(
+            self.compute(*as_arguments({name: self._restore(name, rows) for name in rows.columns}, fields))
+        )
+
+    def score(self, rows: Rows) -> Any:
+        result = self._call(rows, self.statistic.names)
+        return Several(result) if isinstance(result, dict) else result
+
+    def add_batch(self, *arrays: Any) -> None:
+        """Keep a batch for `result`, without an Evaluator and in this process only."""
+        usual = self.statistic
+        names = usual.names if len(usual.names) == len(arrays) else tuple(f"array{n}" for n in range(len(arrays)))
+        kept = Kept(names, usual.checks, usual.dtypes)
+        stream = self._alone if self._alone is not None and self._alone.started else Stream({}, [kept])
+        if kept.key not in stream.empty.statistics:
+            raise InputError(f"{self.default_name}: add_batch needs as many arrays as it had before")
+        stream.add(dict(zip(names, arrays, strict=True)))
+        self._alone, self._kept = stream, kept
+
+    def result(self) -> Any:
+        """The score of the batches added, which are then cleared."""
+        if self._alone is None or not self._alone.started:
+            raise InputError(f"{self.default_name}: there are no examples; call add_batch before result")
+        result = self._call(self._alone.record().rows(self._kept), self._kept.names)
+        self.clear()
+        return result
+
+    def clear(self) -> None:
+        """Forget the batches added."""
+        self._alone = None

@@ -1,0 +1,190 @@
+"""The invariance suite: what every metric must satisfy, ours and yours."""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steelyard.analysis.report import Report
+from steelyard.analysis.scoring import score
+from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy
+from steelyard.core import codec
+from steelyard.core.folding import fold_record
+from steelyard.core.inputs import FIELDS, OPTIONS
+from steelyard.core.merging import merge
+from steelyard.core.protocol import Metric
+from steelyard.core.record import Record
+from steelyard.errors import InputError
+from steelyard.evaluator import Evaluator
+from steelyard.metrics.registry import resolve
+
+_Inputs = dict[str, Any]
+
+
+def _each_array(function: Callable[[str, Any], Any], inputs: Mapping[str, Any]) -> _Inputs:
+    def visit(name: str, value: Any) -> Any:
+        return (
+            {key: visit(name, item) for key, item in value.items()}
+            if isinstance(value, Mapping)
+            else function(name, value)
+        )
+
+    return {name: value if name in OPTIONS else visit(name, value) for name, value in inputs.items()}
+
+
+def _through_numpy(function: Callable[[Array], Array], value: Any) -> Any:
+    return from_numpy(function(to_numpy(value)), framework_of(value) or "numpy")
+
+
+def _take(inputs: _Inputs, indices: Array) -> _Inputs:
+    def take(_: str, value: Any) -> Any:
+        return (
+            [value[at] for at in indices]
+            if isinstance(value, list | tuple)
+            else _through_numpy(lambda a: a[indices], value)
+        )
+
+    return _each_array(take, inputs)
+
+
+def _with_filler_examples(inputs: _Inputs, random: np.random.Generator) -> _Inputs:
+    """Further examples that a mask of one flag an example leaves out; their ids are of no real example."""
+    size = len(inputs["ids"])
+    order = random.permutation(size + 3)
+    padded = _take(inputs, order % size)
+    real = order < size
+    mask = real & to_numpy(padded["mask"]).astype(bool) if "mask" in padded else real
+    return {**padded, "mask": mask, "ids": np.where(real, padded["ids"], -1)}
+
+
+def _with_filler_positions(inputs: _Inputs, random: np.random.Generator) -> _Inputs:
+    """Further masked positions before and after each sequence, which hold NaN where they can."""
+    shape, widths = to_numpy(inputs["mask"]).shape, tuple(random.integers(0, 4, 2))
+
+    def widen(array: Array) -> Array:
+        if array.shape[: len(shape)] != shape:
+            return array
+        filler = np.nan if is_float(array.dtype) else 0
+        return np.pad(array, [(0, 0), widths] + [(0, 0)] * (array.ndim - 2), constant_values=filler)
+
+    padded = _each_array(lambda _, value: value if isinstance(value, list) else _through_numpy(widen, value), inputs)
+    return {**padded, "mask": np.nan_to_num(to_numpy(padded["mask"])).astype(bool)}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Suite:
+    metrics: Mapping[str, Metric]
+    inputs: _Inputs
+    options: Mapping[str, Any]
+    random: np.random.Generator
+
+    def record(self, batches: Sequence[_Inputs]) -> Record:
+        evaluator = Evaluator(self.metrics, **self.options)
+        for batch in batches:
+            evaluator.update(**batch)
+        return evaluator.record()
+
+    def cut(self, indices: Array) -> list[_Inputs]:
+        cuts = np.sort(self.random.integers(0, len(indices) + 1, self.random.integers(1, 6)))
+        return [_take(self.inputs, part) for part in np.split(indices, cuts) if len(part)]
+
+    def variants(self) -> Iterator[tuple[str, Record]]:
+        size, random = len(self.inputs["ids"]), self.random
+        yield "batches of other sizes", self.record(self.cut(np.arange(size)))
+        yield "one example a batch", self.record([_take(self.inputs, np.array([at])) for at in range(size)])
+        yield "another order", self.record(self.cut(random.permutation(size)))
+        dealt, ranks = np.append(random.permutation(size), random.integers(0, size, 3)), int(random.integers(2, 5))
+        shards = [self.record(self.cut(dealt[rank::ranks])) for rank in range(ranks)]
+        yield "ranks with repeats, and an empty one", merge(self.record([]), *shards)
+        yield "the wire format", merge(*(Record.from_bytes(shard.to_bytes()) for shard in reversed(shards)))
+        with tempfile.TemporaryDirectory() as folder:
+            for rank, shard in enumerate(shards):
+                shard.save(Path(folder, f"{rank}.parquet"))
+            yield "saving and loading", merge(*map(Record.load, sorted(Path(folder).iterdir())))
+        if not any("mask" in metric.statistic.fields for metric in self.metrics.values()):
+            by_position = "mask" in self.inputs and to_numpy(self.inputs["mask"]).ndim > 1
+            if not (by_position and (self.inputs.get("multilabel") or "class_axis" in self.inputs)):
+                pad = _with_filler_positions if by_position else _with_filler_examples
+                yield "masked padding", self.record([pad(batch, random) for batch in self.cut(np.arange(size))])
+
+    def folded(self, record: Record) -> Record:
+        """Half of the examples as totals and half as rows, as a long stream leaves them with `keep="totals"`."""
+        gone, kept = map(record.take, np.array_split(self.random.permutation(len(record)), 2))
+        return Record.from_bytes(dataclasses.replace(kept, folded=fold_record(gone, self.metrics.values())).to_bytes())
+
+
+def _as_text(inputs: _Inputs) -> str:
+    return repr(_each_array(lambda _, value: value if isinstance(value, list) else to_numpy(value).tolist(), inputs))
+
+
+def _bits(report: Report) -> dict[str, bytes]:
+    slices = {group: {value: _bits(part) for value, part in parts.items()} for group, parts in report.slices.items()}
+    parts = {
+        "values": report.scores,
+        "intervals": report.intervals,
+        "examples": report.examples,
+        "digest": report.digest,
+    }
+    return {name: codec.encode(part) for name, part in {**parts, "slices": repr(slices)}.items()}
+
+
+def _require_same(first: Report, other: Report, variant: str) -> None:
+    for (part, a), b in zip(_bits(first).items(), _bits(other).values(), strict=True):
+        if a != b:
+            raise AssertionError(f"{part} changed with {variant}: {a.decode()[:300]} became {b.decode()[:300]}")
+
+
+def _require_close(found: Any, expected: Any, tolerance: float, name: str) -> None:
+    if isinstance(expected, Mapping):
+        for key in expected:
+            _require_close(found[key], expected[key], tolerance, f"{name}[{key!r}]")
+    else:
+        np.testing.assert_allclose(
+            found, expected, rtol=tolerance, atol=tolerance * 1e-2, err_msg=f"{name} is not as expected"
+        )
+
+
+def check_metric(
+    metric: Metric | str,
+    *,
+    expected: Any = None,
+    tolerance: float = 1e-12,
+    seed: int = 0,
+    interval: float | None = None,
+    ignore_index: int | str | None = -100,
+    **inputs: Any,
+) -> Report:
+    """Check a metric on some examples, given as to `update`, and return their report. Raises AssertionError.
+
+    Its value must be within `tolerance` (relative) of `expected`, if that is given. Its values, slices, digest and
+    `interval` must then keep every bit under other batch sizes and orders, ranks with repeats, masked padding, the
+    wire format, saving and loading, and totals if it folds. The inputs must be left as they were.
+    """
+    metrics = resolve([metric])
+    name = next(iter(metrics))
+    sizes: list[int] = []
+    _each_array(lambda _, value: sizes.append(len(value)), inputs)
+    if not any(sizes) or "ids" in inputs:
+        raise InputError(
+            f"check_metric takes a few examples as keywords, such as {', '.join(sorted(FIELDS - {'ids'}))}"
+        )
+    inputs["ids"] = np.arange(sizes[0])
+    before = _as_text(inputs)
+    suite = _Suite(metrics, inputs, {"ignore_index": ignore_index}, np.random.default_rng(seed))
+    record = suite.record([inputs])
+    report = score(record, metrics, interval=interval)
+    if expected is not None:
+        several = isinstance(expected, Mapping) and not isinstance(report.get(name), Mapping)
+        _require_close(report if several else report[name], expected, tolerance, name)
+    for variant, other in suite.variants():
+        _require_same(report, score(other, metrics, interval=interval), variant)
+    if metrics[name].folds and len(record) > 1:
+        _require_same(score(record, metrics), score(suite.folded(record), metrics), "totals in place of rows")
+    if _as_text(inputs) != before:
+        raise AssertionError("the metric changed its inputs")
+    return report
