@@ -1,0 +1,168 @@
+"""The best few checkpoints of a run."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from steelyard.errors import InputError
+from steelyard.stopping.clock import Moment
+from steelyard.stopping.direction import Comp
+from steelyard.stopping.ranks import Ranks, mean
+from steelyard.stopping.shelf import Checkpoint, Shelf, flush_tree
+from steelyard.stopping.watch import Watch, as_number, to_json
+
+
+class BestCheckpoints:
+    """Keeps the `keep` best checkpoints in `folder`. Of equal scores the later wins; NaN is never kept.
+
+    `monitor`, `dataloader_label` and `comp` are as for `EarlyStopper`. `save(path)` writes a checkpoint into the empty
+    folder `path`: on rank 0, or on every rank if `sharded`, for which all must see the same `folder`. Every rank
+    calls `offer` and `restore`, unless `local`. `timeout` bounds the wait for another rank's `save`.
+
+    The folder is all the state there is, so a restarted run goes on from what it holds. One run writes to it at a time.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        monitor: Any,
+        dataloader_label: str | None = None,
+        comp: Comp = None,
+        *,
+        save: Callable[[Path], object] | None = None,
+        keep: int = 1,
+        sharded: bool = False,
+        local: bool = False,
+        group: Any = None,
+        timeout: float = 3600,
+    ) -> None:
+        if isinstance(keep, bool) or not isinstance(keep, Integral) or keep < 1:
+            raise InputError(f"keep must be a whole number from 1, not {keep!r}")
+        self.folder = Path(folder).expanduser().absolute()
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file; give a folder for the checkpoints")
+        self.watch = Watch(monitor, dataloader_label, comp)
+        self._save, self._keep, self._sharded = save, int(keep), sharded
+        self._ranks, self._shelf = Ranks(group, timeout, local), Shelf(self.folder)
+        self._ranked([])  # a folder of another run's metric is refused now, not after an epoch
+
+    @property
+    def kept(self) -> list[Checkpoint]:
+        """The checkpoints on the disk now, best first. After a kill there may be one too many, until the next offer."""
+        return self._ranked([])
+
+    @property
+    def best(self) -> Checkpoint | None:
+        return next(iter(self.kept), None)
+
+    def offer(self, value_or_report: Any, *, epoch: Any = None, batch: Any = None) -> Path | None:
+        """Save the model if this score is among the best, and return the checkpoint's folder; else None.
+
+        Takes what `EarlyStopper.step` takes; a value that differs between ranks is averaged. If `save` fails on any
+        rank, all raise, and the folder holds what it held.
+        """
+        entry: dict[str, Any] = {}
+
+        def mine() -> float:
+            if not callable(self._save):
+                raise InputError("offer needs BestCheckpoints(..., save=), a function that writes into a given folder")
+            reading = self.watch.read(value_or_report)
+            entry.update(Moment.of(epoch, batch)._asdict(), report=_describe(value_or_report))
+            entry.update(watched=str(self.watch), greater_is_better=reading.greater_is_better)
+            return reading.value
+
+        def plan(values: list[float]) -> str | None:
+            entry["value"] = mean(values)
+            offered = Checkpoint(self.folder, **entry)
+            self._prune()
+            void = self.watch.direction(offered.greater_is_better).is_void(offered.value)
+            wanted = not void and offered in self._ranked([offered])[: self._keep]
+            return self._shelf.begin().name if wanted else None
+
+        def commit(_: object) -> str:
+            final = self._shelf.commit(scratch, {**entry, "value": to_json(entry["value"])})
+            self._prune()
+            return final.name
+
+        alike = f"{self.watch}, keep={self._keep}, sharded={self._sharded}"
+        name = self._ranks.settle("BestCheckpoints.offer", mine, plan, alike)
+        if name is None:
+            return None
+        scratch = self.folder / name
+        try:
+            return self.folder / str(self._ranks.settle("BestCheckpoints.save", lambda: self._write(scratch), commit))
+        finally:
+            if self._ranks.leads:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def restore(self, load: Callable[[Path], object]) -> Checkpoint:
+        """Call `load(path)` with the best checkpoint's folder, on every rank, and return that checkpoint."""
+
+        def choose(_: object) -> str:
+            best = self.best
+            if best is None:
+                raise InputError(f"{self.folder} holds no checkpoint to restore; none was offered, or all were NaN")
+            return best.path.name
+
+        def read() -> None:
+            load(self._visible(path))
+
+        path = self.folder / self._ranks.settle("BestCheckpoints.restore", lambda: None, choose)
+        self._ranks.settle("BestCheckpoints.load", read)
+        return Checkpoint.read(path)
+
+    def _write(self, scratch: Path) -> None:
+        if self._save is not None and (self._sharded or self._ranks.leads):
+            self._save(self._visible(scratch))
+            if not self._ranks.leads:  # rank 0 cannot flush another host's cache
+                flush_tree(scratch)
+
+    def _visible(self, path: Path) -> Path:
+        if not path.is_dir():
+            raise InputError(f"this rank cannot see {path}; give every rank one folder on a shared file system")
+        return path
+
+    def _ranked(self, offered: list[Checkpoint]) -> list[Checkpoint]:
+        checkpoints = self._shelf.checkpoints() + offered
+        for checkpoint in checkpoints:
+            if checkpoint.watched != str(self.watch):
+                raise InputError(
+                    f"{checkpoint.path} was kept for its {checkpoint.watched}, not {self.watch}; give another folder"
+                )
+        reported = next((c.greater_is_better for c in checkpoints if c.greater_is_better is not None), None)
+
+        def order(a: Checkpoint, b: Checkpoint) -> int:
+            beats = self.watch.direction(reported).beats
+            return beats(b.value, a.value) - beats(a.value, b.value)
+
+        return sorted(reversed(checkpoints), key=functools.cmp_to_key(order))  # stable, so the later leads a tie
+
+    def _prune(self) -> None:
+        seen: set[tuple[float, int | None, int | None]] = set()
+        places = self._keep
+        for checkpoint in self.kept:
+            # A resumed run repeats the checks since its last save; a repeat takes no second place.
+            key = (checkpoint.value, checkpoint.epoch, checkpoint.batch)
+            if places == 0 or (key in seen and checkpoint.batch is not None):
+                self._shelf.drop(checkpoint)
+            else:
+                places -= 1
+                seen.add(key)
+
+
+def _describe(source: Any) -> Any:
+    """Reports as their JSON, numbers as floats; what is neither is left out."""
+    if isinstance(source, Mapping):
+        if hasattr(source, "to_json"):
+            return source.to_json()
+        return {str(key): described for key, item in source.items() if (described := _describe(item)) is not None}
+    try:
+        return as_number("a value", source)
+    except InputError:
+        return None

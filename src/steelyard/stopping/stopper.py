@@ -1,0 +1,246 @@
+"""Early stopping: a state machine that knows no framework."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from steelyard.errors import InputError
+from steelyard.stopping import noise
+from steelyard.stopping.clock import Moment, Span
+from steelyard.stopping.direction import Comp, Direction
+from steelyard.stopping.history import History
+from steelyard.stopping.ranks import Ranks, mean
+from steelyard.stopping.watch import Reading, Watch, as_number
+
+log = logging.getLogger("steelyard")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Whether to stop, whether this check brought a gain that counted, and why. It is true when training should stop."""
+
+    stop: bool
+    improved: bool
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.stop
+
+
+class EarlyStopper:
+    """Decides when training should stop, from the metric `monitor` on the set named `dataloader_label`.
+
+    - `comp`: `"gt"`, `"greater"`, `"lt"`, `"less"`, or a function of (current, best). Left out, it is the metric's
+      own direction; `direction` says which was taken.
+    - `min_delta`: a gain must exceed this over the last gain that counted; as a share of that value if `relative`.
+    - `patience`: an integer or `"3ep"` in epochs and `"500ba"` in batches stop once more than that has passed since
+      the last gain. `"3checks"` stops at the third check without one.
+    - `warmup`: a length of training, written as a patience is, in which neither `patience` nor `diverged` applies.
+    - `good_enough` stops at a value this good or better, and `diverged` at one that is worse than this.
+    - NaN, and an infinity on the bad side, is never a gain and uses up patience. `stop_on_nan` stops at once.
+    - `beyond_noise`: a gain counts only if its paired comparison with the last gain has a p under this level; True is
+      0.05. `step` then needs reports.
+    - `group` and `timeout` serve `step(sync=True)`.
+
+    >>> stopper = EarlyStopper("val_loss", patience="2checks")
+    >>> [stopper.step(loss).stop for loss in (0.5, 0.6, 0.7)], stopper.best
+    ([False, False, True], 0.5)
+    """
+
+    def __init__(
+        self,
+        monitor: Any,
+        dataloader_label: str | None = None,
+        comp: Comp = None,
+        min_delta: float = 0.0,
+        patience: Any = 1,
+        *,
+        relative: bool = False,
+        warmup: Any = None,
+        good_enough: float | None = None,
+        diverged: float | None = None,
+        stop_on_nan: bool = False,
+        beyond_noise: bool | float = False,
+        group: Any = None,
+        timeout: float = 600,
+    ) -> None:
+        self.watch = Watch(monitor, dataloader_label, comp)
+        self.monitor, self.dataloader_label = self.watch.monitor, dataloader_label
+        self.min_delta, self.relative = abs(_finite("min_delta", min_delta)), relative
+        self.patience = Span.parse("patience", patience)
+        self.warmup = None if warmup is None else Span.parse("warmup", warmup)
+        self.good_enough = None if good_enough is None else _finite("good_enough", good_enough)
+        self.diverged = None if diverged is None else _finite("diverged", diverged)
+        self.stop_on_nan = stop_on_nan
+        self.beyond_noise = 0.05 if beyond_noise is True else _finite("beyond_noise", beyond_noise or 0)
+        if not 0 <= self.beyond_noise <= 0.5:
+            raise InputError(f"beyond_noise must be True or a level of at most 0.5, such as 0.05, not {beyond_noise}")
+        self.ranks = Ranks(group, timeout)
+        self._history = History()
+
+    @property
+    def best(self) -> float | None:
+        """The best value seen, whether or not it counted as a gain; None before the first number."""
+        return self._history.best
+
+    @property
+    def best_occurred(self) -> Moment | None:
+        """The `epoch` and `batch` at which `best` was first seen."""
+        return self._history.best_occurred
+
+    @property
+    def last_checked(self) -> Moment:
+        """The `epoch` and `batch` of the latest step."""
+        return Moment(self._history.now["epoch"], self._history.now["batch"])
+
+    @property
+    def direction(self) -> Direction:
+        """Which way is better. It prints with where that came from."""
+        return self.watch.direction(self._history.greater_is_better)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the latest step calls for a stop. A state loaded into a more patient stopper may not."""
+        return self._cause_to_stop() is not None
+
+    def step(self, value_or_report: Any, *, epoch: Any = None, batch: Any = None, sync: bool = False) -> Decision:
+        """Take one check: a number, a 0-d tensor, a dict, a report, or a dict of these by set.
+
+        `epoch` and `batch` count from the start of training. Nothing is communicated unless `sync`, which every rank
+        must then pass, and which takes the mean of their values. A step that raises changes nothing.
+        """
+        reading, ranks, before = Reading(math.nan), self.ranks if sync else Ranks(local=True), self._history
+
+        def mine() -> tuple[float, bool | None, dict[str, Any]]:
+            nonlocal reading
+            reading = self.watch.read(value_or_report)
+            return reading.value, reading.greater_is_better, self._advance(Moment.of(epoch, batch))
+
+        record = before.record
+
+        def decide(parts: list[Any]) -> tuple[float, bool | None, dict[str, Any], str | None]:
+            nonlocal record
+            value, (_, reported, now) = mean([part[0] for part in parts]), parts[0]
+            reported = before.greater_is_better if reported is None else reported
+            shortfall = self._shortfall(replace(reading, value=value), self.watch.direction(reported))
+            if self.beyond_noise and shortfall is None:
+                record = noise.remember(reading)
+            return value, reported, now, shortfall
+
+        alike = json.dumps([str(self.watch), str(self.patience), replace(before, record=None).to_json()])
+        value, reported, now, shortfall = ranks.settle("EarlyStopper.step", mine, decide, alike)
+        self._history = replace(before, now=now, latest=value, greater_is_better=reported, record=record)
+        self._note(value, gained=shortfall is None)
+        cause = self._cause_to_stop()
+        reason = "; ".join(filter(None, [f"{self.watch} is {value:.6g}: {shortfall or 'a gain'}", cause]))
+        decision = Decision(cause is not None, shortfall is None, f"{reason} ({self.direction})")
+        if decision.stop or now["check"] == 1:
+            log.info("%s", decision.reason)
+        return decision
+
+    def reset(self) -> None:
+        """Forget every step."""
+        self._history = History()
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the stopper has seen, as strict JSON can hold it. Its settings are not part of that."""
+        return {**self._history.to_json(), "monitor": self.monitor, "dataloader_label": self.dataloader_label}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict()` of a stopper that watched the same metric and set."""
+        history = History.from_json(state)
+        saved = (state.get("monitor"), state.get("dataloader_label"))
+        if saved != (self.monitor, self.dataloader_label):
+            raise InputError(
+                f"the saved stopper watched {saved[0]!r} on {saved[1]!r}, and this one watches {self.monitor!r} on"
+                f" {self.dataloader_label!r}; watch the same, or start without the saved state"
+            )
+        self._history = history
+
+    def __repr__(self) -> str:
+        return f"EarlyStopper({self.watch}; {self.direction}; patience {self.patience}; best {self.best})"
+
+    def _advance(self, moment: Moment) -> dict[str, Any]:
+        before = self._history.now
+        now = {**moment._asdict(), "check": before["check"] + 1}
+        for option, span in (("patience", self.patience), ("warmup", self.warmup)):
+            if span is None:
+                continue
+            if now[span.counter] is None:
+                raise InputError(
+                    f"a {option} of {span} needs step(..., {span.counter}=); or count checks, as in {option}='3checks'"
+                )
+            if now[span.counter] < (before[span.counter] or 0):
+                raise InputError(
+                    f"{span.counter} went back from {before[span.counter]} to {now[span.counter]}; count from the start"
+                    " of training, across epochs and restarts, or call reset() for a new run"
+                )
+        return now
+
+    def _shortfall(self, reading: Reading, direction: Direction) -> str | None:
+        """Why a value is no gain; None if it is one."""
+        value, last_gain = reading.value, self._history.last_gain
+        if direction.is_void(value):
+            return "never a gain"
+        if last_gain is None:
+            return None
+        if not direction.beats(value, last_gain) or value == last_gain:
+            return f"no better than {last_gain:.6g}"
+        margin = self.min_delta * abs(last_gain) if self.relative else self.min_delta
+        if not abs(value - last_gain) > margin:
+            return f"within min_delta of {last_gain:.6g}"
+        if self.beyond_noise and self._history.record is not None:
+            p = noise.p_value(self._history.record, reading, self.watch.metric)
+            if not p < self.beyond_noise:
+                return f"within noise of {last_gain:.6g}, p = {p:.2g}"
+        return None
+
+    def _note(self, value: float, gained: bool) -> None:
+        history, direction = self._history, self.direction
+        if not direction.is_void(value) and (history.best is None or direction.beats(value, history.best)):
+            history = replace(history, best=value, best_occurred=self.last_checked)
+        if gained:
+            history = replace(history, last_gain=value)
+        if gained or self._warming_up():
+            history = replace(history, patience_from=history.now)
+        elif history.patience_from is None:  # no number yet: epochs and batches run from the first check
+            history = replace(history, patience_from={**history.now, "check": 0})
+        elif history.patience_from[self.patience.counter] is None:  # saved under a patience in another unit
+            history = replace(history, patience_from=history.now)
+        self._history = history
+
+    def _warming_up(self) -> bool:
+        return self.warmup is not None and (self._history.now[self.warmup.counter] or 0) <= self.warmup.count
+
+    def _cause_to_stop(self) -> str | None:
+        history, counter = self._history, self.patience.counter
+        if history.latest is None or history.patience_from is None:
+            return None
+        value, direction = history.latest, self.direction
+        if direction.is_void(value):
+            if self.stop_on_nan:
+                return "stop_on_nan is set"
+        elif self.good_enough is not None and (value == self.good_enough or direction.beats(value, self.good_enough)):
+            return f"it has reached good_enough={self.good_enough:g}"
+        if self._warming_up():
+            return None
+        if self.diverged is not None and value != self.diverged and direction.beats(self.diverged, value):
+            return f"it is worse than diverged={self.diverged:g}"
+        if None in (history.now[counter], history.patience_from[counter]):
+            return None
+        passed = history.now[counter] - history.patience_from[counter]
+        if self.patience.used_up(passed):
+            return f"no gain for {Span(passed, counter)}, with a patience of {self.patience}"
+        return None
+
+
+def _finite(option: str, value: Any) -> float:
+    number = as_number(option, value)
+    if not math.isfinite(number):
+        raise InputError(f"{option} must be a finite number, not {number}")
+    return number

@@ -1,0 +1,109 @@
+"""Finding the watched number in whatever the caller passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from steelyard.arrays import is_array, is_float, to_numpy
+from steelyard.errors import InputError
+from steelyard.stopping.direction import Comp, Direction, from_comp, from_name
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The watched value, with the report or dict that held it and its key there."""
+
+    value: float
+    holder: Any = None
+    key: str = ""
+
+    @property
+    def greater_is_better(self) -> bool | None:
+        """What a report says of the metric; None for a plain number."""
+        higher: bool | None = getattr(self.holder, "greater_is_better", {}).get(self.key)
+        return higher
+
+
+class Watch:
+    """One metric on one set, and which way it improves."""
+
+    def __init__(self, monitor: Any, label: str | None, comp: Comp) -> None:
+        self.metric = None
+        if hasattr(monitor, "greater_is_better"):
+            from steelyard.metrics import resolve
+
+            ((monitor, self.metric),) = resolve([monitor]).items()
+        if not isinstance(monitor, str) or not monitor:
+            raise InputError(f"monitor must be a metric or its name, such as 'accuracy', not {monitor!r}")
+        if label is not None and not isinstance(label, str):
+            raise InputError(f"dataloader_label must be the name of a set, such as 'dev', not {label!r}")
+        self.monitor, self.label = monitor, label
+        self._given = None if comp is None else from_comp(comp)
+        self._named: Direction | None = None
+        if self.metric is not None:
+            self._named = Direction.of(self.metric.greater_is_better, f"the metric {monitor}")
+
+    def __str__(self) -> str:
+        return self.monitor if self.label is None else f"{self.monitor} on {self.label}"
+
+    def direction(self, reported: bool | None) -> Direction:
+        """`comp` if given; else what a report said of the metric; else what its name suggests."""
+        if self._given is not None:
+            return self._given
+        if reported is not None:
+            return Direction.of(reported, "the report")
+        self._named = self._named or from_name(self.monitor)
+        return self._named
+
+    def read(self, source: Any) -> Reading:
+        """From a number, a 0-d tensor, a dict or report of values, or a dict of those by set."""
+        if not isinstance(source, Mapping):
+            return Reading(as_number(str(self), source))
+        found = self.find(source)
+        if found is not None:
+            return Reading(as_number(str(self), found[0][found[1]]), *found)
+        sets = _sets(source)
+        present = [f"{name}/{key}" for name, values in sets.items() for key in values]
+        present += [str(key) for key in source if key not in sets]
+        if self.label is None and sum(self.monitor in values for values in sets.values()) > 1:
+            raise InputError(f"several sets have {self.monitor}; pass one as dataloader_label: {', '.join(sets)}")
+        raise InputError(f"there is no {self} to watch; the names present are: {', '.join(present) or 'none'}")
+
+    def find(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
+        """The mapping that holds the watched value and its key there, or None."""
+        sets, monitor, label = _sets(source), self.monitor, self.label
+        if label is None:
+            name, _, key = monitor.partition("/")
+            holding = [values for values in sets.values() if monitor in values]
+            places = [(sets.get(name, {}), key), (source, monitor), (holding[0] if len(holding) == 1 else {}, monitor)]
+        else:
+            flat = (f"{label}/{monitor}", f"{label}_{monitor}", f"eval_{label}_{monitor}", f"metrics/{label}/{monitor}")
+            places = [(sets.get(label, {}), monitor), *((source, key) for key in flat)]
+            if not sets or label in sets:  # the values of one set, which need not repeat its name
+                places.append((source, monitor))
+        return next(((holder, key) for holder, key in places if key in holder and key not in _sets(holder)), None)
+
+
+def _sets(source: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    return {name: values for name, values in source.items() if isinstance(values, Mapping)}
+
+
+def as_number(what: str, value: Any) -> float:
+    """A real number, or an array of any framework that holds just one, as a float."""
+    if is_array(value):
+        array = to_numpy(value)
+        if array.size == 1 and (array.dtype.kind in "iu" or is_float(array.dtype)):
+            return float(array.item())
+        raise InputError(f"{what} must be one number, not an array of shape {array.shape} and dtype {array.dtype}")
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return float(value)
+    raise InputError(f"{what} must be a number, not {value!r}")
+
+
+def to_json(value: float | None) -> float | str | None:
+    """A float as strict JSON can hold it without loss: `float` reads it back."""
+    return value if value is None or math.isfinite(value) else str(value)

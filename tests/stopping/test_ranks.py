@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import pytest
+
+import steelyard as sy
+from tests.ranks import attempt, run_scenarios, values
+
+
+def losses_that_part(rank, size, folder):
+    stopper = sy.EarlyStopper("loss", patience="1check")
+    return [stopper.step(loss, sync=True).stop for loss in (0.5, [0.6, 0.3][rank])], stopper.best
+
+
+def one_rank_alone(rank, size, folder):
+    return rank == 0 and sy.EarlyStopper("loss", timeout=5).step(1, epoch=1).improved
+
+
+def a_name_missing_on_one_rank(rank, size, folder):
+    sy.EarlyStopper("loss").step({["loss", "cost"][rank]: 1}, epoch=1, sync=True)
+
+
+def state_loaded_on_one_rank(rank, size, folder):
+    stopper = sy.EarlyStopper("loss")
+    if rank == 0:
+        stopper.step(1, epoch=1)
+    stopper.step(1, epoch=2, sync=True)
+
+
+def checkpoints(rank, size, folder):
+    seen = {}
+    for sharded in (False, True):
+        best = sy.BestCheckpoints(
+            Path(folder, str(sharded)), "loss", save=lambda path: (path / f"{rank}").touch(), sharded=sharded
+        )
+        offers = [best.offer(loss) is not None for loss in (0.5, [0.625, 0.25][rank], [0.125, 1.0][rank])]
+        restored = best.restore(lambda path, sharded=sharded: seen.update({sharded: sorted(path.glob("[01]"))}))
+        seen[sharded] = [offers, restored.value, [path.name for path in seen[sharded]]]
+    return [seen[False], seen[True]]
+
+
+def a_shard_that_fails(rank, size, folder):
+    def save(path):
+        (path / "missing" / "shard" if rank else path / "shard").touch()
+
+    best = sy.BestCheckpoints(Path(folder, "True"), "loss", save=save, sharded=True)
+    return attempt(best.offer, 0.0)["error"], best.restore(str).value, len(list(best.folder.iterdir()))
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    stoppers = [losses_that_part, one_rank_alone, a_name_missing_on_one_rank, state_loaded_on_one_rank]
+    return run_scenarios([*stoppers, checkpoints, a_shard_that_fails], 2, tmp_path_factory.mktemp("ranks"))
+
+
+def test_ranks_whose_losses_part_both_go_on(outcomes):
+    assert values(outcomes["losses_that_part"]) == [[[False, False], (0.6 + 0.3) / 2]] * 2
+
+
+def test_a_step_without_sync_does_not_communicate(outcomes):
+    assert values(outcomes["one_rank_alone"]) == [True, False]
+
+
+def test_one_rank_s_bad_step_reaches_all(outcomes):
+    assert [outcome.error for outcome in outcomes["a_name_missing_on_one_rank"]] == ["RankError", "InputError"]
+
+
+def test_ranks_with_different_states_are_told(outcomes):
+    assert all("configured differently" in outcome.message for outcome in outcomes["state_loaded_on_one_rank"])
+
+
+def test_one_rank_saves_or_all_do(outcomes):
+    offers = [True, True, False]
+    assert values(outcomes["checkpoints"]) == [[[offers, 0.4375, ["0"]], [offers, 0.4375, ["0", "1"]]]] * 2
+
+
+def test_a_failed_shard_raises_everywhere_and_loses_nothing(outcomes):
+    assert values(outcomes["a_shard_that_fails"]) == [["RankError", 0.4375, 1], ["FileNotFoundError", 0.4375, 1]]
