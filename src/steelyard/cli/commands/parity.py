@@ -1,0 +1,102 @@
+"""`steelyard parity`: judge tensor files."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from steelyard.cli.options import VERDICT_STATUS, Json, several
+from steelyard.core.atomic import whole_file
+from steelyard.errors import InputError
+from steelyard.render.console import print_json
+from steelyard.render.junit import junit_xml
+from steelyard.render.parity import show_parity
+
+Option = typer.Option
+
+
+def command(
+    candidate: Annotated[Path | None, Option(help="The tensors to judge: a file or a folder.")] = None,
+    baseline: Annotated[Path | None, Option(help="A trusted run at the same precision.")] = None,
+    golden: Annotated[Path | None, Option(help="A run on the same inputs at a higher precision.")] = None,
+    policy: Annotated[str, Option(help="default, classic, L0, L1 or L2.")] = "default",
+    atol: Annotated[float | None, Option(help="An explicit absolute tolerance, in place of a policy.")] = None,
+    rtol: Annotated[float | None, Option(help="An explicit relative tolerance, in place of a policy.")] = None,
+    limit: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Override a limit of the policy.")] = None,
+    warn: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A lower limit that only warns.")] = None,
+    exclude: Annotated[list[str] | None, Option(help="Tensors to leave out, by name or pattern.")] = None,
+    dtype: Annotated[str | None, Option(help="The dtype of raw candidate and baseline files.")] = None,
+    golden_dtype: Annotated[str | None, Option(help="The dtype of raw golden files.")] = None,
+    shape: Annotated[str | None, Option(help="The shape of raw files, such as 64,256. Flat if not given.")] = None,
+    stored: Annotated[Path | None, Option(help="Judge an earlier --json output again, without its tensors.")] = None,
+    threads: Annotated[int | None, Option(min=1, help="Threads to use. The result is the same for any.")] = None,
+    details: Annotated[bool, Option("--details", help="Show every tensor in full.")] = False,
+    junit: Annotated[Path | None, Option(dir_okay=False, help="Also write JUnit XML to this file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge tensor files: safetensors, .npy, .npz, torch, raw .bin, or folders of them.
+
+    The status is 0 for pass, 1 for fail and 3 for inconclusive.
+    """
+    from steelyard.parity import judge
+    from steelyard.parity.checking import check_named
+    from steelyard.parity.policies import Policy
+    from steelyard.parity.tensor_files import Layout, open_sides
+
+    limits: dict[str, Any] = _numbers(limit, "--limit")
+    limits |= {name: value for name, value in (("atol", atol), ("rtol", rtol)) if value is not None}
+    chosen = Policy.of(policy, limits, _numbers(warn, "--warn"))
+    if junit and junit.suffix.lower() != ".xml" and junit.is_file():
+        raise InputError(f"--junit would replace {junit}; give a name that ends in .xml")
+    if stored and not (candidate or baseline or golden or exclude):
+        result = judge(_read_json(stored), policy=policy, warn=chosen.warn, **limits)
+    elif candidate and not stored:
+        own = Layout(dtype, _shape(shape))
+        wide = Layout(golden_dtype, own.shape, "--golden-dtype")
+        given = (("candidate", candidate, own), ("baseline", baseline, own), ("golden", golden, wide))
+        sides = open_sides({word: (path, layout) for word, path, layout in given if path})
+        result = check_named(sides, chosen, several(exclude), threads)
+        skipped = [f"{path} is not a tensor file, and was left out" for side in sides.values() for path in side.skipped]
+        result = dataclasses.replace(result, warnings=(*result.warnings, *skipped))
+    else:
+        raise InputError("give --candidate with --baseline and --golden, or else --stored alone")
+    if junit:
+        with whole_file(junit) as scratch:
+            scratch.write_bytes(junit_xml(result))
+    if as_json:
+        print_json(result.to_json())
+    else:
+        show_parity(result, details=details)
+    raise typer.Exit(VERDICT_STATUS[result.verdict])
+
+
+def _numbers(pairs: list[str] | None, option: str) -> dict[str, float]:
+    numbers = {}
+    for pair in several(pairs):
+        name, _, value = pair.partition("=")
+        try:
+            numbers[name.strip().replace("-", "_")] = float(value)
+        except ValueError:
+            raise InputError(f"{option} takes NAME=VALUE, such as rms_ratio=3, not {pair!r}") from None
+    return numbers
+
+
+def _shape(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    lengths = [part for part in re.split(r"[,x\s()\[\]]+", text) if part]
+    if not all(length.isdecimal() for length in lengths):
+        raise InputError(f"--shape takes lengths such as 64,256, not {text!r}")
+    return tuple(map(int, lengths))
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path} as the --json output of steelyard parity: {error}") from error

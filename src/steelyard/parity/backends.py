@@ -1,0 +1,118 @@
+"""What running a user's function needs from each framework: float64 copies, seeding and gradients."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array, framework_of, from_numpy, to_numpy
+from steelyard.errors import InputError
+
+Weights = Callable[[Sequence[Any]], list[Array]]
+"""From outputs to the upstream gradient of each."""
+Flat = Callable[[Sequence[Any]], list[Any]]
+"""A function from a list of float inputs to a list of float outputs."""
+
+
+def is_inexact(value: Any) -> bool:
+    """Whether the value is an array of floats or complex numbers."""
+    return framework_of(value) is not None and any(word in str(value.dtype).lower() for word in ("float", "complex"))
+
+
+def _host_copy(value: Any, wide: bool) -> Any:
+    if not (wide and is_inexact(value)):
+        return copy.deepcopy(value.detach() if hasattr(value, "detach") else value)
+    array = to_numpy(value)
+    return from_numpy(array.astype(complex if array.dtype.kind == "c" else float), framework_of(value) or "numpy")
+
+
+def _torch_copy(tensor: Any, wide: bool) -> Any:
+    torch = sys.modules["torch"]
+    tensor = tensor.detach()
+    if wide:
+        dtype = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else None
+        return tensor.to("cpu" if tensor.is_mps else tensor.device).to(dtype or tensor.dtype, copy=True)
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_contiguous():
+        return tensor.clone()
+    # A kernel must be tried on the strides that it was given, which `clone` would tidy.
+    storage = tensor.untyped_storage().clone()
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def _torch_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+    torch = sys.modules["torch"]
+    with torch.enable_grad():
+        leaves = [tensor.requires_grad_() for tensor in inputs]
+        outputs = function([tensor.clone() for tensor in leaves])  # a leaf may not be changed in place
+        pairs = [(out, weight) for out, weight in zip(outputs, weights(outputs), strict=True) if out.requires_grad]
+        upstream = [torch.as_tensor(weight).to(out) for out, weight in pairs]
+        return (
+            list(torch.autograd.grad([out for out, _ in pairs], leaves, upstream, allow_unused=True)) if pairs else []
+        )
+
+
+def _paddle_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+    paddle = sys.modules["paddle"]
+    for tensor in inputs:
+        tensor.stop_gradient = False
+    outputs = function(inputs)
+    pairs = [(out, weight) for out, weight in zip(outputs, weights(outputs), strict=True) if not out.stop_gradient]
+    upstream = [paddle.to_tensor(weight, place=out.place).astype(out.dtype) for out, weight in pairs]
+    return list(paddle.grad([out for out, _ in pairs], list(inputs), upstream, allow_unused=True)) if pairs else []
+
+
+def _jax_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+    jax = sys.modules["jax"]
+    outputs, pull = jax.vjp(function, list(inputs))
+    return list(pull([jax.numpy.asarray(w, out.dtype) for out, w in zip(outputs, weights(outputs), strict=True)])[0])
+
+
+def _no_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+    raise InputError("gradients need float inputs that are torch, JAX or Paddle tensors")
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One framework's ways."""
+
+    copy: Callable[[Any, bool], Any] = _host_copy
+    """A private copy of an input; if asked for a wide one, floats become float64."""
+    gradients: Callable[[Flat, Sequence[Any], Weights], list[Any]] = _no_gradients
+    allow_float64: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+
+
+_BACKENDS = {
+    "torch": Backend(_torch_copy, _torch_gradients),
+    "paddle": Backend(gradients=_paddle_gradients),
+    "jax": Backend(gradients=_jax_gradients, allow_float64=lambda: importlib.import_module("jax").enable_x64(True)),
+}
+
+
+def backend_of(value: Any) -> Backend:
+    """The backend of an array. Anything else gets NumPy's."""
+    return _BACKENDS.get(framework_of(value) or "", Backend())
+
+
+def is_torch_module(value: Any) -> bool:
+    """Whether the value is a `torch.nn.Module`, without importing torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators of NumPy and torch, and put them back afterwards."""
+    torch, state = sys.modules.get("torch"), np.random.get_state()
+    with contextlib.ExitStack() as stack:
+        stack.callback(np.random.set_state, state)
+        np.random.seed(seed)
+        if torch is not None:
+            stack.enter_context(torch.random.fork_rng(devices=range(torch.accelerator.device_count())))
+            torch.manual_seed(seed)
+        yield

@@ -1,0 +1,114 @@
+"""Judging tensors: match them by name, measure each, and apply a policy."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from steelyard.errors import InputError
+from steelyard.parity.criteria import Limits
+from steelyard.parity.judging import judge_tensor
+from steelyard.parity.measures import Measures
+from steelyard.parity.measuring import measure_tensor
+from steelyard.parity.policies import Policy
+from steelyard.parity.results import FORMAT, Result
+from steelyard.parity.tensors import as_tensor, named
+
+_NO_GOLDEN = (
+    "there is no golden. Make one by running the reference on the same inputs cast to float64 (float32 serves a "
+    "16-bit candidate), and pass it as golden= or --golden; steelyard.parity.check_function does this for you. "
+    "Or give a baseline and explicit tolerances, atol and rtol"
+)
+
+
+def check(
+    candidate: Any,
+    *,
+    baseline: Any = None,
+    golden: Any = None,
+    policy: str = "default",
+    exclude: str | Iterable[str] = (),
+    warn: Limits | None = None,
+    threads: int | None = None,
+    **limits: float,
+) -> Result:
+    """Whether the candidate is about as close to the golden as the baseline is.
+
+    The `baseline` is a trusted run at the candidate's precision, and the `golden` a run on the same inputs at a higher
+    one. Each is an array of any framework, or any nesting of them. Every tensor is judged, whatever became of others.
+
+    `policy` is `default`, `classic`, `L0`, `L1` or `L2`. Further keywords override its limits, and `warn` gives lower
+    ones that only warn. `atol` or `rtol` choose explicit tolerances, against the golden or else the baseline.
+    `exclude` leaves tensors out by name or by a pattern such as `cache*`. `threads` never changes the result.
+
+    >>> import numpy as np
+    >>> golden = np.linspace(1, 2, 100)
+    >>> half = golden.astype(np.float16)
+    >>> check(half, baseline=half, golden=golden).verdict, check(half * 1.01, baseline=half, golden=golden).verdict
+    ('pass', 'fail')
+    """
+    if candidate is None:
+        raise InputError("the candidate is None; pass the tensors to judge")
+    given = {"candidate": candidate, "baseline": baseline, "golden": golden}
+    sides = {word: named(value) for word, value in given.items() if value is not None}
+    return check_named(sides, Policy.of(policy, limits, warn), exclude, threads)
+
+
+def check_named(
+    sides: Mapping[str, Mapping[str, Any]],
+    policy: Policy,
+    exclude: str | Iterable[str] = (),
+    threads: int | None = None,
+) -> Result:
+    """Judge tensors that already have names. Each is fetched when its turn comes, and then let go."""
+    if "golden" not in sides and (policy.name != "tolerance" or "baseline" not in sides):
+        raise InputError(_NO_GOLDEN)
+    names = list(dict.fromkeys(name for tensors in sides.values() for name in tensors))
+    patterns = [exclude] if isinstance(exclude, str) else list(exclude)
+    kept = [name for name in names if not any(_matches(name, pattern) for pattern in patterns)]
+    if names and not kept:
+        raise InputError("every tensor is excluded, so there is nothing to judge")
+    idle = [pattern for pattern in patterns if not any(_matches(name, pattern) for name in names)]
+    tensors = tuple(judge_tensor(_measure(name, sides, policy, threads), policy) for name in kept)
+    return Result(tensors, policy, tuple(f"no tensor is named {pattern!r}, so it excludes nothing" for pattern in idle))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # Brackets are part of a path, not a set of characters. A container's name covers what is in it.
+    literal = pattern.replace("[", "[[]")
+    return any(fnmatch.fnmatchcase(name, literal + rest) for rest in ("", ".*", "/*", "[[]*"))
+
+
+def _measure(name: str, sides: Mapping[str, Mapping[str, Any]], policy: Policy, threads: int | None) -> Measures:
+    absent = [word for word, tensors in sides.items() if name not in tensors]
+    if absent:
+        return Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; exclude it if that is intended")
+    arrays = {word: as_tensor(tensors[name], f"{name} of the {word}") for word, tensors in sides.items()}
+    baseline = arrays.get("baseline")
+    golden = arrays["golden" if "golden" in arrays else "baseline"]
+    found = measure_tensor(name, arrays["candidate"], baseline, golden, tolerances=policy.tolerances, threads=threads)
+    return found if "golden" in arrays else dataclasses.replace(found, has_golden=False)
+
+
+def judge(
+    stored: Result | Mapping[str, Any], *, policy: str = "default", warn: Limits | None = None, **limits: float
+) -> Result:
+    """Judge a result, or its JSON, again under another policy or other limits. The tensors are not needed."""
+    chosen = Policy.of(policy, limits, warn)
+    measures = [tensor.measures for tensor in stored.tensors] if isinstance(stored, Result) else _restore(stored)
+    if chosen.name != "tolerance" and not all(each.has_golden for each in measures):
+        raise InputError(_NO_GOLDEN)
+    return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen)
+
+
+def _restore(stored: Mapping[str, Any]) -> list[Measures]:
+    if not isinstance(stored, Mapping) or stored.get("kind") != "parity":
+        raise InputError("this is not a parity result; store one with `steelyard parity --json` or `result.to_json()`")
+    if stored.get("format") != FORMAT:
+        raise InputError(f"this parity result has format {stored.get('format')!r}; this Steelyard reads {FORMAT}")
+    try:
+        return [Measures.from_json(tensor) for tensor in stored["tensors"]]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"this parity result is damaged ({error!r}); check the tensors again") from error

@@ -1,0 +1,55 @@
+"""Where the errors that stand out lie: a row, a column, a tail."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from steelyard.arrays import Array
+
+_SAMPLE = 1 << 16
+_MOST = 0.9
+
+
+def describe(positions: Iterable[Array], shape: tuple[int, ...]) -> tuple[str, ...]:
+    """Say in words where the flat positions lie. They come in rising order, in pieces; many are thinned at random."""
+    size, count, first, share = math.prod(shape), 0, None, 1.0
+    sample: Array = np.empty(0, np.int64)
+    random = np.random.default_rng(0)
+    for piece in positions:
+        if first is None and len(piece):
+            first = int(piece[0])
+        count += len(piece)
+        sample = np.concatenate([sample, piece if share == 1 else piece[random.random(len(piece)) < share]])
+        while len(sample) > _SAMPLE:
+            sample, share = sample[random.random(len(sample)) < 0.5], share / 2
+    if first is None or count < 2:
+        return ()
+    places = [
+        place for axis, indices in enumerate(np.unravel_index(sample, shape)) if (place := _along(indices, axis, shape))
+    ]
+    tail = size - first
+    if tail <= size // 2 and count >= 0.6 * tail and (tail % shape[-1] or not places):
+        places = [f"in the tail: the last {tail:,} elements"]
+    return tuple(f"{count:,} errors stand out, {place}" for place in places)
+
+
+def _along(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
+    """The few places along an axis that hold most of the errors, if there are such."""
+    values, counts = np.unique(indices, return_counts=True)
+    busy = counts >= counts.max() / 4
+    values, held = values[busy], counts[busy].sum() / len(indices)
+    if held < _MOST or len(values) > shape[axis] / 2 or len(indices) < max(3 * len(values), 6 - shape[axis] // 4):
+        return None
+    word = {len(shape) - 1: "column", len(shape) - 2: "row"}.get(axis, f"axis {axis} position")
+    low, high = int(values[0]), int(values[-1])
+    if len(values) == 1:
+        where = f"{word} {low}"
+    elif high - low + 1 == len(values):
+        where = f"{word}s {low} to {high}"
+    else:
+        where = f"{word}s {', '.join(map(str, values[:6]))}" + (f" and {len(values) - 6} more" * (len(values) > 6))
+    tail = " (the tail)" if high == shape[axis] - 1 == low + len(values) - 1 else ""
+    return f"{'all' if held == 1 else 'nearly all'} in {where}{tail}"

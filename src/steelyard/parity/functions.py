@@ -1,0 +1,131 @@
+"""Judging a function against a reference, which gives both the baseline and the golden."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array, is_array
+from steelyard.arrays.tree import leaves, map_leaves
+from steelyard.errors import InputError
+from steelyard.parity.backends import backend_of, is_inexact, is_torch_module, seeded
+from steelyard.parity.checking import check_named
+from steelyard.parity.criteria import Limits
+from steelyard.parity.policies import Policy
+from steelyard.parity.results import Result, TensorResult
+from steelyard.parity.tensors import LONE, named
+
+
+def check_function(
+    candidate: Callable[..., Any],
+    reference: Callable[..., Any],
+    inputs: Any,
+    *,
+    seeds: int | Iterable[int] = 1,
+    gradients: bool = False,
+    policy: str = "default",
+    exclude: str | Iterable[str] = (),
+    warn: Limits | None = None,
+    threads: int | None = None,
+    **limits: float,
+) -> Result:
+    """Judge `candidate(*inputs)`. The baseline is the reference on the same inputs; the golden, on float64 copies.
+
+    `inputs` is a tuple, a dict of keywords or one array. For several `seeds` it is a function that makes them, from
+    the seed or from the global generators of NumPy and torch, which are seeded for it. Each run gets its own copies.
+    A reference that is a torch module is copied to float64 too.
+
+    With `gradients`, those of every float input are judged as well, for one random upstream gradient.
+    The other options are those of `check`.
+
+    >>> def make(seed):
+    ...     return np.random.default_rng(seed).random((8, 300), dtype=np.float32)
+    >>> check_function(lambda x: x.cumsum(1)[:, -1], lambda x: x.sum(1), make, seeds=3).verdict
+    'pass'
+    """
+    chosen = Policy.of(policy, limits, warn)
+    numbers = list(range(seeds) if isinstance(seeds, int) else seeds)
+    if not (callable(candidate) and callable(reference)):
+        raise InputError("the candidate and the reference must be functions; to judge tensors, pass a golden instead")
+    if not numbers:
+        raise InputError("seeds must be at least 1")
+    if len(numbers) > 1 and not callable(inputs):
+        raise InputError("several seeds need new inputs for each: pass a function, as in inputs=lambda seed: (a, b)")
+    wide_reference = copy.deepcopy(reference).double() if is_torch_module(reference) else reference  # type: ignore[attr-defined]
+    exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+    tensors: list[TensorResult] = []
+    for seed in numbers:
+        with seeded(seed):
+            given = _make(inputs, seed) if callable(inputs) else inputs
+        runs = {"candidate": candidate, "baseline": reference, "golden": wide_reference}
+        sides = {word: _run(function, given, seed, word == "golden", gradients) for word, function in runs.items()}
+        if not any(sides.values()):
+            raise InputError("the functions return no tensor; if they work in place, have them return what they wrote")
+        result = check_named(sides, chosen, exclude, threads)
+        tensors += [
+            _renamed(each, f"seed {seed}: {each.name}") if len(numbers) > 1 else each for each in result.tensors
+        ]
+    return dataclasses.replace(result, tensors=tuple(tensors))
+
+
+def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and the keyword arguments in a tuple, a list, a dict or one lone input."""
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+
+
+def _make(maker: Callable[..., Any], seed: int) -> Any:
+    return maker(seed) if inspect.signature(maker).parameters else maker()
+
+
+def _renamed(tensor: TensorResult, name: str) -> TensorResult:
+    return dataclasses.replace(tensor, measures=dataclasses.replace(tensor.measures, name=name))
+
+
+def _run(function: Callable[..., Any], given: Any, seed: int, wide: bool, gradients: bool) -> dict[str, Any]:
+    def call(inputs: Any) -> dict[str, Any]:
+        positional, keywords = arguments_of(inputs)
+        with seeded(seed):
+            return named(function(*positional, **keywords), LONE if gradients else "")
+
+    def copies() -> Any:
+        return map_leaves(lambda leaf: backend_of(leaf).copy(leaf, wide) if is_array(leaf) else leaf, given)
+
+    floats = {path: leaf for path, leaf in leaves(given, "input") if is_inexact(leaf)}
+    backend = backend_of(next(iter(floats.values()), None))
+    with backend.allow_float64() if wide else contextlib.nullcontext():
+        # A kernel may return one buffer that the next run fills again.
+        outputs = {
+            name: backend_of(leaf).copy(leaf, False) if is_array(leaf) else leaf
+            for name, leaf in call(copies()).items()
+        }
+        if not gradients:
+            return outputs
+        inputs = copies()
+
+        def flat(values: Sequence[Any]) -> list[Any]:
+            fresh = iter(values)
+            found = call(map_leaves(lambda leaf: next(fresh) if is_inexact(leaf) else leaf, inputs))
+            return [found[name] for name in sorted(found) if is_inexact(outputs[name])]
+
+        sources = [leaf for _, leaf in leaves(inputs) if is_inexact(leaf)]
+        found = backend.gradients(flat, sources, lambda values: _upstream(values, seed))
+    return outputs | {
+        f"gradient of {path}": value for path, value in zip(floats, found, strict=False) if value is not None
+    }
+
+
+def _upstream(outputs: Sequence[Any], seed: int) -> list[Array]:
+    """Normal values with three significant bits, which every dtype holds exactly, so all three runs get the same."""
+    random = np.random.default_rng([seed, 1])
+    parts = (np.frexp(random.standard_normal(tuple(output.shape))) for output in outputs)
+    return [
+        np.asarray(np.ldexp(np.rint(fraction * 8), np.maximum(power, -3) - 3), np.float32) for fraction, power in parts
+    ]

@@ -1,0 +1,81 @@
+"""From measures to a verdict: the rules that hold under every policy."""
+
+from __future__ import annotations
+
+import math
+
+from steelyard.parity.criteria import Criterion
+from steelyard.parity.formats import format_of
+from steelyard.parity.measures import Measures
+from steelyard.parity.policies import Policy
+from steelyard.parity.results import TensorResult, Verdict, overall
+
+Reason = tuple[Verdict, str]
+
+_FINDINGS: dict[str, Reason] = {
+    "not_finite": ("fail", "the candidate is not finite where the golden is"),
+    "unmatched": (
+        "fail",
+        "the golden is NaN, infinite or too large for the dtype, and the candidate does not match it",
+    ),
+    "both_unmatched": (
+        "inconclusive",
+        "the golden is NaN, infinite or too large for the dtype, and neither candidate nor baseline matches it",
+    ),
+    "baseline_not_finite": ("inconclusive", "the baseline is not finite where the golden is"),
+}
+
+
+def judge_tensor(measures: Measures, policy: Policy) -> TensorResult:
+    """The verdict on one tensor, with every reason for it."""
+    if measures.mismatch:
+        return TensorResult(measures, "fail", (measures.mismatch,))
+    if math.prod(measures.shape) == 0:
+        return TensorResult(measures, "pass", ("empty on every side",))
+    reasons: list[Reason] = [
+        (verdict, f"{text}: {found.count:,} of the values, first at {found.first}")
+        for kind, (verdict, text) in _FINDINGS.items()
+        if (found := measures.findings.get(kind))
+    ]
+    criteria = policy.criteria(measures)
+    if measures.judged:
+        reasons += _against_limits(measures, policy, [criterion for criterion in criteria if not criterion.passes])
+    else:
+        criteria = ()
+        reasons = reasons or [("inconclusive", "no finite value is left to judge")]
+    warnings = tuple(f"past its warning level: {criterion}" for criterion in criteria if criterion.warns)
+    verdict = overall(verdict for verdict, _ in reasons)
+    return TensorResult(measures, verdict, tuple(text for _, text in reasons), criteria, warnings)
+
+
+def _against_limits(measures: Measures, policy: Policy, broken: list[Criterion]) -> list[Reason]:
+    text = "; ".join(map(str, broken))
+    if broken and (unequal := measures.findings.get("unequal")):
+        if measures.equals_baseline:
+            return [("pass", f"equal to the baseline, though both differ from the golden in {unequal.count:,} places")]
+        return [("fail", f"{unequal.count:,} of the values differ, first at {unequal.first}; {text}")]
+    if policy.name == "tolerance":
+        return [("fail", text)] if broken else []
+    if policy.name == "default" and measures.equals_baseline:
+        return [("pass", "equal to the baseline")]
+    form, golden_form = format_of(measures.dtype), format_of(measures.golden_dtype)
+    if not broken:
+        if form and golden_form and golden_form.roundoff > form.roundoff and measures.worst:
+            return [("inconclusive", f"a {measures.golden_dtype} golden is too coarse to judge {measures.dtype}")]
+        return []
+    lost = measures.findings.get("baseline_not_finite")
+    if measures.has_baseline and not (lost and lost.count > measures.judged / 8):
+        return [("fail", text)]
+    if _is_gross(measures):
+        return [("fail", f"{text}; the error is gross, whatever a baseline would show")]
+    return [("inconclusive", f"{text}; without a sound baseline, this may be the operation's own error")]
+
+
+def _is_gross(measures: Measures) -> bool:
+    """Whether half of the digits are lost overall (float32: 10 bits are left), or a large value is wrong outright."""
+    form, errors = format_of(measures.dtype), measures.candidate
+    assert form is not None and errors is not None
+    share = max(math.sqrt(form.roundoff), 2 * form.roundoff) * (4 if form.wide else 1)
+    if errors.rmse > share * max(measures.golden_rms, form.smallest_normal):
+        return True
+    return errors.max_units * form.roundoff > min(4 * share, 0.3) and errors.max_absolute > share * measures.golden_rms

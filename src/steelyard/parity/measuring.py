@@ -1,0 +1,205 @@
+"""From three arrays to their measures."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.parity import chunks, clusters
+from steelyard.parity import kernels as k
+from steelyard.parity.formats import Format, format_of
+from steelyard.parity.measures import Element, Errors, Finding, Measures
+from steelyard.parity.scan import WORST, Scan, Totals
+
+
+@dataclass(frozen=True)
+class _Sides:
+    candidate: Array
+    baseline: Array | None
+    golden: Array
+
+    def at(self, position: int) -> Element:
+        index = tuple(int(place) for place in np.unravel_index(position, self.candidate.shape))
+        baseline = None if self.baseline is None else _text(self.baseline[index])
+        return Element(index, _text(self.candidate[index]), baseline, _text(self.golden[index]))
+
+    def pieces(self) -> Iterator[tuple[int, Array, Array]]:
+        for start, stop in chunks.spans(self.candidate.size):
+            yield start, chunks.read(self.candidate, start, stop), chunks.read(self.golden, start, stop)
+
+
+def measure_tensor(
+    name: str,
+    candidate: Array,
+    baseline: Array | None,
+    golden: Array,
+    *,
+    tolerances: tuple[tuple[float, ...], ...] = (),
+    threads: int | None = None,
+) -> Measures:
+    """Measure one tensor for every policy. Also count the elements outside each (atol, rtol) given."""
+    sides = _Sides(candidate, baseline, golden)
+    dtype = candidate.dtype.name
+    known = Measures(name, dtype, candidate.shape, golden.dtype.name, _mismatch(sides), baseline is not None)
+    if known.mismatch or candidate.size == 0:
+        return known
+    form = format_of(dtype)
+    if form is None:
+        return _measure_exact(known, sides)
+    measures = _measure_floats(known, sides, form, threads)
+    for pair in tolerances:
+        found, worst, _, places = _search(sides, functools.partial(_outside, *pair, overflow=form.overflow))
+        if found and not measures.tolerances:
+            measures = dataclasses.replace(measures, worst=worst, clusters=places)
+        outside = (*measures.outside, found.count if found else 0)
+        measures = dataclasses.replace(measures, tolerances=(*measures.tolerances, pair), outside=outside)
+    return measures
+
+
+def _outside(atol: float, rtol: float, x: Array, g: Array, overflow: float) -> Array:
+    wide = np.complex128 if x.dtype.kind == "c" else np.float64
+    x, g = x.astype(wide), g.astype(wide)
+    size = np.abs(g)
+    return np.where(np.isfinite(x) & (size < overflow), np.abs(x - g) - (atol + rtol * size), 0)
+
+
+def _text(value: Any) -> str:
+    item = value.item()
+    return f"{item:.9g}" if isinstance(item, float | complex) and value.dtype.itemsize < 8 else str(item)
+
+
+def _mismatch(sides: _Sides) -> str | None:
+    x, b, g = sides.candidate, sides.baseline, sides.golden
+    for word, other in (("golden", g), ("baseline", b)):
+        if other is not None and other.shape != x.shape:
+            return f"shapes differ: the candidate is {list(x.shape)}, the {word} {list(other.shape)}"
+    if b is not None and b.dtype.name != x.dtype.name and b.dtype.kind != "U":
+        return f"dtypes differ: the candidate is {x.dtype.name}, the baseline {b.dtype.name}"
+    if (g.dtype.kind == "c" and x.dtype.kind != "c") or (g.dtype.kind == "U") != (x.dtype.kind == "U"):
+        return f"dtypes differ: the candidate is {x.dtype.name}, the golden {g.dtype.name}"
+    return None
+
+
+def _measure_floats(known: Measures, sides: _Sides, form: Format, threads: int | None) -> Measures:
+    scan = Scan(sides.candidate, sides.baseline, sides.golden, form)
+    totals = scan.run(threads)
+    judged, rows = scan.size - totals.left_out, min(totals.live_rows, scan.most_rows)
+    with np.errstate(all="ignore"):
+        candidate, baseline = (_errors(totals, side, judged, scan.gain) for side in (0, 1))
+    # An error stands out if it is more than a step, and twice the baseline's largest.
+    notable = 2 * max(baseline.max_units, 1.0)
+    chosen = [span for span, top in zip(scan.spans, totals.tops, strict=True) if top > notable]
+    everywhere = sum(candidate.histogram[np.searchsorted(k.EDGES, notable) + 1 :]) > 0.6 * judged
+    positions = (np.unique(scan.beyond(span, notable)) for span in ([] if everywhere else chosen))
+    return dataclasses.replace(
+        known,
+        equals_baseline=known.has_baseline and not totals.differs,
+        judged=judged,
+        live=int(totals.rows[k.LIVE]),
+        rows=rows,
+        golden_rms=math.sqrt(totals.rows[k.GOLDEN_SQUARE] / max(judged, 1)) / scan.gain,
+        rounding_units=math.sqrt(totals.rows[k.STEP_SQUARE] / 12 / max(totals.rows[k.LIVE], 1)),
+        evenness=float(2 * totals.rows[k.SHARE] / max(totals.rows[k.LIVE], 1)),
+        candidate=candidate,
+        baseline=baseline,
+        findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in totals.odd.items()},
+        worst=tuple(map(sides.at, dict.fromkeys(position // scan.parts for _, position in totals.worst))),
+        clusters=clusters.describe(positions, known.shape) if chosen else (),
+    )
+
+
+def _errors(totals: Totals, side: int, judged: int, gain: float) -> Errors:
+    sums, peaks, leans = totals.sums[side], totals.peaks[side], totals.leans
+    count, live, large = max(judged, 1), max(totals.rows[k.LIVE], 1), max(sums[k.LARGE], 1)
+    bias, square = totals.rows[k.LEAN + side] / live, sums[k.UNIT_SQUARE] / live
+    between_rows = leans[side, side] - 2 * bias * leans[side, 2] + bias**2 * leans[2, 2]
+    between_rows *= totals.live_rows / max(totals.live_rows - 1, 1)
+    over = [judged, *sums[k.OVER_EDGE :], 0]
+    values = {
+        "rms_units": np.sqrt(square),
+        "max_units": peaks[k.MAX_UNITS],
+        "bias_units": bias,
+        "bias_error": np.sqrt(max((square - bias**2) / live, between_rows / live**2, 0)),
+        "mean_excess": max(sums[k.EXCESS] - peaks[k.MAX_EXCESS], 0) / live,
+        "max_excess": peaks[k.MAX_EXCESS],
+        "max_stray": peaks[k.MAX_STRAY],
+        "max_ulps": peaks[k.MAX_ULPS],
+        "mean_ulps": sums[k.ULPS] / count,
+        "cosine": min(sums[k.DOT] / np.sqrt(sums[k.NORM]) / np.sqrt(totals.rows[k.GOLDEN_SQUARE]), 1.0),
+        "max_absolute": peaks[k.MAX_ABSOLUTE] / gain,
+        "rmse": np.sqrt(sums[k.SQUARE] / count) / gain,
+        "max_relative": peaks[k.MAX_RELATIVE],
+        "mean_relative": sums[k.RELATIVE] / count,
+        "balance": sums[k.BALANCE] / count,
+        "large_rmse": np.sqrt(sums[k.LARGE_SQUARE] / large) / gain,
+        "large_max_relative": peaks[k.MAX_LARGE_RELATIVE],
+        "large_mean_relative": sums[k.LARGE_RELATIVE] / large,
+    }
+    return Errors(
+        inexact=int(sums[k.INEXACT]),
+        truncated=int(sums[k.TRUNCATED]),
+        small_wrong=int(sums[k.SMALL_WRONG]),
+        histogram=tuple(int(over[place] - over[place + 1]) for place in range(len(over) - 1)),
+        **{key: float(value) for key, value in values.items()},
+    )
+
+
+def _measure_exact(known: Measures, sides: _Sides) -> Measures:
+    found, worst, largest, places = _search(sides, _distance)
+    same = sides.baseline is not None and all(
+        np.array_equal(x, b) for _, x, b in _Sides(sides.candidate, None, sides.baseline).pieces()
+    )
+    return dataclasses.replace(
+        known,
+        equals_baseline=same,
+        judged=sides.candidate.size,
+        findings={"unequal": found} if found else {},
+        max_difference=largest,
+        worst=worst,
+        clusters=places,
+    )
+
+
+def _distance(x: Array, g: Array) -> Array:
+    """abs(x - g) for integers, with no wrapping and no loss of the low bits of 64-bit values."""
+    if x.dtype.kind == "U":
+        return np.where(x == g, 0.0, np.inf)
+    if g.dtype.kind not in "iub":
+        return np.nan_to_num(np.abs(x - g.astype(np.float64)), nan=np.inf, posinf=np.inf)
+    distance = np.zeros(len(x))
+    unequal = x != g
+    exact = np.int64 if max(x.itemsize, g.itemsize) < 8 else object
+    distance[unequal] = np.abs(x[unequal].astype(exact) - g[unequal].astype(exact))
+    return distance
+
+
+def _search(
+    sides: _Sides, excess: Callable[[Array, Array], Array]
+) -> tuple[Finding | None, tuple[Element, ...], float, tuple[str, ...]]:
+    """The elements whose `excess` is positive: their count, the worst of them, the largest excess, and where."""
+    hits: list[tuple[int, int]] = []
+    worst: list[tuple[float, int]] = []
+
+    def positions() -> Iterator[Array]:
+        for start, x, g in sides.pieces():
+            with np.errstate(all="ignore"):
+                amounts = excess(x, g)
+            where = np.flatnonzero(amounts > 0)
+            if len(where):
+                hits.append((len(where), start + int(where[0])))
+                top = where[np.argpartition(-amounts[where], min(WORST, len(where)) - 1)[:WORST]]
+                worst[:] = sorted([*worst, *((-float(amounts[i]), start + int(i)) for i in top)])[:WORST]
+                yield start + where
+
+    places = clusters.describe(positions(), sides.candidate.shape)
+    if not hits:
+        return None, (), 0.0, ()
+    found = Finding(sum(count for count, _ in hits), sides.at(hits[0][1]))
+    return found, tuple(sides.at(position) for _, position in worst), -worst[0][0], places

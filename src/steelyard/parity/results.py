@@ -1,0 +1,132 @@
+"""Verdicts, with the measures and the reasons behind them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from steelyard.core.plain import plain
+from steelyard.core.strict_json import jsonable
+from steelyard.errors import suggest
+from steelyard.parity.criteria import Criterion
+from steelyard.parity.kernels import EDGES
+from steelyard.parity.measures import Measures
+from steelyard.parity.policies import Policy
+
+Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
+
+FORMAT = 1
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
+_MOST_SHOWN = 10
+
+
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    """Any fail is a fail; otherwise any inconclusive is inconclusive."""
+    return min(verdicts, key=_WORST_FIRST.index, default="pass")
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    """The verdict on one tensor."""
+
+    measures: Measures
+    verdict: Verdict
+    reasons: tuple[str, ...] = ()
+    criteria: tuple[Criterion, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The tensor's name in its file, or its path in a nested value."""
+        return self.measures.name
+
+    def to_json(self) -> dict[str, Any]:
+        """The verdict and the measures as plain values."""
+        criteria = [{**dataclasses.asdict(criterion), "passes": criterion.passes} for criterion in self.criteria]
+        judged = {"verdict": self.verdict, "reasons": self.reasons, "warnings": self.warnings, "criteria": criteria}
+        return {"name": self.name, **jsonable(judged), **self.measures.to_json()}
+
+    def side_by_side(self) -> list[tuple[str, str, str, str, str, str]]:
+        """Rows of (measure, candidate, baseline, value, limit, remark), as text."""
+
+        def text(*numbers: float | None) -> list[Any]:
+            return ["" if number is None else f"{number:.4g}" for number in numbers]
+
+        rows: list[Any] = []
+        for each in self.criteria:
+            remark = "warning" if each.warns else "" if each.passes else "past the limit"
+            rows.append((each.name, *text(each.candidate, each.baseline, each.value, each.limit), remark))
+        ours, theirs = self.measures.candidate, self.measures.baseline
+        if ours and theirs and self.measures.judged:
+            for label, key in (
+                ("largest error", "max_absolute"),
+                ("largest ULPs", "max_ulps"),
+                ("mean ULPs", "mean_ulps"),
+            ):
+                rows.append((label, *text(getattr(ours, key), getattr(theirs, key), None, None), ""))
+            rows.append(("cosine", f"{ours.cosine:.6f}", f"{theirs.cosine:.6f}", "", "", ""))
+        return rows
+
+    def __str__(self) -> str:
+        measures = self.measures
+        lines = [*self.reasons, *self.warnings]
+        if rows := self.side_by_side():
+            header = ("", "candidate", "baseline" if measures.has_baseline else "rounding", "value", "limit", "")
+            lines += ["{:<24}{:>11}{:>11}{:>11}{:>11}  {}".format(*row).rstrip() for row in (header, *rows)]
+        lines += [*measures.clusters, *(f"worst {element}" for element in measures.worst)]
+        kind = f" ({measures.dtype} {list(measures.shape)})" if measures.dtype else ""
+        return plain("\n  ".join([f"{self.name}{kind}: {self.verdict}", *lines]))
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """The verdict on every tensor, and over all. `result[name]` is one tensor's."""
+
+    tensors: tuple[TensorResult, ...]
+    policy: Policy
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        """`"pass"`, `"fail"` or `"inconclusive"`."""
+        return overall(tensor.verdict for tensor in self.tensors)
+
+    def __bool__(self) -> bool:
+        """Whether it passed, so that `assert check(...)` cannot succeed by accident."""
+        return self.verdict == "pass"
+
+    def __getitem__(self, name: str) -> TensorResult:
+        by_name: Mapping[str, TensorResult] = {tensor.name: tensor for tensor in self.tensors}
+        if name not in by_name:
+            raise KeyError(f"no tensor is named {name!r}; {suggest(str(name), by_name)}")
+        return by_name[name]
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values for strict JSON. `steelyard.parity.judge` can judge them again."""
+        return {
+            "format": FORMAT,
+            "kind": "parity",
+            "verdict": self.verdict,
+            "policy": jsonable(dataclasses.asdict(self.policy)),
+            "histogram_edges": list(EDGES),
+            "tensors": [tensor.to_json() for tensor in self.tensors],
+            "warnings": list(self.warnings),
+        }
+
+    def headline(self) -> str:
+        """The verdict and the counts, in one line."""
+        counts = Counter(tensor.verdict for tensor in self.tensors)
+        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _WORST_FIRST if counts[verdict])
+        return f"{self.verdict} under the {self.policy.name} policy (tensors: {tally or 'none on any side'})"
+
+    def notable(self) -> list[TensorResult]:
+        """The tensors to show in full: those that did not pass cleanly, worst first, or the only one."""
+        troubled = [tensor for tensor in self.tensors if tensor.verdict != "pass" or tensor.warnings]
+        troubled.sort(key=lambda tensor: _WORST_FIRST.index(tensor.verdict))
+        return list(self.tensors) if len(self.tensors) == 1 else troubled[:_MOST_SHOWN]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.headline(), *map(plain, self.warnings), *map(str, self.notable())])

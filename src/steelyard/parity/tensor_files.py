@@ -1,0 +1,241 @@
+"""Tensors in files and folders, mapped into memory and opened one at a time."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import json
+import math
+import re
+import shutil
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import safetensors
+
+from steelyard.arrays import Array
+from steelyard.errors import InputError, require
+from steelyard.parity.formats import SAFETENSORS_DTYPES, dtype_named
+from steelyard.parity.tensors import LONE, named
+
+Opener = Callable[[], Any]
+_UNNAMED = ""
+_RAW_NAME = re.compile(
+    r"(?P<name>.+)\.(?P<dtype>(?:b?float|u?int|complex|bool|fp|bf)\w*)(?:\.(?P<shape>\d+(?:x\d+)*))?"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of files that do not say it themselves, and the option that says the dtype."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    option: str = "--dtype"
+
+
+class TensorFiles(Mapping[str, Any]):
+    """The tensors of a file or a folder, by name. In a folder, a name begins with its file's path."""
+
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.skipped: list[Path] = []
+        """Files of the folder that are of no known kind."""
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        self._openers = self._list_folder(path, layout) if path.is_dir() else _list_file(path, layout)
+        if not self._openers:
+            raise InputError(f"{path} holds no tensors; the kinds of file known are {', '.join(_READERS)}")
+        self.unnamed = _UNNAMED in self._openers
+        """Whether this is one tensor in a file that has no place for a name."""
+        self.rename_unnamed(LONE)
+
+    def rename_unnamed(self, name: str) -> None:
+        """Give the one tensor of such a file a name."""
+        if self.unnamed:
+            self._openers = dict.fromkeys([name], *self._openers.values())
+
+    def _list_folder(self, folder: Path, layout: Layout) -> dict[str, Opener]:
+        openers: dict[str, Opener] = {}
+        for path in sorted(folder.rglob("*"), key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), str(path))):
+            relative = path.relative_to(folder)
+            if path.is_dir() or any(part.startswith(".") for part in relative.parts):
+                continue
+            if path.suffix.lower() not in _READERS:
+                self.skipped.append(path)
+                continue
+            described = _RAW_NAME.fullmatch(path.stem) if _READERS[path.suffix.lower()] is _raw else None
+            stem = relative.with_name(described["name"] if described else path.stem).as_posix()
+            for key, opener in _list_file(path, layout).items():
+                name = f"{stem}/{key}" if key else stem
+                if name in openers:
+                    raise InputError(
+                        f"two files in {folder} hold a tensor named {name!r}; remove or rename {path.name}"
+                    )
+                openers[name] = opener
+        return openers
+
+    def __getitem__(self, name: str) -> Any:
+        return self._openers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._openers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._openers)
+
+    def __len__(self) -> int:
+        return len(self._openers)
+
+
+def open_sides(paths: Mapping[str, tuple[Path, Layout]]) -> dict[str, TensorFiles]:
+    """Open each side. A tensor without a name takes that of another side's only tensor."""
+    sides = {word: TensorFiles(*given) for word, given in paths.items()}
+    name = next((name for side in sides.values() if len(side) == 1 and not side.unnamed for name in side), LONE)
+    for side in sides.values():
+        side.rename_unnamed(name)
+    return sides
+
+
+def _list_file(path: Path, layout: Layout) -> dict[str, Opener]:
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        raise InputError(f"{path} is not a kind of tensor file that is known; these are: {', '.join(_READERS)}")
+    openers = _guarded(path, reader, path, layout)
+    return {name: functools.partial(_guarded, path, opener) for name, opener in openers.items()}
+
+
+def _guarded(path: Path, work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, EOFError, struct.error, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is cut short, or is not a {path.suffix} file ({error}); write it again") from error
+
+
+def _map(file: Path | IO[bytes], dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], order: Any = "C") -> Array:
+    if math.prod(shape) == 0:
+        return np.empty(shape, dtype)
+    return np.asarray(np.memmap(file, dtype, "r", offset, (math.prod(shape),))).reshape(shape, order=order)
+
+
+def _safetensors(path: Path, _: Layout) -> dict[str, Opener]:
+    # The library checks the header and the length. It cannot map a tensor, nor read bfloat16 without a framework.
+    with path.open("rb") as file, safetensors.safe_open(path, "numpy"):
+        (length,) = struct.unpack("<Q", file.read(8))
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+
+    def opener(name: str) -> Array:
+        entry = header[name]
+        if entry["dtype"] not in SAFETENSORS_DTYPES:
+            raise InputError(f"{name} in {path} has the dtype {entry['dtype']}, which cannot be judged; exclude it")
+        dtype = dtype_named(SAFETENSORS_DTYPES[entry["dtype"]])
+        return _map(path, dtype, 8 + length + entry["data_offsets"][0], tuple(entry["shape"]))
+
+    return {name: functools.partial(opener, name) for name in header}
+
+
+def _map_npy(file: IO[bytes], path: Path, layout: Layout) -> Array:
+    """Map the .npy data that starts at the file's position."""
+    old = np.lib.format.read_magic(file) == (1, 0)
+    start = file.tell()
+    try:
+        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+            file
+        )
+    except ValueError:
+        # NumPy writes float8_e5m2 as "<f1", and then cannot read it.
+        file.seek(start)
+        text = file.read(int.from_bytes(file.read(2), "little")).decode("latin-1")
+        if "'<f1'" not in text:
+            raise
+        header = ast.literal_eval(text)
+        shape, fortran, dtype = header["shape"], header["fortran_order"], dtype_named("float8_e5m2")
+    if dtype.hasobject or dtype.names:
+        raise InputError(f"{path} holds Python objects or records, which are never loaded; save plain arrays")
+    if dtype.kind == "V":
+        if layout.dtype is None or dtype_named(layout.dtype).itemsize != dtype.itemsize:
+            raise InputError(
+                f"{path} holds {dtype.itemsize}-byte values of a dtype that NumPy cannot name, such as bfloat16 or "
+                f"float8; say which with {layout.option}"
+            )
+        dtype = dtype_named(layout.dtype)
+    return _map(file, dtype, file.tell(), shape, "F" if fortran else "C")
+
+
+def _npy(path: Path, layout: Layout) -> dict[str, Opener]:
+    def opener() -> Array:
+        with path.open("rb") as file:
+            return _map_npy(file, path, layout)
+
+    return {_UNNAMED: opener}
+
+
+def _npz(path: Path, layout: Layout) -> dict[str, Opener]:
+    def opener(member: zipfile.ZipInfo) -> Array:
+        if member.compress_type != zipfile.ZIP_STORED:  # unpacked to disk, where it takes no memory
+            with zipfile.ZipFile(path) as archive, archive.open(member) as packed, tempfile.TemporaryFile() as plain:
+                shutil.copyfileobj(packed, plain)
+                plain.seek(0)
+                return _map_npy(plain, path, layout)
+        with path.open("rb") as file:
+            file.seek(member.header_offset + 26)  # to the lengths of the two fields that precede the data
+            file.seek(sum(struct.unpack("<HH", file.read(4))), 1)
+            return _map_npy(file, path, layout)
+
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    return {member.filename.removesuffix(".npy"): functools.partial(opener, member) for member in members}
+
+
+def _torch(path: Path, _: Layout) -> dict[str, Opener]:
+    torch = require("torch", "text")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception as error:  # torch raises many kinds, and its message advises running the file's code
+        raise InputError(
+            f"{path} is cut short, is not a torch file, or holds objects other than tensors and containers, which "
+            f"are never loaded ({type(error).__name__}); save the tensors alone, or a state_dict"
+        ) from error
+    tensors = {_UNNAMED: content} if torch.is_tensor(content) else named(content)
+    return {name: functools.partial(tensors.get, name) for name in tensors}
+
+
+def _raw(path: Path, layout: Layout) -> dict[str, Opener]:
+    described = _RAW_NAME.fullmatch(path.stem)
+    with path.open("rb") as file:
+        head = file.read(12)
+    if head == _OLD_TORCH or (head.startswith(b"PK\x03\x04") and zipfile.is_zipfile(path)):
+        return _torch(path, layout)
+    name = described["dtype"] if described else layout.dtype
+    if name is None:
+        raise InputError(f"{path} is raw bytes: give {layout.option} and --shape, or name it like x.float16.64x256.bin")
+    dtype, size = dtype_named(name), path.stat().st_size
+    shape = tuple(map(int, described["shape"].split("x"))) if described and described["shape"] else layout.shape
+    shape = (size // dtype.itemsize,) if shape is None else shape
+    if (needed := math.prod(shape) * dtype.itemsize) != size:
+        raise InputError(
+            f"{path} has {size:,} bytes, but {list(shape)} of {dtype.name} takes {needed:,}; "
+            f"it is cut short, or {layout.option} or --shape is wrong"
+        )
+    return {_UNNAMED: functools.partial(_map, path, dtype, 0, shape)}
+
+
+_OLD_TORCH = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8"
+_READERS: dict[str, Callable[[Path, Layout], dict[str, Opener]]] = {
+    ".safetensors": _safetensors,
+    ".npy": _npy,
+    ".npz": _npz,
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), _torch),
+    **dict.fromkeys((".bin", ".raw"), _raw),
+}

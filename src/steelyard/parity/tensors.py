@@ -1,0 +1,63 @@
+"""Nested values as named tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays import Array, is_array, is_float, to_numpy
+from steelyard.arrays.tree import child_path, children
+from steelyard.errors import InputError
+
+LONE = "output"
+"""The name of a tensor that is in no container."""
+
+
+def named(value: Any, root: str = "") -> dict[str, Any]:
+    """The leaves by path. None is no tensor, and a list of plain numbers is one."""
+    found: dict[str, Any] = {}
+    for path, leaf in _leaves(value, root):
+        name = path or LONE
+        while name in found:  # {"a.b": x, "a": {"b": y}}
+            name += "'"
+        found[name] = leaf
+    return found
+
+
+def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:
+    pairs = children(node)
+    if pairs is None or _shape_of_numbers(node):
+        if node is not None:
+            yield path, node
+        return
+    for key, child in pairs:
+        yield from _leaves(child, child_path(path, key))
+
+
+def _shape_of_numbers(node: Any) -> tuple[int, ...] | None:
+    """The shape of a rectangular list of Python numbers; None for anything else."""
+    if not isinstance(node, list) or not node:
+        return () if isinstance(node, Number) else None
+    first = _shape_of_numbers(node[0])
+    if first is None or any(_shape_of_numbers(item) != first for item in node[1:]):
+        return None
+    return len(node), *first
+
+
+def as_tensor(leaf: Any, where: str) -> Array:
+    """A leaf on the host, in its own dtype."""
+    if getattr(leaf, "is_quantized", False):
+        leaf = leaf.dequantize()
+    elif hasattr(leaf, "to_dense") and "sparse" in str(getattr(leaf, "layout", "")):
+        leaf = leaf.to_dense()
+    try:
+        array = to_numpy(leaf) if is_array(leaf) or isinstance(leaf, Number | str | list) else np.empty(0, object)
+    except (TypeError, RuntimeError, NotImplementedError) as error:
+        raise InputError(f"cannot read {where}: {error}") from error
+    if not (array.dtype.kind in "biucU" or is_float(array.dtype)):
+        kind = f"an array of {array.dtype}" if is_array(leaf) else f"a {type(leaf).__name__}"
+        raise InputError(f"{where} is {kind}, not a tensor of numbers; convert it, or exclude it by name")
+    return array.astype(np.float64) if array.dtype.type is np.longdouble else array

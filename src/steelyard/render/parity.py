@@ -1,0 +1,57 @@
+"""Parity results in a terminal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from steelyard.core.plain import plain
+from steelyard.render.console import console, tell
+
+if TYPE_CHECKING:
+    from steelyard.parity import Result, TensorResult
+
+_COLOURS = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
+
+
+def show_parity(result: Result, *, details: bool = False) -> None:
+    """One line a tensor, then the troubled ones in full (all of them, with `details`), then the verdict."""
+    out = console()
+    table = _table(["tensor", "dtype", "verdict", "nearest limit"], ["ULPs", "cosine"])
+    for tensor in result.tensors:
+        errors = tensor.measures.candidate if tensor.measures.judged else None
+        numbers = [f"{errors.max_ulps:.3g}", f"{errors.cosine:.6f}"] if errors else []
+        table.add_row(plain(tensor.name), tensor.measures.dtype, _verdict(tensor.verdict), _nearest(tensor), *numbers)
+    out.print(table)
+    _finish(result, list(result.tensors) if details else result.notable())
+
+
+def _finish(result: Result, in_full: list[TensorResult]) -> None:
+    out = console()
+    for tensor in in_full:
+        out.print(f"\n{tensor}", soft_wrap=True)
+    for warning in result.warnings:
+        tell(f"warning: {warning}")
+    out.print(Text(f"\n{plain(result.headline())}", _COLOURS[result.verdict]), soft_wrap=True)
+
+
+def _table(words: list[str], numbers: list[str]) -> Table:
+    columns = [Column(title, overflow="fold", no_wrap=title == "verdict") for title in words]
+    columns += [Column(title, justify="right", no_wrap=True) for title in numbers]
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _verdict(verdict: str) -> Text:
+    return Text(verdict, _COLOURS[verdict])
+
+
+def _nearest(tensor: TensorResult) -> str:
+    """The criterion that uses most of its limit, or why no criterion decides."""
+    measures = tensor.measures
+    if measures.mismatch or measures.findings.keys() - {"unequal"} or not tensor.criteria:
+        return tensor.reasons[0].partition(":")[0].partition(";")[0]
+    nearest = max(tensor.criteria, key=lambda each: (not each.passes, each.warns, each.value / (each.limit or 1)))
+    return f"{nearest.name} {nearest.value:.3g}/{nearest.limit:.3g}" + " (warning)" * nearest.warns
