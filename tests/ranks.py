@@ -122,6 +122,29 @@ def run_ranks(function, size, *arguments, **options):
     return run_scenarios([function], size, *arguments, **options)[function.__name__]
 
 
+def run_paddle(arguments, size, *, timeout=240):
+    """Run `python ARGUMENTS...` once a rank, with the variables that `paddle.distributed.init_parallel_env` reads.
+
+    Paddle listens on every interface, so the ranks get a network namespace that has only loopback. Its own launcher
+    is not used, as it would end the survivors of a killed rank before they could report.
+    """
+    ports = range(6170, 6170 + size)
+    variables = {
+        **os.environ,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "PADDLE_DISTRI_BACKEND": "gloo",
+        "PADDLE_MASTER": "127.0.0.1:6170",
+        "PADDLE_TRAINERS_NUM": str(size),
+        "PADDLE_TRAINER_ENDPOINTS": ",".join(f"127.0.0.1:{port}" for port in ports),
+    }
+    starts = "".join(
+        f'PADDLE_TRAINER_ID={rank} PADDLE_CURRENT_ENDPOINT=127.0.0.1:{port} timeout -s KILL {timeout} "$@" & '
+        for rank, port in enumerate(ports)
+    )
+    shell = ["unshare", "-rn", "sh", "-ec", f"ip link set lo up; {starts} wait", "sh"]
+    subprocess.run([*shell, sys.executable, *map(str, arguments)], cwd=ROOT, env=variables, check=True)
+
+
 def die():
     """End this rank as the kernel's out-of-memory killer would."""
     os.kill(os.getpid(), signal.SIGKILL)

@@ -1,5 +1,15 @@
 """The only code that tells one array framework from another."""
 
-from steelyard.arrays.frameworks import Array, framework_of, from_numpy, is_array, is_float, to_numpy, widen
+from steelyard.arrays.frameworks import (
+    Array,
+    framework_of,
+    from_numpy,
+    is_array,
+    is_float,
+    like,
+    table_columns,
+    to_numpy,
+    widen,
+)
 
-__all__ = ["Array", "framework_of", "from_numpy", "is_array", "is_float", "to_numpy", "widen"]
+__all__ = ["Array", "framework_of", "from_numpy", "is_array", "is_float", "like", "table_columns", "to_numpy", "widen"]

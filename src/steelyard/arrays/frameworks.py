@@ -57,6 +57,8 @@ def _to_paddle(array: Array) -> Any:
     paddle = importlib.import_module("paddle")
     if array.dtype.name in _NARROW:
         return paddle.to_tensor(array.astype(np.float32)).astype(array.dtype.name)
+    if array.dtype == np.uint16:  # Paddle would read these as the bits of bfloat16
+        array = array.astype(np.int32)
     return paddle.to_tensor(array)
 
 
@@ -66,14 +68,41 @@ def _to_jax(array: Array) -> Any:
         return jax.numpy.asarray(array)
 
 
+def _with_gaps(present: Array, missing: Array) -> Array:
+    """An object array with None where `missing`, and elsewhere the values of `present`, which keep their dtype."""
+    values = iter(present.tolist() if present.dtype.kind in "US" else present)
+    cells = (None if gap else next(values) for gap in missing.flat)
+    return np.fromiter(cells, object, missing.size).reshape(missing.shape)
+
+
+def _from_masked(array: Any) -> Array:
+    return _with_gaps(array.compressed(), array.mask) if np.ma.is_masked(array) else np.asarray(array)
+
+
+def _from_pandas(column: Any) -> Array:
+    # NumPy-backed floats keep their NaN. Nullable columns would turn integers into floats, and text gaps into NaN.
+    if column.ndim == 1 and (not isinstance(column.dtype, np.dtype) or column.dtype == object):
+        missing = np.asarray(column.isna())
+        if missing.any():
+            return _with_gaps(np.asarray(column[~missing]), missing)
+    return np.asarray(column)
+
+
 def _from_arrow(column: Any) -> Array:
-    if column.null_count:
-        return np.fromiter(column.to_pylist(), object, len(column))
     if hasattr(column, "combine_chunks"):
         column = column.combine_chunks()
+    if hasattr(column, "dictionary_decode"):
+        column = column.dictionary_decode()
+    if column.null_count:
+        return _with_gaps(_from_arrow(column.drop_null()), _from_arrow(column.is_null()))
+    if hasattr(column, "to_numpy_ndarray"):  # a column of tensors
+        return np.asarray(column.to_numpy_ndarray())
     if hasattr(column.type, "list_size"):
         inner = _from_arrow(column.flatten())
         return inner.reshape(len(column), column.type.list_size, *inner.shape[1:])
+    if hasattr(column, "value_lengths") and not hasattr(column, "keys"):
+        inner, ends = _from_arrow(column.flatten()), np.cumsum(column.value_lengths())
+        return np.fromiter(np.split(inner, ends)[:-1], object, len(column))
     array: Array = column.to_numpy(zero_copy_only=False)
     return array
 
@@ -84,24 +113,31 @@ class _Framework:
     classes: frozenset[tuple[str, str]]  # (top-level package, class name)
     read: Callable[[Any], Array]
     write: Callable[[Array], Any] = np.asarray
+    place: Callable[[Any, Any], Any] = lambda tensor, model: tensor  # moves a tensor to the device of another
 
 
 _FRAMEWORKS = (
+    _Framework("numpy", frozenset({("numpy", "MaskedArray")}), _from_masked),
     _Framework("numpy", frozenset({("numpy", "ndarray"), ("numpy", "generic")}), np.asarray),
-    _Framework("torch", frozenset({("torch", "Tensor")}), _from_torch, _to_torch),
-    _Framework("paddle", frozenset({("paddle", "Tensor")}), _from_paddle, _to_paddle),
+    _Framework("torch", frozenset({("torch", "Tensor")}), _from_torch, _to_torch, lambda new, old: new.to(old.device)),
+    _Framework(
+        "paddle", frozenset({("paddle", "Tensor")}), _from_paddle, _to_paddle, lambda new, old: new.to(old.place)
+    ),
     _Framework("jax", frozenset({("jax", "Array"), ("jaxlib", "ArrayImpl")}), np.asarray, _to_jax),
-    _Framework("pandas", frozenset(("pandas", name) for name in ("NDFrame", "Index", "ExtensionArray")), np.asarray),
+    _Framework("pandas", frozenset(("pandas", name) for name in ("NDFrame", "Index", "ExtensionArray")), _from_pandas),
     _Framework("arrow", frozenset({("pyarrow", "Array"), ("pyarrow", "ChunkedArray")}), _from_arrow),
-    _Framework("polars", frozenset({("polars", "Series")}), np.asarray),
+    _Framework("polars", frozenset({("polars", "Series")}), lambda column: _from_arrow(column.to_arrow())),
 )
 _BY_NAME = {framework.name: framework for framework in _FRAMEWORKS}
 
 
+def _lineage(kind: type) -> set[tuple[str, str]]:
+    return {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
+
+
 @functools.cache
 def _find(kind: type) -> _Framework | None:
-    lineage = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
-    return next((framework for framework in _FRAMEWORKS if framework.classes & lineage), None)
+    return next((framework for framework in _FRAMEWORKS if framework.classes & _lineage(kind)), None)
 
 
 def framework_of(value: object) -> str | None:
@@ -119,6 +155,7 @@ def is_array(value: object) -> bool:
 def to_numpy(value: object) -> Array:
     """The value on the host, in its own dtype (ml_dtypes for narrow floats), without its graph.
 
+    A column with missing values comes as an object array that holds None for them.
     The result may share memory with the value: never write to it, and copy what you keep.
     """
     kind: type = type(value)
@@ -127,8 +164,29 @@ def to_numpy(value: object) -> Array:
 
 
 def from_numpy(array: Array, framework: str) -> Any:
-    """The array as a host tensor of the framework named. Column libraries and text get NumPy."""
+    """The array as a tensor of the framework named. Column libraries and text get NumPy."""
     return array if array.dtype.kind in "OUST" else _BY_NAME[framework].write(array)
+
+
+def like(array: Array, model: object) -> Any:
+    """The array in the framework of `model`, and on its device."""
+    framework = framework_of(model) or "numpy"
+    result = from_numpy(array, framework)
+    return result if result is array else _BY_NAME[framework].place(result, model)
+
+
+def table_columns(value: Any) -> dict[Any, Any] | None:
+    """The columns of a pandas, Polars or Arrow table, by name; None for anything else."""
+    kind: type = type(value)
+    if not _is_table(kind):
+        return None
+    return {name: value[name] for name in (value.schema.names if hasattr(value, "num_rows") else value.columns)}
+
+
+@functools.cache
+def _is_table(kind: type) -> bool:
+    tables = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}
+    return bool(tables & _lineage(kind))
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -61,3 +61,10 @@ def leaves(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, node
     for key, child in pairs or ():
         yield from leaves(child, child_path(path, key))
+
+
+def is_text_tuple(node: Any) -> bool:
+    """Whether this is a tuple of strings, perhaps with None: a DataLoader's way to give one text an example."""
+    if type(node) is not tuple:
+        return False
+    return any(isinstance(item, str) for item in node) and all(isinstance(item, str | None) for item in node)

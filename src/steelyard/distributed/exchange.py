@@ -21,7 +21,7 @@ import itertools
 import json
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from steelyard.distributed.meeting import GRACE, LEADER, Meeting, MismatchError,
 from steelyard.distributed.transport import find
 from steelyard.errors import InputError
 
+T = TypeVar("T")
 Buffer: TypeAlias = Any  # bytes, memoryview, pyarrow.Buffer: anything contiguous that has the buffer protocol
 Allocate: TypeAlias = Callable[[int], Array]
 
@@ -43,6 +44,12 @@ def position(group: Any = None) -> tuple[int, int]:
     """This process's rank in the group, and the group's size; (0, 1) without a process group."""
     transport = find(group)
     return (0, 1) if transport is None else (transport.rank, transport.size)
+
+
+def members(group: Any = None) -> Sequence[int]:
+    """The rank in the whole job of each member of the group, which is how messages name it."""
+    transport = find(group)
+    return [0] if transport is None else transport.members
 
 
 def check_timeout(timeout: float) -> float:
@@ -65,20 +72,39 @@ def gather(
     timeout: float = 600,
     to: int | None = None,
     since: float | None = None,
-    allocate: Allocate = _in_memory,
 ) -> list[memoryview] | None:
-    """Every rank's bytes in rank order: on all ranks, or only on the group's rank `to`, with None elsewhere.
+    """Every rank's bytes in rank order: on all ranks, or only on the group's rank `to`, with None elsewhere."""
+    return gather_and_read(payload, list, topic=topic, agree=agree, group=group, timeout=timeout, to=to, since=since)
 
-    `allocate(size)` gives the uint8 array that receives them, which may be a mapped file.
+
+def gather_and_read(
+    payload: Callable[[], Buffer],
+    read: Callable[[list[memoryview]], T],
+    *,
+    topic: str,
+    agree: str = "",
+    group: Any = None,
+    timeout: float = 600,
+    to: int | None = None,
+    since: float | None = None,
+    allocate: Allocate = _in_memory,
+) -> T | None:
+    """As `gather`, but each rank that receives returns `read(parts)`, and an error in that reaches every rank.
+
+    `allocate(size)` gives the uint8 array that receives the parts, which may be a mapped file.
     """
     transport = find(group)
     if transport is None or transport.size == 1:
         _check_destination(to, 1)
-        return [_view(payload()).data]
+        return read([_view(payload()).data])
     with Meeting(transport, topic, check_timeout(timeout), since) as meeting:
         _check_destination(to, transport.size)
         call = topic if to is None else f"{topic}(to={to})"
-        return _bring(meeting, _view(payload()), call, agree, to, allocate)
+        parts = _bring(meeting, _view(payload()), call, agree, to, allocate)
+        with meeting.busy():
+            result = None if parts is None else read(parts)
+        meeting.meet()
+        return result
 
 
 def reduce(
@@ -118,15 +144,17 @@ def reduce(
         return whole.tobytes()
 
 
-def post_failure(error: BaseException, *, topic: str, group: Any = None, since: float | None = None) -> None:
+def post_failure(error: BaseException, *, topic: str, group: Any = None, since: float | None = None) -> bool:
     """Take this rank's part in the coming exchange by failing it: the ranks that reach it raise RankError.
 
-    Waits for no other rank, and never raises.
+    Returns whether there were other ranks to tell. Waits for none of them, and never raises.
     """
     with contextlib.suppress(Exception):
         transport = find(group)
         if transport is not None and transport.size > 1:
             Meeting(transport, topic, GRACE, since).__enter__().__exit__(type(error), error, None)
+            return True
+    return False
 
 
 def _bring(
@@ -167,7 +195,6 @@ def _bring(
         for place, start, end in zip(places, starts, starts[1:], strict=False):
             whole[start + place.size : end] = 0  # or the gaps would carry whatever was in this memory before
         _spread(meeting, whole)
-    meeting.meet()
     return [place.data for place in places] if receives else None
 
 
@@ -176,17 +203,17 @@ def _spread(meeting: Meeting, whole: Array) -> None:
         meeting.move(functools.partial(meeting.transport.spread, whole[start : start + PIECE_BYTES], LEADER))
 
 
-def _require_equal(texts: Sequence[str], problem: str, members: Sequence[int]) -> None:
+def _require_equal(texts: Sequence[str], problem: str, ranks: Sequence[int]) -> None:
     holders = collections.defaultdict(list)
-    for member, text in zip(members, texts, strict=True):
+    for member, text in zip(ranks, texts, strict=True):
         holders[text].append(member)
     if len(holders) == 1:
         return
     shared = sum(1 for _ in itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*holders, strict=False)))
     start = max(shared - 150, 0)  # show long texts from near where they part
     shown = [
-        f"{name_ranks(ranks)}: {'...' * (start > 0)}{text[start : start + 400]}{'...' * (len(text) > start + 400)}"
-        for text, ranks in itertools.islice(holders.items(), 4)
+        f"{name_ranks(holding)}: {'...' * (start > 0)}{text[start : start + 400]}{'...' * (len(text) > start + 400)}"
+        for text, holding in itertools.islice(holders.items(), 4)
     ]
     raise MismatchError(f"{problem}; make them the same on every rank.\n  " + "\n  ".join(shown))
 

@@ -97,10 +97,18 @@ class Meeting:
             self._call_roll(f"moving data failed on {self._name}: {error}")
         self._ask(self._beat)
 
+    def busy(self) -> contextlib.AbstractContextManager[None]:
+        """A block of local work that may outlast the timeout, during which this rank shows that it is alive."""
+        self._ask(self._beat)
+        return repeating(lambda: self._beat(self.transport.store), min(1.0, self._timeout / 4))
+
     def _fail(self, error: BaseException) -> None:
         """End the meeting for every rank, with this rank's error as the cause."""
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_CAUSE]
-        while self._settle(_failure(f"{self._topic}: {self._name} failed with {cause}")).startswith(b"+"):
+        failure = _failure(f"{self._topic}: {self._name} failed with {cause}")
+        if isinstance(error, MismatchError):  # no one rank's fault
+            failure = _failure(str(error), "mismatch")
+        while self._settle(failure).startswith(b"+"):
             self._step += 1  # the others have passed this step, so they are told at the next
         self._ended = True
 
@@ -128,7 +136,7 @@ class Meeting:
                 return
 
     def _judge(self, judge: Judge) -> bytes:
-        with repeating(lambda: self._beat(self.transport.store), min(1.0, self._timeout / 4)):
+        with self.busy():
             notes = [note or b"" for note in self._ask(self._notes)]
             try:
                 return b"+" + judge(notes)

@@ -14,6 +14,7 @@ from steelyard.errors import InputError
 # The framework's module, and ours. Ours is loaded only once the caller has loaded the framework's.
 _FRAMEWORKS = {
     "torch.distributed": "steelyard.distributed.torch_transport",
+    "paddle.distributed": "steelyard.distributed.paddle_transport",
 }
 
 

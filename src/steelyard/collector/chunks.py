@@ -1,0 +1,125 @@
+"""Runs of examples as Arrow arrays, and the way back to their values.
+
+Containers are structs, Python lists are lists and None is null. An array is its shape and its bytes, which keeps
+every dtype and every length, those of empty arrays too.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.arrays import Array
+from steelyard.collector.layout import FIELDS, Layout
+from steelyard.collector.reading import Part
+
+
+def arrow_type(layout: Layout) -> Any:
+    """The type in which examples are stored. A chunk of an earlier, less complete layout casts to it."""
+    if layout.kind in FIELDS:
+        return pa.struct(sorted(zip(layout.keys, map(arrow_type, layout.children), strict=True)))
+    if layout.kind == "sequence":
+        return pa.large_list(arrow_type(layout.children[0]))
+    if layout.kind != "array":
+        return {"missing": pa.null(), "str": pa.large_string(), "bytes": pa.large_binary()}[layout.kind]
+    if layout.ndim:
+        return pa.struct({"shape": pa.binary(8 * layout.ndim), "bytes": pa.large_binary()})
+    if layout.dtype in (np.int64, np.float64):  # typed, so that Python's whole numbers can become floats later
+        return pa.from_numpy_dtype(layout.dtype)
+    return pa.binary(layout.dtype.itemsize)
+
+
+def encode(layout: Layout, parts: Sequence[Part]) -> Any:
+    """The examples of many batches as one Arrow array."""
+    data = [part.data for part in parts if part.data is not None]
+    if not data:
+        return pa.nulls(sum(part.rows for part in parts), arrow_type(layout))
+    if all(part.data is not None and part.present is None for part in parts):
+        return _encode_present(layout, data, sum(part.rows for part in parts))
+    present = np.concatenate(
+        [np.full(part.rows, part.data is not None) if part.present is None else part.present for part in parts]
+    )
+    return _encode_present(layout, data, int(present.sum())).take(pa.array(present.cumsum() - 1, mask=~present))
+
+
+def _encode_present(layout: Layout, data: list[Any], rows: int) -> Any:
+    kind = arrow_type(layout)
+    if layout.kind in FIELDS:
+        children = dict(zip(layout.keys, layout.children, strict=True))
+        columns = [encode(children[field.name], [parts[field.name] for parts in data]) for field in kind]
+        return pa.Array.from_buffers(kind, rows, [None], children=columns)
+    if layout.kind == "sequence":
+        lengths = np.fromiter(itertools.chain.from_iterable(lengths for lengths, _ in data), np.int64, rows)
+        return pa.LargeListArray.from_arrays(offsets(lengths), encode(layout.children[0], [items for _, items in data]))
+    if layout.kind != "array":
+        return pa.concat_arrays(data)
+    blocks = list(itertools.chain.from_iterable(data))
+    flat = np.concatenate([block.reshape(-1) for block in blocks], dtype=layout.dtype)
+    if not layout.ndim:
+        return _wrap(kind, rows, flat)
+    shapes = np.array([block.shape for block in blocks], np.int64)
+    shapes = np.repeat(shapes[:, 1:], shapes[:, 0], axis=0)
+    contents = _wrap(pa.large_binary(), rows, offsets(shapes.prod(axis=1) * flat.itemsize), flat)
+    return pa.StructArray.from_arrays([_wrap(kind[0].type, rows, shapes), contents], fields=list(kind))
+
+
+def _wrap(kind: Any, rows: int, *buffers: Array) -> Any:
+    views = (np.ascontiguousarray(buffer).reshape(-1).view(np.uint8) for buffer in buffers)
+    return pa.Array.from_buffers(kind, rows, [None, *map(pa.py_buffer, views)])
+
+
+def offsets(lengths: Array) -> Array:
+    """Where each of these runs starts, and then where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def is_present(column: Any, rows: Array) -> Array:
+    """Which of these rows hold a value."""
+    if not column.null_count:
+        return np.ones(len(rows), bool)
+    present: Array = column.is_valid().to_numpy(zero_copy_only=False)[rows]
+    return present
+
+
+def fields(layout: Layout, column: Any) -> list[tuple[Layout, Any]]:
+    """The layout and the column of each child of a container."""
+    return [(child, column.field(key)) for key, child in zip(layout.keys, layout.children, strict=True)]
+
+
+def items(column: Any, rows: Array) -> tuple[Array, Array, Array]:
+    """For these rows of a sequence: their lengths; and for each item, its row in `column.values` and its position."""
+    bounds = column.offsets.to_numpy()
+    lengths = bounds[rows + 1] - bounds[rows]
+    positions = np.arange(lengths.sum()) - np.repeat(offsets(lengths)[:-1], lengths)
+    return lengths, np.repeat(bounds[rows], lengths) + positions, positions
+
+
+def shapes_of(layout: Layout, column: Any, rows: Array) -> Array:
+    """The shape of each of these arrays, one a row."""
+    if not (layout.ndim and len(rows)):
+        return np.zeros((len(rows), layout.ndim), np.int64)
+    shapes = column.field("shape")
+    table: Array = np.frombuffer(shapes.buffers()[1], np.int64, (shapes.offset + len(shapes)) * layout.ndim)
+    return table.reshape(-1, layout.ndim)[shapes.offset + rows]
+
+
+def blocks(layout: Layout, column: Any, rows: Array) -> Iterator[tuple[slice, Array]]:
+    """These arrays, in runs of one shape: each run's span within `rows`, and its values, not to be changed."""
+    if not len(rows):
+        return
+    if not layout.ndim:
+        values = np.frombuffer(column.buffers()[1], layout.dtype, column.offset + len(column))
+        yield slice(None), values[column.offset + rows]
+        return
+    contents, shapes = column.field("bytes"), shapes_of(layout, column, rows)
+    _, bounds, data = contents.buffers()
+    starts = np.frombuffer(bounds, np.int64, contents.offset + len(contents))[contents.offset + rows]
+    memory = np.frombuffer(data or b"", np.uint8)
+    breaks = np.flatnonzero((np.diff(rows) != 1) | (shapes[1:] != shapes[:-1]).any(axis=1)) + 1
+    firsts, ends = [0, *breaks.tolist()], [*breaks.tolist(), len(rows)]
+    for first, end, start, shape in zip(firsts, ends, starts[firsts].tolist(), shapes[firsts].tolist(), strict=True):
+        yield slice(first, end), np.ndarray((end - first, *shape), layout.dtype, memory, start)

@@ -1,0 +1,222 @@
+"""The Collector."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.arrays import Array
+from steelyard.collector import chunks
+from steelyard.collector import order as ordering
+from steelyard.collector.collected import Collected
+from steelyard.collector.layout import MISSING, Layout, Names, merge
+from steelyard.collector.reading import Part, PerExample, Reader
+from steelyard.collector.spool import Space, Spool, unspool
+from steelyard.distributed import exchange
+from steelyard.distributed.meeting import MismatchError
+from steelyard.errors import InputError
+
+_TOPIC = "Collector.gather"
+_CHUNK_BYTES = 8 << 20
+
+
+class _Batch(NamedTuple):
+    part: Part
+    ids: Any
+    real: Array | None
+
+
+class Collector:
+    """Keeps a copy of every batch's outputs, and hands them back from all ranks, once each and in order.
+
+    >>> collector = Collector()
+    >>> collector.add({"tokens": [[1, 2], [3]], "text": ["b", "c"]}, ids=[1, 2])
+    >>> collector.add({"tokens": [[4]], "text": [None]}, ids=[0])
+    >>> collector.gather().padded()["tokens"].tolist()
+    [[4, -100], [1, 2], [3, -100]]
+
+    Past `budget` bytes, values go to mapped files in the folder `spill_to` (by default the temporary one). Entering
+    `with` starts afresh, and an exception inside it reaches every rank that calls `gather`.
+    """
+
+    def __init__(
+        self,
+        *,
+        group: Any = None,
+        timeout: float = 600,
+        budget: float = 1 << 30,
+        spill_to: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget >= 0:
+            raise InputError(f"Collector: budget must be a number of bytes, not {budget!r}")
+        if spill_to is not None and not Path(spill_to).is_dir():
+            raise InputError(f"Collector: spill_to={os.fspath(spill_to)!r} is not a folder; create it first")
+        self._group = group
+        self._timeout = exchange.check_timeout(timeout)
+        self._space = Space(budget, spill_to)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh. Results that were already gathered stay valid."""
+        self._since = time.time()
+        self._spool = Spool(self._space)
+        self._layout = MISSING
+        self._names: Names = {}
+        self._id_type: Any = None  # until the first example
+        self._pending: list[_Batch] = []
+        self._pending_bytes = 0
+        self._batches = 0
+        self._gathered = False
+        self._exchanged = False
+        self._failure: str | None = None
+
+    def __enter__(self) -> Self:
+        self.reset()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._tell_other_ranks(error)
+
+    @staticmethod
+    def per_example(items: Iterable[Any]) -> list[Any]:
+        """Mark a list as holding one item an example, where its shape alone could also mean a list of fields."""
+        return PerExample(items)
+
+    def add(self, batch: Any, ids: Any = None, *, mask: Any = None) -> None:
+        """Keep a copy of a batch, without waiting for any other rank.
+
+        `ids` are integers or strings, one an example. `mask` is False for filler examples, which are left out.
+        A batch that is refused leaves the earlier ones as they were; with several ranks, it also fails their `gather`.
+        """
+        try:
+            self._add(batch, ids, mask)
+        except (InputError, OSError) as error:
+            if isinstance(error, InputError):
+                error.args = (f"Collector.add, batch {self._batches + 1}: {error}",)
+            self._tell_other_ranks(error)
+            raise
+
+    @overload
+    def gather(self, *, to: None = None, order: str = ..., total: int | None = ..., local: bool = ...) -> Collected: ...
+
+    @overload
+    def gather(self, *, to: int, order: str = ..., total: int | None = ..., local: bool = ...) -> Collected | None: ...
+
+    def gather(
+        self, *, to: int | None = None, order: str = "strided", total: int | None = None, local: bool = False
+    ) -> Collected | None:
+        """All ranks' examples, in one exchange: on every rank, or only on the group's rank `to` (None elsewhere).
+
+        With ids they come in id order, without repeats, and `total` is the number that there must be. Without ids
+        they are cut to `total`, and `order` undoes the sharding: `"strided"` takes one example from each rank in turn
+        (ShardSampler, DistributedSampler), `"batch"` one batch (accelerate), and `"rank"` all of a rank's examples.
+        `local=True` gives this rank's examples alone, with no exchange.
+        """
+
+        def payload() -> exchange.Buffer:
+            ordering.check_options(order, total)
+            self._flush()
+            return self._spool.contents()
+
+        def read(parts: list[memoryview]) -> Collected:
+            ranks = [0] if local else exchange.members(self._group)
+            layouts, spools = zip(*map(unspool, parts), strict=True)
+            try:
+                layout = _common_layout(dict(zip(ranks, zip(layouts, spools, strict=True), strict=True)))
+                rows, ids, repeats = ordering.arrange(dict(zip(ranks, spools, strict=True)), order, total)
+            except InputError as error:
+                raise (MismatchError if len(parts) > 1 else InputError)(f"{_TOPIC}: {error}") from None
+            columns = [chunk["value"] for spool in spools for chunk in spool if chunk.num_rows]
+            return Collected(layout, columns, rows, ids, repeats, self._names, self._space)
+
+        def allocate(size: int) -> Array:
+            return self._space.empty((size,), np.dtype(np.uint8), taken=self._spool.bytes_in_memory)
+
+        if local:
+            result: Collected | None = read([payload()])
+        elif self._failure is not None:
+            raise InputError(f"{_TOPIC}: the other ranks were told of this error; call reset(): {self._failure}")
+        else:
+            self._exchanged = True
+            options = {"group": self._group, "timeout": self._timeout, "since": self._since, "allocate": allocate}
+            try:
+                agree = f"order={order!r}, total={total}"
+                result = exchange.gather_and_read(payload, read, topic=_TOPIC, agree=agree, to=to, **options)
+            finally:
+                self._since = time.time()
+        self._gathered = True
+        return result
+
+    def _add(self, batch: Any, ids: Any, mask: Any) -> None:
+        if self._gathered:
+            raise InputError("these examples were already gathered; call reset(), or enter `with`, to collect anew")
+        if self._pending_bytes > min(_CHUNK_BYTES, self._space.budget / 8):
+            self._flush()  # first, so that a full disk refuses this batch whole
+        reader = Reader(self._names)
+        known = MISSING if self._id_type is None else self._layout
+        ids = None if ids is None else ordering.read_ids(ids)
+        rows = reader.count(batch, known) if ids is None else len(ids)
+        layout, part = reader.batch(batch, rows, known)
+        real = None if mask is None else ordering.read_mask(mask, rows)
+        if rows:
+            id_type = pa.null() if ids is None else pa.int64() if isinstance(ids, np.ndarray) else ids.type
+            if self._id_type is not None and id_type != self._id_type:
+                had, has = ordering.name_ids(self._id_type), ordering.name_ids(id_type)
+                raise InputError(f"earlier batches had {had} and this one has {has}; give every batch the same kind")
+            self._layout = merge(known, layout, ("in earlier batches", "in this one"))
+            self._id_type = id_type
+        else:
+            # An empty batch often has a careless dtype, so its layout counts only until there is an example.
+            self._layout, part = layout if self._id_type is None else known, Part(0)
+        self._pending.append(_Batch(part, ids, real))
+        self._pending_bytes += reader.nbytes + 16 * rows + 512
+        self._batches += 1
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        sizes = [batch.part.rows for batch in self._pending]
+        filled = [batch for batch in self._pending if batch.part.rows]
+        if not filled or self._id_type == pa.null():
+            ids = pa.nulls(sum(sizes))
+        else:
+            ids = (np.concatenate if self._id_type == pa.int64() else pa.concat_arrays)([batch.ids for batch in filled])
+        real = np.ones(sum(sizes), bool)
+        for batch, start in zip(self._pending, chunks.offsets(np.array(sizes)).tolist(), strict=False):
+            if batch.real is not None:
+                real[start : start + batch.part.rows] = batch.real
+        columns = {
+            "id": ids,
+            "batch": np.repeat(np.arange(self._batches - len(sizes), self._batches, dtype=np.uint32), sizes),
+            "real": real,
+            "value": chunks.encode(self._layout, [batch.part for batch in filled]),
+        }
+        self._spool.append(pa.record_batch(columns), self._layout)
+        self._pending, self._pending_bytes = [], 0
+
+    def _tell_other_ranks(self, error: BaseException) -> None:
+        if not self._exchanged and exchange.post_failure(error, topic=_TOPIC, group=self._group, since=self._since):
+            self._exchanged, self._failure = True, f"{type(error).__name__}: {error}"
+
+
+def _common_layout(ranks: dict[int, tuple[Layout, list[Any]]]) -> Layout:
+    filled = {rank: layout for rank, (layout, spool) in ranks.items() if any(chunk.num_rows for chunk in spool)}
+    if not filled:
+        return next((layout for layout, _ in ranks.values() if layout != MISSING), MISSING)
+    common, first = MISSING, {}
+    for rank, layout in filled.items():
+        first.setdefault(layout, rank)
+    for (one, rank), (other, other_rank) in itertools.combinations(first.items(), 2):
+        merge(one, other, (f"on rank {rank}", f"on rank {other_rank}"))  # by pairs, so that an error names both ranks
+    for layout, rank in first.items():
+        common = merge(common, layout, ("on other ranks", f"on rank {rank}"))
+    return common

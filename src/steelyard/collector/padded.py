@@ -1,0 +1,85 @@
+"""Collected examples as rectangular arrays, each written once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.arrays.padding import check_fits, filler
+from steelyard.collector import chunks
+from steelyard.collector.layout import FIELDS, Layout, Names, maker
+from steelyard.collector.spool import Space
+
+
+class Source(NamedTuple):
+    """Some rows of a chunk's column, and for each the index that it gets in the result, axis by axis."""
+
+    column: Any
+    rows: Array
+    index: tuple[Array, ...]
+
+    def present(self) -> Source:
+        there = chunks.is_present(self.column, self.rows)
+        return self if there.all() else Source(self.column, self.rows[there], tuple(axis[there] for axis in self.index))
+
+
+class Padder:
+    """Pads one result, within the memory budget."""
+
+    def __init__(
+        self, fill: float, as_mask: bool, names: Names, space: Space, convert: Callable[[Array, Layout], Any]
+    ) -> None:
+        self._fill = fill
+        self._as_mask = as_mask
+        self._names = names
+        self._space = space
+        self._convert = convert
+        self._taken = 0
+
+    def pad(self, layout: Layout, sources: list[Source], shape: tuple[int, ...]) -> Any:
+        """One node of the result. `shape` holds the axes above it: the examples, and any lists that it lies in."""
+        sources = [source.present() for source in sources]
+        if layout.kind in FIELDS:
+            children = [
+                self.pad(child, [source._replace(column=source.column.field(key)) for source in sources], shape)
+                for key, child in zip(layout.keys, layout.children, strict=True)
+            ]
+            return maker(layout, self._names)(children)
+        if layout.kind == "sequence":
+            inner, longest = [], 0
+            for column, rows, index in sources:
+                lengths, items, positions = chunks.items(column, rows)
+                inner.append(Source(column.values, items, (*(np.repeat(axis, lengths) for axis in index), positions)))
+                longest = max(longest, int(lengths.max(initial=0)))
+            return self.pad(layout.children[0], inner, (*shape, longest))
+        if layout.kind == "missing" and len(shape) == 1:
+            return None
+        return self._convert(self._leaf(layout, sources, shape), layout)
+
+    def _leaf(self, layout: Layout, sources: list[Source], shape: tuple[int, ...]) -> Array:
+        widths, cells = np.zeros(layout.ndim, np.int64), 0
+        for column, rows, _ in sources:
+            shapes = chunks.shapes_of(layout, column, rows)
+            widths = np.maximum(widths, shapes.max(axis=0, initial=0))
+            cells += int(shapes.prod(axis=1).sum())
+        shape = (*shape, *widths.tolist())
+        dtype = np.dtype(bool) if self._as_mask else layout.dtype
+        wider, fill = filler(dtype, self._fill)
+        has_filler = cells < math.prod(shape)
+        result = self._space.empty(shape, wider if has_filler else dtype, taken=self._taken)
+        self._taken += result.nbytes
+        if has_filler:
+            result[...] = fill
+        for column, rows, index in sources:
+            if layout.kind != "array":
+                result[index] = self._as_mask or column.take(rows).to_numpy(zero_copy_only=False)
+                continue
+            for span, block in chunks.blocks(layout, column, rows):
+                if not self._as_mask:
+                    check_fits(block, result.dtype, self._fill)
+                result[(*[axis[span] for axis in index], *map(slice, block.shape[1:]))] = self._as_mask or block
+        return result

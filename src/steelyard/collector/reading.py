@@ -1,0 +1,272 @@
+"""From a user's batch to its layout and a copy of its values.
+
+A batch has its examples on the first axis of each array; a 0-d value or None stands for all its examples. Dicts,
+tuples and dataclasses hold fields. A list may hold either:
+
+- *examples*, if it is as long as the batch and its items are alike (one structure, dtype and number of axes);
+- *fields*, if every item covers the whole batch, and it is more than plain Python values that are alike.
+
+Where both fit, it is read as in earlier batches, and refused if there were none.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.arrays import Array, framework_of, is_array, is_float, table_columns, to_numpy, tree
+from steelyard.collector.layout import FIELDS, MISSING, Layout, Names, merge, name_path
+from steelyard.errors import InputError
+
+_AMONG_EXAMPLES = ("in one example", "in another")
+_NUMBERS = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64), complex: np.dtype(complex)}
+_ADVICE = "pass a tuple for fields, or wrap a list of examples in Collector.per_example(...)"
+
+
+class PerExample(list[Any]):
+    """A list that is known to hold one item an example."""
+
+
+class Part(NamedTuple):
+    """One node's values for a run of examples. `data` covers only those that are `present` (None: all of them).
+
+    It is a list of blocks with examples first (array), an Arrow array (text), the lengths and the items' Part
+    (sequence), a Part for each key (fields), or None if every value is missing.
+    """
+
+    rows: int
+    data: Any = None
+    present: Array | None = None
+
+
+class Reader:
+    """Reads one batch. `names` learns its classes and keys, and `nbytes` counts what was copied."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self.nbytes = 0
+
+    def count(self, batch: Any, known: Layout) -> int:
+        """The number of examples in a batch that came without ids."""
+        options = self._sizes(batch, known)
+        if options is None:
+            return 1
+        if len(options) > 1:
+            path = next(path for path, node in _nodes(batch) if isinstance(node, list))
+            raise _ambiguous(path, f"the batch could have {' or '.join(map(str, sorted(options)))} examples")
+        if options:
+            return options.pop()
+        # No size fits. Reading the batch with a likely one will name a field that disagrees.
+        return next(len(node) for _, node in _nodes(batch) if _has_rows(node) or _is_listing(node))
+
+    def batch(self, value: Any, rows: int, known: Layout, path: str = "") -> tuple[Layout, Part]:
+        """Read a value that covers `rows` examples, given the layout of earlier batches."""
+        if _is_listing(value) and not self._holds_fields(value, rows, known, path):
+            _check_rows(len(value), rows, path, f"; if it holds fields, {_ADVICE}")
+            return self._examples(value, path)
+        if (found := _fields(value)) is not None:
+            kind, fields = found
+            read = [
+                self.batch(child, rows, _child(known, key), tree.child_path(path, key)) for key, child in fields.items()
+            ]
+            return self._container(kind, value, fields, read, rows)
+        if not _has_rows(value):
+            return self._examples([value] * rows, path) if rows else (MISSING, Part(0))
+        array = to_numpy(value)
+        _check_rows(len(array), rows, path)
+        if array.dtype.kind in "OUST":
+            return self._examples(array.tolist(), path)
+        block = self._copy(array, path)
+        return Layout("array", (), (), framework_of(value) or "", block.dtype, block.ndim - 1), Part(rows, [block])
+
+    def _sizes(self, value: Any, known: Layout) -> set[int] | None:
+        """The numbers of examples that a value could cover; None for any."""
+        if _is_listing(value):
+            as_examples, as_fields = self._readings(value, known)
+            return as_fields if as_fields is None else as_fields | as_examples
+        if (found := _fields(value)) is not None:
+            return self._common_sizes(found[1], known)
+        return {len(value)} if _has_rows(value) else None
+
+    def _common_sizes(self, fields: Mapping[Any, Any], known: Layout) -> set[int] | None:
+        each = [self._sizes(child, _child(known, key)) for key, child in fields.items()]
+        limited = [sizes for sizes in each if sizes is not None]
+        return set.intersection(*limited) if limited else None
+
+    def _readings(self, items: Sequence[Any], known: Layout) -> tuple[set[int], set[int] | None]:
+        """The batch sizes at which a list reads as examples, and those at which it reads as fields."""
+        if isinstance(items, PerExample | tuple) or known.kind not in ("missing", "list"):
+            return {len(items)}, set()
+        if known.kind == "list":
+            return set(), self._common_sizes(dict(enumerate(items)), known)
+        try:
+            Reader({})._examples(items, "")
+        except InputError:
+            return set(), self._common_sizes(dict(enumerate(items)), known) or set()
+        if not any(_has_rows(leaf) for _, leaf in tree.leaves(items)):
+            return {len(items)}, set()
+        return {len(items)}, self._common_sizes(dict(enumerate(items)), known) or set()
+
+    def _holds_fields(self, items: Sequence[Any], rows: int, known: Layout, path: str) -> bool:
+        if type(items) is list and (known.kind == "list" or (rows and not items and known.kind == "missing")):
+            return True
+        as_examples, as_fields = self._readings(items, known)
+        if rows in as_examples and rows in (as_fields or ()):
+            raise _ambiguous(path, f"it has {rows} items of {rows} rows each, in a batch of {rows}")
+        return rows in (as_fields or ())
+
+    def _examples(self, values: Sequence[Any], path: str) -> tuple[Layout, Part]:
+        """Read one value an example."""
+        kinds = set(map(type, values))
+        if any(not issubclass(kind, str | bytes | int | float | list | dict | None) for kind in kinds):
+            values = [_unwrap(value) for value in values]
+            kinds = set(map(type, values))
+        if type(None) in kinds or not values:
+            present = np.fromiter((value is not None for value in values), bool, len(values))
+            if not present.any():
+                return MISSING, Part(len(values))
+            layout, part = self._examples(list(itertools.compress(values, present)), path)
+            return layout, Part(len(values), part.data, present)
+        if kinds <= {int, float} or kinds in ({bool}, {complex}):
+            return self._numbers(values, float if float in kinds else kinds.pop(), path)
+        for text, arrow_type in ((str, pa.large_string()), (bytes, pa.large_binary())):
+            if all(issubclass(kind, text) for kind in kinds):
+                return Layout(text.__name__), self._text(values, arrow_type, path)
+        if all(issubclass(kind, list) for kind in kinds):
+            layout, items = self._examples(list(itertools.chain.from_iterable(values)), f"{path}[]")
+            self.nbytes += 8 * len(values)
+            return Layout("sequence", (), (layout,)), Part(len(values), (list(map(len, values)), items))
+        if all(isinstance(value, np.ndarray) or is_array(value) or type(value) in _NUMBERS for value in values):
+            return self._arrays(values, path)
+        return self._records(values, path)
+
+    def _numbers(self, values: Sequence[Any], kind: type, path: str) -> tuple[Layout, Part]:
+        try:
+            block = np.array(values, _NUMBERS[kind])
+        except OverflowError:
+            raise InputError(f"{name_path(path)} holds an integer past 64 bits; pass it as a string") from None
+        self.nbytes += block.nbytes
+        return Layout("array", (), (), "python", block.dtype), Part(len(values), [block])
+
+    def _text(self, values: Sequence[Any], arrow_type: Any, path: str) -> Part:
+        try:
+            column = pa.array(values, arrow_type)
+        except UnicodeError as error:
+            raise InputError(f"{name_path(path)} holds text that is not valid Unicode ({error}); pass bytes") from None
+        self.nbytes += column.nbytes
+        return Part(len(values), column)
+
+    def _arrays(self, values: Sequence[Any], path: str) -> tuple[Layout, Part]:
+        if all(value is values[0] for value in values):  # such as a batch's loss
+            blocks = [self._copy(to_numpy(values[0])[None].repeat(len(values), axis=0), path)]
+        else:
+            blocks = [self._copy(to_numpy(value)[None], path) for value in values]
+        layouts = dict.fromkeys(
+            Layout("array", (), (), framework_of(value) or "python", block.dtype, block.ndim - 1)
+            for value, block in zip(values, blocks, strict=False)
+        )
+        layout = functools.reduce(lambda old, new: merge(old, new, _AMONG_EXAMPLES, path), layouts)
+        return layout, Part(len(values), blocks)
+
+    def _records(self, values: Sequence[Any], path: str) -> tuple[Layout, Part]:
+        records = [_fields(value) for value in values]
+        for value, record in zip(values, records, strict=True):
+            if record is None and not (is_array(value) or isinstance(value, str | bytes) or type(value) in _NUMBERS):
+                raise InputError(
+                    f"{name_path(path)} holds a {type(value).__name__}, which cannot be collected; leave it out, or "
+                    "turn it into arrays, numbers or strings"
+                )
+        for value, record in zip(values, records, strict=True):
+            if record is None or records[0] is None or record[0] != records[0][0]:
+                other = next(other for other in values if type(other) is not type(value))
+                raise InputError(f"{name_path(path)} mixes {type(value).__name__} and {type(other).__name__} values")
+            for key in record[1].keys() ^ records[0][1].keys():
+                raise InputError(f"{name_path(tree.child_path(path, key))} is there in only some of the examples")
+        tables = [record[1] for record in records if record is not None]
+        read = [self._examples([table[key] for table in tables], tree.child_path(path, key)) for key in tables[0]]
+        return self._container(next(filter(None, records))[0], values[0], tables[0], read, len(values))
+
+    def _container(
+        self, kind: str, value: Any, fields: Mapping[Any, Any], read: list[tuple[Layout, Part]], rows: int
+    ) -> tuple[Layout, Part]:
+        keys = tuple(map(repr, fields))
+        origin = f"{type(value).__module__}:{type(value).__qualname__}"
+        self._names[origin] = type(value)
+        self._names.update(zip(keys, fields, strict=True))
+        layout = Layout(kind, keys, tuple([layout for layout, _ in read]), origin)
+        return layout, Part(rows, {key: part for key, (_, part) in zip(keys, read, strict=True)})
+
+    def _copy(self, array: Array, path: str) -> Array:
+        if array.dtype.kind not in "biufcmM" and not is_float(array.dtype):
+            raise InputError(f"{name_path(path)} has the dtype {array.dtype}; pass each of its fields as an array")
+        self.nbytes += array.nbytes + 128  # small arrays cost more than their values
+        return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def _fields(value: Any) -> tuple[str, Mapping[Any, Any]] | None:
+    """The kind of a container and its children by key; None for a leaf."""
+    if type(value) is dict:
+        return "dict", value
+    if (columns := table_columns(value)) is not None:
+        return "dict", columns
+    if is_array(value):
+        return None
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        # Not as a mapping, which a ModelOutput also is: that would hide the fields that are None.
+        return "dataclass", {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if (pairs := tree.children(value)) is None:
+        return None
+    if isinstance(value, tuple):
+        return "named tuple" if hasattr(value, "_fields") else "tuple", dict(pairs)
+    return "list" if isinstance(value, list) else "dict", dict(pairs)
+
+
+def _nodes(value: Any, path: str = "") -> list[tuple[str, Any]]:
+    """The lists and leaves that are not inside a list, with their paths. Leaves come first: their size is certain."""
+    if _is_listing(value) or (found := _fields(value)) is None:
+        return [(path, value)]
+    below = [node for key, child in found[1].items() for node in _nodes(child, tree.child_path(path, key))]
+    return sorted(below, key=lambda node: isinstance(node[1], list))
+
+
+def _unwrap(value: Any) -> Any:
+    """An array of text or objects as the Python values that it holds."""
+    if is_array(value) and framework_of(value) not in ("torch", "paddle", "jax"):
+        columns, array = table_columns(value), to_numpy(value)
+        if columns is not None:
+            return columns
+        if array.dtype.kind in "OUST":
+            return array.tolist()
+    return value
+
+
+def _is_listing(value: Any) -> bool:
+    return isinstance(value, list) or tree.is_text_tuple(value)
+
+
+def _has_rows(value: Any) -> bool:
+    return is_array(value) and getattr(value, "ndim", 1) > 0
+
+
+def _child(known: Layout, key: Any) -> Layout:
+    if known.kind in FIELDS and repr(key) in known.keys:
+        return known.children[known.keys.index(repr(key))]
+    return MISSING
+
+
+def _check_rows(found: int, rows: int, path: str, advice: str = "") -> None:
+    if found != rows:
+        raise InputError(
+            f"{name_path(path)} has {found} rows where the batch has {rows} examples; every field, and the ids, need "
+            f"one an example on the first axis{advice}"
+        )
+
+
+def _ambiguous(path: str, reason: str) -> InputError:
+    return InputError(f"{name_path(path)} is ambiguous: the list could hold fields or examples, as {reason}; {_ADVICE}")
