@@ -1,0 +1,49 @@
+"""`steelyard eval`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from steelyard.cli.options import Json
+from steelyard.cli.text_options import Data, ModelName, leading_crew, with_text_options
+from steelyard.errors import InputError
+from steelyard.render.console import tell
+
+if TYPE_CHECKING:
+    from steelyard.text.settings import Settings
+
+Out = Annotated[Path | None, typer.Option(help="A folder for the report, records and predictions; resumes a run.")]
+ShardOption = Annotated[
+    str | None, typer.Option("--shard", metavar="I/N", help="Run one share, for `steelyard merge`.")
+]
+
+
+def run_eval(
+    model: str, data: list[str], settings: Settings, out: Path | None, shard: str | None, as_json: bool
+) -> None:
+    """Evaluate, and show the results."""
+    with leading_crew(settings) as crew:
+        from steelyard.render.progress import showing_progress
+        from steelyard.render.text_runs import show_text_run
+        from steelyard.text.runner import lead
+        from steelyard.text.shards import Shard
+
+        share = None if shard is None else Shard.parse(shard)
+        if share is not None and out is None:
+            raise InputError("--shard needs --out: a folder of its own for each shard, to give to `steelyard merge`")
+        with showing_progress(model) as progress:
+            run = lead(crew, model, data, settings, out=out, shard=share, progress=progress)
+    show_text_run(run, as_json=as_json)
+    if out is not None:
+        tell(f"wrote {out}" if share is None else f"wrote shard {share} to {out}; `steelyard merge` joins them all")
+
+
+@with_text_options
+def command(
+    model: ModelName, data: Data, settings: Settings, out: Out = None, shard: ShardOption = None, as_json: Json = False
+) -> None:
+    """Run a text model over one or more sets, and score it. The results do not depend on --workers."""
+    run_eval(model, data, settings, out, shard, as_json)

@@ -1,0 +1,152 @@
+"""Perplexity of a language model, over sliding windows. A text file is one document; a table has one a row."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steelyard.arrays.frameworks import Array
+from steelyard.errors import InputError
+from steelyard.files.source import Source
+from steelyard.files.table import content_hash
+from steelyard.text.encoding import length_statistics
+from steelyard.text.kinds.base import (
+    Encoding,
+    Examples,
+    Judged,
+    Piece,
+    Sheet,
+    check_lengths,
+    length_limit,
+    with_columns,
+)
+from steelyard.text.kinds.columns import find_columns
+from steelyard.text.long_text import BLOCK_CHARACTERS, TokenFile, stream_tokens
+from steelyard.text.models.base import Head, Model
+from steelyard.text.settings import Settings
+from steelyard.text.tasks import Task
+
+HEAD: Head = "causal"
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_SHOWN_CHARACTERS = 200
+_SHORT_AT_ONCE = 64
+
+
+def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
+    """The same loss in two other units."""
+    return ("bits_per_byte", "cross_entropy")
+
+
+def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
+    """A file is a table if its suffix says so, or a column is named."""
+    if sources[0].suffix in _TABLES or settings.text is not None or settings.by:
+        columns = find_columns(task, sources, settings)
+        return columns.examples(columns.text.strings())
+    kept = sources[: settings.limit]
+    openings = [next(_blocks(source), "")[:_SHOWN_CHARACTERS] for source in kept]
+    warnings = [warning for source in kept for warning in source.warnings]
+    if settings.limit is not None and len(sources) == 1:
+        warnings.append(f"--limit counts documents, and {sources[0].name} is one: all of it is scored")
+    table = pa.table({"text": openings, "sha256": [source.sha256() for source in kept]})
+    return Examples(table, content_hash(sources), {}, lambda row: kept[row].name, warnings=warnings, document=kept)
+
+
+def _cut(text: str) -> Iterator[str]:
+    return (text[start : start + BLOCK_CHARACTERS] for start in range(0, len(text), BLOCK_CHARACTERS))
+
+
+def _blocks(source: Source) -> Iterator[str]:
+    """A file's text, with Windows line ends read as plain ones."""
+    for start, end in source.blocks():
+        yield from _cut(source.text[start:end].decode().replace("\r\n", "\n"))
+
+
+def match(task: Task, labels: Mapping[str, str], model: Model, settings: Settings) -> dict[str, Any]:
+    """There are no labels to match."""
+    return {}
+
+
+def _tokenize_rows(tokenizer: Any, texts: Any) -> Iterator[Iterable[Array]]:
+    """Each row's tokens, in parts. Short rows are encoded many at a time."""
+    for start in range(0, len(texts), _SHORT_AT_ONCE):
+        rows = texts[start : start + _SHORT_AT_ONCE].to_pylist()
+        short = [text if len(text) <= BLOCK_CHARACTERS else "" for text in rows]
+        for text, ids in zip(rows, tokenizer(short, add_special_tokens=False, verbose=False)["input_ids"], strict=True):
+            yield [np.array(ids, np.int32)] if len(text) <= BLOCK_CHARACTERS else stream_tokens(tokenizer, _cut(text))
+
+
+def _start_token(model: Model, settings: Settings) -> Array:
+    if not settings.start_token:
+        return np.empty(0, np.int32)
+    token = next((id for id in (model.tokenizer.bos_token_id, model.tokenizer.eos_token_id) if id is not None), None)
+    if token is None:
+        raise InputError(f"--start-token: the tokenizer of {model.spec.source!r} has no start or end token")
+    return np.array([token], np.int32)
+
+
+def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings: Settings) -> Encoding:
+    """Windows start every `stride` tokens. Each token but a document's first is scored in the first that reaches it."""
+    limit, start_token = length_limit(model, settings), _start_token(model, settings)
+    if limit is None and settings.max_length is None:
+        raise InputError(f"{model.spec.source!r} states no length limit; give the length of a window with --max-length")
+    stride = settings.stride or (limit or 2) // 2
+    if limit is not None and not 0 < stride < limit:
+        raise InputError(
+            f"--stride ({stride}) must be less than --max-length ({limit}), and at least 1, "
+            "so that the first token scored in a window has one before it"
+        )
+    if examples.document:
+        documents: Iterable[Iterable[Array]] = (stream_tokens(model.tokenizer, _blocks(s)) for s in examples.document)
+        sizes = np.array([sum(len(block.encode()) for block in _blocks(source)) for source in examples.document])
+    else:
+        documents = _tokenize_rows(model.tokenizer, examples.table["text"])
+        sizes = pc.binary_length(examples.table["text"]).to_numpy()
+    tokens, bounds = TokenFile(), [0]
+    for document in documents:
+        for ids in itertools.chain([start_token], document):
+            tokens.append(ids)
+        bounds.append(tokens.count)
+    counts = np.diff(bounds)
+    width = limit or int(counts.max())
+    windows = np.where(counts > 1, 1 + -(-np.maximum(counts - width, 0) // stride), 0)
+    if not windows.any():
+        raise InputError(f"{examples.where(0)}: no document has two tokens, so there is nothing to predict")
+    owners = np.repeat(np.arange(len(counts)), windows)
+    offsets = (np.arange(len(owners)) - (np.cumsum(windows) - windows)[owners]) * stride
+    lengths = np.minimum(width, counts[owners] - offsets)
+    check_lengths(model, lengths, lambda index: examples.where(int(owners[index])))
+
+    def piece(index: int) -> Piece:
+        length, offset = int(lengths[index]), int(offsets[index])
+        return Piece(
+            tokens.read(bounds[owners[index]] + offset, length), scored=slice(width - stride if offset else 1, length)
+        )
+
+    scored = np.maximum(counts - 1, 0)
+    details = {
+        "columns": examples.columns,
+        "max_length": limit,
+        "stride": stride if limit else None,
+        "truncated": 0,
+        "tokens": int(scored.sum()),
+        "bytes": int(sizes[scored > 0].sum()),
+        "windows": len(owners),
+        "lengths": length_statistics(counts),
+    }
+    table = with_columns(examples.table, windows=windows, tokens=scored, bytes=np.where(scored > 0, sizes, 0))
+    sheet = Sheet(table, details, examples.warnings, len(owners))
+    return Encoding(sheet, lengths, piece, tokens.sha256.hexdigest(), tokens.largest)
+
+
+def judge(table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged:
+    """`outputs` has the summed loss of every window of every document, in order."""
+    spans = itertools.pairwise(np.concatenate([[0], np.cumsum(table["windows"].to_numpy())]))
+    losses = np.array([math.fsum(outputs[start:end]) for start, end in spans])
+    counts = {name: table[name].to_numpy() for name in ("tokens", "bytes")}
+    return Judged({"values": losses, **counts}, {**counts, "loss_sum": losses})

@@ -1,0 +1,34 @@
+"""What classification and regression share: one sequence an example, truncated to the limit."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from steelyard.text.encoding import tokenize
+from steelyard.text.kinds.base import Encoding, Examples, Piece, Sheet, check_lengths, length_limit
+from steelyard.text.models.base import Model
+from steelyard.text.settings import Settings
+
+
+def encode_sentences(
+    examples: Examples, table: Any, model: Model, settings: Settings, details: Mapping[str, Any]
+) -> Encoding:
+    """The set's texts or pairs as sequences. `table` is its table with the targets as they are scored."""
+    pairs = table["text_pair"].to_pylist() if "text_pair" in table.column_names else None
+    limit = length_limit(model, settings)
+    encoded = tokenize(model.tokenizer, table["text"].to_pylist(), pairs, limit)
+    check_lengths(model, encoded.lengths, examples.where)
+    # A tokenizer that does not offer segment ids belongs to a model that was trained without them.
+    segmented = "token_type_ids" in model.tokenizer.model_input_names
+
+    def piece(index: int) -> Piece:
+        span = slice(*encoded.offsets[index : index + 2])
+        return Piece(encoded.flat_ids[span], encoded.flat_segments[span] if segmented else None)
+
+    details = {**details, "max_length": limit, "truncated": encoded.truncated, "lengths": encoded.statistics}
+    warnings = [*examples.warnings, *filter(None, [encoded.warning])]
+    sheet = Sheet(table, {"columns": examples.columns, **details}, warnings, len(encoded))
+    sha256 = hashlib.sha256(encoded.flat_ids.data).hexdigest()
+    return Encoding(sheet, encoded.lengths, piece, sha256, int(encoded.flat_ids.max()))

@@ -1,0 +1,65 @@
+"""Where a model runs: its device and its threads."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+from steelyard.distributed.exchange import position
+from steelyard.errors import InputError, require
+
+
+def choose_device(asked: str | None, module: Any = None) -> str:
+    """The device asked for; else the one that the module is on; else a GPU if there is one."""
+    torch = require("torch", "text")
+    if asked in (None, "auto"):
+        if isinstance(module, torch.nn.Module):
+            return str(next(module.parameters(), torch.empty(0)).device)
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(asked)
+    except RuntimeError:
+        raise InputError(f"--device {asked!r} is not a device; give cpu, cuda, cuda:N or mps") from None
+    if device.type != "cpu" and (device.index or 0) >= _count(device.type):
+        raise InputError(f"--device {asked}: this machine has no such device that torch can use; try --device cpu")
+    return "cpu" if device.type == "cpu" else str(device)
+
+
+def _count(kind: str) -> int:
+    module = getattr(require("torch", "text"), kind, None)
+    return int(module.device_count()) if module is not None and getattr(module, "is_available", bool)() else 0
+
+
+def accelerators(device: str) -> int:
+    """How many devices that name covers: all of a kind for `cuda`, one for `cuda:1`, none for `cpu`."""
+    return 0 if device == "cpu" else 1 if ":" in device else _count(device)
+
+
+def own_device(device: str) -> str:
+    """The one device, among those named, for this process."""
+    count = accelerators(device)
+    return f"{device}:{int(os.environ.get('LOCAL_RANK', position()[0])) % count}" if count > 1 else device
+
+
+def describe(device: str) -> str:
+    """The hardware, as far as it decides a model's bits."""
+    torch = require("torch", "text")
+    if device.startswith("cuda"):
+        return str(torch.cuda.get_device_name(own_device(device)))
+    kind = device.partition(":")[0]
+    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}" if kind == "cpu" else kind
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Hold torch to this many threads."""
+    torch = require("torch", "text")
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

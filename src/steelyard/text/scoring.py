@@ -1,0 +1,157 @@
+"""From a model's outputs to reports: one for each set, and one for all of them pooled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.analysis.report import Report
+from steelyard.analysis.scoring import score
+from steelyard.arrays.frameworks import Array
+from steelyard.errors import InputError
+from steelyard.evaluator import Evaluator, evaluate
+from steelyard.metrics import Batch, ClassScores, Rows, Statistic, resolve
+from steelyard.text.kinds import KINDS
+from steelyard.text.kinds.base import GROUP, Sheet
+from steelyard.text.labels import find_label
+from steelyard.text.results import TextRun
+from steelyard.text.sets import POOLED
+from steelyard.text.tasks import Task, find_task
+
+_MOST_CLASSES_KEPT = 1000
+_EXAMPLES_AT_ONCE = 4096  # lists of tags are padded to the longest in one update
+_LOSSES = {"classification": "cross_entropy", "regression": "mse"}
+
+
+def task_metrics(task: str, *, interval: float | None = None, **inputs: Any) -> Report:
+    """A task's official metrics and, where the inputs give it, its loss.
+
+    It takes the inputs of `steelyard.evaluate`. GLUE's labels may be numbers, as on the hub, or names.
+
+    >>> task_metrics("MRPC", preds=[1, 1, 0, 0], target=[1, 0, 0, 0])["accuracy"]
+    0.75
+    """
+    found = find_task(task)
+    names = list(found.official)
+    if found.kind == "regression" or (found.kind == "classification" and inputs.keys() & {"logits", "probs"}):
+        names.append(_LOSSES[found.kind])
+    for key in inputs.keys() & {"target", "preds"} if found.labels else ():
+        inputs[key] = _as_ids(found, key, inputs[key])
+    return evaluate(names, interval=interval, **inputs)
+
+
+def _as_ids(task: Task, key: str, labels: Any) -> Any:
+    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if not isinstance(values, Sequence) or not all(isinstance(label, str | int) for label in values):
+        return labels
+    ids = {label: label if label == -100 else find_label(str(label), task.labels) for label in set(values)}
+    for label in (label for label, found in ids.items() if found is None):
+        raise InputError(f"{key} {label!r} of example {values.index(label)} is not one of {task.name}'s {task.labels}")
+    return [ids[label] for label in values]
+
+
+@dataclass(frozen=True)
+class Predicted(Statistic):
+    """For a set without labels: what the model said, so that the record and its digest stand for something."""
+
+    def measure(self, batch: Batch) -> Rows:
+        if "logits" in batch:
+            return Rows({"pred": batch["logits"].argmax(axis=1)})
+        positions = batch.positions("preds")
+        is_text = batch["preds"].dtype.kind == "O"
+        return positions.rows(pred=positions.take("preds") if is_text else positions.numbers("preds"))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """All that turns a plan's outputs into reports. It needs neither the model nor the files."""
+
+    task: Task
+    scheme: Mapping[str, Any]
+    sheets: Mapping[str, Sheet]
+    metrics: Any
+    """As `Evaluator` takes them; None for the task's own."""
+    interval: float | None
+    signature: Mapping[str, Any]
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The metrics, by name."""
+        usual = dict.fromkeys([*self.task.official, *KINDS[self.task.kind].more_metrics(self.scheme)])
+        return resolve(list(usual) if self.metrics is None else self.metrics)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What tells this run from any other. Where the model lies, and what it runs on, do not."""
+        signature = {key: value for key, value in self.signature.items() if key not in ("model", "hardware")}
+        columns = {name: [sheet.details["columns"], sheet.table.column_names] for name, sheet in self.sheets.items()}
+        metrics = {name: metric.key for name, metric in self.chosen.items()}
+        return {**signature, "columns": columns, "labels": self.scheme, "metrics": metrics, "interval": self.interval}
+
+    def rehearse(self, width: int) -> None:
+        """Score zeros in place of `width` outputs, so that a metric that does not suit the task fails before the run.
+
+        Metrics given as objects may hold a user's code, which must see real outputs only.
+        """
+        if all(isinstance(metric, str) for metric in self.metrics or ()) and not isinstance(self.metrics, Mapping):
+            sheet = min(
+                self.sheets.values(), key=lambda sheet: ("target" not in sheet.table.column_names, sheet.outputs)
+            )
+            table = sheet.table.drop_columns([name for name in sheet.table.column_names if name.startswith(GROUP)])
+            self._report(table, np.zeros((sheet.outputs, width) if width else sheet.outputs, np.float32), None)
+
+    def score(self, outputs: Mapping[str, Array], timing: Mapping[str, float], warnings: Sequence[str] = ()) -> TextRun:
+        """The run. With several labelled sets it has one more, `pooled`, whose ids go on from set to set."""
+        sets = {name: (sheet.table, outputs[name]) for name, sheet in self.sheets.items()}
+        labelled = [pair for pair in sets.values() if self._labelled(pair[0])]
+        if len(labelled) > 1:
+            tables, arrays = zip(*labelled, strict=True)
+            sets[POOLED] = pa.concat_tables(tables, promote_options="default"), np.concatenate(arrays)
+        reports, predictions, notes = {}, {}, list(warnings)
+        for name, (table, values) in sets.items():
+            try:
+                reports[name], predictions[name] = self._report(table, values, self.interval)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            own = self.sheets[name].warnings if name in self.sheets else ()
+            notes += [f"{name}: {note}" for note in (*own, *reports[name].warnings)]
+        details = {name: sheet.details for name, sheet in self.sheets.items()}
+        return TextRun(reports, self.signature, timing, notes, details, predictions)
+
+    def _labelled(self, table: Any) -> bool:
+        return "target" in table.column_names or not self.task.target
+
+    def _report(self, table: Any, outputs: Array, interval: float | None) -> tuple[Report, Any]:
+        judged = KINDS[self.task.kind].judge(table, outputs, self.scheme)
+        shown = {name: table[name] for name in ("text", "text_pair") if name in table.column_names}
+        groups = {name: table[name] for name in table.column_names if name.startswith(GROUP)}
+        predictions = pa.table({"id": np.arange(len(table)), **shown, **judged.columns, **groups})
+        logits = judged.keywords.get("logits")
+        kept: list[Statistic] = [ClassScores()] if logits is not None and logits.shape[1] <= _MOST_CLASSES_KEPT else []
+        metrics = self.chosen if self._labelled(table) else {}
+        evaluator = Evaluator(metrics, also=kept or ([] if metrics else [Predicted()]))
+        masked = "target" in table.column_names and table["target"].null_count
+        for start in range(0, len(table), _EXAMPLES_AT_ONCE):
+            part = table.slice(start, _EXAMPLES_AT_ONCE)
+            evaluator.update(
+                **{key: v if key == "classes" else v[start : start + len(part)] for key, v in judged.keywords.items()},
+                ids=np.arange(start, start + len(part)),
+                inputs=_inputs(part),
+                groups={name.removeprefix(GROUP): part[name] for name in groups},
+                mask=part["target"].is_valid() if masked else None,
+            )
+        record = evaluator.record().signed(self.signature)
+        return score(record, metrics, interval=interval if len(record) > 1 else None), predictions
+
+
+def _inputs(table: Any) -> list[str]:
+    """One text for each example, of which the record keeps a hash."""
+    names = (
+        ["sha256"] if "sha256" in table.column_names else [n for n in ("text", "text_pair") if n in table.column_names]
+    )
+    rows = zip(*(table[name].to_pylist() for name in names), strict=True)
+    return ["\t".join(cell if isinstance(cell, str) else " ".join(cell or ()) for cell in row) for row in rows]
