@@ -1,0 +1,248 @@
+"""Is b still as good as a? A paired comparison of two evaluations of one set."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from steelyard.analysis.changes import PREDICTION, Changes, find_changes, find_outputs
+from steelyard.analysis.differences import Comparison, Difference, SliceDifference
+from steelyard.analysis.margins import Margin, check_margin, judge
+from steelyard.analysis.paired import Estimate, closed_form, holm, of_share, unknown
+from steelyard.analysis.paired_bootstrap import paired_bootstrap
+from steelyard.analysis.pairing import class_places, pair
+from steelyard.analysis.report import Report
+from steelyard.analysis.scoring import condensed_rows
+from steelyard.analysis.values import blaming, values_of
+from steelyard.core.columns import distinct, from_column
+from steelyard.core.context import GROUP, TARGET_HASH
+from steelyard.core.hashing import hash_column
+from steelyard.core.protocol import Metric
+from steelyard.core.record import Record
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError, suggest
+from steelyard.metrics.aggregates import Mean
+from steelyard.metrics.label_counts import Labels
+from steelyard.metrics.labels import LabelMetric
+from steelyard.metrics.registry import Metrics, named, rebuild, resolve
+
+CHANGED, MOVED = "changed_labels", "mean_change"
+"""What a margin bounds where there are no targets: the share of changed labels, or the mean size of a value's change."""
+_MOST_SLICES = 500
+
+Pairs: TypeAlias = "dict[str, tuple[Metric, Metric]]"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Found:
+    """A difference that has not been judged yet, and the name of the metric that gave it."""
+
+    change: Difference
+    estimate: Estimate
+    metric: str
+
+
+def _found(metric: str, a: float, b: float, estimate: Estimate, up: bool, reason: str | None = None) -> _Found:
+    change = Difference(a, b, b - a, estimate.interval, estimate.p, estimate.method, up, reason=reason)
+    return _Found(change, estimate, metric)
+
+
+def _stored(record: Record) -> dict[str, Metric]:
+    return {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
+
+
+def _choose(a: Record, b: Record, metrics: Metrics | None, margin: Margin, notes: list[str]) -> Pairs:
+    """A name means the metric that a record was made for under that name, with its threshold and positive class."""
+    ours, theirs = _stored(a), _stored(b)
+    asked: dict[str, Any] = {}
+    if metrics is None:
+        asked = {name: name for name in {**ours, **theirs} if _serves(a, b, name, ours, theirs)}
+        if left := [name for name in {**a.metrics, **b.metrics} if name not in asked]:
+            notes.append(f"{', '.join(left)} was left out: one side lacks it, or it is your own and needs metrics=")
+        asked |= {name: name for name in margin if name not in (CHANGED, MOVED)} if isinstance(margin, Mapping) else {}
+    elif isinstance(metrics, Mapping):
+        asked = dict(metrics)
+    else:
+        items = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
+        asked = {item: item for item in items if isinstance(item, str)}
+        asked |= resolve([item for item in items if not isinstance(item, str)])
+    chosen: Pairs = {}
+    for name, item in asked.items():
+        if isinstance(item, str):
+            either = ours.get(item) or theirs.get(item) or named(item)
+            chosen[name] = ours.get(item, either), theirs.get(item, either)
+        else:
+            chosen[name] = (*resolve([item]).values(),) * 2
+        if chosen[name][0].key != chosen[name][1].key:
+            notes.append(f"{name} is {chosen[name][0].key} in a, and {chosen[name][1].key} in b")
+    return chosen
+
+
+def _serves(a: Record, b: Record, name: str, ours: Mapping[str, Metric], theirs: Mapping[str, Metric]) -> bool:
+    if name in ours and name in theirs:
+        return True
+    try:
+        condensed_rows(b if name in ours else a, {name: ours.get(name) or theirs[name]})
+    except InputError:
+        return False
+    return True
+
+
+def _measure(a: Record, b: Record, chosen: Pairs, effort: float = 1.0) -> dict[str, _Found]:
+    """Each number that the metrics give, on both sides, with the estimate of its difference."""
+    rows = []
+    for side, record in enumerate((a, b)):
+        with blaming("ab"[side]):
+            rows.append(condensed_rows(record, {name: both[side] for name, both in chosen.items()}))
+    values: dict[str, tuple[str, float, float, str | None]] = {}
+    estimates: dict[str, Estimate] = {}
+    left: dict[tuple[Rows, Rows], tuple[Pairs, dict[str, tuple[float, float]]]] = {}
+    for name, both in chosen.items():
+        first, second = rows[0][name], rows[1][name]
+        with blaming(name):
+            (old, why_old), (new, why_new) = values_of(name, both[0], first), values_of(name, both[1], second)
+            if first is not None and second is not None and len(first) != len(second):
+                raise InputError(
+                    f"a has {len(first):,} things to score and b {len(second):,}, so they cannot be paired"
+                )
+        for key in {**old, **new}:
+            x, y = old.get(key, math.nan), new.get(key, math.nan)
+            if not (isinstance(x, float) and isinstance(y, float)):
+                continue
+            whys = [f"in {side}, {why[key]}" for side, why in (("a", why_old), ("b", why_new)) if key in why]
+            values[key] = name, x, y, "; ".join(whys) or None
+            if first is None or second is None or not math.isfinite(y - x):
+                estimates[key] = unknown("none", len(a))
+            elif type(both[0]) is type(both[1]) and (closed := closed_form(both[0], first, second, y - x)):
+                estimates[key] = closed
+            else:
+                sharing, wanted = left.setdefault((first, second), ({}, {}))
+                sharing[name], wanted[key] = both, (x, y)
+    for (first, second), (sharing, wanted) in left.items():
+        estimates |= paired_bootstrap(sharing, first, second, wanted, effort)
+    return {
+        key: _found(name, x, y, estimates[key], chosen[name][0].greater_is_better, reason)
+        for key, (name, x, y, reason) in values.items()
+    }
+
+
+def _without_targets(a: Record, b: Record, changes: Changes | None) -> dict[str, _Found]:
+    if changes is not None and changes.among:
+        return {
+            CHANGED: _found(CHANGED, 0.0, len(changes) / changes.among, of_share(len(changes), changes.among), False)
+        }
+    if not all(PREDICTION in record.table.column_names for record in (a, b)):
+        return {}
+    old, new = (from_column(record.table[PREDICTION])[0].astype(np.float64) for record in (a, b))
+    sizes = np.abs(new - old)
+    rows, values = (Rows({"value": 0 * sizes}), Rows({"value": sizes})), (0.0, float(sizes.mean()))
+    estimate = paired_bootstrap({MOVED: (Mean(), Mean())}, *rows, {MOVED: values})[MOVED]
+    return {MOVED: _found(MOVED, *values, estimate, False)}
+
+
+def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, margin: Margin) -> list[str]:
+    """The names that the verdict rests on. Of a metric with several values, that is its main one if it has one."""
+    mains = [key for key, each in found.items() if key == each.metric or each.metric not in found]
+    if not isinstance(margin, Mapping):
+        official = [] if named_by_caller else [name for name in a.signature.get("official", ()) if name in found]
+        return official or mains
+    if unknown_names := [name for name in margin if name not in found]:
+        name = unknown_names[0]
+        raise InputError(
+            f"there is a margin for {name!r}, which is not among the numbers compared; {suggest(name, found)}"
+        )
+    covered = {found[name].metric for name in margin}
+    if named_by_caller and (lacking := [name for name in mains if found[name].metric not in covered]):
+        raise InputError(
+            f"{', '.join(lacking)} has no margin; give one number for all the metrics named, or one for each"
+        )
+    return list(margin)
+
+
+def _sameness(a: Record, b: Record) -> str | None:
+    """ "outputs" if all that both sides measured is identical; "labels" if it is, but is no more than labels."""
+    shared = [name for name in a.table.column_names if name in b.table.column_names]
+    measured = [name for name in shared if name.startswith(tuple(f"{key}." for key in a.statistics))]
+    if not measured or not all(
+        a.table[name].equals(b.table[name]) or np.array_equal(hash_column(a.table[name]), hash_column(b.table[name]))
+        for name in measured
+    ):
+        return None
+    continuous = any(kind in str(a.table[name].type) for name in measured for kind in ("float", "double"))
+    return "outputs" if continuous or not any(name.startswith(Labels().key) for name in measured) else "labels"
+
+
+def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> list[SliceDifference]:
+    parts = []
+    for group in dict.fromkeys([*a.groups, *b.groups]):
+        values, codes = distinct((a if group in a.groups else b).table[GROUP + group])
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        parts += [(group, value, rows) for value, rows in zip(values, members, strict=True)]
+    if len(parts) > _MOST_SLICES:
+        notes.append(f"of the {len(parts):,} slices, the {_MOST_SLICES} largest were compared")
+        parts = sorted(parts, key=lambda part: -len(part[2]))[:_MOST_SLICES]
+    measured = [_measure(a.take(rows), b.take(rows), chosen, min(1.0, 2 / len(parts))) for *_, rows in parts]
+    kept = [(part, found[key].change) for part, found in zip(parts, measured, strict=True) if key in found]
+    slices = [
+        SliceDifference(group, value, len(rows), key, change, p)
+        for ((group, value, rows), change), p in zip(kept, holm([change.p for _, change in kept]), strict=True)
+    ]
+    return sorted(
+        slices, key=lambda part: (np.nan_to_num(part.corrected_p, nan=2), -np.nan_to_num(abs(part.change.difference)))
+    )
+
+
+def compare(
+    a: Record | Report, b: Record | Report, metrics: Metrics | None = None, margin: Margin = None
+) -> Comparison:
+    """Join two evaluations of one set by id, and say how far b is from a, and how surely.
+
+    >>> import steelyard as sy
+    >>> a = sy.evaluate(["accuracy"], preds=[1, 1, 0, 0], target=[1, 1, 0, 1], ids=range(4))
+    >>> b = sy.evaluate(["accuracy"], preds=[1, 0, 0, 0], target=[1, 1, 0, 1], ids=range(4))
+    >>> result = sy.compare(a, b, margin=0.01)
+    >>> result.metrics["accuracy"].difference, result.flips, result.verdict
+    (-0.25, 1, 'inconclusive')
+
+    Args:
+        a: the baseline: a record, or a report that holds one.
+        b: the candidate. Records of other data than a's are refused.
+        metrics: what to compare, and to judge. By default, all that the records were made for is compared, and the
+            verdict rests on the task's official metrics, or on all where there is no task.
+        margin: the loss that is too large, in the metric's units: a number, or a dict with one for each metric to be
+            judged. Without targets, it bounds the share of changed labels. Without a margin there is no verdict.
+    """
+    check_margin(margin)
+    notes: list[str] = []
+    a, b = pair(a, b, notes)
+    labelled = [TARGET_HASH in record.table.column_names for record in (a, b)]
+    chosen = _choose(a, b, metrics, margin, notes)
+    found = _measure(a, b, chosen)
+    if whole := [name for name in chosen if name not in {each.metric for each in found.values()}]:
+        notes.append(f"{', '.join(whole)} was left out: only single numbers are compared")
+    deciders = next((both for both in chosen.values() if all(isinstance(m, LabelMetric) for m in both)), (None, None))
+    changes = find_changes(a, b, deciders)  # type: ignore[arg-type]
+    if not chosen and not all(labelled):
+        found = _without_targets(a, b, changes)
+    if not found:
+        raise InputError(f"a and b have no number to compare{''.join(f'; {note}' for note in notes)}; name metrics")
+    if class_places(a, b) is not None and any(getattr(m, "positive", "") == 1 for m, _ in chosen.values()):
+        notes.append("a and b number their classes differently, so class 1 may not be the same positive class")
+    deciding = _deciding(a, found, metrics is not None, margin)
+    same = None if margin is None else _sameness(a, b)
+    differences = {key: each.change for key, each in found.items()}
+    for key in deciding if margin is not None else ():
+        change, limit = differences[key], float(margin[key] if isinstance(margin, Mapping) else margin)  # type: ignore[arg-type]
+        verdict, reason, needed = judge(
+            found[key].estimate, change.difference, limit, greater_is_better=change.greater_is_better, examples=len(a),
+            same=same if change.difference == 0 else None,
+        )  # fmt: skip
+        reason, needed = (change.reason, None) if change.reason else (reason, needed)
+        differences[key] = dataclasses.replace(change, margin=limit, verdict=verdict, reason=reason, needed=needed)
+    leader = found[deciding[0]].metric
+    slices = _slices(a, b, deciding[0], {leader: chosen[leader]}, notes) if leader in chosen else []
+    return Comparison(len(a), differences, changes, find_outputs(a, b), slices, tuple(notes), (a, b))

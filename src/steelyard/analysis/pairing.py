@@ -1,0 +1,144 @@
+"""Two records of the same examples, row beside row; or the reason that they are not of the same examples."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.analysis.report import Report
+from steelyard.arrays import Array
+from steelyard.core.columns import from_column, to_column
+from steelyard.core.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT
+from steelyard.core.hashing import hash_column
+from steelyard.core.merging import settle
+from steelyard.core.record import Record
+from steelyard.core.rows import Rows
+from steelyard.errors import InputError
+from steelyard.metrics.classes import CLASS_NAMES
+from steelyard.metrics.label_counts import Labels
+from steelyard.metrics.scores import ClassScores
+
+_SHOWN = 5
+_OTHER_DATA = "a and b are of different data"
+
+
+def _record_of(side: str, given: Any) -> Record:
+    record = given.record if isinstance(given, Report) else given
+    if isinstance(given, Report) and record is None:
+        raise InputError(f"the report {side} holds no record: with several ranks, compare on the group's first")
+    if not isinstance(record, Record):
+        raise InputError(f"{side} is a {type(given).__name__}; compare takes reports or records, as from Record.load")
+    if record.folded is not None:
+        raise InputError(f'{side} was made with keep="totals", which holds no rows to pair; evaluate without it')
+    if not len(record):
+        raise InputError(f"{side} has no examples")
+    return settle(record)
+
+
+def _numbered(record: Record, key: str | None) -> Record:
+    """The record with its row numbers as ids, and a hash of the targets that the statistic `key` kept."""
+    table = record.table.append_column(ID, to_column(np.arange(len(record))))
+    if key is not None:
+        targets, offsets = from_column(table[f"{key}.target"])
+        hashes = hash_column(to_column(targets))
+        if f"{key}.count" in table.column_names:
+            hashes *= from_column(table[f"{key}.count"])[0].astype(np.uint64)
+        table = table.append_column(TARGET_HASH, to_column(hash_sums(hashes, offsets)))
+    return dataclasses.replace(record, table=table)
+
+
+def hash_sums(hashes: Array, offsets: Array | None) -> Array:
+    """A hash for each example, from those of its entries in any order."""
+    return hashes if offsets is None else np.diff(np.append(np.uint64(0), np.cumsum(hashes))[offsets])
+
+
+def _by_position(a: Record, b: Record) -> tuple[Record, Record]:
+    if a.has_ids or b.has_ids:
+        raise InputError(f"only {'a' if a.has_ids else 'b'} has ids, so the examples cannot be paired; give both ids")
+    if len(a) != len(b):
+        raise InputError(f"{_OTHER_DATA}: a has {len(a):,} examples and b {len(b):,}; evaluate both on one set")
+    kept = (key for key in a.statistics if all(f"{key}.target" in side.table.column_names for side in (a, b)))
+    key = next(kept, None)
+    return _numbered(a, key), _numbered(b, key)
+
+
+def _some(ids: list[Any], count: int) -> str:
+    return ", ".join(map(repr, ids[:_SHOWN])) + ", ..." * (count > _SHOWN)
+
+
+def _check_ids(a: Record, b: Record) -> None:
+    first, second = a.table[ID], b.table[ID]
+    if pa.types.is_integer(first.type) != pa.types.is_integer(second.type):
+        raise InputError(
+            f"{_OTHER_DATA}, or name it differently: a has ids such as {first[0].as_py()!r}, and b such as "
+            f"{second[0].as_py()!r}; give both numbers, or both text"
+        )
+    if first.equals(second) or (hashes := hash_column(first)).tobytes() == (others := hash_column(second)).tobytes():
+        return
+    parts = []
+    for side, ids, alone in (("a", first, ~np.isin(hashes, others)), ("b", second, ~np.isin(others, hashes))):
+        if count := int(alone.sum()):
+            shown = [ids[at].as_py() for at in np.flatnonzero(alone)[:_SHOWN].tolist()]
+            parts.append(f"{count:,} ids are only in {side} ({_some(shown, count)})")
+    raise InputError(
+        f"{_OTHER_DATA}: a has {len(a):,} examples and b {len(b):,}, and {' and '.join(parts)}; evaluate both on one set"
+    )
+
+
+def class_places(a: Record, b: Record) -> Array | None:
+    """For each of b's class ids, a's id of the class with that name; None where the ids can stand as they are.
+
+    Names that have nothing in common, as `LABEL_0` and `negative`, say nothing about the order.
+    """
+    ours, theirs = ([str(name).casefold() for name in side.facts.get(CLASS_NAMES, ())] for side in (a, b))
+    if ours == theirs or not set(ours) & set(theirs):
+        return None
+    known = list(dict.fromkeys([*ours, *theirs]))
+    return np.array([known.index(name) for name in theirs])
+
+
+def _targets(record: Record) -> Rows | None:
+    held = (record.rows(statistic) for statistic in (ClassScores(), Labels()) if record.holds(statistic))
+    return next((rows for rows in held if "target" in rows.columns), None)
+
+
+def _same_targets_by_name(a: Record, b: Record) -> bool:
+    """Whether the targets are the same classes, though one side numbers them in another order, or spells them out."""
+    first, second, places = _targets(a), _targets(b), class_places(a, b)
+    if first is None or second is None or first["target"].dtype.kind + second["target"].dtype.kind != "ii":
+        return False
+    theirs = second["target"] if places is None or second["target"].ndim > 1 else places[second["target"]]
+    same_offsets = np.array_equal(first.spread(np.arange(len(first))), second.spread(np.arange(len(second))))
+    single = all("count" not in rows.columns or rows["count"].max(initial=1) == 1 for rows in (first, second))
+    return CLASS_NAMES in {*a.facts, *b.facts} and same_offsets and single and np.array_equal(first["target"], theirs)
+
+
+def _check_columns(a: Record, b: Record) -> None:
+    compared = {INPUT_HASH: "inputs", TARGET_HASH: "targets", WEIGHT: "weights", QUERY: "queries", CLUSTER: "clusters"}
+    for name, what in compared.items():
+        having = [side for side, record in (("a", a), ("b", b)) if name in record.table.column_names]
+        if len(having) == 1 and name not in (INPUT_HASH, TARGET_HASH):
+            raise InputError(f"only {having[0]} has {what}; evaluate both with the same {name}=")
+        if len(having) < 2:
+            continue
+        differing = np.flatnonzero(hash_column(a.table[name]) != hash_column(b.table[name]))
+        if len(differing) and not (name == TARGET_HASH and _same_targets_by_name(a, b)):
+            ids = from_column(a.table[ID])[0][differing[:_SHOWN]].tolist()
+            raise InputError(
+                f"{_OTHER_DATA}: the {what} of {len(differing):,} of the {len(a):,} examples differ "
+                f"(ids {_some(ids, len(differing))}); evaluate both on one set, with one id for each example"
+            )
+
+
+def pair(a: Any, b: Any, notes: list[str]) -> tuple[Record, Record]:
+    """The records behind two reports or records, in id order, once it is checked that they are of the same data."""
+    first, second = _record_of("a", a), _record_of("b", b)
+    if not (first.has_ids and second.has_ids):
+        first, second = _by_position(first, second)
+        notes.append("the examples have no ids, so they were paired by position, and are named by it from 0")
+    _check_ids(first, second)
+    _check_columns(first, second)
+    return first, second
