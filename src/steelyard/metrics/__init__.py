@@ -24,6 +24,7 @@ from steelyard.metrics.regression import (
     Spearman,
 )
 from steelyard.metrics.scores import AUROC, AveragePrecision, ClassScores, PRCurve, ROCCurve
+from steelyard.metrics.spans import SpanF1, SpanPrecision, SpanRecall
 from steelyard.metrics.whole_set import WholeSet
 
 __all__ = [
@@ -70,6 +71,9 @@ __all__ = [
     "Recall",
     "Rows",
     "Several",
+    "SpanF1",
+    "SpanPrecision",
+    "SpanRecall",
     "Spearman",
     "Specificity",
     "Statistic",

@@ -1,0 +1,111 @@
+"""Precision, recall and F1 over the spans that tags mark, as for named entities and chunks."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from steelyard.core.exact import Exact, quotient, sum_of_quotients
+from steelyard.core.protocol import Metric, Statistic, ratio
+from steelyard.core.rows import Rows
+from steelyard.metrics.registry import check_choice, register
+from steelyard.metrics.span_counts import SCHEMES, Spans, span_counts, with_type_ids
+
+_SUFFIXES = {"micro": "", "macro": "_macro", "weighted": "_weighted", None: "_per_class"}
+_NO_SPANS = "no span is in the targets or the predictions"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanMetric(Metric):
+    """A quotient of counts of spans. A predicted span is right if the target has one of the same type and bounds.
+
+    An example is a sentence: `target` and `preds` are lists of tags, or ids (or `logits`) with the tags in `classes`.
+    Positions that are masked or hold `ignore_index` are taken out first, so a span runs on across them.
+
+    Attributes:
+        scheme: under `"conlleval"` any tag but O starts a span if it cannot go on with one, so a stray I-PER counts.
+            Under `"iob2"` a span must start with B. Under `"iobes"` it must be an S, or run from B to E.
+        average: `"micro"` pools all spans; `"macro"` or `"weighted"` (by target spans) is the mean over the types that
+            occur, where 0/0 counts as 0; None gives a dict by type.
+    """
+
+    average: str | None = "micro"
+    scheme: str = "conlleval"
+    folds = (span_counts,)
+    empty: ClassVar[str]  # why the quotient is 0/0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scheme, str):
+            object.__setattr__(self, "scheme", self.scheme.lower())
+        check_choice(self, "average", _SUFFIXES)
+        check_choice(self, "scheme", SCHEMES)
+
+    @property
+    def statistic(self) -> Statistic:
+        return Spans(self.scheme)
+
+    @property
+    def default_name(self) -> str:
+        return (
+            super().default_name + ("" if self.scheme == "conlleval" else f"_{self.scheme}") + _SUFFIXES[self.average]
+        )
+
+    @abstractmethod
+    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+        """The numerator and the denominator."""
+
+    def condense(self, rows: Rows) -> Rows:
+        return with_type_ids(rows)
+
+    def score(self, rows: Rows) -> Any:
+        counts = dict(sorted(rows.totals(span_counts).items()))
+        fractions = {kind: self.fraction(**own) for kind, own in counts.items()}
+        if self.average is None:
+            return {kind: quotient(above, below) if below else math.nan for kind, (above, below) in fractions.items()}
+        if self.average == "micro":
+            return ratio(sum(a for a, _ in fractions.values()), sum(b for _, b in fractions.values()), self.empty)
+        shares = {kind: 1 if self.average == "macro" else own["true"] for kind, own in counts.items()}
+        weighed = sum_of_quotients((shares[kind] * above, below) for kind, (above, below) in fractions.items())
+        return ratio(weighed, sum(shares.values()), SpanRecall.empty if counts else _NO_SPANS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanPrecision(SpanMetric):
+    """Of the predicted spans, the share that the target has with the same type and bounds."""
+
+    empty = "no span was predicted"
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+        return hit, said
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanRecall(SpanMetric):
+    """Of the target's spans, the share that were predicted with the same type and bounds."""
+
+    empty = "no span is in the targets"
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+        return hit, true
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanF1(SpanMetric):
+    """The harmonic mean of span precision and span recall.
+
+    >>> import steelyard as sy
+    >>> sy.evaluate([SpanF1()], target=[["B-PER", "I-PER", "B-LOC"]], preds=[["B-PER", "O", "B-LOC"]])["span_f1"]
+    0.5
+    """
+
+    empty = _NO_SPANS
+
+    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+        return 2 * hit, true + said
+
+
+for _kind in (SpanF1, SpanPrecision, SpanRecall):
+    for _metric in (*(_kind(average=average) for average in _SUFFIXES), _kind(scheme="iob2"), _kind(scheme="iobes")):
+        register(**{_metric.default_name: _metric})
