@@ -23,6 +23,7 @@ from steelyard.files.names import name_key
 from steelyard.files.part import Cells, HeldPart, Layout, Part
 from steelyard.files.source import Source
 
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _CELL_REFERENCE = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["']""")
 _CELL_BYTES = 32  # what the workbook reader holds for each cell of a sheet's rectangle, empty or not
 
@@ -33,7 +34,7 @@ def _reading(source: Source, kind: str, *errors: type[BaseException]) -> Iterato
         yield
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, *errors) as error:
+    except _DAMAGE + errors as error:
         raise InputError(f"{source.name}: cannot be read as {kind} ({error})") from None
 
 

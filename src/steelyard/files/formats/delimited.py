@@ -75,7 +75,7 @@ class DelimitedPart(Part):
         spans = whole if self.dialect.multiline else list(self.source.blocks(self.start))
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
             blocks = list(pool.map(lambda span: self._block(span, wanted), spans))
-        columns = {}
+        columns: dict[int, Cells] = {}
         for index, use in wanted.items():
             pieces = [chunk for block in blocks for chunk in block[str(index)].chunks]
             if len({piece.type for piece in pieces}) > 1:  # how a number is spelled is decided for the whole column

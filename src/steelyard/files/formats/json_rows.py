@@ -173,7 +173,7 @@ def _from_rows(
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     if dict not in map(type, row.values()):
         return row
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": item for inner, item in _flat(value).items() if f"{key}.{inner}" not in row}

@@ -1,0 +1,113 @@
+"""`steelyard score`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from steelyard.cli.options import Json, several
+from steelyard.cli.reading import DecimalMark, Encoding, Header, Quoting, Separator, Sheet
+from steelyard.render.console import print_json, tell
+
+if TYPE_CHECKING:
+    from steelyard.analysis.run import Run
+
+_MOST_CLASSES = 20
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning)
+
+
+def _sets(entries: list[str]) -> dict[str, list[str]]:
+    """Files by set. Those without a name are shards of the set before them, or else of one named for the first."""
+    from steelyard.files.set_names import split_name, stem_of
+
+    sets: dict[str, list[str]] = {}
+    current = None
+    for given, path in map(split_name, entries):
+        current = given or current or stem_of(path)
+        sets.setdefault(current, []).append(path)
+    return sets
+
+
+def _how_read(details: Any) -> str:
+    line = "columns: " + ", ".join(f"{role} = {name}" for role, name in details["columns"].items())
+    if classes := details.get("classes"):
+        line += "; classes: " + ", ".join(classes[:_MOST_CLASSES]) + ", ..." * (len(classes) > _MOST_CLASSES)
+    return line + (f"; positive: {details['positive']}" if "positive" in details else "")
+
+
+def _show(run: Run, as_json: bool) -> None:
+    for name, details in run.details.items():
+        tell(f"{name}: {_how_read(details)}")
+    for warning in run.warnings:
+        tell(f"warning: {warning}")
+    if as_json:
+        print_json(run.to_json())
+    else:
+        from steelyard.render.reports import show_run
+
+        show_run(run)
+
+
+def command(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Shards of one set; NAME=FILE starts a set; - is standard input."),
+    ],
+    target: Annotated[list[str] | None, _column("The right labels or values, by name or number from 1.")] = None,
+    preds: Annotated[list[str] | None, _column("The predicted labels or values.")] = None,
+    scores: Annotated[list[str] | None, _column("Scores, where higher is more positive.")] = None,
+    probs: Annotated[list[str] | None, _column("Probabilities: of the positive class, one a class, or lists.")] = None,
+    logits: Annotated[list[str] | None, _column("Logits: of the positive class, one a class, or lists.")] = None,
+    values: Annotated[list[str] | None, _column("Numbers to aggregate, such as losses.")] = None,
+    ids: Annotated[str | None, _column("Ids: each counts once, and they join --gold.")] = None,
+    weight: Annotated[str | None, _column("Each example's weight.")] = None,
+    by: Annotated[list[str] | None, _column("Also score each value of these columns apart.")] = None,
+    query: Annotated[str | None, _column("For ranking metrics: the query that a row belongs to.")] = None,
+    cluster: Annotated[str | None, _column("For intervals: rows that are not independent of each other.")] = None,
+    text: Annotated[str | None, _column("The input text, to keep in --out.")] = None,
+    gold: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A second file, with the targets.")] = None,
+    metrics: Annotated[list[str] | None, typer.Option(metavar="NAME,...", help="Default: the usual ones.")] = None,
+    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The positive one of two classes.")] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL,...", help="The classes, in the order of their scores or numbers."),
+    ] = None,
+    threshold: Annotated[float | None, typer.Option(help="Above this score, the prediction is positive.")] = None,
+    multilabel: Annotated[
+        bool | None, typer.Option("--multilabel/--no-multilabel", help="Whether a list of 0 and 1 is one flag a label.")
+    ] = None,
+    interval: Annotated[float | None, typer.Option(help="Add confidence intervals at this level, as in 0.95.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the report, record and predictions.")] = None,
+    as_json: Json = False,
+    conll: Annotated[
+        bool | None, typer.Option("--conll/--no-conll", help="Whether it is CoNLL columns. Default: from the content.")
+    ] = None,
+    header: Header = None,
+    quoting: Quoting = None,
+    separator: Separator = None,
+    decimal: DecimalMark = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Score saved predictions. Columns with obvious names, such as label and prediction, need no option."""
+    from steelyard.files.predictions.request import Request
+    from steelyard.files.predictions.scoring import score_files
+
+    lists = {"target": target, "preds": preds, "scores": scores, "probs": probs, "logits": logits, "values": values}
+    singles = {"ids": ids, "weight": weight, "query": query, "cluster": cluster, "text": text}
+    columns = {role: several(names) for role, names in {**lists, "by": by}.items() if several(names)}
+    columns |= {role: [name] for role, name in singles.items() if name is not None}
+    reading = {"header": header, "quoting": quoting, "separator": separator, "decimal": decimal}
+    reading |= {"encoding": encoding, "sheet": sheet}
+    request = Request(
+        columns, several(metrics), several(classes), positive, threshold, multilabel, conll, interval or None, reading
+    )
+    golds = [part for entry in gold or () for part in ([entry] if Path(entry).exists() else several([entry]))]
+    _show(score_files(_sets(files), golds, request, out), as_json)
+    if out is not None:
+        tell(f"wrote {out}")

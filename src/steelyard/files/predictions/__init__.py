@@ -1,0 +1,1 @@
+"""Saved predictions: which columns hold what, how they meet their targets, and their scores."""

@@ -1,0 +1,94 @@
+"""Ids and groups, and the join of predictions with their gold file."""
+
+from __future__ import annotations
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from steelyard.errors import InputError
+from steelyard.files.column import Column
+from steelyard.files.part import Cells
+
+Order = NDArray[Any] | None  # for each prediction, its row in the gold file; None if that is its own row
+
+
+def _as_integers(text: Cells) -> Cells | None:
+    """Whole numbers, if nothing is lost by that: `007` is not 7, but `7.0` is."""
+    if not pc.all(pc.match_substring_regex(text[:100], r"^-?\d+(\.0+)?$")).as_py():
+        return None
+    pieces = []
+    for chunk in text.chunks:
+        if pc.any(pc.match_substring(chunk, ".")).as_py():
+            chunk = pc.replace_substring_regex(chunk, r"\.0+$", "")
+        try:
+            pieces.append(chunk.cast(pa.int64()))
+        except pa.ArrowInvalid:
+            return None
+        if not pieces[-1].cast(text.type).equals(chunk):
+            return None
+    return pa.chunked_array(pieces, pa.int64())
+
+
+def read_keys(column: Column) -> Cells:
+    """Ids as typed but for outer spaces: whole numbers if all of them are, else text. An empty one is null."""
+    text = pc.utf8_trim_whitespace(column.strings(missing=""))
+    numbers = _as_integers(text)
+    return pc.if_else(pc.equal(text, ""), None, text) if numbers is None else numbers
+
+
+def read_groups(column: Column) -> NDArray[Any]:
+    """Groups as `read_keys` gives them, with one Python object for each distinct value."""
+    keys = read_keys(column).combine_chunks()
+    if pa.types.is_integer(keys.type):
+        return np.asarray(keys)
+    encoded = keys.dictionary_encode(null_encoding="encode")
+    names = [name and unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+    found: NDArray[Any] = np.array(names, object)[encoded.indices.to_numpy()]
+    return found
+
+
+def require_all(column: Column, keys: Cells) -> Cells:
+    """The keys, if none is missing."""
+    if keys.null_count:
+        raise column.error(pc.index(keys.is_null(), True).as_py(), "is not an id; every row needs one")
+    return keys
+
+
+def first_repeat(keys: Cells) -> int | None:
+    """The first row whose key an earlier row has."""
+    if pa.types.is_integer(keys.type) and pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py():
+        return None
+    codes = keys.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
+    repeats = np.flatnonzero(codes != np.arange(len(codes)))  # codes count up until a key comes again
+    return int(repeats[0]) if len(repeats) else None
+
+
+def join(ours: Column, keys: Cells, theirs: Column) -> Order:
+    """Match each prediction to the gold row of its id. Every gold row must have a prediction."""
+    gold = require_all(theirs, read_keys(theirs))
+    if (row := first_repeat(gold)) is not None:
+        raise theirs.error(row, "is the id of an earlier row too; the gold file needs one row an id")
+    if keys.type != gold.type:
+        keys, gold = keys.cast(pa.large_string()), gold.cast(pa.large_string())
+    found = pc.index_in(keys, value_set=gold.combine_chunks())
+    if found.null_count:
+        row = pc.index(found.is_null(), True).as_py()
+        raise ours.error(row, f"is not an id in {theirs.table.name} ({found.null_count:,} such in all)")
+    order: NDArray[Any] = found.to_numpy()
+    if len(missing := np.flatnonzero(np.bincount(order, minlength=len(gold)) == 0)):
+        raise theirs.error(int(missing[0]), f"has no prediction in {ours.table.name} ({len(missing):,} such in all)")
+    return order
+
+
+def check_counts(name: str, count: int, gold_name: str, gold_count: int, unit: str = "rows") -> None:
+    """Refuse to join by position two files of different lengths."""
+    if count != gold_count:
+        advice = "; to join them by a column, pass --ids" * (unit == "rows")
+        raise InputError(
+            f"{name} has {count:,} {unit} and {gold_name} has {gold_count:,}, so they do not line up{advice}"
+        )

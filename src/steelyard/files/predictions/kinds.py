@@ -1,0 +1,75 @@
+"""What the targets are: classes, numbers, tags or text. The metrics say so; without metrics, the first cells do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from steelyard.core.protocol import Metric
+from steelyard.errors import InputError
+from steelyard.files.column import Column
+from steelyard.files.conll import TAG
+from steelyard.files.labels import is_numeral, label_key
+
+# By the module of a metric's statistic. All others are of classes.
+_KINDS = {"aggregates": "values", "pairs": "numbers", "ranking": "numbers", "span_counts": "tags", "text": "texts"}
+DEFAULT_METRICS = {
+    "numbers": ["mse", "rmse", "mae", "r2", "pearson", "spearman"],
+    "tags": ["span_f1", "span_precision", "span_recall", "span_f1_per_class"],
+    "values": ["mean", "std", "sum"],
+}
+
+
+def kind_of(metric: Metric) -> str:
+    """What a metric takes its targets for."""
+    return _KINDS.get(type(metric.statistic).__module__.split(".")[2], "classes")
+
+
+def holds_lists(column: Column) -> bool:
+    """Whether the first cells are lists, or text in square brackets."""
+    cells = column.peek()
+    return 2 * sum(isinstance(c, list) or bool(isinstance(c, str) and re.match(r"\s*\[", c)) for c in cells) > len(
+        cells
+    )
+
+
+def _holds_tags(cells: Sequence[Any]) -> bool:
+    rows = [re.findall(r"[^\s\[\],'\"]+", cell) if isinstance(cell, str) else cell for cell in cells]
+    if not all(isinstance(row, list) for row in rows) or max(map(len, rows)) < 2:
+        return False
+    tags = [tag for row in rows for tag in row]
+    return 2 * sum(isinstance(tag, str) and bool(TAG.fullmatch(tag)) for tag in tags) > len(tags)
+
+
+def _numbers(columns: Sequence[Column]) -> list[float] | None:
+    """The first cells as numbers, if most of them are."""
+    cells = [cell for column in columns[:10] for cell in column.peek()]
+    keys = [label_key(item) for cell in cells for item in (cell[:10] if isinstance(cell, list) else [cell])]
+    numbers = [float(key) for key in keys if is_numeral(key)]
+    return numbers if 2 * len(numbers) > len(keys) else None
+
+
+def _has_fractions(numbers: Sequence[float]) -> bool:
+    """One fraction among many whole numbers is more likely a slip than a measurement."""
+    return 10 * sum(not number.is_integer() for number in numbers) > len(numbers)
+
+
+def find_kind(columns: Mapping[str, Sequence[Column]]) -> str:
+    """The kind that the first cells show."""
+    if "target" not in columns:
+        return "values"
+    if "preds" not in columns:
+        return "classes"
+    if _holds_tags(columns["target"][0].peek()):
+        return "tags"
+    target, preds = _numbers(columns["target"]), _numbers(columns["preds"])
+    if preds is None or not _has_fractions(preds):
+        return "numbers" if target and preds and _has_fractions(target) else "classes"
+    if target is None or set(target) <= {0, 1}:
+        column = columns["preds"][0]
+        raise InputError(
+            f"{column.table.name}: {column} holds fractions, and the targets are classes; say what it is with "
+            f"--probs, --logits or --scores {column.name}, or ask for --metrics mse to score it as values"
+        )
+    return "numbers"

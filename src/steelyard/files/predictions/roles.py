@@ -1,0 +1,150 @@
+"""Which column plays which role: those that the user named, and then those whose names are obvious."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from steelyard.core.inputs import OUTPUTS
+from steelyard.core.protocol import Metric
+from steelyard.errors import InputError
+from steelyard.files.column import Column
+from steelyard.files.names import OBVIOUS, name_key
+from steelyard.files.predictions.kinds import kind_of
+from steelyard.files.table import Table
+from steelyard.metrics.label_counts import Labels
+
+Roles = dict[str, list[Column]]
+
+_FAMILIES = {  # one column a class
+    "logits": re.compile(r"logits?([\W_].+|\d+)", re.IGNORECASE),
+    "probs": re.compile(r"(p|prob|probs|proba|probability)([\W_].+|\d+)", re.IGNORECASE),
+    "scores": re.compile(r"scores?([\W_].+|\d+)", re.IGNORECASE),
+}
+_MEASURED = ("target", "preds", *OUTPUTS, "values")
+
+
+def _named(table: Table, option: str, names: Sequence[str]) -> list[Column]:
+    columns = []
+    for name in names:
+        pattern = name.casefold() if "*" in name and not table.find(name) else None
+        matches = [at for at, other in enumerate(table.names) if pattern and fnmatchcase(other.casefold(), pattern)]
+        columns += [Column(table, at) for at in matches] or [table.column(name, f"--{option}")]
+    return columns
+
+
+def _obvious(table: Table, role: str, roles: Roles, *, like: str | None = None, strict: bool = True) -> list[Column]:
+    """The one free column with a usual name for a role, or for the role it is `like`. Two are an error if `strict`."""
+    taken = {column for columns in roles.values() for column in columns}
+    free = [column for at in range(len(table.names)) if (column := Column(table, at)) not in taken]
+    found = [column for column in free if name_key(table.names[column.index]) in OBVIOUS[like or role]]
+    if len(found) > 1 and strict:
+        names = " and ".join(repr(column.name) for column in found[:5])
+        raise InputError(f"{table.name}: each of {names} could be the {role}; choose with --{role}")
+    if not found and role in _FAMILIES and like is None:
+        family = [column for column in free if _FAMILIES[role].fullmatch(column.name)]
+        return family if len(family) > 1 else []
+    return found if len(found) == 1 else []
+
+
+def _only(table: Table, roles: Roles) -> list[Column]:
+    """The table's one column that has no role and is not a row's number."""
+    taken = {column.index for columns in roles.values() for column in columns if column.table is table}
+    index = table.has_header and not table.names[0]
+    free = [at for at, name in enumerate(table.names) if at not in taken and name_key(name) not in OBVIOUS["ids"]]
+    return [table.column(free[-1] + 1)] if len(free) == 1 + index else []
+
+
+def _put(roles: Roles, role: str, columns: list[Column]) -> None:
+    if columns:
+        roles[role] = columns
+
+
+def find_roles(
+    table: Table, gold: Table | None, given: Mapping[str, Sequence[str]], metrics: Mapping[str, Metric]
+) -> Roles:
+    """The columns of each role. `gold ids` are the gold file's; targets come from there, and groups may."""
+    roles: Roles = {}
+    for role, names in given.items():
+        for name in names:
+            elsewhere = role == "target" or (role not in (*_MEASURED, "ids") and _only_in(gold, table, name))
+            roles.setdefault(role, []).extend(_named(gold if gold is not None and elsewhere else table, role, [name]))
+    if gold is not None and "ids" in given:
+        roles["gold ids"] = _named(gold, "ids", given["ids"])
+    kinds = set(map(kind_of, metrics.values()))
+    if kinds != {"values"} and given.keys() & _MEASURED != {"values"}:
+        _find_outputs(table, gold, roles, metrics)
+    if "values" not in roles and ("values" in kinds or not roles.keys() & _MEASURED):
+        _put(roles, "values", _obvious(table, "values", roles) or _only(table, roles))
+    _check(table, gold, roles, kinds)
+    for role, home in {"ids": table, "gold ids": gold}.items():
+        if home is not None and role not in roles:
+            _put(roles, role, _obvious(home, "ids", roles, strict=False))
+    return roles
+
+
+def _only_in(gold: Table | None, table: Table, name: str) -> bool:
+    return gold is not None and table.find(name) is None and gold.find(name) is not None
+
+
+def _find_outputs(table: Table, gold: Table | None, roles: Roles, metrics: Mapping[str, Metric]) -> None:
+    stated = roles.keys() & {"preds", *OUTPUTS}
+    home = table if gold is None else gold
+    if "target" not in roles:
+        _put(roles, "target", _obvious(home, "target", roles))
+    needs_labels = any(isinstance(metric.statistic, Labels) for metric in metrics.values())
+    if not stated or (stated == {"scores"} and needs_labels):
+        _put(roles, "preds", _obvious(table, "preds", roles))
+        if gold is not None and "preds" not in roles:  # a submission often has the gold file's header
+            _put(roles, "preds", _obvious(table, "preds", roles, like="target"))
+    if "target" not in roles and (gold is not None or "preds" in roles):  # STS-B calls its targets "score"
+        _put(
+            roles,
+            "target",
+            _obvious(home, "target", roles, like="scores") or ([] if gold is None else _only(gold, roles)),
+        )
+    wanted = [m for m in metrics.values() if kind_of(m) == "classes" and not isinstance(m.statistic, Labels)]
+    if wanted or "query" in roles or "preds" not in roles or not (metrics or stated):
+        for role in OUTPUTS:
+            if not roles.keys() & OUTPUTS:
+                _put(roles, role, _obvious(table, role, roles))
+    if gold is not None and not stated and not roles.keys() & {"preds", "logits", "probs"}:
+        same = table.find(roles["target"][0].name) if "target" in roles and gold.has_header else None
+        if same or "scores" not in roles:
+            roles.pop("scores", None)
+            _put(roles, "preds", [same] if same else _only(table, roles))
+
+
+def _check(table: Table, gold: Table | None, roles: Roles, kinds: set[str]) -> None:
+    if "values" in kinds and "values" not in roles:
+        raise InputError(f"{table.name}: which column holds the values? Pass --values; it has {table.describe()}")
+    outputs = roles.keys() & {"preds", *OUTPUTS}
+    if outputs or "values" not in roles or gold is not None:
+        if "target" not in roles:
+            home = table if gold is None else gold
+            raise InputError(
+                f"{home.name}: which column holds the targets? Pass --target{' or --gold FILE' * (gold is None)}, "
+                f"and --preds, --scores, --probs or --logits if the names do not say; it has {home.describe()}"
+            )
+        if not outputs:
+            raise InputError(
+                f"{table.name}: which column holds the predictions? Pass --preds, --scores, --probs or --logits; "
+                f"it has {table.describe()}"
+            )
+    elif "values" in roles:
+        roles.pop("target", None)
+    if len(roles.keys() & OUTPUTS) > 1:
+        raise InputError("give one of --scores, --probs and --logits")
+    seen: dict[Column, str] = {}
+    for role in ("target", "preds", *OUTPUTS):
+        for column in roles.get(role, ()):
+            if column in seen and (seen[column] in ("target", role)):
+                raise InputError(f"{table.name}: {column} is given both as --{seen[column]} and as --{role}")
+            seen[column] = role
+
+
+def find_text(table: Table, gold: Table | None, roles: Roles) -> list[Column]:
+    """The column of inputs, if there is one."""
+    found = roles.get("text") or _obvious(table, "inputs", roles, strict=False)
+    return found or ([] if gold is None else _obvious(gold, "inputs", roles, strict=False))

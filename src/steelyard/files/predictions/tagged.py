@@ -1,0 +1,66 @@
+"""From CoNLL columns to examples, one a sentence."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from steelyard.errors import InputError
+from steelyard.files.conll import Sentences
+from steelyard.files.predictions.keys import check_counts
+from steelyard.files.predictions.kinds import DEFAULT_METRICS
+from steelyard.files.predictions.request import Examples, Request
+from steelyard.metrics import resolve
+
+
+def _number(request: Request, role: str, default: int) -> int:
+    given = ",".join(request.columns.get(role, [str(default)]))
+    try:
+        return int(given)
+    except ValueError:
+        raise InputError(f"--{role} {given}: CoNLL columns have no names; give a number from 1") from None
+
+
+def _compare_tokens(ours: Sentences, gold: Sentences) -> list[str]:
+    for at, (mine, theirs) in enumerate(zip(ours.rows, gold.rows, strict=False)):
+        if len(mine) != len(theirs):
+            raise InputError(
+                f"{ours.where(at)}: this sentence has {len(mine)} tokens, and the one at {gold.where(at)} has "
+                f"{len(theirs)}; both files need the same tokens and the same blank lines"
+            )
+    check_counts(ours.name, len(ours), gold.name, len(gold), "sentences")
+    if ours.width == 1 or gold.width == 1:
+        return []
+    pairs = enumerate(zip(ours.words, gold.words, strict=True))
+    differing = [(at, i) for at, (a, b) in pairs if a != b for i in range(len(a)) if a[i] != b[i]]
+    return [
+        f"{len(differing):,} tokens differ between the two files, and were matched by position; the first is "
+        f"{ours.rows[at][i][0][:40]!r} at {ours.where(at, i)}, against {gold.rows[at][i][0][:40]!r}"
+        for at, i in differing[:1]
+    ]
+
+
+def read_tagged(ours: Sentences, gold: Sentences | None, request: Request) -> Examples:
+    """Predicted tags are in the last column. Targets are in the one before it, or in the gold file's last."""
+    if others := sorted(request.columns.keys() - {"target", "preds"}):
+        raise InputError(
+            f"--{others[0]} needs a table, and {ours.name} is CoNLL columns; if it is not, pass --no-conll"
+        )
+    home = ours if gold is None else gold
+    numbers = {"target": _number(request, "target", -2 if gold is None else -1), "preds": _number(request, "preds", -1)}
+    try:
+        target = home.tags(numbers["target"])
+    except InputError as error:
+        advice = "; if the targets are in another file, pass --gold" * (gold is None)
+        raise InputError(f"{error}{advice}") from None
+    preds = ours.tags(numbers["preds"])
+    widths = {"target": home.width, "preds": ours.width}
+    columns = {role: str(number % (widths[role] + 1)) for role, number in numbers.items()}
+    if gold is None and columns["target"] == columns["preds"]:
+        raise InputError(f"{ours.name}: column {columns['preds']} is given both as --target and as --preds")
+    return Examples(
+        resolve(request.metrics or DEFAULT_METRICS["tags"]),
+        {"target": target, "preds": preds},
+        texts=pa.array(map(" ".join, home.words), pa.large_string()) if home.width > 1 + (gold is None) else None,
+        details={"columns": columns},
+        warnings=[*ours.warnings, *(() if gold is None else [*gold.warnings, *_compare_tokens(ours, gold)])],
+    )
