@@ -1,6 +1,6 @@
 """The Collector's speed: `python benchmarks/collecting.py [BATCHES]`.
 
-Each batch has 8 examples of 16 to 128 tokens, as float32 scores and int64 labels. Every side ends with the same
+Each batch has 4 examples of 8 to 64 tokens, as float32 scores and int64 labels. Every side ends with the same
 padded arrays, which is checked.
 """
 
@@ -12,13 +12,15 @@ from harness import OURS, race, show
 
 import steelyard as sy
 
-ROWS = 8
+ROWS = 4
 
 
 def make_batches(count, seed=0):
     generator = torch.Generator().manual_seed(seed)
-    lengths = torch.randint(16, 129, (count,), generator=generator).tolist()
-    return [(torch.rand(ROWS, n, generator=generator), torch.randint(9, (ROWS, n), generator=generator)) for n in lengths]
+    lengths = torch.randint(8, 65, (count,), generator=generator).tolist()
+    return [
+        (torch.rand(ROWS, n, generator=generator), torch.randint(9, (ROWS, n), generator=generator)) for n in lengths
+    ]
 
 
 def collect(batches, rank=0, size=1):
@@ -71,7 +73,7 @@ def on_one_process(count):
     ratio = seconds["many"] / seconds["few"]
     print(f"ten times the batches: {ratio:.1f}x the time (goal: under 20x); {seconds}", flush=True)
     sides = {OURS: lambda: collect(batches), "nested_concat": lambda: concat_loop(batches)}
-    show(f"{count:,} ragged batches", compare(sides, rounds=1), goal=20)
+    show(f"{count:,} ragged batches", compare(sides, rounds=2), goal=20)
 
 
 def on_each_rank(count):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import framework_of, is_array, like, table_columns, to_numpy, tree, widen
+from steelyard.arrays import framework_of, has_rows, is_array, like, table_columns, to_numpy, tree, widen
 from steelyard.arrays.padding import concatenate
 from steelyard.distributed import exchange
 from steelyard.distributed.meeting import MismatchError
@@ -80,7 +80,7 @@ def nested_truncate(tensors: Any, limit: int | None) -> Any:
     """The same structure, with the first `limit` examples of everything that holds examples."""
 
     def cut(path: str, leaf: Any) -> Any:
-        return leaf[:limit] if _holds_examples(leaf) or (is_array(leaf) and getattr(leaf, "ndim", 1)) else leaf
+        return leaf[:limit] if _holds_examples(leaf) or has_rows(leaf) else leaf
 
     return _map(cut, tensors)
 

@@ -62,6 +62,19 @@ def exception_after_the_exchange(rank, size):
     return then_again(rank, fault)
 
 
+def exception_inside_several_blocks(rank, size):
+    error = KeyError("logits")  # one object, raised in two evaluations
+
+    def fault(tool, name):
+        first, second = sy.Evaluator(["sum"]), sy.Evaluator(["mean"])
+        with first, second, tool.inner:
+            if rank == 1:
+                raise error
+            sy.compute_all({"first": first, "second": second})
+
+    return then_again(rank, fault)
+
+
 def bad_value(rank, size):
     bad = {"Evaluator": float("nan"), "Collector": object()}
     return then_again(rank, lambda tool, name: tool.run(rank, lambda: bad[name] if rank == 2 else 1.0))
@@ -139,6 +152,7 @@ def killed_before(rank, size, victim=2):
 @pytest.fixture(scope="module")
 def ran():
     scenarios = [exception_on_one, exception_on_all, exception_after_the_exchange, bad_value, configured_differently]
+    scenarios += [exception_inside_several_blocks]
     scenarios += [only_rank_0_calls, among_the_trainers_collectives, replicas_count_once, killed_before]
     return run_scenarios(scenarios, 4)
 
@@ -164,11 +178,15 @@ class TestEachTool:
         ended = faults(ran["exception_after_the_exchange"], name)
         assert [outcome["error"] for outcome in ended] == [None, "ZeroDivisionError", None, None]
 
+    def test_one_exception_that_leaves_several_blocks_fails_one_exchange(self, ran, name):
+        ended = faults(ran["exception_inside_several_blocks"], name)
+        assert [outcome["error"] for outcome in ended] == ["RankError", "KeyError", "RankError", "RankError"]
+
     def test_a_bad_value_is_raised_everywhere(self, ran, name):
         ended = faults(ran["bad_value"], name)
         assert ended[2]["error"] == "InputError"
         assert all("rank 2" in ended[rank]["message"] for rank in (0, 1, 3))
-        assert all({"Evaluator": "NaN", "Collector": "holds a object"}[name] in outcome["message"] for outcome in ended)
+        assert all({"Evaluator": "NaN", "Collector": "of type object"}[name] in outcome["message"] for outcome in ended)
 
     def test_ranks_that_are_configured_differently_are_shown(self, ran, name):
         for outcome in faults(ran["configured_differently"], name):

@@ -4,6 +4,7 @@ from steelyard.arrays.frameworks import (
     Array,
     framework_of,
     from_numpy,
+    has_rows,
     is_array,
     is_float,
     like,
@@ -12,4 +13,15 @@ from steelyard.arrays.frameworks import (
     widen,
 )
 
-__all__ = ["Array", "framework_of", "from_numpy", "is_array", "is_float", "like", "table_columns", "to_numpy", "widen"]
+__all__ = [
+    "Array",
+    "framework_of",
+    "from_numpy",
+    "has_rows",
+    "is_array",
+    "is_float",
+    "like",
+    "table_columns",
+    "to_numpy",
+    "widen",
+]

@@ -152,6 +152,11 @@ def is_array(value: object) -> bool:
     return framework_of(value) is not None
 
 
+def has_rows(value: object) -> bool:
+    """Whether the value is an array with at least one axis."""
+    return is_array(value) and getattr(value, "ndim", 1) > 0
+
+
 def to_numpy(value: object) -> Array:
     """The value on the host, in its own dtype (ml_dtypes for narrow floats), without its graph.
 
@@ -164,8 +169,8 @@ def to_numpy(value: object) -> Array:
 
 
 def from_numpy(array: Array, framework: str) -> Any:
-    """The array as a tensor of the framework named. Column libraries and text get NumPy."""
-    return array if array.dtype.kind in "OUST" else _BY_NAME[framework].write(array)
+    """The array as a tensor of the framework named. Column libraries get NumPy, as do text and times."""
+    return array if array.dtype.kind in "OUSTmM" else _BY_NAME[framework].write(array)
 
 
 def like(array: Array, model: object) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ def filler(dtype: np.dtype[Any], fill: float) -> tuple[np.dtype[Any], Any]:
     >>> filler(np.dtype("uint8"), -100)
     (dtype('int16'), -100)
     """
-    if not isinstance(fill, numbers.Real | np.bool_):
+    if not isinstance(fill, int | float | np.integer | np.floating | np.bool_):
         raise InputError(f"the value to pad with must be a number, not {fill!r}")
     if dtype.kind == "b":
         return dtype, bool(fill == 1)

@@ -74,7 +74,9 @@ def _wrap(kind: Any, rows: int, *buffers: Array) -> Any:
 
 def offsets(lengths: Array) -> Array:
     """Where each of these runs starts, and then where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    bounds[1:] = np.cumsum(lengths)
+    return bounds
 
 
 def is_present(column: Any, rows: Array) -> Array:
@@ -103,8 +105,8 @@ def shapes_of(layout: Layout, column: Any, rows: Array) -> Array:
     if not (layout.ndim and len(rows)):
         return np.zeros((len(rows), layout.ndim), np.int64)
     shapes = column.field("shape")
-    table: Array = np.frombuffer(shapes.buffers()[1], np.int64, (shapes.offset + len(shapes)) * layout.ndim)
-    return table.reshape(-1, layout.ndim)[shapes.offset + rows]
+    table: Array = np.ndarray((shapes.offset + len(shapes), layout.ndim), np.int64, shapes.buffers()[1])
+    return table.take(shapes.offset + rows, axis=0)
 
 
 def blocks(layout: Layout, column: Any, rows: Array) -> Iterator[tuple[slice, Array]]:

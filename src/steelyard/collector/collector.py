@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 import os
 import time
 from collections.abc import Iterable
@@ -55,7 +54,7 @@ class Collector:
         budget: float = 1 << 30,
         spill_to: str | os.PathLike[str] | None = None,
     ) -> None:
-        if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget >= 0:
+        if isinstance(budget, bool) or not isinstance(budget, int | float | np.number) or not budget >= 0:
             raise InputError(f"Collector: budget must be a number of bytes, not {budget!r}")
         if spill_to is not None and not Path(spill_to).is_dir():
             raise InputError(f"Collector: spill_to={os.fspath(spill_to)!r} is not a folder; create it first")
@@ -99,7 +98,7 @@ class Collector:
         """
         try:
             self._add(batch, ids, mask)
-        except (InputError, OSError) as error:
+        except Exception as error:
             if isinstance(error, InputError):
                 error.args = (f"Collector.add, batch {self._batches + 1}: {error}",)
             self._tell_other_ranks(error)
@@ -212,7 +211,8 @@ def _common_layout(ranks: dict[int, tuple[Layout, list[Any]]]) -> Layout:
     filled = {rank: layout for rank, (layout, spool) in ranks.items() if any(chunk.num_rows for chunk in spool)}
     if not filled:
         return next((layout for layout, _ in ranks.values() if layout != MISSING), MISSING)
-    common, first = MISSING, {}
+    common = MISSING
+    first: dict[Layout, int] = {}
     for rank, layout in filled.items():
         first.setdefault(layout, rank)
     for (one, rank), (other, other_rank) in itertools.combinations(first.items(), 2):

@@ -68,7 +68,7 @@ def merge(old: Layout, new: Layout, sides: tuple[str, str], path: str = "") -> L
     if old.kind == new.kind == "array" and old.ndim == new.ndim:
         for loose, other in ((new, old), (old, new)):
             # Python's numbers carry no dtype, so a whole number may stand among floats.
-            if loose.origin == "python" and (loose.dtype, other.dtype) == (np.int64, np.float64):
+            if loose.origin == "python" and loose.dtype == np.int64 and other.dtype == np.float64:
                 return other
         if old.dtype == new.dtype:
             return new if old.origin == "python" else old
@@ -119,7 +119,8 @@ def maker(layout: Layout, names: Names) -> Callable[[Sequence[Any]], Any]:
         return lambda values: dict(zip(keys, values, strict=True))
     if layout.kind == "named tuple":
         if not (issubclass(kind, tuple) and list(getattr(kind, "_fields", ())) == keys):
-            kind = collections.namedtuple(short, keys, rename=True)  # type: ignore[misc]
+            stand_in: Any = collections.namedtuple
+            kind = stand_in(short, keys, rename=True)
         return functools.partial(tuple.__new__, kind)
     if layout.kind == "dataclass":
         if not dataclasses.is_dataclass(kind):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +32,7 @@ def read_ids(ids: Any) -> Any:
     text = bool(values) and isinstance(values[0], str)
     for value in values:
         if not (isinstance(value, str) if text else type(value) is int and -(2**63) <= value < 2**63):
-            raise InputError(f"ids must be all 64-bit integers or all strings, one an example; got {value!r}")
+            raise InputError(f"ids must be all integers that fit int64, or all strings, one an example; got {value!r}")
     return pa.array(values, pa.large_string()) if text else np.array(values, np.int64)
 
 
@@ -53,7 +52,7 @@ def name_ids(kind: Any) -> str:
 def check_options(order: str, total: int | None) -> None:
     if order not in ORDERS:
         raise InputError(f"unknown order {order!r}; {suggest(str(order), ORDERS)}")
-    if total is not None and (isinstance(total, bool) or not isinstance(total, numbers.Integral) or total < 0):
+    if total is not None and (isinstance(total, bool) or not isinstance(total, int | np.integer) or total < 0):
         raise InputError(f"total must be a number of examples, not {total!r}")
 
 

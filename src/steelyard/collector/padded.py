@@ -16,15 +16,15 @@ from steelyard.collector.spool import Space
 
 
 class Source(NamedTuple):
-    """Some rows of a chunk's column, and for each the index that it gets in the result, axis by axis."""
+    """Some rows of a chunk's column, and for each the place that it gets in the result, axis by axis."""
 
     column: Any
     rows: Array
-    index: tuple[Array, ...]
+    place: tuple[Array, ...]
 
     def present(self) -> Source:
         there = chunks.is_present(self.column, self.rows)
-        return self if there.all() else Source(self.column, self.rows[there], tuple(axis[there] for axis in self.index))
+        return self if there.all() else Source(self.column, self.rows[there], tuple(axis[there] for axis in self.place))
 
 
 class Padder:
@@ -51,9 +51,9 @@ class Padder:
             return maker(layout, self._names)(children)
         if layout.kind == "sequence":
             inner, longest = [], 0
-            for column, rows, index in sources:
+            for column, rows, place in sources:
                 lengths, items, positions = chunks.items(column, rows)
-                inner.append(Source(column.values, items, (*(np.repeat(axis, lengths) for axis in index), positions)))
+                inner.append(Source(column.values, items, (*(np.repeat(axis, lengths) for axis in place), positions)))
                 longest = max(longest, int(lengths.max(initial=0)))
             return self.pad(layout.children[0], inner, (*shape, longest))
         if layout.kind == "missing" and len(shape) == 1:
@@ -74,12 +74,13 @@ class Padder:
         self._taken += result.nbytes
         if has_filler:
             result[...] = fill
-        for column, rows, index in sources:
+        for column, rows, place in sources:
             if layout.kind != "array":
-                result[index] = self._as_mask or column.take(rows).to_numpy(zero_copy_only=False)
+                result[place] = self._as_mask or column.take(rows).to_numpy(zero_copy_only=False)
                 continue
             for span, block in chunks.blocks(layout, column, rows):
                 if not self._as_mask:
                     check_fits(block, result.dtype, self._fill)
-                result[(*[axis[span] for axis in index], *map(slice, block.shape[1:]))] = self._as_mask or block
+                corner: Any = (*[axis[span] for axis in place], *map(slice, block.shape[1:]))
+                result[corner] = self._as_mask or block
         return result

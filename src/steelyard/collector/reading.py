@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import Array, framework_of, is_array, is_float, table_columns, to_numpy, tree
+from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, table_columns, to_numpy, tree
 from steelyard.collector.layout import FIELDS, MISSING, Layout, Names, merge, name_path
 from steelyard.errors import InputError
 
@@ -63,12 +63,16 @@ class Reader:
         if options:
             return options.pop()
         # No size fits. Reading the batch with a likely one will name a field that disagrees.
-        return next(len(node) for _, node in _nodes(batch) if _has_rows(node) or _is_listing(node))
+        return next(len(node) for _, node in _nodes(batch) if has_rows(node) or _is_listing(node))
 
     def batch(self, value: Any, rows: int, known: Layout, path: str = "") -> tuple[Layout, Part]:
         """Read a value that covers `rows` examples, given the layout of earlier batches."""
+        if has_rows(value) and table_columns(value) is None:
+            return self._dense(value, rows, path)
+        if type(value) is tuple and len(value) == rows and known.kind != "tuple" and all(v is None for v in value):
+            return MISSING, Part(rows)  # a tuple of texts, all missing
         if _is_listing(value) and not self._holds_fields(value, rows, known, path):
-            _check_rows(len(value), rows, path, f"; if it holds fields, {_ADVICE}")
+            _check_rows(len(value), rows, path, "; if this is a list of fields, make it a tuple")
             return self._examples(value, path)
         if (found := _fields(value)) is not None:
             kind, fields = found
@@ -76,8 +80,9 @@ class Reader:
                 self.batch(child, rows, _child(known, key), tree.child_path(path, key)) for key, child in fields.items()
             ]
             return self._container(kind, value, fields, read, rows)
-        if not _has_rows(value):
-            return self._examples([value] * rows, path) if rows else (MISSING, Part(0))
+        return self._examples([value] * rows, path) if rows else (MISSING, Part(0))
+
+    def _dense(self, value: Any, rows: int, path: str) -> tuple[Layout, Part]:
         array = to_numpy(value)
         _check_rows(len(array), rows, path)
         if array.dtype.kind in "OUST":
@@ -92,7 +97,7 @@ class Reader:
             return as_fields if as_fields is None else as_fields | as_examples
         if (found := _fields(value)) is not None:
             return self._common_sizes(found[1], known)
-        return {len(value)} if _has_rows(value) else None
+        return {len(value)} if has_rows(value) else None
 
     def _common_sizes(self, fields: Mapping[Any, Any], known: Layout) -> set[int] | None:
         each = [self._sizes(child, _child(known, key)) for key, child in fields.items()]
@@ -109,7 +114,7 @@ class Reader:
             Reader({})._examples(items, "")
         except InputError:
             return set(), self._common_sizes(dict(enumerate(items)), known) or set()
-        if not any(_has_rows(leaf) for _, leaf in tree.leaves(items)):
+        if not any(has_rows(leaf) for _, leaf in tree.leaves(items)):
             return {len(items)}, set()
         return {len(items)}, self._common_sizes(dict(enumerate(items)), known) or set()
 
@@ -179,8 +184,8 @@ class Reader:
         for value, record in zip(values, records, strict=True):
             if record is None and not (is_array(value) or isinstance(value, str | bytes) or type(value) in _NUMBERS):
                 raise InputError(
-                    f"{name_path(path)} holds a {type(value).__name__}, which cannot be collected; leave it out, or "
-                    "turn it into arrays, numbers or strings"
+                    f"{name_path(path)} holds a value of type {type(value).__name__}, which cannot be collected; leave "
+                    "it out, or turn it into arrays, numbers or strings"
                 )
         for value, record in zip(values, records, strict=True):
             if record is None or records[0] is None or record[0] != records[0][0]:
@@ -213,6 +218,8 @@ def _fields(value: Any) -> tuple[str, Mapping[Any, Any]] | None:
     """The kind of a container and its children by key; None for a leaf."""
     if type(value) is dict:
         return "dict", value
+    if type(value) is tuple:
+        return "tuple", dict(enumerate(value))
     if (columns := table_columns(value)) is not None:
         return "dict", columns
     if is_array(value):
@@ -248,10 +255,6 @@ def _unwrap(value: Any) -> Any:
 
 def _is_listing(value: Any) -> bool:
     return isinstance(value, list) or tree.is_text_tuple(value)
-
-
-def _has_rows(value: Any) -> bool:
-    return is_array(value) and getattr(value, "ndim", 1) > 0
 
 
 def _child(known: Layout, key: Any) -> Layout:

@@ -19,14 +19,13 @@ import contextlib
 import functools
 import itertools
 import json
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.distributed.meeting import GRACE, LEADER, Meeting, MismatchError, name_ranks
+from steelyard.distributed.meeting import LEADER, Meeting, MismatchError, name_ranks, report_failure
 from steelyard.distributed.transport import find
 from steelyard.errors import InputError
 
@@ -54,7 +53,7 @@ def members(group: Any = None) -> Sequence[int]:
 
 def check_timeout(timeout: float) -> float:
     """The timeout, if it is a positive number of seconds."""
-    if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout > 0:
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float | np.number) or not timeout > 0:
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
     return float(timeout)
 
@@ -152,7 +151,7 @@ def post_failure(error: BaseException, *, topic: str, group: Any = None, since: 
     with contextlib.suppress(Exception):
         transport = find(group)
         if transport is not None and transport.size > 1:
-            Meeting(transport, topic, GRACE, since).__enter__().__exit__(type(error), error, None)
+            report_failure(transport, error, topic, since)
             return True
     return False
 
@@ -219,7 +218,7 @@ def _require_equal(texts: Sequence[str], problem: str, ranks: Sequence[int]) -> 
 
 
 def _check_destination(to: int | None, size: int) -> None:
-    if to is not None and (isinstance(to, bool) or not isinstance(to, numbers.Integral) or not 0 <= to < size):
+    if to is not None and (isinstance(to, bool) or not isinstance(to, int | np.integer) or not 0 <= to < size):
         raise InputError(f"to={to!r} is not a rank of the group, whose ranks are 0 to {size - 1}")
 
 

@@ -23,8 +23,9 @@ T = TypeVar("T")
 Judge = Callable[[list[bytes]], bytes]
 
 LEADER = 0
-GRACE = 10.0  # seconds to spend on a courtesy: posting a failure, or keeping the store up for those who read it
+_GRACE = 10.0  # seconds to spend on a courtesy: posting a failure, or keeping the store up for those who read it
 _LONGEST_CAUSE = 4000
+_SHARED = "_steelyard_shared"  # on an exception: when it last ended a meeting, by group
 _ADVICE = (
     "Every rank of the group must make this call, so it cannot sit under `if rank == 0`; for one rank's examples "
     "alone, pass local=True. Otherwise the rank was killed, is stuck, or is slow and needs a longer `timeout`"
@@ -39,6 +40,16 @@ def name_ranks(ranks: list[int]) -> str:
     """`rank 3`, or `rank 1, rank 2 and rank 5`, cut short where there are many."""
     names = [f"rank {rank}" for rank in ranks[:8]] + [f"{len(ranks) - 8} more"] * (len(ranks) > 8)
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def report_failure(transport: Transport, error: BaseException, topic: str, since: float | None) -> None:
+    """Attend the next meeting only to fail it.
+
+    One exception ends one meeting, however many `with` blocks it leaves: the other ranks, which it takes out of their
+    own blocks too, will come to no more than that. So an exception that has ended one since `since` is left alone.
+    """
+    if vars(error).get(_SHARED, {}).get(transport.name, -1) < (since or 0):
+        Meeting(transport, topic, _GRACE, since).__enter__().__exit__(type(error), error, None)
 
 
 class Meeting:
@@ -60,15 +71,22 @@ class Meeting:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            vars(error).setdefault(_SHARED, {})[self.transport.name] = time.time()
         with contextlib.suppress(RankError):
             if error is not None and not self._ended:
-                self._timeout = min(self._timeout, GRACE)
+                self._timeout = min(self._timeout, _GRACE)
                 self._fail(error)
             self._leave(cleanly=error is None)
 
     def meet(self, note: bytes = b"", judge: Judge = lambda notes: b"") -> bytes:
         """Wait for every rank, and return what `judge` makes of their notes. Only the leader runs it."""
-        self._ask(lambda store: (store.put(self._key(self.transport.rank), note), store.add(self._key("came"), 1)))
+
+        def arrive(store: Store) -> None:
+            store.put(self._key(self.transport.rank), note)
+            store.add(self._key("came"), 1)
+
+        self._ask(arrive)
         leads = self.transport.rank == LEADER
         for _ in self._patience():
             if leads and self._ask(lambda store: store.add(self._key("came"), 0)) == self.transport.size:
@@ -119,7 +137,7 @@ class Meeting:
             store.put(self._key(self.transport.rank), b"")
 
         self._ask(answer)
-        for _ in pauses(min(self._timeout, GRACE) / 2):
+        for _ in pauses(min(self._timeout, _GRACE) / 2):
             if verdict := self._verdict():
                 self._accept(verdict)
         cause = (self._ask(lambda store: store.peek(self._key("roll call"))) or b"").decode(errors="replace")
@@ -171,7 +189,7 @@ class Meeting:
         if self._ask(lambda store: store.add(self._key("claim"), 1)) == 1:
             self._ask(lambda store: store.put(self._key("verdict"), verdict))
             return verdict
-        for _ in pauses(min(self._timeout, GRACE)):
+        for _ in pauses(min(self._timeout, _GRACE)):
             if standing := self._verdict():
                 return standing
         return _failure(f"{self._topic}: a rank was killed or cut off in the middle of the exchange")
@@ -182,7 +200,7 @@ class Meeting:
 
         def linger() -> None:
             with contextlib.suppress(RuntimeError, OSError):  # no thread can start at exit; the store is our own
-                any(count_left(self.transport.store) == self.transport.size for _ in pauses(min(self._timeout, GRACE)))
+                any(count_left(self.transport.store) == self.transport.size for _ in pauses(min(self._timeout, _GRACE)))
 
         self._ask(lambda store: count_left(store, 1))
         if cleanly and self.transport.rank == LEADER:

@@ -50,7 +50,8 @@ class PaddleTransport(Transport):
 
     def __init__(self, dist: Any, group: Any) -> None:
         store = _Store(dist.collective._default_store, f"steelyard/{group.id}/{min(group.ranks)}/")
-        super().__init__(group.ranks.index(dist.get_rank()), group.ranks, store, hosts_store=dist.get_rank() == 0)
+        rank = dist.get_rank()
+        super().__init__(group.ranks.index(rank), group.ranks, store, name=f"paddle {group.id}", hosts_store=rank == 0)
         self._dist = dist
         self._group = group
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
@@ -40,7 +39,7 @@ class ShardSampler:
         rank: int | None = None,
         size: int | None = None,
     ) -> None:
-        if not isinstance(dataset, Sized | numbers.Integral):
+        if not isinstance(dataset, Sized | int | np.integer):
             raise InputError(f"ShardSampler needs a dataset with a length, which {type(dataset).__name__} lacks")
         self.total = len(dataset) if isinstance(dataset, Sized) else int(dataset)
         if self.total < 0:

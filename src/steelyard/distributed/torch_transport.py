@@ -40,6 +40,7 @@ class _TorchTransport(Transport):
             dist.get_rank(group),
             dist.get_process_group_ranks(group),
             _Store(dist.distributed_c10d._get_process_group_store(group)),
+            name=f"torch {group.group_name}",
             hosts_store=dist.get_rank() == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
         )
         self._dist = dist

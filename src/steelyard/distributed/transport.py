@@ -39,7 +39,10 @@ class Transport(abc.ABC):
     messages name it. The moves are called only once every rank is known to be about to call them.
     """
 
-    def __init__(self, rank: int, members: Sequence[int], store: Store, *, hosts_store: bool = False) -> None:
+    def __init__(
+        self, rank: int, members: Sequence[int], store: Store, *, name: str = "", hosts_store: bool = False
+    ) -> None:
+        self.name = name  # tells this group from the process's others
         self.rank = rank
         self.members = members
         self.size = len(members)
