@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from steelyard.evaluator import Evaluator as Evaluator
     from steelyard.evaluator import compute_all as compute_all
     from steelyard.evaluator import evaluate as evaluate
+    from steelyard.render.page import page as page
     from steelyard.stopping import BestCheckpoints as BestCheckpoints
     from steelyard.stopping import EarlyStopper as EarlyStopper
 
@@ -48,6 +49,7 @@ _HOMES = {
     "evaluate": "evaluator",
     "exact_sum": "core.exact",
     "merge": "core.merging",
+    "page": "render.page",
     "score": "analysis.scoring",
 }
 __all__ = [*_HOMES, *_MODULES]

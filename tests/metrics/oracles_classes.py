@@ -176,6 +176,7 @@ CASES = [
     *cases("bits_per_byte", [text_losses], lambda i: i["values"].sum() / np.log(2) / i["bytes"].sum()),
     *cases("brier", PROBABLE, of_probs(sk.brier_score_loss)),
     *cases("calibration_error", [class_logits, weighted(class_probs), one_logit], of_probs(calibration)),
+    *cases("auroc_binned", [tied_probs, weighted(tied_probs)], of_probs(sk.roc_auc_score)),
     *cases("roc_curve", [tied_probs], of_probs(roc)),
     *cases("pr_curve", [tied_probs], of_probs(pr)),
 ]

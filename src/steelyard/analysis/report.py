@@ -97,6 +97,8 @@ class Report(Mapping[str, Any]):
             if name in self.reasons:
                 metrics[name]["reason"] = self.reasons[name]
         whole = {"examples": self.examples, "digest": self.digest, "repeats": self.repeats, "metrics": metrics}
+        if self.level is not None:
+            whole["level"] = self.level
         if self.slices:
             whole["slices"] = {g: {v: part.to_json() for v, part in parts.items()} for g, parts in self.slices.items()}
         result: dict[str, Any] = jsonable(whole)

@@ -68,6 +68,13 @@ def _read(name: str, value: Any) -> tuple[Array, Array | None]:
     return (array.astype(object) if array.dtype.kind in "UST" else array), None
 
 
+def check_names(keywords: Mapping[str, Any], known: frozenset[str]) -> None:
+    """Refuse a keyword that nothing takes."""
+    for name in keywords:
+        if name not in known and name not in OPTIONS:
+            raise InputError(f"no metric takes {name}=; {suggest(name, sorted(known | OPTIONS))}")
+
+
 @dataclass(slots=True)
 class Inputs:
     """One batch as it was passed. The arrays may be the caller's own: never write to them, and copy what you keep.
@@ -76,6 +83,8 @@ class Inputs:
         arrays: by keyword; the entries of a dict stand under `keyword.key`. Text is in object arrays.
         present: for a keyword given as lists of unequal length, which positions of its array are not filler.
         frameworks: where the arrays came from, if a statistic asked.
+        reduced: for class scores that a device has reduced, the number of classes. The keyword then has each
+            position's largest score, and `keyword.name` the other reductions.
     """
 
     arrays: dict[str, Array]
@@ -84,16 +93,16 @@ class Inputs:
     multilabel: bool | None = None
     present: dict[str, Array] = field(default_factory=dict)
     frameworks: dict[str, str] = field(default_factory=dict)
+    reduced: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any], known: frozenset[str], *, note_frameworks: bool = False) -> Inputs:
         """Check the names and the number of examples. A keyword that is None counts as absent."""
+        check_names(keywords, known)
         inputs = cls({})
         for name, value in keywords.items():
             if name in known:
                 inputs._add(name, value, note_frameworks)
-            elif name not in OPTIONS:
-                raise InputError(f"no metric takes {name}=; {suggest(name, sorted(known | OPTIONS))}")
         sizes = set(map(len, inputs.arrays.values()))
         if len(sizes) != 1:
             found = ", ".join(f"{name} has {len(array)}" for name, array in inputs.arrays.items())

@@ -6,8 +6,32 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _tune(cache: Any) -> None:
+    """Two changes to numba's cache, made only while it has the parts that they lean on."""
+    if not all(hasattr(cache, part) for part in ("save_overload", "_load_overload", "disable")):
+        return
+    save = cache.save_overload
+
+    def save_if_possible(*arguments: object) -> None:
+        try:
+            save(*arguments)
+        except OSError:  # a full disk costs the next start a compilation, not this run its result
+            cache.disable()
+
+    def load_without_the_compiler(signature: object, context: object) -> object:
+        """numba first imports all that it could compile: half a second, which a miss still spends and a hit need not."""
+        rtsys.initialize(context)
+        try:
+            return cache._load_overload(signature, context)
+        except OSError:
+            return None
+
+    cache.save_overload, cache.load_overload = save_if_possible, load_without_the_compiler
 
 
 def kernel(function: Function) -> Function:
@@ -19,14 +43,7 @@ def kernel(function: Function) -> Function:
     try:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder can be written
-        return cast(Function, numba.njit(**options)(function))
-    save = compiled._cache.save_overload
-
-    def save_if_possible(*arguments: object) -> None:
-        try:
-            save(*arguments)
-        except OSError:  # a full disk costs the next start a compilation, not this run its result
-            compiled._cache.disable()
-
-    compiled._cache.save_overload = save_if_possible
+        compiled = numba.njit(**options)(function)
+    else:
+        _tune(getattr(compiled, "_cache", None))
     return cast(Function, compiled)

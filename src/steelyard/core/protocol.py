@@ -67,6 +67,11 @@ class Statistic(ABC):
         return ()
 
     @property
+    def reductions(self) -> tuple[str, ...] | None:
+        """All that it asks of `Outputs.summary`, so that a GPU can send only those; None if it needs every score."""
+        return None
+
+    @property
     def key(self) -> str:
         """Its name and configuration, as a record shows them."""
         return _spell(_snake_case(type(self).__name__), self)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import Array
 from steelyard.core.batch import BadValue, Batch
 from steelyard.core.columns import Table, common_schema, concatenate, take, to_column
 from steelyard.core.context import ID, WEIGHT, context_columns
@@ -19,11 +19,12 @@ from steelyard.core.folding import fold_record
 from steelyard.core.inputs import FIELDS, Inputs
 from steelyard.core.merging import agree_on_facts
 from steelyard.core.protocol import Metric, Statistic, options_of
+from steelyard.core.queue import Queue
 from steelyard.core.record import Record
 from steelyard.core.rows import add_totals
+from steelyard.core.staging import Staging, holds_device_tensors
 from steelyard.errors import InputError
 
-_QUEUE_BYTES = 1 << 20  # small batches wait until they fill this much, and are measured as one
 _LOOSE_TABLES = 256  # small tables are joined when there are this many
 _EDGE = 1024  # with totals, at least this many rows stay at each end of the stream, where samplers put their repeats
 _FOLD_ROWS, _FOLD_BYTES = 1 << 16, 1 << 24
@@ -61,6 +62,8 @@ class Stream:
         statistics = [statistic for statistic, _ in self._statistics.values()]
         self._known = FIELDS.union(*(statistic.fields for statistic in statistics))
         self._eager = any(statistic.eager for statistic in statistics)
+        asked = [statistic.reductions for statistic in statistics]
+        self._reductions = None if None in asked else {name for names in asked for name in names or ()}
         if keep not in ("rows", "totals"):
             raise InputError(f'keep is "rows" or "totals", not {keep!r}')
         need_rows = [name for name, m in metrics.items() if not m.folds] + [s.key for s in also if not s.folds]
@@ -80,60 +83,71 @@ class Stream:
     def restart(self, record: Record) -> None:
         """Forget everything, and go on from this record."""
         self._start = dataclasses.replace(record, table=self.empty.table)
-        self._facts = dict(record.facts)
+        self._facts, self._signature = dict(record.facts), dict(record.signature)
         self._folded = None if record.folded is None else add_totals({}, record.folded)
         self._tables: list[Table] = [record.table] if record.table.num_columns else []
         self._schema = record.table.schema if self._tables else None
         self._joined = len(self._tables)
         self._rows, self._bytes = record.table.num_rows, record.table.nbytes
         self._seen, self._edge, self._warned = len(record), _EDGE, False
-        self._layout: object = None
-        self._like = Inputs({})
-        self._queue: list[list[Array]] = []
-        self._queued_bytes = 0
+        self._queue: Queue | None = None
+        self._staging = Staging(self._known, self._reductions)
         self._fault: InputError | None = None
 
     @property
     def started(self) -> bool:
         """Whether it has taken any example."""
-        return bool(self._seen or self._fault)
+        return bool(self._seen or self._fault or self._staging)
 
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Take one batch. A malformed one is refused and changes nothing; a bad value is kept for `record` to raise."""
+        queue = self._queue
+        if queue is not None and queue.is_plain and not self._staging and queue.offer(keywords):
+            return
+        if holds_device_tensors(keywords):
+            self._staging.add(keywords)
+            self._receive(wait=False)
+            return
         inputs = Inputs.read(keywords, self._known, note_frameworks=self._eager)
+        self._receive(wait=True)
+        self._take(inputs)
+        if self._queue is not None:
+            self._queue.learn(keywords)
+
+    def _receive(self, *, wait: bool) -> None:
+        for arrival in self._staging.arrivals(wait=wait):
+            with self._holding_back():
+                if isinstance(arrival, InputError):
+                    raise arrival
+                self._take(arrival)
+
+    @contextmanager
+    def _holding_back(self) -> Iterator[None]:
+        """For batches that an earlier `add` accepted: they must not vanish with an error that the caller catches."""
+        try:
+            yield
+        except InputError as error:
+            self._fault = self._fault or error
+
+    def _take(self, inputs: Inputs) -> None:
         if not inputs.size or self._fault:
             return
-        arrays = inputs.arrays
-        layout = ([(name, a.shape[1:], a.dtype) for name, a in arrays.items()], inputs.classes, inputs.multilabel)
-        size = sum([array.nbytes for array in arrays.values()])
-        # A batch laid out like one that was measured can have nothing wrong with it but its values.
-        if layout == self._layout and size <= _QUEUE_BYTES // 4 and not inputs.present:
-            self._queue.append([array.copy() for array in arrays.values()])
-            self._queued_bytes += size
-            if self._queued_bytes >= _QUEUE_BYTES:
-                self._flush()
-        else:
-            self._flush()
-            self._edge = max(self._edge, 2 * inputs.size)
-            if (
-                self._measure(inputs)
-                and not (self._eager or inputs.present)
-                and all(a.dtype.kind != "O" for a in arrays.values())
-            ):
-                self._layout, self._like = (
-                    layout,
-                    Inputs(dict.fromkeys(arrays, np.empty(0)), 0, inputs.classes, inputs.multilabel),
-                )
+        stackable = not self._eager and Queue.suits(inputs)
+        queue = self._queue if stackable and self._queue is not None and self._queue.matches(inputs) else None
+        if queue is not None and queue.offer(inputs.arrays):
+            return
+        self._flush()
+        if queue is not None and queue.offer(inputs.arrays):
+            return
+        self._edge = max(self._edge, 2 * inputs.size)
+        if self._measure(inputs) and stackable:
+            self._queue = Queue(inputs)
 
     def _flush(self) -> None:
-        if self._queue:
-            queue, self._queue, self._queued_bytes = self._queue, [], 0
-            self._edge = max(self._edge, *(2 * len(arrays[0]) for arrays in queue))
-            arrays = dict(zip(self._like.arrays, map(np.concatenate, zip(*queue, strict=True)), strict=True))
-            try:
-                self._measure(dataclasses.replace(self._like, arrays=arrays, size=sum(len(a[0]) for a in queue)))
-            except InputError as error:  # these batches were accepted, so they must not vanish with the error
-                self._fault = self._fault or error
+        if self._queue is not None and self._queue.size:
+            self._edge = max(self._edge, 2 * self._queue.largest)
+            with self._holding_back():
+                self._measure(self._queue.drain())
 
     def _measure(self, inputs: Inputs) -> bool:
         """Whether any rows came of it."""
@@ -145,6 +159,8 @@ class Stream:
             self._fault = self._fault or InputError(str(error))
             return False
         self._seen += inputs.size
+        if inputs.reduced:  # a device's logarithms differ from the host's in their last bits
+            self._signature["class_scores"] = "reduced on the device"
         return bool(batch.size)
 
     def _table_of(self, batch: Batch) -> Table:
@@ -195,10 +211,17 @@ class Stream:
 
     def record(self) -> Record:
         """Everything so far, in the order it came, with its repeats. Raises the first bad value, if there was one."""
+        self._receive(wait=True)
         self._flush()
         if self._fault:
             raise self._fault
         if self._folded is not None:
             self._fold()
         folded = None if self._folded is None else add_totals({}, self._folded)
-        return dataclasses.replace(self._start, table=concatenate(self._tables), facts=self._facts, folded=folded)
+        return dataclasses.replace(
+            self._start,
+            table=concatenate(self._tables),
+            facts=self._facts,
+            signature=dict(self._signature),
+            folded=folded,
+        )

@@ -20,6 +20,8 @@ from steelyard.metrics.registry import check_number, register, register_numbered
 class Values(Statistic):
     """Each `value` as it came: a sum of an example's values would already be rounded."""
 
+    reductions = ()
+
     def measure(self, batch: Batch) -> Rows:
         positions = batch.positions("values")
         return positions.rows(value=positions.numbers("values"))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from steelyard.arrays import Array, is_float, widen
 from steelyard.core.batch import Batch, Positions, same_layout, spell
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
+from steelyard.metrics.reductions import REDUCTIONS, winners
 
 CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
 LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
@@ -104,6 +106,8 @@ class Outputs:
     @classmethod
     def _read(cls, batch: Batch, kind: str) -> Outputs:
         shape, given = batch["target"].shape, batch[kind].shape
+        if kind in batch.inputs.reduced:
+            given = (*given, batch.inputs.reduced[kind])
         if same_layout(given, shape):
             width = 0
         elif kind != "preds" and len(given) > 1 and given[-1] and same_layout(given[:-1], shape):
@@ -150,22 +154,47 @@ class Outputs:
             self._check_range(values[:, None], 0)
         return values
 
+    def summary(self, *names: str) -> list[Array]:
+        """These `REDUCTIONS` of the class scores at each position, in one pass; or as the device made them."""
+        if self.kind not in self.positions.batch.inputs.reduced:
+            blocks = [[REDUCTIONS[name](*block) for name in names] for block in self._blocks()]
+            return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+
+        def made(name: str) -> Array:
+            values = self.positions.take(self.kind if name == "largest" else f"{self.kind}.{name}")
+            return values if values.dtype.kind == "i" else values.astype(np.float64)
+
+        self._check_largest(made("largest"), 0)
+        if self.kind == "probs":
+            self._check_range(np.stack([made("smallest"), made("largest")], axis=1), 0)
+        return [made(name) for name in names]
+
     def reduce(self, function: Callable[[Array, Array, Array], Array]) -> Array:
-        """`function(values, target, top)` over the positions, in blocks of checked rows; `top` is their argmax."""
+        """`function(scores, target, top)` over the positions, for what `summary` cannot give."""
+        return np.concatenate([function(*block) for block in self._blocks()])
+
+    def _blocks(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Checked rows of class scores, with their targets and the index of their largest."""
         values, keep = self.positions.batch[self.kind], self.positions.keep
         if not (is_float(values.dtype) or values.dtype.kind in "biuO"):
             raise InputError(f"{self.kind} must hold real numbers, not {values.dtype}")
-        flat = values.reshape(-1, self.width) if values.flags.c_contiguous or values.ndim == 2 else None
-        places = np.flatnonzero(keep) if keep is not None else np.arange(len(self.target)) if flat is None else None
-        step, results = max(1, _BLOCK // self.width), []
-        for start in range(0, max(len(self.target), 1), step):
-            span = slice(start, start + step)
-            where = span if places is None else places[span]
-            block = self._as_floats(
-                flat[where] if flat is not None else values[np.unravel_index(where, values.shape[:-1])]
-            )
-            results.append(function(block, self.target[span], self._checked_top(block, start)))
-        return np.concatenate(results)
+        try:
+            flat = values.reshape(-1, self.width, copy=False)[None]
+        except ValueError:  # shifted logits, or classes on another axis: each example is still likely to be one piece
+            flat = values.reshape(len(values), -1, self.width)
+        step, done = max(1, _BLOCK // self.width), 0
+        keeps = None if keep is None else keep.reshape(flat.shape[:2])
+        together = max(1, step // max(flat.shape[1], 1))
+        for first, start in itertools.product(range(0, len(flat), together), range(0, max(flat.shape[1], 1), step)):
+            span = np.s_[first : first + together, start : start + step]
+            block = flat[span] if keeps is None or keeps[span].all() else flat[span][keeps[span]]
+            block = self._as_floats(block).reshape(-1, self.width)
+            top, largest = winners(block)
+            self._check_largest(largest, done)
+            if self.kind == "probs":
+                self._check_range(block, done)
+            yield block, self.target[done : done + len(block)], top
+            done += len(block)
 
     def _as_floats(self, block: Array) -> Array:
         block = widen(block)
@@ -181,14 +210,9 @@ class Outputs:
             everywhere = np.append(np.zeros(start, bool), bad)
             self.positions.flag(everywhere, lambda at, who: f"{self.kind} of {who} {problem(at - start)}")
 
-    def _checked_top(self, block: Array, start: int) -> Array:
-        top: Array = block.argmax(axis=1)  # a NaN wins here, so one look at the winners finds it
-        largest = pick(block, top)
+    def _check_largest(self, largest: Array, start: int) -> None:
         bad = ~np.isfinite(largest) if self.kind == "logits" else np.isnan(largest)
         self._flag(bad, start, lambda at: f"hold {spell(largest[at])}; mend them, or leave the example out with mask=")
-        if self.kind == "probs":
-            self._check_range(block, start)
-        return top
 
     def _check_range(self, block: Array, start: int) -> None:
         if block.min(initial=0) < 0 or block.max(initial=0) > 1:
@@ -204,7 +228,7 @@ class Outputs:
     def check_sums(self) -> None:
         """Flag rows of probabilities that are further from summing to 1 than any rounding would put them."""
         if self.kind == "probs" and self.width:
-            sums = self.reduce(lambda block, *_: block.sum(axis=1))
+            (sums,) = self.summary("sum")
             self._flag(np.abs(sums - 1) > 0.1, 0, lambda at: f"sum to {sums[at]:.3g}, not 1; normalise them")
 
     def by_label(self, values: Array, missing: int) -> Array:
@@ -216,14 +240,10 @@ class Outputs:
         return table
 
 
-def pick(block: Array, columns: Array | int) -> Array:
-    """One value from each row, in float64."""
-    return block.reshape(-1)[np.arange(len(block)) * block.shape[1] + columns].astype(np.float64)
-
-
 def _is_multilabel(batch: Batch, kind: str) -> bool:
     target, values = batch["target"], batch[kind]
-    fits = target.ndim == 2 and values.shape == target.shape and "target" not in batch.present
+    alike = values.shape == target.shape and kind not in batch.inputs.reduced
+    fits = target.ndim == 2 and alike and "target" not in batch.present
     if batch.inputs.multilabel and not fits:
         raise InputError(f"multilabel=True needs target and {kind} of one shape, (examples, labels)")
     if batch.inputs.multilabel is not None:

@@ -11,11 +11,12 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.core.batch import Batch
 from steelyard.core.columns import distinct, to_column
-from steelyard.core.exact import totals_by
+from steelyard.core.exact import total, totals_by
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, Totals, offsets_of
 from steelyard.errors import InputError
-from steelyard.metrics.classes import Outputs, narrow, pick, read_labels
+from steelyard.metrics.classes import Outputs, narrow, read_labels
+from steelyard.metrics.reductions import pick
 
 MISSING = -1  # a multilabel position that does not count
 
@@ -30,6 +31,10 @@ class Labels(Statistic):
 
     threshold: float | None = None
 
+    @property
+    def reductions(self) -> tuple[str, ...] | None:
+        return ("top",) if self.threshold is None else None
+
     def measure(self, batch: Batch) -> Rows:
         outputs = Outputs.read(batch, *(("preds",) if self.threshold is None else ()), "logits", "probs", "scores")
         if outputs.kind == "preds":
@@ -37,7 +42,7 @@ class Labels(Statistic):
         else:
             outputs = outputs.with_class_ids()
             if outputs.width and self.threshold is None:
-                pred = narrow(outputs.reduce(lambda block, target, top: top))
+                pred = narrow(*outputs.summary("top"))
             else:
                 pred = self._above_threshold(outputs).astype(np.int8)
         if outputs.multilabel:
@@ -135,10 +140,12 @@ def agreement(rows: Rows) -> Totals:
         wrong_cells, cells = (sum(at * mass for at, mass in enumerate(masses)) for masses in (by_missed, by_asked))
         right, everything = by_missed[0] - by_asked[0], sum(by_asked[1:])
         return {"right": right, "all": everything, "wrong_cells": wrong_cells, "cells": cells, "several": 0}
-    right, missed_mass = totals_by(wrong.view(np.int8), 2, _mass(rows))
+    mass = _mass(rows)
+    missed_mass = int(np.count_nonzero(wrong)) if mass is None else total(wrong, mass)
+    everything = len(wrong) if mass is None else total(mass)
+    right = everything - missed_mass
     several = 0 if rows.offsets is None else int((np.diff(rows.offsets) > 1).sum())
-    several += int((rows["count"] > 1).sum())
-    everything = right + missed_mass
+    several += int(np.count_nonzero(rows["count"] > 1))
     return {"right": right, "all": everything, "wrong_cells": missed_mass, "cells": everything, "several": several}
 
 
@@ -157,13 +164,18 @@ def class_counts(rows: Rows) -> Totals:
         }
     labels, target, pred = encode(rows["target"], rows["pred"])
     mass, size = _mass(rows), len(labels)
-    split, said = totals_by(2 * target + (target == pred), 2 * size, mass), totals_by(pred, size, mass)
-    occurs = np.zeros(size, bool)
-    occurs[target], occurs[pred] = True, True
-    return {
-        labels[at]: {"hit": split[2 * at + 1], "true": split[2 * at] + split[2 * at + 1], "said": said[at]}
-        for at in np.flatnonzero(occurs).tolist()
-    }
+    if mass is None and size**2 < len(target):
+        target *= size
+        target += pred
+        cells = np.bincount(target, minlength=size**2).reshape(size, size)
+        hit, true, said = cells.diagonal().tolist(), cells.sum(axis=1).tolist(), cells.sum(axis=0).tolist()
+        occurs = cells.any(axis=0) | cells.any(axis=1)
+    else:
+        split, said = totals_by(2 * target + (target == pred), 2 * size, mass), totals_by(pred, size, mass)
+        hit, true = split[1::2], [wrong + right for wrong, right in zip(split[::2], split[1::2], strict=True)]
+        occurs = np.zeros(size, bool)
+        occurs[target], occurs[pred] = True, True
+    return {labels[at]: {"hit": hit[at], "true": true[at], "said": said[at]} for at in np.flatnonzero(occurs).tolist()}
 
 
 def pair_counts(rows: Rows) -> Totals:

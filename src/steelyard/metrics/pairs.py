@@ -24,6 +24,7 @@ class Pairs(Statistic):
     """
 
     columns: bool = False
+    reductions = ()
 
     def measure(self, batch: Batch) -> Rows:
         positions = batch.positions("target", "preds")

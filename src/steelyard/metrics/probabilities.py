@@ -14,7 +14,7 @@ from steelyard.core.protocol import Metric, Statistic, ratio
 from steelyard.core.rows import Rows, Totals, offsets_of
 from steelyard.errors import InputError
 from steelyard.metrics import softmax_kernels as kernels
-from steelyard.metrics.classes import Outputs, narrow, pick
+from steelyard.metrics.classes import Outputs, narrow
 from steelyard.metrics.means import MeanOverPositions, summed, sums
 from steelyard.metrics.proportions import wilson
 from steelyard.metrics.registry import check_number, register, register_numbered
@@ -24,11 +24,6 @@ def _read(batch: Batch) -> Outputs:
     outputs = Outputs.read(batch, "logits", "probs").with_class_ids()
     outputs.check_sums()
     return outputs
-
-
-def _losses_of_logits(block: Array, target: Array, top: Array) -> Array:
-    losses: Array = (pick(block, top) - pick(block, target)) + kernels.log1p(kernels.rest_of_rows(block, top))
-    return losses
 
 
 def _given_losses(batch: Batch) -> Rows:
@@ -55,6 +50,7 @@ class Loss(Statistic):
     """The `sum` of an example's negative log-likelihoods, and their `count`."""
 
     fields = ("tokens",)
+    reductions = ("own", "rest", "sum")
 
     def measure(self, batch: Batch) -> Rows:
         if "values" in batch and not any(kind in batch for kind in ("logits", "probs", "scores", "preds")):
@@ -63,9 +59,10 @@ class Loss(Statistic):
             raise InputError("tokens= counts the losses summed in values=, and goes with nothing else")
         outputs = _read(batch)
         if outputs.width and outputs.kind == "logits":
-            losses = outputs.reduce(_losses_of_logits)
+            largest, own, rest = outputs.summary("largest", "own", "rest")
+            losses = (largest - own) + kernels.log1p(rest)
         elif outputs.width:
-            losses = -kernels.log(outputs.reduce(lambda block, target, _: pick(block, target)))
+            losses = -kernels.log(*outputs.summary("own"))
         elif outputs.kind == "logits":
             losses = kernels.softplus(outputs.single() * (1.0 - 2 * outputs.target.astype(np.float64)))
         else:
@@ -100,6 +97,7 @@ class LossAndBytes(Statistic):
     """The `sum` of an example's negative log-likelihoods, and as `count`, the `bytes` of the text that they cover."""
 
     fields = ("tokens", "bytes")
+    reductions = Loss.reductions
 
     def measure(self, batch: Batch) -> Rows:
         losses, examples = Loss().measure(batch), Positions(batch, (batch.size,), None)
@@ -148,17 +146,14 @@ class Confidence(Statistic):
     """At each position the `confidence`, whether the event that it is about came true (`right`), and its `bin`."""
 
     bins: int = 15
+    reductions = ("rest", "sum")
 
     def measure(self, batch: Batch) -> Rows:
         outputs = _read(batch)
         softmax = outputs.kind == "logits"
         if outputs.width:
-
-            def of_top(block: Array, target: Array, top: Array) -> Array:
-                sure = 1 / (1 + kernels.rest_of_rows(block, top)) if softmax else pick(block, top)
-                return np.stack([sure, top == target], axis=1)
-
-            confidence, right = outputs.reduce(of_top).T
+            top, measured = outputs.summary("top", "rest" if softmax else "largest")
+            confidence, right = 1 / (1 + measured) if softmax else measured, top == outputs.target
         else:
             confidence, right = outputs.single().astype(np.float64), outputs.target
             confidence = kernels.sigmoid(confidence) if softmax else confidence
@@ -204,15 +199,14 @@ class InTop(Statistic):
     """How many of an example's targets are among the `k` highest classes (`sum`), and its `count` of targets."""
 
     k: int
+    reductions = ("place",)
 
     def measure(self, batch: Batch) -> Rows:
         outputs = Outputs.read(batch, "logits", "probs", "scores")
         if not outputs.width:
             raise InputError(f"needs a value for each class on the last axis of {outputs.kind}")
-        return summed(outputs.positions, outputs.reduce(self._is_in_top))
-
-    def _is_in_top(self, block: Array, target: Array, top: Array) -> Array:
-        return (kernels.places(block, target.astype(np.int64)) < self.k).astype(np.float64)
+        (place,) = outputs.summary("place")
+        return summed(outputs.positions, (place < self.k).astype(np.float64))
 
 
 def _single_positions(rows: Rows) -> Totals:

@@ -136,18 +136,3 @@ def sums_by_example(values: Array, offsets: Array) -> Array:
             total = new
         sums[example] = total + lost if math.isfinite(total) else total
     return sums
-
-
-@kernel
-def places(values: Array, target: Array) -> Array:
-    """For each row, how many classes come before the target: the higher ones, and the equal ones of lower index."""
-    before = np.empty(len(values), np.int64)
-    for row in range(len(values)):
-        own, count = values[row, target[row]], 0
-        earlier, later = values[row, : target[row]], values[row, target[row] :]
-        for at in range(len(earlier)):
-            count += earlier[at] >= own
-        for at in range(len(later)):
-            count += later[at] > own
-        before[row] = count
-    return before

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from steelyard.arrays import Array, from_numpy, is_float, widen
@@ -69,6 +68,8 @@ def _pack(name: str, item: Any) -> bytes:
 
 
 def _float_dtype(cast: Any) -> np.dtype[Any]:
+    import ml_dtypes
+
     name = (cast.__name__ if isinstance(cast, type) else str(cast)).rpartition(".")[2].lower()
     try:
         dtype = np.dtype(getattr(ml_dtypes, name, name))

@@ -1,0 +1,83 @@
+"""torch tensors on an accelerator: reduced and moved to the host without ever waiting for the device."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from steelyard.arrays.frameworks import Array, to_numpy
+
+_WIDE_BLOCK = 1 << 24  # class scores widened to float64 at a time
+
+
+def on_device(value: object) -> bool:
+    """Whether it is a torch tensor that is worth working on where it is. Apple's GPU is not: it has no float64."""
+    return getattr(value, "is_cpu", None) is False and getattr(value, "is_mps", None) is False
+
+
+def any_on_device(values: Iterable[object]) -> bool:
+    """Whether any of them is `on_device`."""
+    return any(map(on_device, values))
+
+
+def summarise(values: Any, target: Any, wanted: Collection[str]) -> dict[str, Any]:
+    """Reductions of `values` over its last axis, each shaped as `target`; `top` and `largest` are always among them.
+
+    The names are those of `metrics.reductions`. A target that is no class is clamped here, and flagged on the host.
+    """
+    torch = importlib.import_module("torch")
+    values = values.detach()
+    largest, top = values.max(dim=-1)  # a NaN wins, so the host finds it among the largest
+    found = {"top": top, "largest": largest}
+    if {"own", "place"} & set(wanted):
+        index = target.detach().long().clamp(0, values.shape[-1] - 1).reshape(*top.shape, 1)
+        own = values.gather(-1, index)
+        found["own"] = own.squeeze(-1)
+        if "place" in wanted:
+            earlier = torch.arange(values.shape[-1], device=values.device) < index
+            found["place"] = torch.where(earlier, values >= own, values > own).sum(dim=-1)
+    if "rest" in wanted:
+        found["rest"] = _rest(values, largest, top)
+    if "smallest" in wanted:
+        found["smallest"] = values.amin(dim=-1)
+    if "sum" in wanted:
+        found["sum"] = values.sum(dim=-1, dtype=torch.float32)
+    return {name: tensor.reshape(target.shape) for name, tensor in found.items()}
+
+
+def _rest(values: Any, largest: Any, top: Any) -> Any:
+    torch = importlib.import_module("torch")
+    if values.numel() > _WIDE_BLOCK and values.ndim > 1:
+        if len(values) == 1:
+            return _rest(values[0], largest[0], top[0]).unsqueeze(0)
+        step = max(1, _WIDE_BLOCK // values[0].numel())
+        return torch.cat([_rest(*part) for part in zip(*(t.split(step) for t in (values, largest, top)), strict=True)])
+    terms = values.to(torch.float64, copy=True).sub_(largest.unsqueeze(-1)).exp_()
+    return terms.scatter_(-1, top.unsqueeze(-1), 0.0).sum(dim=-1)
+
+
+def keep(tensor: Any) -> Any:
+    """A copy on the same device that holds no graph and no larger tensor."""
+    return tensor.detach().clone(memory_format=importlib.import_module("torch").contiguous_format)
+
+
+class Transfer:
+    """Tensors on their way to the host, those of each name joined into one."""
+
+    def __init__(self, tensors: Mapping[str, Sequence[Any]]) -> None:
+        torch = importlib.import_module("torch")
+        joined = {name: torch.cat(list(parts)) for name, parts in tensors.items()}
+        self._copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in joined.items()}
+        devices = {tensor.device for tensor in joined.values() if not tensor.is_cpu}
+        self._events = [torch.get_device_module(device).current_stream(device).record_event() for device in devices]
+
+    def arrived(self) -> bool:
+        """Whether `arrays` would not have to wait."""
+        return all(event.query() for event in self._events)
+
+    def arrays(self) -> dict[str, Array]:
+        """The tensors on the host, once they are there."""
+        for event in self._events:
+            event.synchronize()
+        return {name: to_numpy(tensor) for name, tensor in self._copies.items()}

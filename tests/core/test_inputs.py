@@ -1,0 +1,100 @@
+"""Inputs in the forms that people have them."""
+
+import gc
+import weakref
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+
+import steelyard as sy
+
+NAMES = ["accuracy", "f1_macro", "auroc", "cross_entropy", "brier", "top_2_accuracy"]
+LOGITS = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)).bfloat16()
+TARGET = torch.arange(40) % 3
+
+
+def same(a, b):
+    assert (dict(a), a.digest, a.examples) == (dict(b), b.digest, b.examples)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda logits, target: (logits.float().requires_grad_() * 1, target.int()),
+        lambda logits, target: (logits.double().numpy(), target.numpy().astype(np.uint8)),
+        lambda logits, target: (logits.tolist(), tuple(target.tolist())),
+        lambda logits, target: (list(logits), list(target)),
+        lambda logits, target: (np.asfortranarray(logits.float()).astype(">f4"), target.float()[:, None]),
+        lambda logits, target: (pd.DataFrame(logits.float().numpy()), pd.Series(target.numpy(), index=range(5, 45))),
+        lambda logits, target: (pa.array(logits.tolist()), pa.array(target.tolist())),
+    ],
+)
+def test_the_same_values_give_the_same_bits_in_any_form(convert):
+    logits, target = convert(LOGITS, TARGET)
+    same(sy.evaluate(NAMES, logits=logits, target=target), sy.evaluate(NAMES, logits=LOGITS, target=TARGET))
+
+
+@pytest.mark.parametrize("size", [4, 200_000])
+def test_what_is_kept_is_a_copy_that_holds_no_graph_and_no_larger_tensor(size):
+    evaluator, alive = sy.Evaluator(["mean", "auroc"]), []
+    for start in range(3):
+        whole = torch.ones(size, 2, requires_grad=True) * 1
+        scores, target, ids = np.arange(size, dtype=np.float64), np.arange(size) >= 1, np.arange(size) + start * size
+        evaluator.update(values=whole[:, 0], scores=scores, target=target, ids=ids, weight=scores + 1)
+        alive += [weakref.ref(whole), weakref.ref(scores)]
+        whole.data[:], scores[:], target[:], ids[:] = 5, 0, False, 0
+    del whole, scores
+    gc.collect()
+    assert not any(reference() is not None for reference in alive)
+    report = evaluator.compute()
+    assert (dict(report), report.examples) == ({"mean": 1, "auroc": 1}, 3 * size)
+
+
+def test_ragged_lists_padding_masks_and_ignore_index_agree():
+    logits, target = LOGITS.float().reshape(8, 5, 3), TARGET.reshape(8, 5)
+    lengths = [5, 1, 0, 3, 2, 5, 4, 1]
+    mask = torch.arange(5) < torch.tensor(lengths)[:, None]
+    masked = sy.evaluate(NAMES, logits=logits.masked_fill(~mask[..., None], torch.nan), target=target, mask=mask.long())
+    same(masked, sy.evaluate(NAMES, logits=logits, target=target.masked_fill(~mask, -100)))
+    same(masked, sy.evaluate(NAMES, logits=logits.transpose(1, 2), class_axis=1, target=target, mask=mask))
+    cut = [[row[:n] for row, n in zip(side, lengths, strict=True)] for side in (logits, target)]
+    same(masked, sy.evaluate(NAMES, logits=cut[0], target=cut[1]))
+    evaluator = sy.Evaluator(NAMES)
+    for own, wanted in zip(*cut, strict=True):
+        evaluator.update(logits=own[None], target=wanted[None])
+    same(masked, evaluator.compute())
+
+
+def test_shifted_wide_logits_give_the_bits_of_a_copy():
+    logits, target = torch.randn(2, 9, 30_000), torch.randint(30_000, (2, 9))
+    target[0, 3] = -100
+    shifted = sy.evaluate(["perplexity"], logits=logits[:, :-1], target=target[:, 1:])
+    same(shifted, sy.evaluate(["perplexity"], logits=logits[:, :-1].contiguous(), target=target[:, 1:]))
+    loss = torch.nn.functional.cross_entropy(logits[:, :-1].double().transpose(1, 2), target[:, 1:])
+    assert shifted["perplexity"] == pytest.approx(loss.exp().item(), rel=1e-12)
+
+
+def test_many_small_batches_give_the_bits_of_one():
+    random = np.random.default_rng(0)
+    logits, target = random.normal(size=(60_000, 5)), random.integers(0, 5, 60_000)
+    evaluator = sy.Evaluator(NAMES)
+    for part in np.array_split(random.permutation(60_000), 700):
+        evaluator.update(logits=logits[part], target=target[part], ids=part)
+    same(evaluator.compute(), sy.evaluate(NAMES, logits=logits, target=target, ids=range(60_000)))
+
+
+def test_text_labels_go_with_class_scores_through_classes():
+    inputs = {"probs": [[0.9, 0.1], [0.2, 0.8], [0.4, 0.6]], "target": ["no", "yes", "no"], "classes": ["no", "yes"]}
+    report = sy.evaluate({"p": sy.metrics.Precision(positive="yes"), "each": "recall_per_class"}, **inputs)
+    assert dict(report) == {"p": 0.5, "each": {"no": 0.5, "yes": 1}}
+
+
+@pytest.mark.parametrize("ids", [[2**63, 2**63 + 1, 1], [2**53, 2**53 + 1, -1], ["007", "7", ""], [0.0, 1.0, 2.0]])
+def test_ids_that_are_close_stay_apart(ids):
+    evaluator = sy.Evaluator(["sum"])
+    for one in [*ids, ids[0]]:
+        evaluator.update(values=[1], ids=[one])
+    assert evaluator.compute()["sum"] == sy.evaluate(["sum"], values=[1, 1, 1], ids=ids)["sum"] == 3

@@ -1,0 +1,65 @@
+"""keep="totals": the same bits as rows, from a state that does not grow."""
+
+import numpy as np
+import pytest
+from torch.utils.data import DistributedSampler
+
+import steelyard as sy
+
+NAMES = ["accuracy", "f1_macro", "mcc", "cross_entropy", "mean", "std", "max", "confusion_matrix", "auroc_binned"]
+SIZE = 200_003
+RANDOM = np.random.default_rng(0)
+TARGET = RANDOM.integers(0, 2, SIZE)
+LOGITS = RANDOM.normal(TARGET, 1).astype(np.float32)
+GROUP = np.where((np.arange(SIZE) > 5000) & (np.arange(SIZE) < 5100), "rare", np.where(TARGET, "a", "b"))
+
+
+def feed(indices, keep, *, ids=True):
+    evaluator = sy.Evaluator(NAMES, keep=keep)
+    for part in np.array_split(indices, len(indices) // 5000):
+        inputs = {"logits": LOGITS[part], "target": TARGET[part], "values": LOGITS[part], "groups": {"g": GROUP[part]}}
+        evaluator.update(**inputs, ids=part if ids else None)
+    return evaluator
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_totals_give_the_values_slices_and_digest_of_rows(ids):
+    rows, totals = (feed(np.arange(SIZE), keep, ids=ids).compute() for keep in ("rows", "totals"))
+    assert totals.to_json() == rows.to_json()
+    assert totals.record.table.num_rows <= 25_000 * ids
+
+
+def test_a_samplers_trailing_repeats_are_dropped_and_the_report_says_what_was_not_checked(tmp_path):
+    for rank in range(3):
+        indices = np.array(list(DistributedSampler(range(SIZE), 3, rank, shuffle=True)))
+        feed(indices, "totals").record().save(tmp_path / str(rank))
+    report = sy.score(sy.merge(*map(sy.Record.load, tmp_path.iterdir())), expect=SIZE)
+    assert report.to_json() == {**feed(np.arange(SIZE), "rows").compute().to_json(), "repeats": 1}
+    assert "checked in part" in report.warnings[0]
+
+
+def test_what_needs_rows_is_refused():
+    with pytest.raises(sy.InputError, match="auroc, median: needs every row"):
+        sy.Evaluator(["accuracy", "auroc", "median"], keep="totals")
+    inputs = {"preds": [0, 1, 1], "target": [0, 1, 0], "keep": "totals"}
+    assert sy.evaluate(["accuracy"], interval=0.9, **inputs).intervals["accuracy"][0] > 0
+    with pytest.raises(sy.InputError, match="f1: its interval is a bootstrap"):
+        sy.evaluate(["f1"], interval=0.9, **inputs)
+    with pytest.raises(sy.InputError, match=r"mcc: .* for other metrics"):
+        sy.score(sy.evaluate(["accuracy"], **inputs).record, ["mcc"])
+
+
+@pytest.mark.parametrize("kind", ["logits", "probs", "scores"])
+def test_binned_auroc_is_within_the_bound_that_it_states(kind):
+    outputs = {"logits": LOGITS, "probs": 1 / (1 + np.exp(-LOGITS.astype(float) - 12)), "scores": LOGITS + 1000}[kind]
+    report = sy.evaluate(["auroc", "auroc_binned"], target=TARGET, ids=range(SIZE), **{kind: outputs})
+    bound = float(report.warnings[0].split("within ")[1].split()[0])
+    assert abs(report["auroc"] - report["auroc_binned"]) <= bound < (0.5 if kind == "scores" else 0.001)
+
+
+def test_rows_past_the_budget_warn_once():
+    evaluator = sy.Evaluator(["mean"], budget=1 << 20)
+    with pytest.warns(RuntimeWarning, match='keep="totals"') as caught:
+        for _ in range(5):
+            evaluator.update(values=LOGITS)
+    assert len(caught) == 1

@@ -1,0 +1,148 @@
+"""Metrics that users write: whole-set, per-example, and through the protocol."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+import steelyard as sy
+from steelyard.metrics import Metric, PerExample, Rows, Statistic, WholeSet
+from steelyard.testing import check_metric
+
+RANDOM = np.random.default_rng(0)
+PAIRS = {"preds": RANDOM.normal(size=12), "target": RANDOM.normal(size=12)}
+
+
+def worst(preds, target):
+    return abs(preds - target).max()
+
+
+class Spy(WholeSet):
+    def compute(self, *arrays):
+        self.seen = arrays
+        return 0
+
+
+def test_a_whole_set_function_has_slices_and_intervals_and_passes_the_suite():
+    metric = WholeSet(worst, greater_is_better=False)
+    report = check_metric(metric, expected=worst(**PAIRS), groups={"g": [0, 1] * 6}, **PAIRS)
+    assert report.slices["g"][1]["worst"] == worst(PAIRS["preds"][1::2], PAIRS["target"][1::2])
+    assert report.greater_is_better == {"worst": False}
+    low, high = sy.evaluate([metric], interval=0.9, **PAIRS).intervals["worst"]
+    assert low < high == report["worst"]
+
+
+def test_it_gets_dicts_and_text_in_id_order_in_the_framework_they_came_in():
+    spy = Spy(fields=["outputs", "words"])
+    evaluator = sy.Evaluator([spy])
+    for ids in ([2, 0], [1, 2]):
+        boxes = torch.tensor(ids).reshape(2, 1, 1).expand(2, 2, 4).bfloat16()
+        evaluator.update(outputs={"boxes": boxes, "kept": np.array(ids) > 0}, words=list(map(str, ids)), ids=ids)
+    evaluator.compute()
+    outputs, words = spy.seen
+    assert (outputs["boxes"].dtype, outputs["boxes"].shape) == (torch.float32, (3, 2, 4))
+    assert outputs["boxes"][:, 0, 0].tolist() == [0, 1, 2]
+    assert (outputs["kept"].dtype, outputs["kept"].tolist(), words) == (bool, [False, True, True], ["0", "1", "2"])
+
+
+@pytest.mark.parametrize(
+    ("options", "given", "seen"),
+    [
+        ({}, torch.float64, torch.float64),
+        ({}, torch.float16, torch.float32),
+        ({"cast": None}, torch.bfloat16, torch.bfloat16),
+        ({"cast": "float64"}, torch.float32, torch.float64),
+        ({"cast": torch.float16}, torch.float32, torch.float16),
+        ({"cast": np.float32}, torch.int64, torch.int64),
+    ],
+)
+def test_cast_applies_to_floats_only(options, given, seen):
+    spy = Spy(**options)
+    spy.add_batch(torch.ones(2, dtype=given))
+    spy.result()
+    assert spy.seen[0].dtype == seen
+
+
+def test_shapes_must_agree_unless_checks_are_off():
+    checked, free = Spy(), Spy(do_checks=False)
+    for metric in (checked, free):
+        metric.add_batch(np.zeros((1, 3)), [1])
+    with pytest.raises(sy.InputError, match=r"preds.*\(3,\) for some examples and \(4,\)"):
+        checked.add_batch(np.ones((2, 4)), [2, 3])
+    free.add_batch(np.ones((2, 4)), [2, 3])
+    free.result()
+    assert ([row.tolist() for row in free.seen[0]], free.seen[1].tolist()) == ([[0] * 3, [1] * 4, [1] * 4], [1, 2, 3])
+
+
+def test_alone_result_computes_and_clears():
+    metric = WholeSet(lambda a, b: {"gap": (a - b).sum()})
+    metric.add_batch([9.0], [0.0])
+    metric.clear()
+    metric.add_batch([1.0, 2.0], [0.0, 0.0])
+    metric.add_batch([4.0], [1.0])
+    assert metric.result() == {"gap": 6}
+    with pytest.raises(sy.InputError, match="call add_batch"):
+        metric.result()
+
+
+def test_the_keys_of_a_dict_become_names_and_the_main_one_stands_for_the_metric():
+    def ends(values):
+        return {"low": values.min(), "high": values.max()}
+
+    report = sy.evaluate([WholeSet(ends, main_metric="high")], values=[1, 5], interval=0.5)
+    assert (dict(report), set(report.intervals)) == ({"ends": 5, "low": 1, "high": 5}, {"ends", "low", "high"})
+    with pytest.raises(sy.InputError, match="main_metric 'top' is not among the keys returned: low, high"):
+        sy.evaluate([WholeSet(ends, main_metric="top")], values=[1, 5])
+    with pytest.raises(sy.InputError, match="'low', which is the name of another score"):
+        sy.evaluate({"low": "min", "ends": WholeSet(ends)}, values=[1, 5])
+
+
+def test_a_per_example_function_runs_in_update_and_is_averaged_exactly():
+    calls = []
+
+    def lengths(text, tokens_used):
+        calls.append(text)
+        tokens_used[:] = 0
+        return {"letters": len(text), "big": {"a": 1e100, "bb": 1, "": -1e100}[text]}
+
+    evaluator, used = sy.Evaluator([PerExample(lengths)]), torch.ones(3, 2)
+    evaluator.update(text=["a", "bb", ""], tokens_used=used)
+    assert (calls, used.min()) == (["a", "bb", ""], 1)
+    assert dict(evaluator.compute()) == {"letters": 1, "big": 1 / 3}
+
+
+def test_a_per_example_function_passes_the_suite_with_weights():
+    weight = np.arange(12)
+    expected = np.average(abs(PAIRS["preds"] - PAIRS["target"]), weights=weight)
+    check_metric(PerExample(lambda preds, target: abs(preds - target)), expected=expected, weight=weight, **PAIRS)
+
+
+def test_mistakes_with_functions_are_named():
+    with pytest.raises(sy.InputError, match="returned nan for example 'b'"):
+        sy.evaluate([PerExample(lambda values: values or float("nan"))], values=[1, 0], ids=["a", "b"])
+    with pytest.raises(sy.InputError, match="give each its own name="):
+        sy.Evaluator({"a": PerExample(lambda values: 1), "b": PerExample(lambda values: 2)})
+    with pytest.raises(sy.InputError, match="parameter named mask"):
+        sy.evaluate([WholeSet(worst)], preds=[[1, 2]], target=[[1, 0]], mask=[[1, 0]])
+
+
+@dataclass(frozen=True)
+class Centred(Statistic):
+    def measure(self, batch):
+        return Rows({"value": batch["values"] - batch["values"].mean()})
+
+
+@dataclass(frozen=True)
+class Faulty(Metric):
+    statistic = Centred()
+
+    def score(self, rows):
+        return abs(rows["value"]).max()
+
+
+def test_the_suite_catches_a_measurement_that_depends_on_its_batch_and_a_wrong_value():
+    with pytest.raises(AssertionError, match="values changed with"):
+        check_metric(Faulty(), values=PAIRS["preds"])
+    with pytest.raises(AssertionError, match="mean is not as expected"):
+        check_metric("mean", expected=1.5 + 1e-9, values=[1, 2])
