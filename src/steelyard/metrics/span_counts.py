@@ -40,7 +40,7 @@ def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]
     positions, tags = outputs.positions, batch.inputs.classes
     if outputs.kind != "preds" and not outputs.width:
         raise InputError(f"needs a value for each tag on the last axis of {outputs.kind}")
-    said = outputs.reduce(lambda block, target, top: top) if outputs.width else read_labels(positions, "preds")
+    said = outputs.summary("top")[0] if outputs.width else read_labels(positions, "preds")
     sides = {"target": outputs.target, outputs.kind: said}
     if tags is not None:
         return positions, tags, sides
@@ -63,6 +63,7 @@ class Spans(Statistic):
     """
 
     scheme: str = "conlleval"
+    reductions = ("top",)
 
     def measure(self, batch: Batch) -> Rows:
         positions, tags, sides = _read_tags(batch)

@@ -1,0 +1,116 @@
+"""Where each query's relevant candidates stand among the rest, which is all that a ranking metric needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.core.batch import Batch, Positions, same_layout, spell
+from steelyard.core.protocol import Statistic
+from steelyard.core.rows import Rows, offsets_of
+from steelyard.errors import InputError
+from steelyard.metrics import ranking_kernels as kernels
+from steelyard.metrics.classes import Outputs, narrow
+from steelyard.metrics.condensing import once_for_rows
+
+
+@dataclass(frozen=True)
+class Candidates(Statistic):
+    """The `relevance` of each relevant candidate of a query, and how many candidates are `above` it and `tied` with it.
+
+    They stand best first. A query with nothing relevant has one entry of relevance 0, which tells it from filler. With
+    `query`, the rest of a query may be anywhere, so every candidate's `relevance` and `score` is kept instead.
+    """
+
+    folds = False
+
+    def measure(self, batch: Batch) -> Rows:
+        kind = batch.choose("scores", "logits", "probs")
+        target, scores = batch["target"].shape, batch[kind].shape
+        if "query" not in batch and len(target) == 1:
+            if len(scores) != 2 or scores[1] < 2:
+                raise InputError(
+                    f"{kind} has shape {scores}; say which query each candidate belongs to with query=, "
+                    f"or give {kind} and target as (queries, candidates)"
+                )
+            above, tied = Outputs.read(batch, kind).reduce(_places_of_targets).T
+            offsets = batch.positions("target", ignore=True).offsets
+            return Rows({"relevance": np.ones(len(above), np.int8), "above": above, "tied": tied}, offsets)
+        batch.check_lengths("target", kind)
+        if not same_layout(target, scores) or np.prod(target[2:]) != 1:
+            raise InputError(
+                f"{kind} has shape {scores} and target has {target}; give one score and one relevance for each "
+                "candidate, as (candidates,) with query=, or as (queries, candidates)"
+            )
+        positions = batch.positions("target", ignore=True)
+        relevance = _read_relevance(positions)
+        score = Outputs(positions, kind, relevance, 0, False).single()
+        if "query" in batch:
+            return positions.rows(relevance=relevance, score=score)
+        return _place(relevance, score, positions.offsets, np.arange(batch.size), batch.size)
+
+
+def _places_of_targets(block: Array, target: Array, top: Array) -> Array:
+    return kernels.places_of_targets(block, target.astype(np.int64))
+
+
+def _read_relevance(positions: Positions) -> Array:
+    whole = positions.batch["target"].dtype.kind in "biu"
+    relevance = narrow(positions.take("target")) if whole else positions.numbers("target", finite=True)
+    positions.flag(
+        relevance < 0,
+        lambda at, who: (
+            f"target of {who} is {spell(relevance[at])}, and relevance cannot be negative; "
+            f"use 0, or pass ignore_index={spell(relevance[at])} to leave the candidate out"
+        ),
+    )
+    return relevance
+
+
+def _place(relevance: Array, score: Array, offsets: Array | None, query: Array, queries: int) -> Rows:
+    """One row a query, from examples that hold the candidates at `offsets` and belong to `query`."""
+    chosen = np.flatnonzero(relevance > 0)
+    owner = query[chosen if offsets is None else np.searchsorted(offsets, chosen, "right") - 1]
+    # Equal scores go by relevance, so that no sum depends on the order in which the candidates came.
+    chosen = chosen[np.lexsort((relevance[chosen], score[chosen], -owner))[::-1]]
+    counts = np.bincount(owner, minlength=queries)
+    starts, offsets = offsets_of(counts), np.arange(len(query) + 1) if offsets is None else offsets
+    above, tied = kernels.places_among(score, offsets, query.astype(np.int64, copy=False), score[chosen], starts)
+    columns = {"relevance": relevance[chosen], "above": above, "tied": tied}
+    if counts.all():
+        return Rows(columns, starts)
+    barren = np.zeros(queries, bool)
+    barren[query[np.diff(offsets) > 0]] = True
+    barren &= counts == 0
+    columns = {name: np.insert(own, starts[:-1][barren], name == "tied") for name, own in columns.items()}
+    return Rows(columns, offsets_of(counts + barren))
+
+
+def _one_a_query(name: str, values: Array | None, rows: Rows, query: Array, queries: int) -> Array | None:
+    """What the examples of each query agree on. Examples that hold no candidate have no say."""
+    if values is None:
+        return None
+    found = np.zeros(queries, values.dtype)
+    query, values = rows.spread(query), rows.spread(values)
+    found[query] = values
+    if (found[query] != values).any():
+        raise InputError(f"{name} differs between the candidates of one query; it belongs to the query, so repeat it")
+    return found
+
+
+@once_for_rows
+def by_query(rows: Rows) -> Rows:
+    """The rows of `Candidates` as one row a query, with offsets, and with the queries' weights and clusters."""
+    if "score" not in rows.columns:
+        if rows.query is not None:
+            raise InputError("the record does not hold the candidates of its queries; evaluate again with this metric")
+        offsets = np.arange(len(rows) + 1) if rows.offsets is None else rows.offsets
+        return Rows(rows.columns, offsets, rows.weight, cluster=rows.cluster)
+    assert rows.query is not None
+    queries = int(rows.query.max()) + 1
+    placed = _place(rows["relevance"], rows["score"], rows.offsets, rows.query, queries)
+    weight = _one_a_query("weight", rows.weight, rows, rows.query, queries)
+    cluster = _one_a_query("cluster", rows.cluster, rows, rows.query, queries)
+    return Rows(placed.columns, placed.offsets, weight, cluster=cluster)
