@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from steelyard.arrays import Array
 from steelyard.core.columns import Column, from_column, to_column, whole
 from steelyard.core.context import ID
 from steelyard.core.hashing import hash_column, hash_rows
+from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
@@ -22,7 +24,7 @@ from steelyard.metrics.label_counts import is_multilabel
 from steelyard.metrics.labels import Accuracy, LabelMetric
 from steelyard.metrics.scores import KIND, ClassScores
 
-PREDICTION, TARGET = "predicted.prediction", "predicted.target"
+PREDICTION, TARGET = "predicted.pred", "predicted.target"
 """Columns in which a record may hold labels as they were written, without a statistic of labels."""
 _BLOCK = 1 << 18
 
@@ -79,8 +81,12 @@ class _Said:
     target: Array | None = None
 
 
-def _by_example(rows: Rows, values: Array) -> Array:
-    return values if rows.offsets is None else np.bincount(rows.spread(np.arange(len(rows))), values, len(rows))
+def by_example(rows: Rows, values: Array) -> Array:
+    """The sum of each example's values, given one for each entry."""
+    if rows.offsets is None:
+        return values
+    sums = np.bincount(rows.spread(np.arange(len(rows))), values, len(rows))
+    return sums if values.dtype.kind == "f" else sums.astype(np.int64)
 
 
 def _named(record: Record, rows: Rows, labels: Array) -> Array | None:
@@ -102,7 +108,7 @@ def _of_labels(record: Record, rows: Rows, places: Array | None) -> _Said:
     entries = hash_rows(to_column(column.astype(np.int8) if column.dtype == bool else column) for column in columns)
     ordered = "count" not in rows.columns  # pairs that are only counted come in the order of each side's class ids
     hashes = hash_column(to_column(entries, rows.offsets)) if ordered else hash_sums(entries, rows.offsets)
-    wrong = None if target is None else _by_example(rows, (pred != target) * count.astype(np.int64))
+    wrong = None if target is None else by_example(rows, (pred != target) * count.astype(np.int64))
     if count.max(initial=1) > 1:
         return _Said(hashes, wrong)
     return _Said(hashes, wrong, _named(record, rows, pred), None if target is None else _named(record, rows, target))
@@ -116,19 +122,25 @@ def _large(column: Column) -> Column:
 
 
 def _of_columns(record: Record) -> _Said | None:
-    if PREDICTION not in record.table.column_names or pa.types.is_floating(record.table[PREDICTION].type):
+    if PREDICTION not in record.table.column_names:
         return None
     column = _large(record.table[PREDICTION])
     pred, offsets = from_column(column)
+    if pred.dtype.kind == "f":
+        return None
     target = from_column(_large(record.table[TARGET]))[0] if TARGET in record.table.column_names else None
     rows = Rows({"pred": pred}, offsets)
-    wrong = None if target is None or len(target) != len(pred) else _by_example(rows, (pred != target).astype(np.int64))
-    return _Said(hash_column(column), wrong, *((pred, target) if offsets is None else ()))
+    wrong = None if target is None or len(target) != len(pred) else by_example(rows, (pred != target).astype(np.int64))
+    return _Said(hash_column(column), wrong, pred, target) if offsets is None else _Said(hash_column(column), wrong)
 
 
-def label_rows(record: Record, metric: LabelMetric | None = None) -> Rows | None:
+def labeller(metrics: Iterable[Metric]) -> LabelMetric:
+    """The metric whose threshold decides the labels: the first that has labels."""
+    return next((metric for metric in metrics if isinstance(metric, LabelMetric)), Accuracy())
+
+
+def label_rows(record: Record, metric: LabelMetric) -> Rows | None:
     """The record's `pred` and `target`, position by position where it has class scores; None if it has no labels."""
-    metric = Accuracy() if metric is None else metric
     if record.holds(ClassScores()) and metric.threshold is None:
         rows = record.rows(ClassScores())
         scores, target = rows["scores"], rows.columns.get("target")
@@ -142,7 +154,7 @@ def label_rows(record: Record, metric: LabelMetric | None = None) -> Rows | None
         return None
 
 
-def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric | None, LabelMetric | None]) -> Changes | None:
+def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric, LabelMetric]) -> Changes | None:
     """The changed labels of two paired records, as these metrics decide them; None if either side has no labels."""
     rows = label_rows(a, metrics[0]), label_rows(b, metrics[1])
     if rows[0] is not None and rows[1] is not None:
@@ -165,6 +177,7 @@ class Outputs:
     Attributes:
         kl_divergence: the mean of KL(a || b), in nats; None where the outputs are not a distribution.
         top1_agreement: the share of positions with the same highest class; None likewise.
+        sampled: whether the positions are only a sample.
     """
 
     positions: int
@@ -172,6 +185,7 @@ class Outputs:
     kl_divergence: float | None = None
     largest_kl_divergence: float | None = None
     top1_agreement: float | None = None
+    sampled: bool = False
 
 
 def _log_probabilities(values: Array, kind: str) -> Array:
@@ -198,7 +212,9 @@ def compare_outputs(a: Array, b: Array, kinds: tuple[str, str] = ("logits", "log
                 agreeing += int((p.argmax(axis=1) == q.argmax(axis=1)).sum())
                 old, new = (old, new) if kinds[0] == kinds[1] else (np.exp(p), np.exp(q))
             largest = max(largest, float(np.where(old == new, 0, np.abs(new - old)).max()))
-    return Outputs(len(a), largest, *((total / len(a), worst, agreeing / len(a)) if distributions else ()))
+    if not distributions:
+        return Outputs(len(a), largest)
+    return Outputs(len(a), largest, total / len(a), worst, agreeing / len(a))
 
 
 def find_outputs(a: Record, b: Record) -> Outputs | None:

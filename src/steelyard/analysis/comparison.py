@@ -5,36 +5,31 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from steelyard.analysis.changes import PREDICTION, Changes, find_changes, find_outputs
+from steelyard.analysis.changes import PREDICTION, Changes, find_changes, find_outputs, labeller
+from steelyard.analysis.choosing import Pairs, choose_metrics
 from steelyard.analysis.differences import Comparison, Difference, SliceDifference
 from steelyard.analysis.margins import Margin, check_margin, judge
 from steelyard.analysis.paired import Estimate, closed_form, holm, of_share, unknown
 from steelyard.analysis.paired_bootstrap import paired_bootstrap
-from steelyard.analysis.pairing import class_places, pair
+from steelyard.analysis.pairing import pair
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.analysis.values import blaming, values_of
 from steelyard.core.columns import distinct, from_column
-from steelyard.core.context import GROUP, TARGET_HASH
+from steelyard.core.context import GROUP
 from steelyard.core.hashing import hash_column
-from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError, suggest
 from steelyard.metrics.aggregates import Mean
-from steelyard.metrics.label_counts import Labels
-from steelyard.metrics.labels import LabelMetric
-from steelyard.metrics.registry import Metrics, named, rebuild, resolve
+from steelyard.metrics.registry import Metrics
 
 CHANGED, MOVED = "changed_labels", "mean_change"
-"""What a margin bounds where there are no targets: the share of changed labels, or the mean size of a value's change."""
+"""What a margin bounds without targets: the share of changed labels, or the mean size of a value's change."""
 _MOST_SLICES = 500
-
-Pairs: TypeAlias = "dict[str, tuple[Metric, Metric]]"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,47 +44,6 @@ class _Found:
 def _found(metric: str, a: float, b: float, estimate: Estimate, up: bool, reason: str | None = None) -> _Found:
     change = Difference(a, b, b - a, estimate.interval, estimate.p, estimate.method, up, reason=reason)
     return _Found(change, estimate, metric)
-
-
-def _stored(record: Record) -> dict[str, Metric]:
-    return {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
-
-
-def _choose(a: Record, b: Record, metrics: Metrics | None, margin: Margin, notes: list[str]) -> Pairs:
-    """A name means the metric that a record was made for under that name, with its threshold and positive class."""
-    ours, theirs = _stored(a), _stored(b)
-    asked: dict[str, Any] = {}
-    if metrics is None:
-        asked = {name: name for name in {**ours, **theirs} if _serves(a, b, name, ours, theirs)}
-        if left := [name for name in {**a.metrics, **b.metrics} if name not in asked]:
-            notes.append(f"{', '.join(left)} was left out: one side lacks it, or it is your own and needs metrics=")
-        asked |= {name: name for name in margin if name not in (CHANGED, MOVED)} if isinstance(margin, Mapping) else {}
-    elif isinstance(metrics, Mapping):
-        asked = dict(metrics)
-    else:
-        items = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
-        asked = {item: item for item in items if isinstance(item, str)}
-        asked |= resolve([item for item in items if not isinstance(item, str)])
-    chosen: Pairs = {}
-    for name, item in asked.items():
-        if isinstance(item, str):
-            either = ours.get(item) or theirs.get(item) or named(item)
-            chosen[name] = ours.get(item, either), theirs.get(item, either)
-        else:
-            chosen[name] = (*resolve([item]).values(),) * 2
-        if chosen[name][0].key != chosen[name][1].key:
-            notes.append(f"{name} is {chosen[name][0].key} in a, and {chosen[name][1].key} in b")
-    return chosen
-
-
-def _serves(a: Record, b: Record, name: str, ours: Mapping[str, Metric], theirs: Mapping[str, Metric]) -> bool:
-    if name in ours and name in theirs:
-        return True
-    try:
-        condensed_rows(b if name in ours else a, {name: ours.get(name) or theirs[name]})
-    except InputError:
-        return False
-    return True
 
 
 def _measure(a: Record, b: Record, chosen: Pairs, effort: float = 1.0) -> dict[str, _Found]:
@@ -150,30 +104,37 @@ def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, mar
     if not isinstance(margin, Mapping):
         official = [] if named_by_caller else [name for name in a.signature.get("official", ()) if name in found]
         return official or mains
-    if unknown_names := [name for name in margin if name not in found]:
-        name = unknown_names[0]
-        raise InputError(
-            f"there is a margin for {name!r}, which is not among the numbers compared; {suggest(name, found)}"
-        )
+    for name in (name for name in margin if name not in found):
+        raise InputError(f"there is a margin for {name!r}, which is not a number compared; {suggest(name, found)}")
     covered = {found[name].metric for name in margin}
-    if named_by_caller and (lacking := [name for name in mains if found[name].metric not in covered]):
-        raise InputError(
-            f"{', '.join(lacking)} has no margin; give one number for all the metrics named, or one for each"
-        )
+    if named_by_caller and (lacking := ", ".join(name for name in mains if found[name].metric not in covered)):
+        raise InputError(f"{lacking} has no margin; give one number for all the metrics named, or one for each")
     return list(margin)
 
 
 def _sameness(a: Record, b: Record) -> str | None:
-    """ "outputs" if all that both sides measured is identical; "labels" if it is, but is no more than labels."""
+    """If all that both sides measured is identical, what that is: "outputs", or no more than "labels"."""
     shared = [name for name in a.table.column_names if name in b.table.column_names]
     measured = [name for name in shared if name.startswith(tuple(f"{key}." for key in a.statistics))]
-    if not measured or not all(
-        a.table[name].equals(b.table[name]) or np.array_equal(hash_column(a.table[name]), hash_column(b.table[name]))
-        for name in measured
-    ):
+    if not measured or not all(np.array_equal(hash_column(a.table[n]), hash_column(b.table[n])) for n in measured):
         return None
-    continuous = any(kind in str(a.table[name].type) for name in measured for kind in ("float", "double"))
-    return "outputs" if continuous or not any(name.startswith(Labels().key) for name in measured) else "labels"
+    continuous = any(from_column(a.table[name][:1])[0].dtype.kind == "f" for name in measured)
+    return "outputs" if continuous else "labels"
+
+
+def _judged(found: _Found, margin: float, examples: int, same: str | None) -> Difference:
+    change = found.change
+    verdict, reason, needed = judge(
+        found.estimate,
+        change.difference,
+        margin,
+        greater_is_better=change.greater_is_better,
+        examples=examples,
+        same=None if change.difference else same,
+    )
+    if change.reason:  # a side has no finite value, which more examples need not mend
+        reason, needed = change.reason, None
+    return dataclasses.replace(change, margin=margin, verdict=verdict, reason=reason, needed=needed)
 
 
 def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> list[SliceDifference]:
@@ -219,30 +180,22 @@ def compare(
     check_margin(margin)
     notes: list[str] = []
     a, b = pair(a, b, notes)
-    labelled = [TARGET_HASH in record.table.column_names for record in (a, b)]
-    chosen = _choose(a, b, metrics, margin, notes)
+    with_margins = [name for name in margin if name not in (CHANGED, MOVED)] if isinstance(margin, Mapping) else []
+    chosen = choose_metrics(a, b, metrics, with_margins, notes)
     found = _measure(a, b, chosen)
     if whole := [name for name in chosen if name not in {each.metric for each in found.values()}]:
         notes.append(f"{', '.join(whole)} was left out: only single numbers are compared")
-    deciders = next((both for both in chosen.values() if all(isinstance(m, LabelMetric) for m in both)), (None, None))
-    changes = find_changes(a, b, deciders)  # type: ignore[arg-type]
-    if not chosen and not all(labelled):
-        found = _without_targets(a, b, changes)
+    changes = find_changes(a, b, (labeller(m for m, _ in chosen.values()), labeller(m for _, m in chosen.values())))
+    if not chosen or (isinstance(margin, Mapping) and CHANGED in margin):
+        found |= _without_targets(a, b, changes)
     if not found:
         raise InputError(f"a and b have no number to compare{''.join(f'; {note}' for note in notes)}; name metrics")
-    if class_places(a, b) is not None and any(getattr(m, "positive", "") == 1 for m, _ in chosen.values()):
-        notes.append("a and b number their classes differently, so class 1 may not be the same positive class")
     deciding = _deciding(a, found, metrics is not None, margin)
-    same = None if margin is None else _sameness(a, b)
     differences = {key: each.change for key, each in found.items()}
-    for key in deciding if margin is not None else ():
-        change, limit = differences[key], float(margin[key] if isinstance(margin, Mapping) else margin)  # type: ignore[arg-type]
-        verdict, reason, needed = judge(
-            found[key].estimate, change.difference, limit, greater_is_better=change.greater_is_better, examples=len(a),
-            same=same if change.difference == 0 else None,
-        )  # fmt: skip
-        reason, needed = (change.reason, None) if change.reason else (reason, needed)
-        differences[key] = dataclasses.replace(change, margin=limit, verdict=verdict, reason=reason, needed=needed)
+    if margin is not None:
+        same = None if changes else _sameness(a, b)
+        limits = margin if isinstance(margin, Mapping) else dict.fromkeys(deciding, margin)
+        differences |= {key: _judged(found[key], float(limits[key]), len(a), same) for key in deciding}
     leader = found[deciding[0]].metric
     slices = _slices(a, b, deciding[0], {leader: chosen[leader]}, notes) if leader in chosen else []
     return Comparison(len(a), differences, changes, find_outputs(a, b), slices, tuple(notes), (a, b))

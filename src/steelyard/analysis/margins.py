@@ -7,11 +7,12 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from steelyard.analysis.paired import Estimate, Z
+from steelyard.analysis.paired import LEVEL, Estimate, Z
 from steelyard.errors import InputError
+from steelyard.metrics.proportions import wilson
 
 Margin: TypeAlias = "float | Mapping[str, float] | None"
-HANDFUL = 30  # equal labels on fewer examples than this are too likely to be luck
+_HANDFUL = 30
 _MOST_TIMES = 1e9
 
 
@@ -78,12 +79,12 @@ def judge(
         return Judgement("fail", "the loss is infinite")
     if math.isnan(estimate.interval[0]):
         why = "one example gives no interval" if estimate.units < 2 else "it is undefined on too many resamples"
-        return Judgement("inconclusive", why, _about(max(4 * examples, HANDFUL)))
+        return Judgement("inconclusive", why, _about(max(4 * examples, _HANDFUL)))
     if not estimate.spread:
-        if same == "outputs" or (same == "labels" and estimate.units >= HANDFUL):
+        # Equal labels can be luck, unless a share of changes as large as the margin would have shown by now.
+        if same == "outputs" or (same == "labels" and wilson(0, estimate.units, LEVEL)[1] < margin):
             return Judgement("pass", f"the {same} are identical")
-        # Had a share of the examples as large as the margin been moved, this many would have shown one.
-        needed = _about(max(2 * examples, Z * Z / margin if margin else 0, HANDFUL))
+        needed = _about(max(2 * examples, Z * Z / margin if margin else 0, _HANDFUL))
         return Judgement("inconclusive", "the difference has no spread, so these examples cannot bound it", needed)
     least, most = sorted(sign * end for end in estimate.interval)
     if most < margin:

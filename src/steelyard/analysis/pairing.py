@@ -84,7 +84,7 @@ def _check_ids(a: Record, b: Record) -> None:
             shown = [ids[at].as_py() for at in np.flatnonzero(alone)[:_SHOWN].tolist()]
             parts.append(f"{count:,} ids are only in {side} ({_some(shown, count)})")
     raise InputError(
-        f"{_OTHER_DATA}: a has {len(a):,} examples and b {len(b):,}, and {' and '.join(parts)}; evaluate both on one set"
+        f"{_OTHER_DATA}: a has {len(a):,} examples and b {len(b):,}, and {' and '.join(parts)}; use one set for both"
     )
 
 

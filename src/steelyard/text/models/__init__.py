@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 
-from steelyard.text.models import factory
+from steelyard.text.models import factory, onnx
 from steelyard.text.models.base import Model, ModelSpec
 
 # The first row whose test accepts the source names the module that loads it.
 _BACKENDS: tuple[tuple[Callable[[str], bool], str], ...] = (
+    (onnx.matches, "onnx"),
     (factory.matches, "factory"),
     (lambda source: True, "checkpoint"),
 )

@@ -1,0 +1,135 @@
+"""Two runs compared set by set, with the text of the examples that changed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.analysis.changes import PREDICTION, TARGET
+from steelyard.analysis.comparison import CHANGED, MOVED, compare
+from steelyard.analysis.differences import Comparison
+from steelyard.analysis.margins import Margin, overall
+from steelyard.analysis.run import FORMAT
+from steelyard.analysis.values import blaming
+from steelyard.analysis.wording import run_findings
+from steelyard.core.columns import Column, Table, to_column
+from steelyard.core.context import ID, TARGET_HASH
+from steelyard.core.record import Record
+from steelyard.core.strict_json import jsonable
+from steelyard.errors import InputError
+from steelyard.metrics.registry import Metrics
+
+_SHOWN = ("text", "text_pair", "target", "prediction")
+
+
+@dataclass(frozen=True)
+class Side:
+    """One run's record of a set and, if it was kept, its table of `id`, `text`, `target` and `prediction`."""
+
+    record: Record
+    predictions: Table | None = None
+
+    def _rows(self, ids: Column) -> Table | None:
+        import pyarrow.compute as pc
+
+        if self.predictions is None:
+            return None
+        return self.predictions.take(pc.index_in(ids, self.predictions[ID].combine_chunks().cast(ids.type)))
+
+    def look_up(self, ids: Sequence[Any]) -> list[dict[str, Any]]:
+        """For each of these examples, what the table has of its text and labels."""
+        rows = self._rows(pa.array(ids, self.record.table[ID].type if self.record.has_ids else pa.int64()))
+        if rows is None:
+            return [{} for _ in ids]
+        return list(rows.select([ID, *(name for name in _SHOWN if name in rows.column_names)]).to_pylist())
+
+    def with_tags(self) -> Record:
+        """The record with the predicted tags beside its counts of spans, which do not say whether a tag changed."""
+        table, known = self.record.table, self.predictions
+        tagged = (
+            known is not None and "prediction" in known.column_names and pa.types.is_nested(known["prediction"].type)
+        )
+        if not tagged or PREDICTION in table.column_names:
+            return self.record
+        rows: Table = self._rows(table[ID] if self.record.has_ids else to_column(np.arange(len(table))))
+        for ours, theirs in ((PREDICTION, "prediction"), (TARGET, "target")):
+            table = table.append_column(ours, rows[theirs]) if theirs in rows.column_names else table
+        return dataclasses.replace(self.record, table=table)
+
+
+@dataclass(frozen=True, repr=False)
+class ComparedRun:
+    """What `steelyard compare` and `steelyard verify` find: a comparison for each set.
+
+    Attributes:
+        names: what a and b are.
+        details: what else was measured: for `verify`, `speed`, `size`, `batching` and perhaps `layers`.
+    """
+
+    sets: Mapping[str, Comparison]
+    sides: Mapping[str, tuple[Side, Side]]
+    names: tuple[str, str]
+    warnings: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> str | None:
+        """The worst of the sets' verdicts."""
+        return overall(comparison.verdict for comparison in self.sets.values())
+
+    def __repr__(self) -> str:
+        return "\n".join([*(f"{name}: {each!r}" for name, each in self.sets.items()), *run_findings(self.details)])
+
+    def with_text(self, name: str, examples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Changed examples of a set, with their text, and with their labels where the record has none to show."""
+        old, new = (side.look_up([example[ID] for example in examples]) for side in self.sides[name])
+        described = []
+        for example, ours, theirs in zip(examples, old, new, strict=True):
+            known = {**theirs, **ours, "prediction": None, "a": ours.get("prediction"), "b": theirs.get("prediction")}
+            described.append({**example, **{k: v for k, v in known.items() if v is not None and k not in example}})
+        return described
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        sets = {name: comparison.to_json() for name, comparison in self.sets.items()}
+        for name, result in sets.items():
+            result |= {"changed": self.with_text(name, result["changed"])} if result.get("changed") else {}
+        a, b = next(iter(self.sides.values()))
+        top = {"format": FORMAT, "kind": "comparison", "verdict": self.verdict, "a": self.names[0], "b": self.names[1]}
+        about = {"signature": {"a": a.record.signature, "b": b.record.signature}, "warnings": self.warnings}
+        return dict(jsonable({**top, "sets": sets, **self.details, **about}))
+
+
+def margin_without_targets(margin: Margin) -> Margin:
+    """What a margin says of a set that has no targets."""
+    if not isinstance(margin, Mapping):
+        return margin
+    if own := {name: value for name, value in margin.items() if name in (CHANGED, MOVED)}:
+        return own
+    raise InputError(f"a set without labels has no {next(iter(margin))}; give one number, or a margin for {CHANGED}")
+
+
+def compare_runs(
+    a: Mapping[str, Side], b: Mapping[str, Side], names: tuple[str, str], metrics: Metrics | None, margin: Margin
+) -> ComparedRun:
+    """Compare the sets of the same name. Two runs of one set each are compared whatever they call it."""
+    if len(a) == len(b) == 1:
+        b = dict(zip(a, b.values(), strict=True))
+    if a.keys() != b.keys() or not a:
+        raise InputError(
+            f"a has the sets {', '.join(a) or '(none)'}, and b has {', '.join(b) or '(none)'}; "
+            "name those to compare with --sets"
+        )
+    sets = {}
+    for name in a:
+        with blaming(name):
+            labelled = TARGET_HASH in a[name].record.table.column_names or a[name].record.metrics
+            asked = (metrics, margin) if labelled else (None, margin_without_targets(margin))
+            sets[name] = compare(a[name].with_tags(), b[name].with_tags(), *asked)
+    warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)
+    return ComparedRun(sets, {name: (a[name], b[name]) for name in a}, names, list(warnings))

@@ -1,0 +1,43 @@
+"""`steelyard report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from steelyard.cli import comparing
+from steelyard.cli.options import Json
+from steelyard.errors import InputError
+from steelyard.render.console import print_json, tell
+
+
+def command(
+    result: Annotated[Path, typer.Argument(help="An --out folder, a record, or a saved --json output.")],
+    other: Annotated[Path | None, typer.Argument(help="A second evaluation, to compare with the first.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The file to write. Default: in the folder, or beside the file.")
+    ] = None,
+    metrics: comparing.MetricsOption = None,
+    margin: comparing.MarginOption = None,
+    sets: comparing.SetsOption = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML page, which needs no network, for an evaluation, a comparison or a parity result."""
+    from steelyard.analysis.run import FORMAT
+    from steelyard.render.page import NAME, page
+
+    if other is None:
+        if metrics or margin or sets:
+            raise InputError("--metrics, --margin and --sets are for a comparison; give two evaluations")
+        made = page(result)
+        out = out or (result if result.is_dir() else result.with_suffix(".html"))
+    else:
+        made = page(comparing.compare_paths(result, other, metrics, margin, sets))
+        out = out or Path("comparison.html")
+    out = out / NAME if out.is_dir() or not (out.suffix or out.exists()) else out
+    made.save(out)
+    tell(f"wrote {out}")
+    if as_json:
+        print_json({"format": FORMAT, "page": str(out)})

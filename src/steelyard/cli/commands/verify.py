@@ -1,0 +1,50 @@
+"""`steelyard verify`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from steelyard.cli import comparing
+from steelyard.cli.options import Json
+from steelyard.cli.text_options import Data, ModelName, leading_crew, with_text_options
+
+if TYPE_CHECKING:
+    from steelyard.text.settings import Settings
+
+
+@with_text_options
+def command(
+    model: ModelName,
+    data: Data,
+    candidate: Annotated[str, typer.Option(metavar="X", help="bf16, fp16, int8, an ONNX file or another checkpoint.")],
+    margin: comparing.MarginOption = None,
+    layers: Annotated[bool, typer.Option("--layers", help="Also find the modules that add the error.")] = False,
+    *,
+    settings: Settings,
+    out: comparing.OutOption = None,
+    as_json: Json = False,
+) -> None:
+    """Run a model and a faster variant of it on the same batches: is it still the same model?
+
+    With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive. Without labels, the margin bounds the
+    share of labels that change.
+    """
+    limit = comparing.read_margin(margin)
+    identity = {"command": "verify", "model": model, "data": data, "candidate": candidate, "limit": settings.limit}
+    with leading_crew(settings) as crew, comparing.claiming(out, identity) as folder:
+        from steelyard.render.progress import showing_progress
+        from steelyard.text.verification import lead_verification
+
+        run, by_layer = lead_verification(
+            crew, model, data, candidate, settings, limit, layers=layers, watching=showing_progress
+        )
+        comparing.keep(run, out, folder)
+    if by_layer is not None and not as_json:
+        from steelyard.render.console import console
+        from steelyard.render.parity import show_layers
+
+        show_layers(by_layer)
+        console().print()
+    comparing.finish(run, out, as_json=as_json)

@@ -1,0 +1,141 @@
+"""What `compare`, `verify` and `report` share: the margin, and how a comparison is read, kept and shown."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from steelyard.cli.options import VERDICT_STATUS, several
+from steelyard.errors import InputError, suggest
+from steelyard.render.console import print_json, tell
+
+if TYPE_CHECKING:
+    from steelyard.analysis.compared_run import ComparedRun, Side
+    from steelyard.analysis.margins import Margin
+    from steelyard.files.run_folder import RunWriter
+
+MarginOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--margin",
+        metavar="LOSS",
+        help="The loss that is too large, in the metric's units: 0.01, or accuracy=0.01,f1=0.02. It gives the verdict.",
+    ),
+]
+MetricsOption = Annotated[
+    list[str] | None,
+    typer.Option("--metrics", metavar="NAME,...", help="Default: all are compared, and the task's own are judged."),
+]
+SetsOption = Annotated[list[str] | None, typer.Option("--sets", metavar="NAME,...", help="Default: all.")]
+OutOption = Annotated[
+    Path | None,
+    typer.Option("--out", help="A folder for the page, the JSON and the changed examples; or a .html file."),
+]
+
+
+def read_margin(given: list[str] | None) -> Margin:
+    """The margin that `--margin` spells."""
+    from steelyard.analysis.margins import check_margin
+
+    if not given:
+        return None
+    parts = [part.rpartition("=") for part in several(given)]
+    try:
+        values = {name.strip(): float(value) for name, _, value in parts}
+    except ValueError:
+        values = {}
+    if not values or len(values) < len(parts) or ("" in values and len(values) > 1):
+        raise InputError(
+            f"--margin {','.join(given)}: give one number, such as 0.01, or one for each metric, "
+            "such as accuracy=0.01,f1=0.02"
+        )
+    margin = values.get("", values)
+    check_margin(margin)
+    return margin
+
+
+def _read_run(path: Path, wanted: list[str]) -> dict[str, Side]:
+    from steelyard.analysis.compared_run import Side
+    from steelyard.core.record import Record
+    from steelyard.files.run_folder import RunFolder
+
+    if path.is_file():
+        try:
+            return {path.stem: Side(Record.load(path))}
+        except InputError as error:
+            raise InputError(
+                f"{error}; for a file of predictions, first run: steelyard score FILE --out FOLDER"
+            ) from None
+    folder = RunFolder(path)
+    if not folder.sets or folder.report().get("kind") == "comparison":
+        what = "a comparison" if folder.sets else "one shard (`steelyard merge` joins them)"
+        raise InputError(f"{path} holds {what}, not an evaluation")
+    for name in (name for name in wanted if name not in folder.sets):
+        raise InputError(f"{path} has no set {name!r}; {suggest(name, folder.sets)}")
+    return {name: Side(folder.record(name), folder.predictions(name)) for name in wanted or folder.sets}
+
+
+def compare_paths(
+    a: Path, b: Path, metrics: list[str] | None, margin: list[str] | None, sets: list[str] | None
+) -> ComparedRun:
+    """Compare two `--out` folders, or files of records, as the options say."""
+    from steelyard.analysis.compared_run import compare_runs
+
+    limit = read_margin(margin)
+    runs = _read_run(a, several(sets)), _read_run(b, several(sets))
+    return compare_runs(*runs, (str(a), str(b)), several(metrics) or None, limit)
+
+
+def _is_page(out: Path) -> bool:
+    """Whether `--out` names one HTML file, and not a folder."""
+    return out.suffix.lower() in (".html", ".htm") and not out.is_dir()
+
+
+def claiming(out: Path | None, identity: dict[str, Any]) -> contextlib.AbstractContextManager[RunWriter | None]:
+    """Hold the folder that `--out` names, if it names one."""
+    from steelyard.files.run_folder import claim
+
+    if out is not None and _is_page(out):
+        from steelyard.render.page import check_path
+
+        check_path(out)
+    return contextlib.nullcontext() if out is None or _is_page(out) else claim(out, identity)
+
+
+def keep(run: ComparedRun, out: Path | None, folder: RunWriter | None) -> None:
+    """Write what `--out` asks for. A folder has both sides of each set, as `NAME.a` and `NAME.b`."""
+    if out is None:
+        return
+    import pyarrow as pa
+
+    from steelyard.files.export import write_csv
+    from steelyard.files.run_folder import SetOutput
+    from steelyard.render.page import page
+
+    if folder is None:
+        page(run).save(out)
+        return
+    sets, extras = {}, {"report.html": page(run).html.encode()}
+    for name, comparison in run.sets.items():
+        for letter, side in zip("ab", run.sides[name], strict=True):
+            sets[f"{name}.{letter}"] = SetOutput(side.record, side.predictions)
+        if comparison.changes:
+            scratch = folder.parts / "changed.csv"
+            write_csv(pa.Table.from_pylist(run.with_text(name, comparison.changes.examples())), scratch)
+            extras[f"changed-{name}.csv"] = scratch.read_bytes()
+    folder.write(run.to_json(), sets, extras)
+
+
+def finish(run: ComparedRun, out: Path | None, *, as_json: bool) -> NoReturn:
+    """Show the result, and exit with the status of its verdict."""
+    from steelyard.render.comparisons import show_comparison
+
+    for warning in run.warnings:
+        tell(f"warning: {warning}")
+    (print_json if as_json else show_comparison)(run.to_json())
+    if out is not None:
+        tell(f"wrote {out}")
+    raise typer.Exit(VERDICT_STATUS[run.verdict])

@@ -1,0 +1,111 @@
+"""The page of an evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from steelyard.analysis import wording
+from steelyard.analysis.choosing import built_in
+from steelyard.analysis.compared_run import Side
+from steelyard.analysis.paired import LEVEL
+from steelyard.analysis.scoring import condensed_rows, score
+from steelyard.analysis.wording import Json
+from steelyard.core.context import GROUP
+from steelyard.core.record import Record
+from steelyard.core.strict_json import jsonable
+from steelyard.render.page import evidence
+from steelyard.render.page.blocks import Block, Content, Notes, Section, Table, first_of, flattened
+
+_MOST_LINES = 100
+_MOST_RESAMPLED = 20_000  # beyond this many examples, a bootstrap that nobody asked for takes too long
+_NOT_DETAILS = ("examples", "metrics", "slices", "level")
+
+
+def _single(value: Any) -> bool:
+    return not isinstance(value, Mapping | list)
+
+
+def _intervals(record: Record, names: list[str], *, resample: bool) -> Json:
+    """Intervals for a run that was scored without: the closed forms, or with `resample`, all."""
+    metrics = {name: metric for name, metric in built_in(record).items() if name in names}
+    if resample and metrics and len(record) <= _MOST_RESAMPLED and record.folded is None:
+        whole = record.table.drop_columns([GROUP + group for group in record.groups])
+        found = score(Record(whole, record.statistics, facts=record.facts), metrics, interval=LEVEL).intervals
+        return dict(jsonable(found))
+    rows = condensed_rows(record, metrics)
+    plain = {name: own for name, own in rows.items() if own is not None and own.weight is None and own.cluster is None}
+    return dict(jsonable({name: metrics[name].interval(own, LEVEL) for name, own in plain.items()}))
+
+
+def _span(interval: Any) -> str:
+    return "" if not interval or interval[0] is None else " to ".join(map(wording.spell_stored, interval))
+
+
+def _scores(result: Json, side: Side | None, *, resample: bool) -> Table:
+    metrics, level = result["metrics"], result.get("level")
+    intervals = {name: each.get("interval") for name, each in metrics.items()}
+    singles = {name: each for name, each in metrics.items() if _single(each["value"])}
+    note = ""
+    if side is not None and not any(intervals.values()):
+        defined = [name for name, each in singles.items() if each["value"] is not None]
+        intervals, level = dict(_intervals(side.record, defined, resample=resample)), LEVEL
+        note = "Score with an interval, as in --interval 0.95, to get those that are missing." * (
+            len(side.record) > 1 and not all(map(intervals.get, defined))
+        )
+    lines = [
+        (name, wording.spell_stored(each["value"]), _span(intervals.get(name)), each.get("reason", ""))
+        for name, each in singles.items()
+    ]
+    return Table("", ("metric", "value", f"{100 * level:g}% interval" if level else "interval", "reason"), lines, note)
+
+
+def _by_class(result: Json) -> Table:
+    columns = {name: each["value"] for name, each in result["metrics"].items() if isinstance(each["value"], Mapping)}
+    columns = {name: values for name, values in columns.items() if all(map(_single, values.values()))}
+    labels = list(dict.fromkeys(label for values in columns.values() for label in values))
+    lines = [
+        (label, *(wording.spell_stored(values.get(label)) for values in columns.values()))
+        for label in labels[:_MOST_LINES]
+    ]
+    return Table("By class", ("class", *columns), lines, first_of(len(lines), len(labels), "classes"))
+
+
+def _slices(result: Json) -> Iterator[Table]:
+    names = [name for name, each in result["metrics"].items() if _single(each["value"])]
+    for group, parts in result.get("slices", {}).items():
+        largest = set(sorted(parts, key=lambda value: -parts[value]["examples"])[:_MOST_LINES])
+        lines = [
+            (value, f"{part['examples']:,}", *(_cell(part["metrics"].get(name)) for name in names))
+            for value, part in parts.items()
+            if value in largest
+        ]
+        note = first_of(len(lines), len(parts), "slices, the largest,")
+        yield Table(f"Slices by {group}", ("slice", "examples", *names), lines, note)
+
+
+def _cell(metric: Json | None) -> str:
+    if metric is None or not _single(metric["value"]):
+        return ""
+    return f"{wording.spell_stored(metric['value'])}\n{_span(metric['interval'])}".strip()
+
+
+def _set(name: str, result: Json, side: Side | None, *, resample: bool) -> Section:
+    blocks: list[Block] = [_scores(result, side, resample=resample), *(evidence.pictures({"": side}) if side else ())]
+    blocks += [_by_class(result), *_slices(result)]
+    if side is not None and (measured := evidence.badness(side)):
+        blocks.append(evidence.worst("Worst examples", side, *measured))
+    details = list(flattened({key: value for key, value in result.items() if key not in _NOT_DETAILS}))
+    blocks.append(Table("How the set was read", ("name", "value"), details[:_MOST_LINES], folded=True))
+    return Section(f"{name}{': ' * bool(name)}{result['examples']:,} examples", blocks)
+
+
+def content(run: Json, sides: Mapping[str, Side], *, resample: bool) -> Content:
+    """From what `--json` prints, and the records of those sets that still have them."""
+    signature = run.get("signature", {})
+    sections = [_set(name, result, sides.get(name), resample=resample) for name, result in run["sets"].items()]
+    about = [*flattened(signature), *flattened(run.get("timing", {}), "timing.")]
+    sections.append(Section("", [Notes(run.get("warnings", ()), warning=True)]))
+    sections += [Section("Signature", [Table("", ("name", "value"), about)])] if about else []
+    subtitle = ", ".join(str(signature[key]) for key in ("model", "dtype", "task") if key in signature)
+    return Content("Evaluation", [subtitle], sections)
