@@ -39,7 +39,7 @@ def read_anything(data):
         part.doubt = None
         for number in range(min(len(table.names), 3)):
             column = table.column(number + 1)
-            for convert in (column.numbers, column.labels, column.lists, column.vectors, column.texts):
+            for convert in (column.numbers, column.labels, column.lists, column.vectors, column.keys, column.texts):
                 with suppress(InputError):
                     result = convert()
                     assert len(getattr(result, "codes", result)) == len(table)

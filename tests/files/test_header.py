@@ -59,3 +59,11 @@ def test_a_stated_header_is_the_first_row_even_of_numbers(saved):
 def test_a_header_repeated_by_cat_is_not_a_class(saved, rows):
     with pytest.raises(InputError, match=r"line 4, .*repeats the header"):
         read_table(saved(f"label,pred\n{rows}" * 2)).column("label").labels()
+
+
+def test_a_label_may_be_its_columns_name(saved):
+    assert read_table(saved("spam,pred\nspam,ham\nham,ham\n")).column("spam").labels().names == ["spam", "ham"]
+
+
+def test_a_row_of_totals_gives_a_warning(saved):
+    assert "'Total'" in read_table(saved("id,target,pred\na,1,2\nb,2,2\nTotal,3,4\n\n")).warnings[0]

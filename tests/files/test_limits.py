@@ -66,3 +66,8 @@ def test_small_files_that_claim_a_vast_size(saved, tmp_path):
     for path in (tmp_path / "a.xlsx", saved(claim.getvalue(), "a.npy")):
         with pytest.raises(InputError, match="unpacks to more than"):
             read_table(path)
+
+
+def test_a_packed_line_without_end_is_refused_before_it_is_held(saved):
+    with pytest.raises(InputError, match="longer than the limit"):
+        source.open_source(saved(gzip.compress(b"a" * (1 << 20)) * 70, "a.csv.gz"))

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files import convert
 from steelyard.files.labels import Labels, join_labels, to_labels
-from steelyard.files.names import name_key
 from steelyard.files.part import BadCellError, Cells, Part, Use, chunks
 
 if TYPE_CHECKING:
@@ -46,13 +45,17 @@ class Column:
 
     def error(self, row: int, problem: str) -> InputError:
         """An error about a cell: its place, its content, and then `problem`, as in 'is not a number'."""
-        part, inner = self.table.locate(row)
-        index = self.table.index_in(part, self.index)
-        value = part.fetch({index: "text"})[index][inner].as_py()
+        value = self._cell(row)
         content = "a missing value" if value is None else "an empty cell" if value == "" else repr(value)
         return InputError(f"{self.where(row)}: {content[:80]}{'...' * (len(content) > 80)} {problem}")
 
+    def _cell(self, row: int) -> Any:
+        part, inner = self.table.locate(row)
+        index = self.table.index_in(part, self.index)
+        return part.fetch({index: "text"})[index][inner].as_py()
+
     def _each(self, use: Use, change: Callable[[Cells, Part], Result]) -> list[Result]:
+        pa.default_memory_pool().release_unused()  # what the last column held would otherwise stay with Arrow
         results, start = [], 0
         for part, cells in zip(self.table.parts, self.table.cells(self.index, use), strict=True):
             try:
@@ -87,11 +90,24 @@ class Column:
         """
         pieces = self._each("labels", lambda cells, _: to_labels(cells, missing))
         labels = join_labels(pieces, f"{self.table.name}, {self}", self.table.parts[0].source.warnings)
-        header = self.table.names[self.index]
-        for code, name in enumerate(labels.names):
-            if name == header and name_key(name) and not name.isdigit():
-                raise self.error(labels.first_row(code), "repeats the header; remove that row, or give each file apart")
+        if self.table.names[self.index] in labels.names:  # a column named spam may well hold spam
+            row = labels.first_row(labels.names.index(self.name))
+            named = [Column(self.table, at) for at, name in enumerate(self.table.names[:3]) if name]
+            if all(str(column._cell(row)).strip() == column.name for column in named):
+                raise self.error(row, "repeats the header; remove that row, or give each file apart")
         return labels
+
+    def keys(self) -> Cells:
+        """The cells as ids, in one Arrow array: whole numbers if all are and none has a leading zero, else text.
+
+        Outer spaces do not count, and an empty cell is null.
+        """
+        pieces = [
+            chunk for piece in self._each("keys", lambda cells, _: convert.to_keys(cells)) for chunk in chunks(piece)
+        ]
+        if any(piece.type != pa.int64() for piece in pieces):
+            pieces = [piece.cast(pa.large_string()) for piece in pieces]
+        return pa.concat_arrays(pieces)
 
     def lists(self) -> list[list[Any]]:
         """Cells that each hold a list: a real one, or text such as `["a", "b"]`, `['a', 'b']` or `a b`."""

@@ -7,6 +7,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from steelyard.files.part import BadCellError, Cells, chunks, is_list, is_text
 
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?$"
 _SPACES = " \xa0\u202f\u2009'"
-_QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""")
+_QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,29 @@ def to_text(cells: Cells, missing: str | None = None) -> Cells:
         refuse(cells.is_null(), "is not allowed here")
     text = _cast(cells, pa.large_string(), "is not text")
     return text.fill_null(missing) if text.null_count else text
+
+
+def _as_integers(text: Cells) -> Cells | None:
+    """Whole numbers, if nothing is lost by that: `007` is not 7, but `7.0` is."""
+    if not pc.all(pc.match_substring_regex(text[:100], r"^-?\d+(\.0+)?$"), min_count=0).as_py():
+        return None
+    for pattern in (None, r"\.0+$"):
+        whole = text if pattern is None else pc.replace_substring_regex(text, pattern, "")
+        with suppress(pa.ArrowInvalid):
+            numbers = whole.cast(pa.int64())
+            return numbers if numbers.cast(text.type).equals(whole) else None
+    return None
+
+
+def to_keys(cells: Cells) -> Cells:
+    """Cells as typed but for outer spaces: whole numbers if all of them are, else text. An empty one is null."""
+    if cells.type == pa.int64() and not cells.null_count:
+        return cells
+    text = cells if is_text(cells) and not cells.null_count else to_text(cells, missing="")
+    if (numbers := _as_integers(text)) is None:
+        text = pc.utf8_trim_whitespace(text)
+        numbers = _as_integers(text)
+    return pc.if_else(pc.equal(text, ""), None, text) if numbers is None else numbers
 
 
 def _with_points(text: Cells, decimal: Decimal) -> Cells:

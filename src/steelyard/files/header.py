@@ -15,6 +15,7 @@ Row = Sequence[str]
 SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+(?:[eE][-+]?\d+)?%?")
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "inf", "-inf"})
 
 
@@ -56,6 +57,14 @@ def find_heading(rows: Sequence[Row], layout: Layout) -> Heading:
         first = next(at for at, row in enumerate(rows) if len(row) == width)
         return Heading(first + 1, list(rows[first]))
     return found or Heading(0, [""] * width)
+
+
+def totals_warning(name: str, last: Row) -> list[str]:
+    """A warning if the last row looks like a spreadsheet's totals. It stays, since it may be an example."""
+    cells = [cell.strip() for cell in last if cell.strip()]
+    if len(cells) > 2 and _TOTAL.fullmatch(cells[0]) and all(map(is_number, cells[1:])):
+        return [f"{name}: the last row, {cells[0]!r}, was scored as an example; if it holds totals, remove it"]
+    return []
 
 
 def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:

@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.convert import refuse, to_text
 from steelyard.files.part import BadCellError, Cells, chunks
 
+_TOO_MANY = "starts a column with more than the limit of {:,} classes; are these labels?"
+_BLOCK = 1 << 15
 _NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:[.,]\d{0,40})?|\.\d{1,40})(?:e[-+]?\d\d?)?", re.ASCII)
 
 
@@ -58,18 +59,26 @@ class Labels:
 def recode(codes: NDArray[Any], new: Sequence[int]) -> NDArray[np.signedinteger[Any]]:
     """Codes looked up in a list, in the narrowest type that holds the result. The code -1 stays."""
     lookup = np.array([*new, -1], dtype=np.min_scalar_type(-max(map(abs, [*new, 1])) - 1))
-    found: NDArray[np.signedinteger[Any]] = lookup[codes]
+    if list(new) == list(range(len(new))):
+        return codes.astype(lookup.dtype, copy=False)
+    found = np.empty(len(codes), lookup.dtype)
+    for start in range(0, len(codes), _BLOCK):  # NumPy widens indices to 64 bits first, which should stay in the cache
+        lookup.take(codes[start : start + _BLOCK], out=found[start : start + _BLOCK], mode="wrap")
     return found
 
 
 def to_labels(cells: Cells, missing: bool) -> list[Labels]:
     """The labels of each chunk, as they are spelled."""
     pieces, start = [], 0
+    seen: set[str] = set()
     for chunk in chunks(cells):
         try:
             pieces.append(_chunk_labels(chunk, missing))
         except BadCellError as bad:
             raise BadCellError(start + bad.row, bad.problem) from None
+        seen.update(pieces[-1].names)
+        if len(seen) > limits.CLASSES:
+            raise BadCellError(0, _TOO_MANY.format(limits.CLASSES))
         start += len(chunk)
     return pieces
 
@@ -84,13 +93,15 @@ def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
     if not pa.types.is_dictionary(chunk.type):
         chunk = chunk.dictionary_encode()
     if len(chunk.dictionary) > limits.CLASSES:
-        raise BadCellError(0, f"starts a column with more than the limit of {limits.CLASSES:,} classes")
+        raise BadCellError(0, _TOO_MANY.format(limits.CLASSES))
     names = to_text(chunk.dictionary, missing="").to_pylist()
     indices = chunk.indices
     codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
     # A dictionary may hold entries that no row uses: a slice of rows, or a categorical type.
     used = np.zeros(len(names) + 1, dtype=bool)
-    used[codes] = True
+    used[codes[:1000]] = True
+    if not used[:-1].all():
+        used[codes] = True
     kept = [code for code, name in enumerate(names) if used[code] and name.strip()]
     new = np.full(len(names), -1)
     new[kept] = range(len(kept))
@@ -115,8 +126,6 @@ def join_labels(parts: Sequence[Sequence[Labels]], where: str, warnings: list[st
             names.append(name)
         elif name != names[code]:
             mixed = mixed or f"{where}: {names[code][:40]!r} and {name[:40]!r} were taken for one class"
-        if len(names) > limits.CLASSES:
-            raise InputError(f"{where}: more than the limit of {limits.CLASSES:,} classes; are these labels?")
     warnings.extend(filter(None, [mixed]))
     codes = [recode(piece.codes, [code_of[name] for name in piece.names]) for piece in pieces]
     return Labels(np.concatenate(codes), names)

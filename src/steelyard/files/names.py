@@ -25,7 +25,7 @@ OBVIOUS = {
     "target": _keys(
         "target targets label labels gold gold_label gold_labels gold_tags truth ground_truth true true_label "
         "true_labels true_class true_value y y_true y_test actual actual_label actual_class actual_value observed "
-        "reference references expected label_id label_ids ner_tags tags gt"
+        "reference references expected label_id label_ids ner_tags tags gt relevance"
     ),
     "preds": _keys(
         "pred preds prediction predictions predicted predicted_label predicted_labels predicted_class predicted_value "
@@ -36,6 +36,7 @@ OBVIOUS = {
     "logits": _keys("logit logits"),
     "values": _keys("value values"),
     "ids": _keys("id ids idx index uid guid example_id sample_id row_id"),
+    "query": _keys("query query_id qid"),
     "inputs": _keys("text sentence input inputs tokens words"),
 }
 HEADER_WORDS = frozenset().union(*OBVIOUS.values(), _keys("weight sentence1 sentence2 premise question")) - {

@@ -12,7 +12,7 @@ import pyarrow as pa
 from steelyard.files import limits
 from steelyard.files.source import Source
 
-Use = Literal["text", "numbers", "labels"]
+Use = Literal["text", "numbers", "labels", "keys"]
 Cells = Any  # a pyarrow ChunkedArray or Array
 
 

@@ -46,7 +46,7 @@ class Source:
 
     @cached_property
     def text(self) -> Bytes:
-        """The content in UTF-8 with no byte-order mark, its lines checked for length."""
+        """The content in UTF-8 with no byte-order mark."""
         text = self._as_utf8()
         if text[:3] == codecs.BOM_UTF8:
             return text[3:]
@@ -60,6 +60,8 @@ class Source:
                 raise InputError(f"{self.name}: not text or a known format; if it is UTF-16, pass --encoding utf-16-le")
             if _is_utf8(self.data):
                 return self.data
+            if self.data[:3] == codecs.BOM_UTF8:
+                raise InputError(f"{self.name} is marked as UTF-8 and is not; save it again, or pass --encoding")
             encoding = "windows-1252"
             self.warnings.append(f"{self.name} is not UTF-8, so it was read as Windows-1252; --encoding names another")
         try:
@@ -118,9 +120,12 @@ def _pieces(data: Bytes) -> Iterator[bytes]:
 
 
 def _is_utf8(data: Bytes) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
     try:
-        for _ in codecs.iterdecode(_pieces(data), "utf-8"):
-            pass
+        for piece in _pieces(data):
+            if not piece.isascii() or decoder.getstate()[0]:
+                decoder.decode(piece)
+        decoder.decode(b"", final=True)
     except UnicodeDecodeError:
         return False
     return True
@@ -138,10 +143,13 @@ def _gunzip(packed: Bytes, name: str) -> bytes:
     try:
         # A first pass keeps nothing, so that a bomb or a line without end is refused before it takes any memory.
         with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
-            size = 0
+            size = unbroken = 0
             while piece := stream.read(BLOCK):
                 size += len(piece)
                 limits.check_unpacked(size, name)
+                unbroken = 0 if b"\n" in piece or b"\r" in piece else unbroken + len(piece)
+                if unbroken > limits.LINE_BYTES and not name.lower().endswith((".json.gz", ".npy.gz")):
+                    raise limits.too_long(name)
             stream.seek(0)
             return stream.read(size)
     except (OSError, EOFError, zlib.error) as error:

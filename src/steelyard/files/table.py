@@ -109,14 +109,10 @@ class Table:
             cells = part.fetch({places[index]: use for index, use in hints.items()})
             found.append({index: cells[places[index]] for index in wanted})
         for index, use in wanted.items():
+            self._count(index, [len(cells[index]) for cells in found])
             self._loaded[index, use] = [cells[index] for cells in found]
 
-    def cells(self, index: int, use: Use) -> list[Cells]:
-        """A column's cells in each part, up to the limit."""
-        if (index, use) not in self._loaded:
-            self.load({Column(self, index): use})
-        pieces = self._loaded.pop((index, use))
-        counts = list(map(len, pieces))
+    def _count(self, index: int, counts: list[int]) -> None:
         if not sum(counts):
             raise InputError(f"{self.name} has no rows")
         self._counts = self._counts or (counts, index)
@@ -125,6 +121,13 @@ class Table:
                 f"{self.name}: {Column(self, self._counts[1])} has {sum(self._counts[0]):,} values and "
                 f"{Column(self, index)} has {sum(counts):,}; each needs one an example"
             )
+
+    def cells(self, index: int, use: Use) -> list[Cells]:
+        """A column's cells in each part, up to the limit."""
+        if (index, use) not in self._loaded:
+            self.load({Column(self, index): use})
+        pieces = self._loaded.pop((index, use))
+        counts = list(map(len, pieces))
         if self.limit is None:
             return pieces
         return [piece[: max(self.limit - sum(counts[:at]), 0)] for at, piece in enumerate(pieces)]
@@ -140,7 +143,11 @@ class Table:
 
     def index_in(self, part: Part, index: int) -> int:
         """Where a column of the first file is in another: under the same name, or without names in the same place."""
-        if part.names == self.names or (len(part.names) == len(self.names) and not any(part.names)):
+        if (
+            part is self.parts[0]
+            or part.names == self.names
+            or (len(part.names) == len(self.names) and not any(part.names))
+        ):
             return index
         found = _index_of(part, self.names[index]) if self.names[index] else None
         if found is None:

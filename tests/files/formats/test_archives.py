@@ -34,5 +34,6 @@ def test_sheets_are_chosen_and_cells_placed(tmp_path):
         read_table(tmp_path / "a.xlsx")
     table = read_table(tmp_path / "a.xlsx", sheet="test")
     assert table.column("label").texts() == ["1", "0", "1"]
+    assert "errors such as #N/A" in table.warnings[0]
     with pytest.raises(InputError, match=r"sheet 'Test', row 5, column 3 \('score'\)"):
         table.column("score").numbers()

@@ -51,6 +51,13 @@ def test_out_takes_other_metrics_but_not_other_data(score):
     assert list(RunFolder(score.folder / "out").report()["sets"]["a"]["metrics"]) == ["mcc"]
 
 
+def test_two_folders_can_be_compared(score):
+    score(CONTENT, "--out one")
+    score("\n".join([HEADER, *ROWS[::-1]]).replace("0.6,0.4", "0.3,0.7"), "--out two")
+    records = [RunFolder(score.folder / name).record("a") for name in ("one", "two")]
+    assert sy.compare(*records, metrics=["accuracy"]).metrics["accuracy"].difference == pytest.approx(1 / 3)
+
+
 def test_a_bad_file_leaves_no_folder(score):
     score.refusal(CONTENT.replace("0.6", "x"), "--out out")
     assert not (score.folder / "out").exists()

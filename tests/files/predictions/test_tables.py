@@ -49,6 +49,10 @@ def test_fractions_are_scored_as_values(score):
     assert values["r2"] == pytest.approx(oracle.r2_score([0.5, 2, 4.5], [1, 2.25, 3]))
 
 
+def test_numbers_with_thousands_are_values(score):
+    assert score("target\tpred\n1,000.5\t1,002.5\n2,000.5\t2,000.5\n")["mae"] == 1
+
+
 def test_several_outputs(score):
     values = score("a,b,x,y\n1,2,1,4\n3,5,2,5\n", "--target a,b --preds x,y --metrics mae")
     assert values == {"mae": oracle.mean_absolute_error([[1, 2], [3, 5]], [[1, 4], [2, 5]])}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,6 +20,21 @@ _MOST_CLASSES = 20
 
 def _column(meaning: str) -> Any:
     return typer.Option(metavar="COLUMN", help=meaning)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _keep_pandas_out() -> None:
+    """Arrow imports pandas, if it can, to ask whether a list is a Series. That is a fifth of a small file's time."""
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    pa.array([])  # Arrow remembers that the import failed
+    sys.meta_path.remove(finder)
 
 
 def _sets(entries: list[str]) -> dict[str, list[str]]:
@@ -95,6 +111,7 @@ def command(
     sheet: Sheet = None,
 ) -> None:
     """Score saved predictions. Columns with obvious names, such as label and prediction, need no option."""
+    _keep_pandas_out()
     from steelyard.files.predictions.request import Request
     from steelyard.files.predictions.scoring import score_files
 
@@ -110,4 +127,7 @@ def command(
     golds = [part for entry in gold or () for part in ([entry] if Path(entry).exists() else several([entry]))]
     _show(score_files(_sets(files), golds, request, out), as_json)
     if out is not None:
+        from steelyard.render.page import add_page
+
+        add_page(out)
         tell(f"wrote {out}")

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from steelyard.errors import InputError, suggest
 from steelyard.files import limits
-from steelyard.files.header import SAMPLE_ROWS, find_heading
+from steelyard.files.header import SAMPLE_ROWS, find_heading, totals_warning
 from steelyard.files.names import name_key
 from steelyard.files.part import Cells, HeldPart, Layout, Part
 from steelyard.files.source import Source
@@ -89,14 +89,17 @@ def _cells(array: Any, where: str) -> Cells:
     return cells
 
 
-def _check_extent(source: Source, archive: zipfile.ZipFile) -> None:
-    """Refuse a sheet whose cells lie so far apart that its rectangle would not fit in memory."""
+def _check_sheets(source: Source, archive: zipfile.ZipFile) -> None:
+    """Refuse a sheet whose rectangle would not fit in memory, and warn of errors, which the reader makes empty."""
     for member in archive.namelist():
         if "worksheets/" in member:
             letters, rows = set(), 0
             with archive.open(member) as file:
                 while piece := file.read(1 << 22):
-                    found = _CELL_REFERENCE.findall(piece + file.readline(4096))
+                    piece += file.readline(4096)
+                    if b' t="e"' in piece:
+                        source.warnings.append(f"{source.name} has cells with errors such as #N/A; they read as empty")
+                    found = _CELL_REFERENCE.findall(piece)
                     letters |= {column.upper() for column, _ in found}
                     rows = max([rows, *(int(row) for _, row in found)])
             last = max(letters, key=lambda column: (len(column), column), default=b"")
@@ -114,7 +117,7 @@ def _read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> 
     import python_calamine as calamine
 
     with _reading(source, "xlsx", calamine.CalamineError):
-        _check_extent(source, archive)
+        _check_sheets(source, archive)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(source.data))
         names = [
             sheet.name
@@ -141,6 +144,7 @@ def _read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> 
         source.warnings.append(
             f"{source.name}: the header is in row {numbers[heading.start - 1]}; what stands above it is not data"
         )
+    source.warnings += totals_warning(source.name, rows[-1])
     part = HeldPart(
         source,
         heading.names,

@@ -14,12 +14,13 @@ from pyarrow import csv as arrow_csv
 
 from steelyard.errors import InputError
 from steelyard.files import limits
+from steelyard.files.convert import to_keys
 from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, Dialect, find_dialect
-from steelyard.files.header import SAMPLE_ROWS, find_heading, is_number
-from steelyard.files.part import Cells, Layout, Part, Use
+from steelyard.files.header import SAMPLE_ROWS, find_heading, is_number, totals_warning
+from steelyard.files.part import Cells, Layout, Part, Use, is_text
 from steelyard.files.source import Source, release
 
-_TYPES = {"text": pa.string(), "numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
+_TYPES = {"numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
 _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
 
@@ -56,6 +57,8 @@ class DelimitedPart(Part):
             source.warnings.append(
                 f"{source.name}: the header is on line {sample[heading.start - 1][0]}; what stands above it is not data"
             )
+        for *_, last in list(dialect.rows(source.text[-1000:].decode(errors="ignore").splitlines()))[-1:]:
+            source.warnings += totals_warning(source.name, last)
         if dialect.multiline:
             self._check_joined_lines()
 
@@ -76,23 +79,23 @@ class DelimitedPart(Part):
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
             blocks = list(pool.map(lambda span: self._block(span, wanted), spans))
         columns: dict[int, Cells] = {}
-        for index, use in wanted.items():
-            pieces = [chunk for block in blocks for chunk in block[str(index)].chunks]
+        for index in wanted:
+            pieces = [chunk for block in blocks for chunk in block[index].chunks if len(chunk)]
             if len({piece.type for piece in pieces}) > 1:  # how a number is spelled is decided for the whole column
                 columns |= self.fetch({index: "text"})
             else:
-                columns[index] = pa.chunked_array(pieces, None if pieces else _TYPES[use])
+                columns[index] = pa.chunked_array(pieces, None if pieces else pa.string())
         return columns
 
-    def _block(self, span: tuple[int, int], wanted: Mapping[int, Use]) -> Cells:
+    def _block(self, span: tuple[int, int], wanted: Mapping[int, Use]) -> dict[int, Cells]:
         data = self.source.text[span[0] : span[1]]
         release(self.source.text)
         if data.startswith(b"\xef\xbb\xbf") or not data.strip(b"\r\n"):
             data = b"\n" + data  # Arrow would take the first for a byte-order mark, and refuses no bytes at all
         try:
-            table = self._parse(data, {str(index): _TYPES[use] for index, use in wanted.items()})
-            if not all(map(_has_blank, table.columns)):
-                return table
+            table = self._parse(data, {str(index): _TYPES.get(use, pa.string()) for index, use in wanted.items()})
+            if not all(map(_has_blank, sorted(table.columns, key=is_text))):
+                return {index: _as_used(table[str(index)], use) for index, use in wanted.items()}
         except pa.ArrowInvalid:
             pass
         # The block has a blank row, a row of another width, or a number that Arrow does not read.
@@ -101,7 +104,7 @@ class DelimitedPart(Part):
         except pa.ArrowInvalid as error:
             raise self._bad_row(error) from None
         table = table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns))))
-        return pa.table({str(index): _as_used(table[index], use) for index, use in wanted.items()})
+        return {index: _as_used(table[index], use) for index, use in wanted.items()}
 
     def _parse(self, data: bytes, types: Mapping[str, object], *, skip_blank: bool = False) -> Cells:
         dialect = self.dialect
@@ -138,18 +141,17 @@ class DelimitedPart(Part):
     def _check_joined_lines(self) -> None:
         """Warn where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
         width, separator = len(self.names), self.dialect.separator
+        numeric = [at for at in range(width) if all(is_number(row[at]) for row in self.sample)]
         for first, last, cells in self.rows():
             if last == first:
                 continue
             lines = [line.split(separator) for line in re.split(r"\r\n?|\n", separator.join(cells))]
-            if all(len(line) == width for line in lines):
-                numeric = [at for at in range(width) if all(is_number(row[at]) for row in self.sample)]
-                if all(is_number(line[at]) for line in lines for at in numeric):
-                    self.source.warnings.append(
-                        f"{self.source.name}: quotes join lines {first} to {last} into one row, though each looks like "
-                        "a row; pass --no-quoting if quotes are ordinary text in this file"
-                    )
-                    return
+            if all(len(line) == width and all(is_number(line[at]) for at in numeric) for line in lines):
+                self.source.warnings.append(
+                    f"{self.source.name}: quotes join lines {first} to {last} into one row, though each looks like a "
+                    "row; pass --no-quoting if quotes are ordinary text in this file"
+                )
+                return
 
 
 def _sample(source: Source, dialect: Dialect) -> list[tuple[int, int, list[str]]]:
@@ -174,8 +176,14 @@ def _has_blank(cells: Cells) -> bool:
     return any(pc.any(_blank(chunk)).as_py() for chunk in texts)
 
 
-def _as_used(text: Cells, use: Use) -> Cells:
+def _as_used(cells: Cells, use: Use) -> Cells:
+    """A block's text in the compact type of its use, where it has one."""
+    if not is_text(cells) or use == "text":
+        return cells
+    if use == "keys":
+        keys = to_keys(cells)
+        return cells if is_text(keys) else keys
     try:
-        return text.dictionary_encode() if use == "labels" else text.cast(_TYPES[use])
+        return cells.dictionary_encode() if use == "labels" else cells.cast(pa.float64())
     except pa.ArrowInvalid:
-        return text
+        return cells

@@ -66,8 +66,8 @@ def find_separator(source: Source, layout: Layout) -> str:
     lines = sample_lines(source)
     if lines and (stated := _STATED.match(lines[0])) and stated[1].isascii() and stated[1] != '"':
         return stated[1]
-    if lines and " " not in lines[0]:  # refuse a vast header before any time goes into cutting it
-        limits.check_columns(max(map(lines[0].count, "\t;,")) + 1, source.name)
+    if lines and '"' not in lines[0]:  # refuse a vast table before any time goes into cutting it
+        limits.check_columns((lines[0].count("\t") or lines[0].count(";") or lines[0].count(",")) + 1, source.name)
     fits = {}
     for separator in "\t;,|":
         readings = [_sample(lines, Dialect(separator, quoting)) for quoting in (True, False)]
@@ -134,7 +134,8 @@ def find_dialect(source: Source, layout: Layout) -> Dialect:
     quoted = replace(plain, quoting=True)
     text = source.text
     as_typed = layout.quoting is None and (separator == "\t" or (separator == ONE_COLUMN and source.suffix != ".csv"))
-    if all(_matches(text, *span, _grammar(separator, multiline=False)) for span in source.blocks()):
+    spans = (span for span in source.blocks() if text.find(b'"', *span) >= 0)
+    if all(_matches(text, *span, _grammar(separator, multiline=False)) for span in spans):
         return plain if as_typed and not _writer_quotes(source, plain) and _is_rectangle(source, plain) else quoted
     if _matches(text, 0, len(text), _grammar(separator, multiline=True)):
         return plain if as_typed and _is_rectangle(source, plain) else replace(quoted, multiline=True)

@@ -100,9 +100,11 @@ def _parse_alike(source: Source, first: list[Any]) -> Cells | None:
     try:
         if not all(isinstance(row, dict) for row in first):
             return None
-        options = arrow_json.ParseOptions(
-            explicit_schema=pa.schema(pa.array(first).type), unexpected_field_behavior="error"
-        )
+        schema = pa.schema(pa.array(first).type)
+        lines = sum(source.text[start:end].count(b"\n") for start, end in source.blocks())
+        if len(str(schema.types)) * lines > 20 * len(source.text):
+            return None  # most keys are absent from most lines, and Arrow would hold a null for each
+        options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
         longest = max(end - start for start, end in source.blocks())
         table = arrow_json.read_json(
             pa.BufferReader(source.text), arrow_json.ReadOptions(block_size=longest + 1), parse_options=options
@@ -132,18 +134,18 @@ def _from_document(source: Source, document: Any) -> Part:
     if tables:
         return _from_rows(source, lists[tables[0]], place)
     if lists:
-        return from_columns(source, {key: cells_of(value) for key, value in lists.items()}, place)
+        return _from_columns(source, {key: cells_of(value) for key, value in lists.items()}, place)
     values = list(document.values())
     if all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in values):  # pandas' default
         keys = list(dict.fromkeys(key for value in values for key in value))
-        columns = {name: cells_of([column.get(key) for key in keys]) for name, column in document.items()}
-        return from_columns(source, columns, place)
+        names = list(map(_text, document))
+        return HeldPart(source, names, lambda at: cells_of([values[at].get(key) for key in keys]), place)
     if all(isinstance(value, dict) for value in values):
         return _from_rows(source, [{"id": key, **value} for key, value in document.items()], place)
-    return from_columns(source, {"id": cells_of(list(document)), "prediction": cells_of(values)}, place)
+    return _from_columns(source, {"id": cells_of(list(document)), "prediction": cells_of(values)}, place)
 
 
-def from_columns(source: Source, columns: dict[str, Cells], place: Callable[[int], str]) -> Part:
+def _from_columns(source: Source, columns: dict[str, Cells], place: Callable[[int], str]) -> Part:
     """A table of named arrays. They may differ in length, as long as those that are used do not."""
     return HeldPart(source, [_text(name) for name in columns], list(columns.values()).__getitem__, place)
 
@@ -176,7 +178,7 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in row.items():
         if isinstance(value, dict):
-            flat |= {f"{key}.{inner}": item for inner, item in _flat(value).items() if f"{key}.{inner}" not in row}
+            flat |= {name: item for inner, item in _flat(value).items() if (name := f"{key[:200]}.{inner}") not in row}
         else:
             flat[key] = value
     return flat

@@ -145,7 +145,7 @@ def _order_found(found: Found, outputs: Sequence[str], width: int, key: Callable
     spelling.pop(IGNORED, None)
     if width <= 1:
         return [spelling.get(each, each) for each in ("01" if spelling.keys() <= {"0", "1"} else _in_order(spelling))]
-    if outputs and (names := _order_of_columns(outputs, key, set(spelling))):
+    if 0 < max(map(len, outputs), default=0) < 200 and (names := _order_of_columns(outputs, key, set(spelling))):
         return [spelling.get(key(name), name) for name in names]
     if not all(map(is_numeral, spelling)):
         raise InputError(
@@ -179,7 +179,7 @@ def _check_labels(found: Found, key: Callable[[str], str]) -> list[str]:
         for code, each in enumerate(keys[role]):
             if any(whole) and not whole[code] and each not in shared and all(map(_WHOLE.fullmatch, shared)):
                 problem = "is not a whole number, as the other labels are; if it is a class, list all with --classes"
-                raise column.error(labels.first_row(code), f"{problem}; for values, ask for --metrics such as mse")
+                raise column.error(labels.first_row(code), f"{problem}; for values, use --scores or --metrics mse")
     if len(found) == 1:
         return []
     (column, labels), targets = found["preds"], set(keys["target"])

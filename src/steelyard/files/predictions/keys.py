@@ -17,33 +17,9 @@ from steelyard.files.part import Cells
 Order = NDArray[Any] | None  # for each prediction, its row in the gold file; None if that is its own row
 
 
-def _as_integers(text: Cells) -> Cells | None:
-    """Whole numbers, if nothing is lost by that: `007` is not 7, but `7.0` is."""
-    if not pc.all(pc.match_substring_regex(text[:100], r"^-?\d+(\.0+)?$")).as_py():
-        return None
-    pieces = []
-    for chunk in text.chunks:
-        if pc.any(pc.match_substring(chunk, ".")).as_py():
-            chunk = pc.replace_substring_regex(chunk, r"\.0+$", "")
-        try:
-            pieces.append(chunk.cast(pa.int64()))
-        except pa.ArrowInvalid:
-            return None
-        if not pieces[-1].cast(text.type).equals(chunk):
-            return None
-    return pa.chunked_array(pieces, pa.int64())
-
-
-def read_keys(column: Column) -> Cells:
-    """Ids as typed but for outer spaces: whole numbers if all of them are, else text. An empty one is null."""
-    text = pc.utf8_trim_whitespace(column.strings(missing=""))
-    numbers = _as_integers(text)
-    return pc.if_else(pc.equal(text, ""), None, text) if numbers is None else numbers
-
-
 def read_groups(column: Column) -> NDArray[Any]:
-    """Groups as `read_keys` gives them, with one Python object for each distinct value."""
-    keys = read_keys(column).combine_chunks()
+    """Groups as `Column.keys` gives them, with one Python object for each distinct value."""
+    keys = column.keys()
     if pa.types.is_integer(keys.type):
         return np.asarray(keys)
     encoded = keys.dictionary_encode(null_encoding="encode")
@@ -63,19 +39,19 @@ def first_repeat(keys: Cells) -> int | None:
     """The first row whose key an earlier row has."""
     if pa.types.is_integer(keys.type) and pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py():
         return None
-    codes = keys.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
+    codes = keys.dictionary_encode(null_encoding="encode").indices.to_numpy()
     repeats = np.flatnonzero(codes != np.arange(len(codes)))  # codes count up until a key comes again
     return int(repeats[0]) if len(repeats) else None
 
 
 def join(ours: Column, keys: Cells, theirs: Column) -> Order:
     """Match each prediction to the gold row of its id. Every gold row must have a prediction."""
-    gold = require_all(theirs, read_keys(theirs))
+    gold = require_all(theirs, theirs.keys())
     if (row := first_repeat(gold)) is not None:
         raise theirs.error(row, "is the id of an earlier row too; the gold file needs one row an id")
     if keys.type != gold.type:
         keys, gold = keys.cast(pa.large_string()), gold.cast(pa.large_string())
-    found = pc.index_in(keys, value_set=gold.combine_chunks())
+    found = pc.index_in(keys, value_set=gold)
     if found.null_count:
         row = pc.index(found.is_null(), True).as_py()
         raise ours.error(row, f"is not an id in {theirs.table.name} ({found.null_count:,} such in all)")

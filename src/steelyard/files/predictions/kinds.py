@@ -1,4 +1,4 @@
-"""What the targets are: classes, numbers, tags or text. The metrics say so; without metrics, the first cells do."""
+"""What the targets are, such as classes, numbers or tags. The metrics say so; without metrics, the first cells do."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from steelyard.core.protocol import Metric
 from steelyard.errors import InputError
 from steelyard.files.column import Column
 from steelyard.files.conll import TAG
-from steelyard.files.labels import is_numeral, label_key
+from steelyard.files.header import is_number
+from steelyard.files.labels import label_key
 
 # By the module of a metric's statistic. All others are of classes.
-_KINDS = {"aggregates": "values", "pairs": "numbers", "ranking": "numbers", "span_counts": "tags", "text": "texts"}
+_KINDS = {"aggregates": "values", "pairs": "numbers", "placing": "ranks", "span_counts": "tags"}
+_KINDS |= dict.fromkeys(("answers", "edits", "rouge", "translation"), "texts")
 DEFAULT_METRICS = {
     "numbers": ["mse", "rmse", "mae", "r2", "pearson", "spearman"],
+    "ranks": ["ndcg", "mrr", "map"],
     "tags": ["span_f1", "span_precision", "span_recall", "span_f1_per_class"],
     "values": ["mean", "std", "sum"],
 }
@@ -42,23 +45,25 @@ def _holds_tags(cells: Sequence[Any]) -> bool:
     return 2 * sum(isinstance(tag, str) and bool(TAG.fullmatch(tag)) for tag in tags) > len(tags)
 
 
-def _numbers(columns: Sequence[Column]) -> list[float] | None:
-    """The first cells as numbers, if most of them are."""
+def _numbers(columns: Sequence[Column]) -> list[str] | None:
+    """The keys of the first cells that are numbers, if most of them are."""
     cells = [cell for column in columns[:10] for cell in column.peek()]
     keys = [label_key(item) for cell in cells for item in (cell[:10] if isinstance(cell, list) else [cell])]
-    numbers = [float(key) for key in keys if is_numeral(key)]
+    numbers = [key for key in keys if is_number(key.replace(" ", ""))]
     return numbers if 2 * len(numbers) > len(keys) else None
 
 
-def _has_fractions(numbers: Sequence[float]) -> bool:
+def _has_fractions(numbers: Sequence[str]) -> bool:
     """One fraction among many whole numbers is more likely a slip than a measurement."""
-    return 10 * sum(not number.is_integer() for number in numbers) > len(numbers)
+    return 10 * sum(not number.lstrip("-").isdigit() for number in numbers) > len(numbers)
 
 
 def find_kind(columns: Mapping[str, Sequence[Column]]) -> str:
     """The kind that the first cells show."""
     if "target" not in columns:
         return "values"
+    if "query" in columns:
+        return "ranks"
     if "preds" not in columns:
         return "classes"
     if _holds_tags(columns["target"][0].peek()):
@@ -66,7 +71,7 @@ def find_kind(columns: Mapping[str, Sequence[Column]]) -> str:
     target, preds = _numbers(columns["target"]), _numbers(columns["preds"])
     if preds is None or not _has_fractions(preds):
         return "numbers" if target and preds and _has_fractions(target) else "classes"
-    if target is None or set(target) <= {0, 1}:
+    if target is None or set(target) <= {"0", "1"}:
         column = columns["preds"][0]
         raise InputError(
             f"{column.table.name}: {column} holds fractions, and the targets are classes; say what it is with "

@@ -75,6 +75,8 @@ def find_roles(
     kinds = set(map(kind_of, metrics.values()))
     if kinds != {"values"} and given.keys() & _MEASURED != {"values"}:
         _find_outputs(table, gold, roles, metrics)
+    if "ranks" in kinds and "query" not in roles:
+        _put(roles, "query", _obvious(table, "query", roles))
     if "values" not in roles and ("values" in kinds or not roles.keys() & _MEASURED):
         _put(roles, "values", _obvious(table, "values", roles) or _only(table, roles))
     _check(table, gold, roles, kinds)
@@ -104,7 +106,7 @@ def _find_outputs(table: Table, gold: Table | None, roles: Roles, metrics: Mappi
             "target",
             _obvious(home, "target", roles, like="scores") or ([] if gold is None else _only(gold, roles)),
         )
-    wanted = [m for m in metrics.values() if kind_of(m) == "classes" and not isinstance(m.statistic, Labels)]
+    wanted = [m for m in metrics.values() if kind_of(m) in ("classes", "ranks") and not isinstance(m.statistic, Labels)]
     if wanted or "query" in roles or "preds" not in roles or not (metrics or stated):
         for role in OUTPUTS:
             if not roles.keys() & OUTPUTS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,7 @@ from steelyard.core.inputs import OUTPUTS
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator
 from steelyard.files.conll import looks_like_conll, read_conll
-from steelyard.files.part import Cells
+from steelyard.files.part import Cells, is_text
 from steelyard.files.predictions.class_metrics import decides_labels, with_option
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.files.predictions.tables import Reading
@@ -57,8 +58,11 @@ def _evaluator(examples: Examples, request: Request) -> Evaluator:
     evaluator = Evaluator(metrics, also=[ClassScores()] if keep else [])
     if examples.texts is not None:
         fields = {**fields, "inputs": examples.texts}
-    for start in range(0, len(next(iter(fields.values()))), _BATCH):
-        batch = {name: values[start : start + _BATCH] for name, values in fields.items()}
+    # One batch leaves the record in one piece, which spares a copy. But text becomes Python objects on its way in.
+    count = len(next(iter(fields.values())))
+    step = _BATCH if any(isinstance(v, pa.ChunkedArray | pa.Array) and is_text(v) for v in fields.values()) else count
+    for start in range(0, count, step):
+        batch = {name: values[start : start + step] for name, values in fields.items()}
         groups = {name.removeprefix("by."): batch.pop(name) for name in fields if name.startswith("by.")}
         evaluator.update(**batch, groups=groups, **examples.options)
     return evaluator
@@ -93,9 +97,10 @@ def _predictions(examples: Examples, threshold: float | None) -> Cells:
 
 def _score_set(examples: Examples, request: Request, where: str) -> Report:
     try:
+        pa.default_memory_pool().release_unused()
         evaluator = _evaluator(examples, request)
         examples.fields.clear()  # the record has what it needs of them, and ranking takes as much memory again
-        pa.default_memory_pool().release_unused()
+        gc.collect()  # a batch refers to itself, and so keeps them
         return evaluator.compute(request.interval, local=True)
     except InputError as error:
         raise InputError(f"{where}: " + _KEYWORD.sub(r"--\1", str(error))) from None
@@ -118,12 +123,12 @@ def score_files(
     if out is not None:
         from steelyard.files.run_folder import SetOutput, claim
 
-        signature["data"] = {name: content_hash(files) for name, files in sources.items()}
+        signature["files"] = {name: content_hash(files) for name, files in sources.items()}
         signature["gold"] = content_hash(gold_sources) if gold else None
         options = {
             key: value for key, value in dataclasses.asdict(request).items() if key not in ("metrics", "interval")
         }
-        held = claim(out, {"command": "score", "data": signature["data"], "gold": signature["gold"], **options})
+        held = claim(out, {"command": "score", "files": signature["files"], "gold": signature["gold"], **options})
     with held as folder:
         reports, details, tables, warnings = {}, {}, {}, []
         for name, files in sources.items():

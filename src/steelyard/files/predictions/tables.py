@@ -53,10 +53,10 @@ class Reading:
                 "metrics of text and of labels or numbers read the columns differently; ask for each apart"
             )
         stated = "classes" if request.classes or request.positive is not None else None
-        self.kind = next((kind for kind in ("tags", "classes", "numbers", "texts") if kind in kinds), stated)
+        self.kind = next((kind for kind in ("tags", "classes", "numbers", "ranks", "texts") if kind in kinds), stated)
         self.kind = "values" if "target" not in self.roles else self.kind or find_kind(self.roles)
         self.keeps_numbers = "numbers" in kinds
-        if self.kind != "classes" and "preds" in self.roles and "query" not in self.roles:
+        if self.kind not in ("classes", "ranks") and "preds" in self.roles:
             self._drop_unasked_scores()
 
     def _drop_unasked_scores(self) -> None:
@@ -69,12 +69,14 @@ class Reading:
         examples, roles = self.examples, self.roles
         self._load()
         self._read_ids()
+        if self.gold is not None and self.order is None:
+            keys.check_counts(self.table.name, len(self.table), self.gold.name, len(self.gold))
         for role in (*OUTPUTS, "values", "weight"):
             if role in roles:
                 self._put(role, self._measured(role))
         for role in ("query", "cluster"):
             for column in roles.get(role, ()):
-                self._put(role, keys.require_all(column, keys.read_keys(column)))
+                self._put(role, keys.require_all(column, column.keys()))
         for column in roles.get("by", ()):
             self._put(f"by.{column.name}", keys.read_groups(column), column)
         if self.kind != "values":
@@ -82,17 +84,19 @@ class Reading:
         if not examples.metrics:
             examples.metrics = resolve(DEFAULT_METRICS[str(self.kind)])
         for column in find_text(self.table, self.gold, roles) if texts else ():
-            examples.texts = self._aligned(_as_text(column), column)
+            first = column.peek()[0]
+            if "text" in roles or isinstance(first[0] if isinstance(first, list) and first else first, str):
+                examples.texts = self._aligned(_as_text(column), column)
         examples.details["columns"] = {role: ",".join(c.name for c in columns) for role, columns in roles.items()}
         examples.warnings[:0] = [*self.table.warnings, *(() if self.gold is None else self.gold.warnings)]
         return examples
 
     def _load(self) -> None:
         """Parse the columns that are needed in one pass over each file."""
-        of_kind: dict[str | None, Use] = {"classes": "labels", "numbers": "numbers"}
+        of_kind: dict[str | None, Use] = {"classes": "labels", "numbers": "numbers", "ranks": "numbers"}
         uses: dict[Column, Use] = {}
         for role, columns in self.roles.items():
-            use: Use = "numbers" if role in (*OUTPUTS, "values", "weight") else "text"
+            use: Use = "numbers" if role in (*OUTPUTS, "values", "weight") else "text" if role == "text" else "keys"
             use = of_kind.get(self.kind, "text") if role in ("target", "preds") else use
             use = "numbers" if len(columns) > 1 and use == "labels" else use
             uses |= {column: "text" if len(columns) == 1 and holds_lists(column) else use for column in columns}
@@ -107,11 +111,7 @@ class Reading:
         return values[self.order] if isinstance(values, np.ndarray) else values.take(self.order)
 
     def _put(self, name: str, values: Any, column: Column | None = None) -> None:
-        column = column or self.roles[name][0]
-        if self.gold is not None and self.order is None and column.table is self.gold:
-            count = len(next(iter(self.examples.fields.values()))) if self.examples.fields else len(self.table)
-            keys.check_counts(self.table.name, count, self.gold.name, len(values))
-        self.examples.fields[name] = self._aligned(values, column)
+        self.examples.fields[name] = self._aligned(values, column or self.roles[name][0])
 
     def _read_ids(self) -> None:
         """Ids that the user named must fit. Those found by their name are used only if they do."""
@@ -119,7 +119,7 @@ class Reading:
             self.roles.pop("gold ids", None)
             return
         column, named = self.roles["ids"][0], "ids" in self.request.columns
-        ids = keys.read_keys(column)
+        ids = column.keys()
         if not named and (ids.null_count or keys.first_repeat(ids) is not None):
             self.examples.warnings.append(
                 f"{self.table.name}: {column} has {'gaps' if ids.null_count else 'repeats'}, so it was not taken for "
