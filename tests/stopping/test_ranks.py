@@ -26,6 +26,16 @@ def state_loaded_on_one_rank(rank, size, folder):
     stopper.step(1, epoch=2, sync=True)
 
 
+def gains_beyond_noise(rank, size, folder):
+    stopper, evaluator = sy.EarlyStopper("accuracy", patience="9checks", beyond_noise=True), sy.Evaluator(["accuracy"])
+    improved, ids = [], range(rank, 40, size)
+    for right in (10, 12, 30):
+        with evaluator:
+            evaluator.update(preds=[int(i < right) for i in ids], target=[1] * len(ids), ids=list(ids))
+            improved.append(stopper.step(evaluator.compute(), sync=True).improved)
+    return improved
+
+
 def checkpoints(rank, size, folder):
     seen = {}
     for sharded in (False, True):
@@ -49,7 +59,9 @@ def a_shard_that_fails(rank, size, folder):
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     stoppers = [losses_that_part, one_rank_alone, a_name_missing_on_one_rank, state_loaded_on_one_rank]
-    return run_scenarios([*stoppers, checkpoints, a_shard_that_fails], 2, tmp_path_factory.mktemp("ranks"))
+    return run_scenarios(
+        [*stoppers, gains_beyond_noise, checkpoints, a_shard_that_fails], 2, tmp_path_factory.mktemp("ranks")
+    )
 
 
 def test_ranks_whose_losses_part_both_go_on(outcomes):
@@ -66,6 +78,10 @@ def test_one_rank_s_bad_step_reaches_all(outcomes):
 
 def test_ranks_with_different_states_are_told(outcomes):
     assert all("configured differently" in outcome.message for outcome in outcomes["state_loaded_on_one_rank"])
+
+
+def test_all_ranks_learn_what_the_one_with_the_record_found(outcomes):
+    assert values(outcomes["gains_beyond_noise"]) == [[True, False, True]] * 2
 
 
 def test_one_rank_saves_or_all_do(outcomes):

@@ -44,13 +44,13 @@ class BestCheckpoints:
     ) -> None:
         if isinstance(keep, bool) or not isinstance(keep, Integral) or keep < 1:
             raise InputError(f"keep must be a whole number from 1, not {keep!r}")
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder: Path = Path(folder).expanduser().absolute()
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file; give a folder for the checkpoints")
         self.watch = Watch(monitor, dataloader_label, comp)
         self._save, self._keep, self._sharded = save, int(keep), sharded
         self._ranks, self._shelf = Ranks(group, timeout, local), Shelf(self.folder)
-        self._ranked([])  # a folder of another run's metric is refused now, not after an epoch
+        self._ranked([])  # a folder kept for another metric is refused now, not after an epoch
 
     @property
     def kept(self) -> list[Checkpoint]:
@@ -141,7 +141,7 @@ class BestCheckpoints:
             beats = self.watch.direction(reported).beats
             return beats(b.value, a.value) - beats(a.value, b.value)
 
-        return sorted(reversed(checkpoints), key=functools.cmp_to_key(order))  # stable, so the later leads a tie
+        return sorted(checkpoints[::-1], key=functools.cmp_to_key(order))  # stable, so the later leads a tie
 
     def _prune(self) -> None:
         seen: set[tuple[float, int | None, int | None]] = set()

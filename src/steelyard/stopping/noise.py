@@ -11,7 +11,7 @@ from steelyard.stopping.watch import Reading
 
 def _record_of(reading: Reading) -> Any:
     record = getattr(reading.holder, "record", None)
-    if record is None:
+    if record is None or record.folded is not None:
         raise InputError(
             "beyond_noise compares examples, so step needs a report made with keep='rows', not a number;"
             " on several ranks pass sync=True too, since only rank 0 holds the examples"

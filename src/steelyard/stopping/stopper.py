@@ -22,7 +22,7 @@ log = logging.getLogger("steelyard")
 
 @dataclass(frozen=True)
 class Decision:
-    """Whether to stop, whether this check brought a gain that counted, and why. It is true when training should stop."""
+    """Whether to stop, whether this check brought a gain that counted, and why. As a truth value, it is `stop`."""
 
     stop: bool
     improved: bool

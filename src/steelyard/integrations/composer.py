@@ -1,0 +1,126 @@
+"""Steelyard in Composer's Trainer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from composer import Callback
+
+from steelyard.analysis.report import Report
+from steelyard.errors import InputError
+from steelyard.integrations.passes import Pass
+from steelyard.integrations.samplers import Feed
+from steelyard.integrations.validation import Validation, scalars
+
+
+class Steelyard(Callback):
+    """Scores every evaluator, logs `metrics/LABEL/METRIC`, and stops the trainer.
+
+    `fields(outputs, batch)` gives the keywords of `Evaluator.update`. Left out, the outputs are taken as logits, and
+    the target is a pair's second item or a `HuggingFaceModel`'s labels. The stopper may also watch one of the model's
+    own metrics, or on `"train"` its `loss`. Other keywords are those of `Validation`.
+    """
+
+    def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] | None = None, **options: Any) -> None:
+        self.validation = Validation(metrics, **options)
+        self._fields = fields
+        self._pass: Pass | None = None
+        self._reports: dict[str, Report] = {}
+        self._fitting = False
+        self._microbatch_size: Any = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.validation.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.validation.load_state_dict(state)
+
+    def fit_start(self, state: Any, logger: Any) -> None:
+        self._fitting = True
+        if state.timestamp.batch == 0:
+            self.validation.reset()
+        self._obey(state)
+
+    def fit_end(self, state: Any, logger: Any) -> None:
+        self._fitting = False
+
+    def batch_end(self, state: Any, logger: Any) -> None:
+        if self.validation.watches_training:
+            values = {**state.total_loss_dict, **self._watched(state.train_metrics)}
+            self.validation.after_batch({"loss": values.get("loss/train/total"), **values}, **_moment(state))
+            self._obey(state)
+
+    def epoch_end(self, state: Any, logger: Any) -> None:
+        self.validation.after_epoch(**_moment(state))
+        self._obey(state)
+
+    def eval_before_all(self, state: Any, logger: Any) -> None:
+        self._reports = {}
+
+    def eval_start(self, state: Any, logger: Any) -> None:
+        loader, limit = state.dataloader, state.dataloader_len
+        whole = limit is None or (hasattr(loader, "__len__") and int(limit) >= len(loader))
+        self._pass = self.validation.begin(state.dataloader_label, Feed(loader), whole)
+
+    def eval_batch_start(self, state: Any, logger: Any) -> None:
+        if self._pass is not None:
+            self._pass.feed.next_batch()
+            self._microbatch_size = _microbatch_size(state)
+
+    def eval_after_forward(self, state: Any, logger: Any) -> None:
+        if self._pass is None:
+            return
+        if self._microbatch_size != _microbatch_size(state):  # out of memory: the batch starts over in smaller parts
+            self._microbatch_size = _microbatch_size(state)
+            self._pass.feed.rewind()
+        with self._pass:
+            fields = _by_convention(state) if self._fields is None else self._fields(state.outputs, state.batch)
+            self._pass.update(fields, partly=True)
+
+    def eval_end(self, state: Any, logger: Any) -> None:
+        current, self._pass = self._pass, None
+        if current is not None:
+            current.feed.close()
+            self._reports[current.name] = self.validation.finish(current)
+            logger.log_metrics(scalars({current.name: self._reports[current.name]}, "metrics/{set}/{metric}"))
+
+    def eval_after_all(self, state: Any, logger: Any) -> None:
+        watchers = filter(None, [self.validation.stopper, self.validation.checkpoints])
+        resting = {evaluator.label for evaluator in state.evaluators} - set(self._reports)  # each has its own interval
+        if self._fitting and not any(watcher.watch.label in resting for watcher in watchers):
+            own = {
+                f"{label}/{name}" if len(self._reports) > 1 else name: value
+                for label in self._reports
+                for name, value in self._watched(state.eval_metrics.get(label)).items()
+            }
+            self.validation.check(self._reports, own, **_moment(state))
+            self._obey(state)
+
+    def _watched(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The model's own metrics. Only those that are watched are computed; the others are named for an error."""
+        wanted = {
+            watcher.watch.monitor for watcher in (self.validation.stopper, self.validation.checkpoints) if watcher
+        }
+        return {name: metric.compute() if name in wanted else None for name, metric in (metrics or {}).items()}
+
+    def _obey(self, state: Any) -> None:
+        if self.validation.stopped:
+            state.stop_training()
+
+
+def _by_convention(state: Any) -> dict[str, Any]:
+    if isinstance(state.batch, list | tuple) and len(state.batch) == 2:
+        return {"logits": state.outputs, "target": state.batch[1]}
+    labels = getattr(getattr(state.model, "module", state.model), "labels", None)
+    if labels is None:
+        raise InputError("cannot tell the target in this batch; pass fields=lambda outputs, batch: {...}")
+    return {"logits": state.outputs, "target": labels}
+
+
+def _microbatch_size(state: Any) -> Any:
+    return [evaluator.device_eval_microbatch_size for evaluator in state.evaluators]
+
+
+def _moment(state: Any) -> dict[str, int]:
+    return {"epoch": int(state.timestamp.epoch), "batch": int(state.timestamp.batch)}

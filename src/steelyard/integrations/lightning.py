@@ -1,0 +1,133 @@
+"""Steelyard in Lightning's Trainer."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from steelyard.analysis.report import Report
+from steelyard.errors import require
+from steelyard.integrations.passes import Pass
+from steelyard.integrations.samplers import Feed
+from steelyard.integrations.validation import Validation, named, scalars
+
+_Callback: Any = require("lightning.pytorch", "lightning").Callback
+
+
+def _returned(outputs: Any, batch: Any) -> Any:
+    return {key: value for key, value in outputs.items() if key != "loss"} if isinstance(outputs, Mapping) else outputs
+
+
+class Steelyard(_Callback):
+    """Scores every validation and test loader, logs `set/metric`, and stops the trainer.
+
+    `validation_step` returns the keywords of `Evaluator.update`, such as `{"logits": ..., "target": ...}`; or
+    `fields(outputs, batch)` makes them from what it does return. Sets are named by the keys of a dict of loaders;
+    else `val`, or `val0`, `val1`, ..., and likewise `test`. Other keywords are those of `Validation`.
+    """
+
+    def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] = _returned, **options: Any) -> None:
+        self.validation = Validation(metrics, **options)
+        self._fields = fields
+        self._feeds: dict[int, Feed] = {}
+        self._passes: list[Pass] = []
+        self._reports: dict[str, Report] = {}
+        self._stepped = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.validation.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.validation.load_state_dict(state_dict)
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # Lightning starts to iterate a loader before it calls any callback, but shows it to the strategy first.
+        process = trainer.strategy.process_dataloader
+
+        def follow(loader: Any) -> Any:
+            if not trainer.training and not trainer.predicting and id(loader) not in self._feeds:
+                self._feeds[id(loader)] = Feed(loader)
+            return process(loader)
+
+        trainer.strategy.process_dataloader = follow
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        vars(trainer.strategy).pop("process_dataloader", None)
+        while self._feeds:
+            self._feeds.popitem()[1].close()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        if self._passes:
+            self._passes[0].__exit__(type(exception), exception, None)
+        self._passes = []
+        self.teardown(trainer, pl_module, "")
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._stepped = trainer.global_step
+        if trainer.global_step == 0:
+            self.validation.reset()
+        trainer.should_stop |= self.validation.stopped
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        stopper = self.validation.stopper
+        if stopper is None or not self.validation.watches_training or trainer.global_step == self._stepped:
+            return
+        self._stepped = trainer.global_step
+        values = dict(outputs) if isinstance(outputs, Mapping) else {}
+        if "loss" in values and pl_module.automatic_optimization:
+            values["loss"] = values["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it
+        if stopper.patience.counter == "batch":
+            values = {**trainer.callback_metrics, **values}
+        elif stopper.watch.find(values) is None:
+            return  # a value from self.log, which Lightning itself reduces over the epoch
+        trainer.should_stop |= self.validation.after_batch(values, **_moment(trainer)).stop
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self.validation.watches_training:
+            trainer.should_stop |= self.validation.after_epoch(trainer.callback_metrics, **_moment(trainer)).stop
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        stage = "test" if trainer.testing else "val"
+        loaders = getattr(trainer, f"{stage}_dataloaders")
+        if isinstance(loaders, list | tuple):
+            loaders = {f"{stage}{index if len(loaders) > 1 else ''}": loader for index, loader in enumerate(loaders)}
+        limit = getattr(trainer, f"limit_{stage}_batches")
+        whole = not trainer.sanity_checking and isinstance(limit, float) and limit == 1
+        self._passes = [
+            self.validation.begin(name, self._feeds.get(id(loader)) or Feed(None), whole)
+            for name, loader in named(loaders, stage).items()
+        ]
+
+    def on_validation_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        current = self._passes[dataloader_idx]
+        current.feed.next_batch()
+        current.update(self._fields(outputs, batch))
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        passes, self._passes = self._passes, []
+        self._reports = {current.name: self.validation.finish(current) for current in passes}
+        for key, value in scalars(self._reports).items():
+            # The value is final and equal on all ranks, so Lightning's advice to reduce it again is wrong.
+            warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({key!r}"))
+            pl_module.log(key, value, add_dataloader_idx=False)
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            trainer.should_stop |= self.validation.check(
+                self._reports, trainer.callback_metrics, **_moment(trainer)
+            ).stop
+
+    on_test_start = on_validation_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+
+def _moment(trainer: Any) -> dict[str, int]:
+    """Epochs and optimizer steps completed."""
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    at_end = progress.is_last_batch or progress.current.ready >= trainer.num_training_batches
+    return {"epoch": trainer.fit_loop.epoch_progress.current.started - 1 + at_end, "batch": trainer.global_step}

@@ -1,0 +1,132 @@
+"""Steelyard in `paddle.Model`. A Paddle loop of your own needs only `Validation`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from steelyard.core import strict_json
+from steelyard.core.atomic import whole_file
+from steelyard.errors import InputError, require
+from steelyard.integrations.validation import Validation, named, scalars
+
+paddle = require("paddle", "paddle")
+_Callback: Any = paddle.callbacks.Callback
+
+
+def _as_logits(outputs: Any, labels: list[Any]) -> dict[str, Any]:
+    if len(labels) != 1 or not paddle.is_tensor(outputs):
+        raise InputError("this model has several outputs or labels; pass fields=lambda outputs, labels: {...}")
+    (target,) = labels
+    return {"logits": outputs, "target": target.squeeze(-1) if target.ndim > 1 and target.shape[-1] == 1 else target}
+
+
+def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] = _as_logits, **options: Any) -> Validation:
+    """Make `model.fit` score its `eval_data` exactly, as `set/metric`, and stop early.
+
+    `eval_data` may then be a dict of datasets or loaders by name. This takes the place of Paddle's own evaluation in
+    `fit`; the other callbacks get the values in `on_eval_end`. `model.save` and `model.load` carry the stopper's state
+    in a file beside Paddle's. `fields(outputs, labels)` gives the keywords of `Evaluator.update`, where `labels` is
+    the list of a batch's items after the inputs. Other keywords are those of `Validation`.
+    """
+    hooks = _Hooks(Validation(metrics, **options), fields)
+    hooks.set_model(model)
+    for name in ("fit", "save", "load"):
+        original = getattr(model, name)
+        setattr(model, name, functools.wraps(original)(functools.partial(getattr(hooks, name), original)))
+    return hooks.validation
+
+
+class _Hooks(_Callback):
+    def __init__(self, validation: Validation, fields: Callable[[Any, Any], Any]) -> None:
+        super().__init__()
+        self.validation, self._fields = validation, fields
+        self._done = {"epoch": 0, "batch": 0}  # Paddle counts from 0 in every `fit`
+        self._sets: dict[str, Any] = {}
+        self._listeners: list[Any] = []
+        self._every = 1
+
+    def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        if self.validation.stopped:
+            return
+        call = inspect.signature(original).bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        sets = {} if given["eval_data"] is None else named(given["eval_data"])
+        self._sets = {name: _loader(data, given["batch_size"], given["num_workers"]) for name, data in sets.items()}
+        self._every = given["eval_freq"]
+        others = given["callbacks"] or []
+        self._listeners = list(others) if isinstance(others, list | tuple) else [others]
+        if given["verbose"] and not any(isinstance(other, paddle.callbacks.ProgBarLogger) for other in self._listeners):
+            self._listeners.insert(0, paddle.callbacks.ProgBarLogger(given["log_freq"], verbose=given["verbose"]))
+        # A checkpoint written at an epoch's end must hold that epoch's check.
+        savers = [other for other in self._listeners if isinstance(other, paddle.callbacks.ModelCheckpoint)]
+        callbacks = [*(other for other in self._listeners if other not in savers), self, *savers]
+        self.model.stop_training = False
+        original(**{**given, "eval_data": None, "callbacks": callbacks})
+
+    def save(self, original: Any, path: str, training: bool = True) -> None:
+        original(path, training)
+        if training and paddle.distributed.ParallelEnv().local_rank == 0:
+            with whole_file(_state_file(path)) as scratch:
+                scratch.write_text(strict_json.dumps({**self.validation.state_dict(), "done": self._done}))
+
+    def load(self, original: Any, path: str, skip_mismatch: bool = False, reset_optimizer: bool = False) -> Any:
+        loaded = original(path, skip_mismatch, reset_optimizer)
+        if _state_file(path).exists() and not reset_optimizer:
+            state = json.loads(_state_file(path).read_text())
+            self.validation.load_state_dict(state)
+            self._done = state["done"]
+        else:
+            self.validation.reset()
+            self._done = {"epoch": 0, "batch": 0}
+        return loaded
+
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
+        self._done["batch"] += 1
+        values = {key: value[0] if isinstance(value, list) else value for key, value in logs.items()}
+        if self.validation.after_batch(values, **self._done).stop:
+            self.model.num_iters = 0  # the only way out of an epoch
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._done["epoch"] += 1
+        self.validation.after_epoch(**self._done)
+        if self._sets and (self._done["epoch"] - 1) % self._every == 0:
+            self._evaluate()
+        self.model.stop_training |= self.validation.stopped
+
+    def _evaluate(self) -> None:
+        network, inputs = self.model.network, len(self.model._inputs)
+
+        def step(batch: Any) -> Any:
+            items = paddle.utils.flatten(batch)
+            return self._fields(network(*items[:inputs]), items[inputs:])
+
+        network.eval()
+        with paddle.no_grad():
+            self.validation.run(self._sets, step, **self._done)
+        reports = {name: self.validation.reports[name] for name in self._sets}
+        values = scalars(reports)
+        # Listeners see the whole evaluation as one batch.
+        logs = {**values, "step": 0, "batch_size": sum(report.examples for report in reports.values())}
+        for listener in self._listeners:
+            listener.on_eval_begin({"steps": 1, "metrics": list(values)})
+            listener.on_eval_batch_begin(0, logs)
+            listener.on_eval_batch_end(0, logs)
+            listener.on_eval_end(logs)
+
+
+def _loader(data: Any, batch_size: Any, workers: int) -> Any:
+    if not isinstance(data, paddle.io.Dataset):
+        return data
+    size = batch_size if isinstance(batch_size, int) else batch_size[1]
+    return paddle.io.DataLoader(data, batch_sampler=paddle.io.DistributedBatchSampler(data, size), num_workers=workers)
+
+
+def _state_file(path: str) -> Path:
+    return Path(re.sub(r"\.pd(params|opt|model)$", "", str(path)) + ".steelyard.json")

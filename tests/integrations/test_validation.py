@@ -1,0 +1,115 @@
+"""Loaders of every shape, in one process."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SubsetRandomSampler, TensorDataset
+
+import steelyard as sy
+from steelyard.integrations import Validation
+from tests.integrations import course
+
+DATA = TensorDataset(torch.tensor(course.START), torch.tensor(course.TARGETS["dev"]))
+
+
+def step(batch):
+    return {"logits": batch[0], "target": batch[1]}
+
+
+def score(loader, **options):
+    return Validation(course.METRICS, **options).score(loader, step)["val"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 4, "shuffle": True},
+        {"batch_size": 4, "shuffle": True, "num_workers": 1, "persistent_workers": True},
+        {"batch_sampler": [[40, 3], list(range(40)), [7]]},
+        {"batch_size": None, "sampler": BatchSampler(SubsetRandomSampler(range(41)), 5, False)},
+    ],
+)
+def test_ids_follow_the_sampler_and_the_loader_is_left_as_it_was(options):
+    loader = DataLoader(DATA, **options)
+    samplers = (loader.sampler, loader.batch_sampler)
+    next(iter(loader))
+    for _ in range(2):
+        assert course.summary(score(loader)) == course.summary(course.in_one_process(course.START)["dev"])
+    assert loader.sampler is samplers[0]
+    assert loader.batch_sampler is samplers[1]
+
+
+def test_batches_that_have_no_sampler_are_scored():
+    batches = list(DataLoader(DATA, 4))
+    expected = dict(course.in_one_process(course.START)["dev"])
+    assert dict(score(batches)) == dict(score(DataLoader(batches, batch_size=None))) == expected
+
+
+def test_a_subset_needs_no_flag_but_a_lost_share_does():
+    assert score(DataLoader(DATA, 4, sampler=SubsetRandomSampler(range(9)))).examples == 9
+    half = DataLoader(DATA, 4, sampler=DistributedSampler(DATA, num_replicas=2, rank=0))
+    with pytest.raises(sy.InputError, match="41"):
+        score(half)
+    assert score(half, partial=True).examples == 21
+
+
+def test_drop_last_is_warned_of():
+    with pytest.warns(UserWarning, match="only 40 of the set's 41"):
+        score(DataLoader(DATA, 4, drop_last=True))
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [
+        (lambda batch: None, "gave NoneType"),
+        (lambda batch: {"values": batch[0].mean()}, "one value an example"),
+        (lambda batch: step([part[:2] for part in batch]), "drew 4 examples.*2 rows"),
+    ],
+)
+def test_a_step_that_gives_the_wrong_thing_is_refused(bad, words):
+    loader = DataLoader(DATA, 4)
+    sampler = loader.batch_sampler
+    with pytest.raises(sy.InputError, match=words):
+        Validation(course.METRICS).run(loader, bad)
+    assert loader.batch_sampler is sampler
+
+
+def test_sets_have_their_own_metrics_and_the_best_is_kept(tmp_path):
+    logged = []
+    best = sy.BestCheckpoints(tmp_path, "accuracy", "a", save=lambda folder: (folder / "model").touch())
+    validation = Validation(
+        {"a": ["accuracy", "confusion_matrix"], "b": ["mcc"]},
+        checkpoints=best,
+        log=lambda values, step: logged.append((list(values), step)),
+    )
+    validation.run(dict.fromkeys("ab", DataLoader(DATA, 4)), step, epoch=1, batch=11)
+    assert logged == [(["a/accuracy", "b/mcc"], 11)]
+    assert (best.best.value, best.best.batch) == (validation.reports["a"]["accuracy"], 11)
+
+
+def test_an_evaluation_repeated_on_resume_is_one_check():
+    validation = Validation(["accuracy"], stopper=sy.EarlyStopper("accuracy", patience="1check"))
+    assert [validation.run(DataLoader(DATA, 41), step, batch=batch).stop for batch in (5, 5, 6)] == [False, False, True]
+
+
+def test_the_epoch_s_mean_loss_survives_a_restart_in_mid_epoch():
+    first, second = (Validation(["accuracy"], stopper=sy.EarlyStopper("loss", "train")) for _ in range(2))
+    first.after_batch(np.float32(3))
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    second.after_batch({"loss": 1})
+    second.after_epoch(epoch=1)
+    assert second.stopper.best == 2
+
+
+@pytest.mark.heavy
+def test_tensorboard_sees_the_values(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(tmp_path) as writer:
+        validation = Validation(["accuracy"], log=writer)
+        validation.run({"dev": DataLoader(DATA, 4)}, step, batch=7)
+    (event,) = EventAccumulator(str(tmp_path)).Reload().Scalars("dev/accuracy")
+    assert (event.step, event.value) == (7, np.float32(validation.reports["dev"]["accuracy"]))

@@ -1,0 +1,62 @@
+import torch
+
+# torchvision's compiled operators do not load beside this torch, and importing it needs their schemas.
+LIBRARY = torch.library.Library("torchvision", "FRAGMENT")
+for name in ("nms", "qnms"):
+    LIBRARY.define(f"{name}(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+
+from composer import Evaluator, Time, Trainer  # noqa: E402
+from composer.loggers import InMemoryLogger  # noqa: E402
+from composer.models import ComposerClassifier  # noqa: E402
+from torch.utils.data import DataLoader, DistributedSampler  # noqa: E402
+
+import steelyard as sy  # noqa: E402
+from steelyard.integrations.composer import Steelyard  # noqa: E402
+from tests.integrations import course  # noqa: E402
+
+
+def build(callback, **options):
+    table, train, sets = course.torch_parts()
+
+    def loader(data):
+        return DataLoader(data, course.BATCH, sampler=DistributedSampler(data))
+
+    trainer = Trainer(
+        model=ComposerClassifier(table, num_classes=3),
+        train_dataloader=loader(train),
+        eval_dataloader=[
+            Evaluator(label=name, dataloader=loader(data), device_eval_microbatch_size=3) for name, data in sets.items()
+        ],
+        optimizers=torch.optim.SGD(table.parameters(), 1.0),
+        callbacks=[callback],
+        progress_bar=False,
+        run_name="course",
+        **options,
+    )
+    return trainer, table
+
+
+def fit(folder, stopper, epochs, resume):
+    callback, logger = Steelyard(course.METRICS, stopper=stopper), InMemoryLogger()
+    saving = {
+        "save_folder": str(folder),
+        "save_overwrite": True,
+        "load_path": (resume and f"{folder}/latest-rank0.pt") or None,
+    }
+    trainer, table = build(callback, max_duration=f"{epochs}ep", loggers=[logger], **saving)
+    trainer.fit()
+    trainer.close()
+    logged = {key.removeprefix("metrics/"): v for key, v in logger.most_recent_values.items() if isinstance(v, float)}
+    return callback.validation, trainer.state.timestamp.batch, table.weight, logged
+
+
+def extras(folder):
+    """A standalone evaluation; and a stop on one of the model's own metrics, with Composer's `Time` as the patience."""
+    stopper = sy.EarlyStopper("MulticlassAccuracy", "dev", min_delta=1, patience=Time.from_epoch(1))
+    callback = Steelyard(course.METRICS, stopper=stopper)
+    trainer, _ = build(callback, max_duration="9ep")
+    trainer.eval()
+    found = [dict(callback.validation.reports)]
+    trainer.fit()
+    assert trainer.state.timestamp.epoch == 3
+    return found
