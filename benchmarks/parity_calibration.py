@@ -13,7 +13,8 @@ from collections import Counter
 
 import numpy as np
 import torch
-from parity_cases.operators import HELD_OUT, TUNING
+from parity_cases.held_out import HELD_OUT
+from parity_cases.operators import TUNING
 from parity_cases.trials import trials
 from torch._dynamo.utils import same
 
@@ -58,6 +59,7 @@ def main():
         for key in ("dtype", "variant"):
             for value in dict.fromkeys(getattr(trial, key) for trial, _ in chosen):
                 show(value, [row for trial, row in chosen if getattr(trial, key) == value])
+    show("**Those, and faults only near zero**", [row for t, row in outcomes if t.kind in ("fault", "near zero")])
     show("**All planted faults**", [row for trial, row in outcomes if trial.kind != "sound"])
 
     for kind, title, goal in (("sound", "rejects", 0.002), ("fault", "misses", 0.02)):

@@ -27,7 +27,7 @@ class Trial:
     sign: str
     variant: str
     kind: str
-    """`sound`, `fault`, or `faint` for a fault that does not exceed rounding."""
+    """`sound`, or what `kind_of_fault` says."""
 
 
 def trials(operators, seeds, sizes=SIZES):
@@ -49,24 +49,24 @@ def trials(operators, seeds, sizes=SIZES):
         for variant, candidate in good.items():
             yield Trial(*case, variant, "sound"), candidate, baseline, golden
         for variant, candidate in bad.items():
-            kind = "fault" if exceeds_rounding(variant, candidate, golden, sound_errors) else "faint"
+            kind = kind_of_fault(variant, candidate, golden, sound_errors)
             yield Trial(*case, variant, kind), candidate, baseline, golden
 
 
-def exceeds_rounding(variant, candidate, golden, sound_errors):
+def kind_of_fault(variant, candidate, golden, sound_errors):
     """Whether a faulty result is worse than rounding explains. No policy has a say in this.
 
-    Either it has 64 elements or more, and is truncated, or has an RMSE above every sound variant's and twice the
-    baseline's. Or one element is off by over four steps, and by over four times as much as any sound variant has it,
-    and is not itself smaller than one step of its row's RMS.
+    It is a `fault` if it has 64 elements or more, and is truncated or has an RMSE above every sound variant's and twice
+    the baseline's; or if one element is off by over four steps, over four times as much as any sound variant has it,
+    and over one roundoff of its row's RMS. If only the last fails, it is `near zero`. Otherwise it is `faint`.
     """
     error = np.abs(candidate.astype(np.float64) - golden)
-    if not np.isfinite(error).all():
-        return True
     rmse, sound_rmse = np.sqrt(np.mean(error**2)), np.sqrt((sound_errors**2).reshape(len(sound_errors), -1).mean(1))
-    if error.size >= 64 and rmse > (sound_rmse[0] if variant == "truncation" else max(2 * sound_rmse[0], *sound_rmse)):
-        return True
+    bound = sound_rmse[0] if variant == "truncation" else max(2 * sound_rmse[0], *sound_rmse)
+    if not np.isfinite(rmse) or (error.size >= 64 and rmse > bound):
+        return "fault"
     info = ml_dtypes.finfo(candidate.dtype)
     step = float(info.eps) * 2.0 ** np.floor(np.log2(np.maximum(np.abs(golden), float(info.smallest_normal))))
-    matters = np.maximum(np.abs(golden), error) > float(info.eps) * np.sqrt(np.mean(golden**2, -1, keepdims=True))
-    return bool((matters & (error > 4 * np.maximum(step, sound_errors.max(0)))).any())
+    off = error > 4 * np.maximum(step, sound_errors.max(0))
+    shows = error > float(info.eps) / 2 * np.sqrt(np.mean(golden**2, -1, keepdims=True))
+    return "fault" if (off & shows).any() else "near zero" if off.any() else "faint"

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,13 @@ Weights = Callable[[Sequence[Any]], list[Array]]
 """From outputs to the upstream gradient of each."""
 Flat = Callable[[Sequence[Any]], list[Any]]
 """A function from a list of float inputs to a list of float outputs."""
+
+
+def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and the keyword arguments in a tuple, a list, a dict or one lone input."""
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 
 def is_inexact(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 
-CHUNK = 1 << 17
+CHUNK = 1 << 18
 _MOST_THREADS = 8  # memory's bandwidth is spent by then
 
 Part = TypeVar("Part")

@@ -17,7 +17,7 @@ from steelyard.parity.measures import Errors, Measures
 # the error of one rounding, and a whole row may share it.
 _LIMITS = {
     "rms_ratio": (2.0, 8.0),
-    "even_share": (0.76, 1.0),
+    "even_share": (0.74, 1.0),
     "rms_floor": (0.0, 4.0),
     "max_ratio": (4.0, 16.0),
     "max_floor": (0.75, 12.0),
@@ -31,12 +31,19 @@ _USUAL_ROUNDING = 0.2  # in units, for values of like size
 _STANDARD_ERRORS = 6
 _STRAY_OVER_USUAL = 100
 _FEWEST_TO_TELL = 24
+_FEWEST_TO_BE_EVEN = 8
 _EVEN = 0.99  # sizes within about 15% of each other
 
 
 def limits(form: Format) -> dict[str, float]:
     """The limits for a format."""
     return {name: pair[form.wide] for name, pair in _LIMITS.items()}
+
+
+def composite_limits(form: Format, count: int) -> dict[str, float]:
+    """Wider limits for `count` values out of a chain of operators, whose errors move together more than one's do."""
+    usual, few = limits(form), 1 + 16 / max(count, 1)
+    return {"rms_ratio": 1.5 * usual["rms_ratio"], "max_ratio": 2 * few * usual["max_ratio"], "bias_ratio": 1.5}
 
 
 def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
@@ -46,9 +53,10 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
     count = 1 if repeated else max(measures.live, 1)
     # The RMS of few errors is noisy. So is that of many, if a few large values carry it.
     carrying = max(count * min(measures.rounding_units / _USUAL_ROUNDING, 1) ** 2, 1)
-    noise = 1 + 4 / math.sqrt(carrying) + 8 / carrying
-    # One more rounding costs 1.8 times the error where terms cancel, but only 1.45 times where values are all alike.
-    allowance = max(0.72 * noise, limits["even_share"]) if measures.evenness > _EVEN else max(0.76 * noise, 1)
+    allowance = max(0.76 + 3 / math.sqrt(carrying) + 6 / carrying, 1)
+    if measures.evenness > _EVEN and count >= _FEWEST_TO_BE_EVEN:
+        # One more rounding costs 1.8 times the error where terms cancel, but 1.45 times where values are all alike.
+        allowance = limits["even_share"] * (1 + 2 / math.sqrt(count))
     rms_floor = max(limits["rms_floor"], measures.rounding_units)
     found = [
         ratio("rms_ratio", ours.rms_units, theirs.rms_units, rms_floor, limits["rms_ratio"] * allowance),
@@ -77,7 +85,7 @@ def _bias(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> C
 def _stray(ours: Errors, theirs: Errors, limits: Limits) -> Criterion:
     """A small element can be far off and still hide under the maximum. It shows if all the others are well rounded."""
     floor = max(limits["stray_floor"], _STRAY_OVER_USUAL * ours.mean_excess)
-    return ratio("stray_ratio", ours.max_stray, theirs.max_excess, floor, limits["stray_ratio"])
+    return ratio("stray_ratio", ours.max_stray, theirs.max_stray, floor, limits["stray_ratio"])
 
 
 def _truncation(ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.arrays import Array, is_array
 from steelyard.arrays.tree import leaves, map_leaves
 from steelyard.errors import InputError
-from steelyard.parity.backends import backend_of, is_inexact, is_torch_module, seeded
+from steelyard.parity.backends import arguments_of, backend_of, is_inexact, is_torch_module, seeded
 from steelyard.parity.checking import check_named
 from steelyard.parity.criteria import Limits
 from steelyard.parity.policies import Policy
@@ -72,13 +72,6 @@ def check_function(
             _renamed(each, f"seed {seed}: {each.name}") if len(numbers) > 1 else each for each in result.tensors
         ]
     return dataclasses.replace(result, tensors=tuple(tensors))
-
-
-def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The positional and the keyword arguments in a tuple, a list, a dict or one lone input."""
-    if isinstance(inputs, Mapping):
-        return (), dict(inputs)
-    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 
 def _make(maker: Callable[..., Any], seed: int) -> Any:

@@ -26,7 +26,6 @@ class Errors:
     """The standard error of the bias, allowing for errors that a whole row shares."""
     mean_excess: float
     """The mean of what the error has beyond correct rounding, in units, without its largest term."""
-    max_excess: float
     max_stray: float
     """The most by which an error passes eight roundoffs of its own element, in units."""
     inexact: int

@@ -13,7 +13,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.parity import chunks, clusters
-from steelyard.parity import kernels as k
+from steelyard.parity import tallies as t
 from steelyard.parity.formats import Format, format_of
 from steelyard.parity.measures import Element, Errors, Finding, Measures
 from steelyard.parity.scan import WORST, Scan, Totals
@@ -90,23 +90,23 @@ def _mismatch(sides: _Sides) -> str | None:
 def _measure_floats(known: Measures, sides: _Sides, form: Format, threads: int | None) -> Measures:
     scan = Scan(sides.candidate, sides.baseline, sides.golden, form)
     totals = scan.run(threads)
-    judged, rows = scan.size - totals.left_out, min(totals.live_rows, scan.most_rows)
+    judged, rows = scan.size - totals.left_out, min(int(totals.golden[t.LIVE_ROWS]), scan.most_rows)
     with np.errstate(all="ignore"):
         candidate, baseline = (_errors(totals, side, judged, scan.gain) for side in (0, 1))
     # An error stands out if it is more than a step, and twice the baseline's largest.
     notable = 2 * max(baseline.max_units, 1.0)
     chosen = [span for span, top in zip(scan.spans, totals.tops, strict=True) if top > notable]
-    everywhere = sum(candidate.histogram[np.searchsorted(k.EDGES, notable) + 1 :]) > 0.6 * judged
+    everywhere = sum(candidate.histogram[np.searchsorted(t.EDGES, notable) + 1 :]) > 0.6 * judged
     positions = (np.unique(scan.beyond(span, notable)) for span in ([] if everywhere else chosen))
     return dataclasses.replace(
         known,
         equals_baseline=known.has_baseline and not totals.differs,
         judged=judged,
-        live=int(totals.rows[k.LIVE]),
+        live=int(totals.golden[t.LIVE]),
         rows=rows,
-        golden_rms=math.sqrt(totals.rows[k.GOLDEN_SQUARE] / max(judged, 1)) / scan.gain,
-        rounding_units=math.sqrt(totals.rows[k.STEP_SQUARE] / 12 / max(totals.rows[k.LIVE], 1)),
-        evenness=float(2 * totals.rows[k.SHARE] / max(totals.rows[k.LIVE], 1)),
+        golden_rms=math.sqrt(totals.golden[t.GOLDEN_SQUARE] / max(judged, 1)) / scan.gain,
+        rounding_units=math.sqrt(totals.golden[t.STEP_SQUARE] / 12 / max(totals.golden[t.LIVE], 1)),
+        evenness=float(2 * totals.golden[t.SHARE] / max(totals.golden[t.LIVE], 1)),
         candidate=candidate,
         baseline=baseline,
         findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in totals.odd.items()},
@@ -116,36 +116,35 @@ def _measure_floats(known: Measures, sides: _Sides, form: Format, threads: int |
 
 
 def _errors(totals: Totals, side: int, judged: int, gain: float) -> Errors:
-    sums, peaks, leans = totals.sums[side], totals.peaks[side], totals.leans
-    count, live, large = max(judged, 1), max(totals.rows[k.LIVE], 1), max(sums[k.LARGE], 1)
-    bias, square = totals.rows[k.LEAN + side] / live, sums[k.UNIT_SQUARE] / live
-    between_rows = leans[side, side] - 2 * bias * leans[side, 2] + bias**2 * leans[2, 2]
-    between_rows *= totals.live_rows / max(totals.live_rows - 1, 1)
-    over = [judged, *sums[k.OVER_EDGE :], 0]
+    sums, peaks, golden = totals.sums[side], totals.peaks[side], totals.golden
+    count, live, large = max(judged, 1), max(golden[t.LIVE], 1), max(golden[t.LARGE], 1)
+    bias, square = sums[t.LEAN] / live, sums[t.UNIT_SQUARE] / live
+    between_rows = sums[t.LEAN_SQUARE] - 2 * bias * sums[t.LEAN_LIVE] + bias**2 * golden[t.LIVE_SQUARE]
+    between_rows *= golden[t.LIVE_ROWS] / max(golden[t.LIVE_ROWS] - 1, 1)
+    over = [judged, *sums[t.OVER_EDGE :], 0]
     values = {
         "rms_units": np.sqrt(square),
-        "max_units": peaks[k.MAX_UNITS],
+        "max_units": peaks[t.MAX_UNITS],
         "bias_units": bias,
         "bias_error": np.sqrt(max((square - bias**2) / live, between_rows / live**2, 0)),
-        "mean_excess": max(sums[k.EXCESS] - peaks[k.MAX_EXCESS], 0) / live,
-        "max_excess": peaks[k.MAX_EXCESS],
-        "max_stray": peaks[k.MAX_STRAY],
-        "max_ulps": peaks[k.MAX_ULPS],
-        "mean_ulps": sums[k.ULPS] / count,
-        "cosine": min(sums[k.DOT] / np.sqrt(sums[k.NORM]) / np.sqrt(totals.rows[k.GOLDEN_SQUARE]), 1.0),
-        "max_absolute": peaks[k.MAX_ABSOLUTE] / gain,
-        "rmse": np.sqrt(sums[k.SQUARE] / count) / gain,
-        "max_relative": peaks[k.MAX_RELATIVE],
-        "mean_relative": sums[k.RELATIVE] / count,
-        "balance": sums[k.BALANCE] / count,
-        "large_rmse": np.sqrt(sums[k.LARGE_SQUARE] / large) / gain,
-        "large_max_relative": peaks[k.MAX_LARGE_RELATIVE],
-        "large_mean_relative": sums[k.LARGE_RELATIVE] / large,
+        "mean_excess": max(sums[t.EXCESS] - peaks[t.MAX_EXCESS], 0) / live,
+        "max_stray": peaks[t.MAX_STRAY],
+        "max_ulps": peaks[t.MAX_ULPS],
+        "mean_ulps": sums[t.ULPS] / count,
+        "cosine": min(sums[t.DOT] / np.sqrt(sums[t.NORM]) / np.sqrt(totals.golden[t.GOLDEN_SQUARE]), 1.0),
+        "max_absolute": peaks[t.MAX_ABSOLUTE] / gain,
+        "rmse": np.sqrt(sums[t.SQUARE] / count) / gain,
+        "max_relative": peaks[t.MAX_RELATIVE],
+        "mean_relative": sums[t.RELATIVE] / count,
+        "balance": sums[t.BALANCE] / count,
+        "large_rmse": np.sqrt(sums[t.LARGE_SQUARE] / large) / gain,
+        "large_max_relative": peaks[t.MAX_LARGE_RELATIVE],
+        "large_mean_relative": sums[t.LARGE_RELATIVE] / large,
     }
     return Errors(
-        inexact=int(sums[k.INEXACT]),
-        truncated=int(sums[k.TRUNCATED]),
-        small_wrong=int(sums[k.SMALL_WRONG]),
+        inexact=int(sums[t.INEXACT]),
+        truncated=int(sums[t.TRUNCATED]),
+        small_wrong=int(sums[t.SMALL_WRONG]),
         histogram=tuple(int(over[place] - over[place + 1]) for place in range(len(over) - 1)),
         **{key: float(value) for key, value in values.items()},
     )

@@ -12,9 +12,9 @@ from steelyard.core.plain import plain
 from steelyard.core.strict_json import jsonable
 from steelyard.errors import suggest
 from steelyard.parity.criteria import Criterion
-from steelyard.parity.kernels import EDGES
 from steelyard.parity.measures import Measures
 from steelyard.parity.policies import Policy
+from steelyard.parity.tallies import EDGES
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 

@@ -1,6 +1,6 @@
 """Operations that let the compiler vectorise a reduction, while every other float keeps its order.
 
-A sum through `add` is regrouped by the vector width. Blocks are fixed, so threads never change it.
+A sum through `add` or `add_product` is regrouped by the vector width. Blocks are fixed, so threads never change it.
 """
 
 from __future__ import annotations
@@ -12,12 +12,23 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+_REGROUP = ("reassoc", "nsz", "contract")
+
 
 def _add(context: Any, total: Any, term: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fadd(values[0], context.cast(builder, values[1], term, total), flags=("reassoc", "nsz"))
+        if isinstance(total, types.Integer):
+            return builder.add(values[0], builder.zext(values[1], values[0].type))
+        return builder.fadd(*values, flags=_REGROUP)
 
     return total(total, term), emit
+
+
+def _add_product(context: Any, total: Any, first: Any, second: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fadd(values[0], builder.fmul(*values[1:], flags=("contract",)), flags=_REGROUP)
+
+    return total(total, total, total), emit
 
 
 def _larger(context: Any, first: Any, second: Any) -> Any:
@@ -37,18 +48,28 @@ def _binade(context: Any, value: Any) -> Any:
     return value(value), emit
 
 
-def _float_from_bits(context: Any, bits: Any) -> Any:
+def _decode(context: Any, value: Any, half: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], ir.FloatType())
+        if isinstance(value, types.Float):
+            return values[0]
+        bits, single = ir.IntType(32), ir.FloatType()
+        moved = builder.shl(builder.sext(values[0], bits), builder.select(values[1], bits(13), bits(16)))
+        kept = builder.and_(moved, builder.select(values[1], bits(~0x70000000), bits(-1)))
+        return builder.fmul(builder.bitcast(kept, single), builder.select(values[1], single(2.0**112), single(1)))
 
-    return types.float32(types.uint32), emit
+    return (value if isinstance(value, types.Float) else types.float32)(value, types.boolean), emit
 
 
 add: Callable[[Any, Any], Any] = intrinsic(_add)
-"""`total + term` in the type of the total."""
+"""A float plus another of its type, or a count plus a boolean."""
+add_product: Callable[[Any, Any, Any], Any] = intrinsic(_add_product)
+"""`total + first * second`."""
 larger: Callable[[Any, Any], Any] = intrinsic(_larger)
 """The larger of two floats, neither of them NaN."""
 binade: Callable[[Any], Any] = intrinsic(_binade)
 """The largest power of two that is no larger than the value's size; 0 for a subnormal."""
-float_from_bits: Callable[[Any], Any] = intrinsic(_float_from_bits)
-"""The float32 with these bits."""
+decode: Callable[[Any, bool], Any] = intrinsic(_decode)
+"""A float as it is; an int16 as the float16 (if `half`) or bfloat16 with those bits.
+
+It needs no half-precision instruction. A float16 NaN or infinity comes out finite, but too large for float16.
+"""

@@ -122,7 +122,10 @@ def _guarded(path: Path, work: Callable[..., Any], *arguments: Any) -> Any:
         raise InputError(f"{path} is cut short, or is not a {path.suffix} file ({error}); write it again") from error
 
 
-def _map(file: Path | IO[bytes], dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], order: Any = "C") -> Array:
+def map_array(
+    file: Path | IO[bytes], dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], order: Any = "C"
+) -> Array:
+    """An array that reads the file as it is used."""
     if math.prod(shape) == 0:
         return np.empty(shape, dtype)
     return np.asarray(np.memmap(file, dtype, "r", offset, (math.prod(shape),))).reshape(shape, order=order)
@@ -140,7 +143,7 @@ def _safetensors(path: Path, _: Layout) -> dict[str, Opener]:
         if entry["dtype"] not in SAFETENSORS_DTYPES:
             raise InputError(f"{name} in {path} has the dtype {entry['dtype']}, which cannot be judged; exclude it")
         dtype = dtype_named(SAFETENSORS_DTYPES[entry["dtype"]])
-        return _map(path, dtype, 8 + length + entry["data_offsets"][0], tuple(entry["shape"]))
+        return map_array(path, dtype, 8 + length + entry["data_offsets"][0], tuple(entry["shape"]))
 
     return {name: functools.partial(opener, name) for name in header}
 
@@ -170,7 +173,7 @@ def _map_npy(file: IO[bytes], path: Path, layout: Layout) -> Array:
                 f"float8; say which with {layout.option}"
             )
         dtype = dtype_named(layout.dtype)
-    return _map(file, dtype, file.tell(), shape, "F" if fortran else "C")
+    return map_array(file, dtype, file.tell(), shape, "F" if fortran else "C")
 
 
 def _npy(path: Path, layout: Layout) -> dict[str, Opener]:
@@ -228,7 +231,7 @@ def _raw(path: Path, layout: Layout) -> dict[str, Opener]:
             f"{path} has {size:,} bytes, but {list(shape)} of {dtype.name} takes {needed:,}; "
             f"it is cut short, or {layout.option} or --shape is wrong"
         )
-    return {_UNNAMED: functools.partial(_map, path, dtype, 0, shape)}
+    return {_UNNAMED: functools.partial(map_array, path, dtype, 0, shape)}
 
 
 _OLD_TORCH = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8"

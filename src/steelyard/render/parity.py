@@ -12,7 +12,8 @@ from steelyard.core.plain import plain
 from steelyard.render.console import console, tell
 
 if TYPE_CHECKING:
-    from steelyard.parity import Result, TensorResult
+    from steelyard.parity import LayersResult, Result
+    from steelyard.parity.results import TensorResult
 
 _COLOURS = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 
@@ -27,6 +28,21 @@ def show_parity(result: Result, *, details: bool = False) -> None:
         table.add_row(plain(tensor.name), tensor.measures.dtype, _verdict(tensor.verdict), _nearest(tensor), *numbers)
     out.print(table)
     _finish(result, list(result.tensors) if details else result.notable())
+
+
+def show_layers(result: LayersResult) -> None:
+    """One line a module call, in order, then the first output at fault in full, then the verdict."""
+    keys = ["added", "accumulated"]
+    keys += [f"baseline_{key}" for key in keys if result.has_baseline]
+    table = _table(["module", "verdict"], [key.replace("_", "\n").replace("accumulated", "so far") for key in keys])
+    for layer in result.layers:
+        errors = (getattr(layer, key) for key in keys)
+        name = Text(plain(layer.name), "bold red" if layer.path == result.culprit else "")
+        name.append(f"\n  {plain(layer.note)}" if layer.note else "", "dim")
+        verdict = _verdict(layer.verdict) if layer.verdict else ""
+        table.add_row(name, verdict, *("" if error is None else f"{error:.1e}" for error in errors))
+    console().print(table)
+    _finish(result, result.notable())
 
 
 def _finish(result: Result, in_full: list[TensorResult]) -> None:

@@ -1,0 +1,209 @@
+"""Running a torch model while watching every module call."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from steelyard.arrays import Array
+from steelyard.arrays.tree import leaves, map_leaves
+from steelyard.errors import InputError
+from steelyard.parity.backends import arguments_of, seeded
+from steelyard.parity.spool import Spool
+from steelyard.parity.tensors import as_tensor, named
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclass
+class Call:
+    """One call of a module."""
+
+    path: str
+    name: str
+    """The path, with `#2` on a second call, or `(model)` for the root."""
+    module: Any
+    parent: Call | None
+    dtypes: dict[str, Any]
+    """The dtype of each float among the arguments."""
+    autocast: Any
+    """The dtype of the autocast region that the call is in, if any."""
+    arguments: Arguments | None = None
+    """Copies made before the call, since it may change them in place."""
+    children: list[Call] = field(default_factory=list)
+
+
+class Model:
+    """A model, with the dtype and the device that its inputs must have."""
+
+    def __init__(self, module: Any, role: str) -> None:
+        if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+            raise InputError(
+                f"the {role} is a {type(module).__name__}, not a torch module that takes hooks; save its outputs, "
+                "and judge them with `steelyard parity`"
+            )
+        self.module = module
+        tensors = list(itertools.chain(module.parameters(), module.buffers()))
+        self.device = tensors[0].device if tensors else torch.device("cpu")
+        floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point() and tensor.itemsize > 1)
+        self.dtype = next(floats, torch.float64 if role == "golden" else None)
+
+    def precision(self) -> str:
+        """The dtype that most of the weights have."""
+        sizes: Counter[Any] = Counter()
+        for _, leaf in leaves(self.module.state_dict()):
+            if torch.is_tensor(leaf) and (leaf.is_floating_point() or leaf.itemsize == 1) and leaf.dtype != torch.bool:
+                sizes[leaf.dtype] += leaf.numel()
+        return str(max(sizes, key=sizes.__getitem__, default="")).removeprefix("torch.")
+
+    def run(self, inputs: Any, after: Callable[[Call, Any], None], *, keep_arguments: bool = False) -> None:
+        """Run the model, and hand `after` each call as it ends. Calls that `after` makes itself are not watched."""
+        stack: list[Call] = []
+        counts: Counter[str] = Counter()
+        paths = {module: _plain_path(path) for path, module in self.module.named_modules()}
+        paused = False
+
+        def begin(module: Any, *arguments: Any) -> None:
+            if paused:
+                return
+            path, kind = paths[module], self.device.type
+            counts[path] += 1
+            name = (path or "(model)") + (f"#{counts[path]}" if counts[path] > 1 else "")
+            dtypes = {place: leaf.dtype for place, leaf in leaves(arguments) if _is_float(leaf)}
+            autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+            call = Call(path, name, module, stack[-1] if stack else None, dtypes, autocast)
+            call.arguments = cast(arguments) if keep_arguments else None
+            stack.append(call)
+
+        def end(module: Any, _: Any, output: Any) -> None:
+            nonlocal paused
+            if paused:
+                return
+            while (call := stack.pop()).module is not module:  # a child raised, and the model went on
+                pass
+            if call.parent:
+                call.parent.children.append(call)
+            paused = True
+            with torch.autocast(self.device.type, enabled=False):
+                after(call, output)
+            paused, call.arguments = False, None
+
+        with contextlib.ExitStack() as hooks, torch.no_grad(), seeded(0):
+            for module in paths:
+                # A compiled module is a shell around the one that it was made from.
+                if not (isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules):
+                    hooks.enter_context(module.register_forward_pre_hook(begin, prepend=True, with_kwargs=True))
+                    hooks.enter_context(module.register_forward_hook(end))
+            positional, keywords = cast(arguments_of(inputs), lambda _: self.dtype, self.device)
+            self.module(*positional, **keywords)
+
+    def replay(self, call: Call, arguments: Arguments, weights: dict[str, Any] | None = None) -> dict[str, Array]:
+        """Make a call again on other values, in the dtypes and the autocast region that it had."""
+        positional, keywords = cast(arguments, lambda place: call.dtypes.get(place, self.dtype), self.device)
+        with torch.autocast(self.device.type, call.autocast, enabled=call.autocast is not None):
+            if weights:
+                return outputs_of(torch.func.functional_call(call.module, weights, positional, keywords))
+            return outputs_of(call.module(*positional, **keywords))
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Turn dropout and the updates of batch norm off, and put each module's mode back afterwards."""
+        modes = {module: module.training for module in self.module.modules()}
+        self.module.eval()
+        try:
+            yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+
+def rounded_weights(golden: Any, candidate: Any) -> dict[str, Any]:
+    """Those of the golden module's own weights that the candidate holds in 16 bits, rounded as it must round them."""
+
+    def own(module: Any) -> dict[str, Any]:
+        return dict(itertools.chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)))
+
+    narrow = {name: value.dtype for name, value in own(candidate).items() if _is_float(value) and value.itemsize == 2}
+    return {name: value.to(narrow[name]).to(value.dtype) for name, value in own(golden).items() if name in narrow}
+
+
+def cast(arguments: Any, dtype_at: Callable[[str], Any] = lambda _: None, device: Any = None) -> Arguments:
+    """Copies of the arguments, with each float in the dtype given for its place. One object passed twice stays one."""
+    places = (place for place, _ in leaves(arguments))
+    copies: dict[int, Any] = {}
+
+    def convert(leaf: Any) -> Any:
+        dtype = dtype_at(next(places))
+        if id(leaf) not in copies:
+            copies[id(leaf)] = _cast_tensor(leaf, dtype, device) if torch.is_tensor(leaf) else _copy_object(leaf)
+        return copies[id(leaf)]
+
+    converted: Arguments = map_leaves(convert, arguments)
+    return converted
+
+
+def _cast_tensor(tensor: Any, dtype: Any, device: Any) -> Any:
+    if not _is_float(tensor) or dtype in (None, tensor.dtype):
+        return tensor.to(device, copy=True)
+    # A mask holds the lowest value of its dtype, and must not become infinite in a narrower one.
+    lowest = torch.finfo(dtype).min
+    narrows = lowest > torch.finfo(tensor.dtype).min
+    return (tensor.masked_fill(tensor == torch.finfo(tensor.dtype).min, lowest) if narrows else tensor).to(
+        device, dtype
+    )
+
+
+def _copy_object(leaf: Any) -> Any:
+    """A call may add to an object such as a key-value cache, so each replay needs its own."""
+    if callable(leaf):
+        return leaf
+    try:
+        return copy.deepcopy(leaf)
+    except (TypeError, RuntimeError, copy.Error):
+        return leaf
+
+
+def _is_float(leaf: Any) -> bool:
+    return bool(torch.is_tensor(leaf) and leaf.is_floating_point())
+
+
+def _plain_path(path: str) -> str:
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
+def outputs_of(output: Any) -> dict[str, Array]:
+    """The tensors in a module's output, by what follows the module's name: nothing, `[0]` or `:logits`."""
+    tensors = {path: leaf for path, leaf in named(output, "$").items() if torch.is_tensor(leaf)}
+    return {
+        re.sub(r"^\$\.", ":", path).removeprefix("$"): as_tensor(leaf, "an output") for path, leaf in tensors.items()
+    }
+
+
+def record(model: Model, inputs: Any, spool: Spool) -> dict[str, Call]:
+    """Run the model, with every module's outputs going to the spool. Returns the calls, in the order they ended."""
+    calls: dict[str, Call] = {}
+
+    def keep(call: Call, output: Any) -> None:
+        calls[call.name] = call
+        for suffix, array in outputs_of(output).items():
+            spool.add(call.name + suffix, array)
+
+    model.run(inputs, keep)
+    return calls
+
+
+def dump(module: Any, inputs: Any, path: str | os.PathLike[str]) -> None:
+    """Write every module's output to one safetensors file."""
+    model = Model(module, "model")
+    with contextlib.closing(Spool()) as spool, model.evaluating():
+        record(model, inputs, spool)
+        spool.save(path)

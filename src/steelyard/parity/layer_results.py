@@ -1,0 +1,73 @@
+"""The verdict on a model, module by module."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from steelyard.core.strict_json import jsonable
+from steelyard.parity.results import Result, TensorResult, Verdict
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One call of a module. Errors are RMS errors over the golden's RMS; of several outputs, the largest."""
+
+    name: str
+    """The path, with `#2` on a second call, or `(model)` for the root."""
+    path: str
+    type: str
+    innermost: bool
+    """Whether it called no other module."""
+    verdict: Verdict | None = None
+    """That of its replay. None if it could not be judged; the module around it then answers for it."""
+    added: float | None = None
+    """The error on the golden run's inputs: what this module adds."""
+    accumulated: float | None = None
+    """The error in the candidate's own run: all that has been added up to here."""
+    baseline_added: float | None = None
+    baseline_accumulated: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class LayersResult(Result):
+    """`tensors` are the replayed outputs, and `layers` the calls, both in the order in which the calls ended."""
+
+    layers: tuple[Layer, ...] = ()
+    has_baseline: bool = True
+
+    @property
+    def culprit(self) -> str | None:
+        """The path of the first innermost module at fault (`""` for the model's own code), or None.
+
+        Without a baseline it is always None: see `ranking`.
+        """
+        at_fault = (layer.path for layer in self.layers if layer.verdict == "fail")
+        return next(at_fault, None) if self.has_baseline else None
+
+    @property
+    def ranking(self) -> list[Layer]:
+        """The innermost modules, by the error that they add, largest first."""
+        judged = [layer for layer in self.layers if layer.innermost and layer.verdict and layer.added is not None]
+        return sorted(judged, key=lambda layer: -(layer.added or 0))
+
+    def to_json(self) -> dict[str, Any]:
+        """As for tensors, with the culprit, the layers and the ranking."""
+        layers = jsonable([dataclasses.asdict(layer) for layer in self.layers])
+        ranking = [layer.name for layer in self.ranking]
+        return {**super().to_json(), "culprit": self.culprit, "layers": layers, "ranking": ranking}
+
+    def headline(self) -> str:
+        """The verdict, and the module at fault or those that add most."""
+        if self.culprit is not None:
+            return f"fail: the first module at fault is {self.culprit or 'the model itself, outside its modules'}"
+        if self.has_baseline:
+            return f"{self.verdict}: no module is at fault, in {len(self.layers):,} calls"
+        most = ", ".join(f"{layer.name} ({layer.added:.2g})" for layer in self.ranking[:3])
+        return f"{self.verdict}: no baseline of the same precision, so no culprit; most error is added by {most}"
+
+    def notable(self) -> list[TensorResult]:
+        """The first output that failed. Those of the modules around it only repeat it."""
+        return [tensor for tensor in self.tensors if tensor.verdict == "fail"][:1]

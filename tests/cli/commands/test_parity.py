@@ -1,0 +1,100 @@
+import json
+import os
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from steelyard.cli.main import main
+from tests.parity.samples import noisy
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run the command in a folder with a sound candidate, a faulty one, a baseline and a golden."""
+    monkeypatch.chdir(tmp_path)
+    x, b, g = noisy((32, 64), np.float16)
+    for name, array in {"sound": x, "faulty": x * np.float16(1.01), "baseline": b, "golden": g}.items():
+        np.save(name, array)
+        array.tofile(f"{name}.bin")
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["steelyard", "parity", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+BOTH = "--baseline baseline.npy --golden golden.npy"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "verdict"),
+    [
+        (f"--candidate sound.npy {BOTH}", 0, "pass"),
+        (f"--candidate faulty.npy {BOTH}", 1, "fail"),
+        (f"--candidate faulty.npy {BOTH} --policy classic", 1, "fail"),
+        (f"--candidate sound.npy {BOTH} --limit rms_ratio=0.5,max_ratio=9", 1, "fail"),
+        ("--candidate sound.npy --golden golden.npy", 3, "inconclusive"),
+        ("--candidate faulty.npy --baseline baseline.npy --atol 0.01 --rtol 0.02", 0, "pass"),
+        (
+            "--candidate sound.bin --baseline baseline.npy --golden golden.bin "
+            "--dtype fp16 --golden-dtype float64 --shape 32x64",
+            0,
+            "pass",
+        ),
+    ],
+)
+def test_the_status_is_the_verdict(run, line, status, verdict):
+    code, out, _ = run(f"{line} --json")
+    assert (code, json.loads(out)["verdict"]) == (status, verdict)
+    code, out, _ = run(line)
+    assert (code, out.splitlines()[-1].split()[0]) == (status, verdict)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "give --candidate"),
+        ("--candidate sound.npy --baseline baseline.npy", "no golden"),
+        (f"--candidate absent.npy {BOTH}", "absent.npy does not exist"),
+        (f"--candidate sound.bin {BOTH}", "--dtype"),
+        ("--candidate sound.npy --golden golden.bin --dtype fp16", "--golden-dtype"),
+        (f"--candidate sound.bin {BOTH} --dtype fp16 --shape 32,65", "4,096 bytes"),
+        (f"--candidate sound.bin {BOTH} --dtype fp16 --shape 32,-1", "--shape takes"),
+        (f"--candidate sound.npy {BOTH} --limit 3", "NAME=VALUE"),
+        (f"--candidate sound.npy {BOTH} --junit golden.npy", "would replace"),
+        ("--stored sound.npy", "cannot read sound.npy"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(run, line, words):
+    code, out, error = run(line)
+    assert (code, out) == (2, "")
+    assert words in error
+
+
+def test_stored_output_is_judged_again_with_junit_and_a_warning(run, tmp_path):
+    (tmp_path / "first.json").write_text(run(f"--candidate sound.npy {BOTH} --json")[1])
+    code, out, _ = run("--stored first.json --policy L0 --warn root_mean_squared_ratio=0.5 --junit out/junit.xml")
+    assert (code, "past its warning level" in out) == (0, True)
+    assert ElementTree.parse(tmp_path / "out/junit.xml").getroot().get("tests") == "1"
+
+
+def test_folders_of_mixed_files_need_no_framework(tmp_path, steelyard):
+    (tmp_path / "absent").mkdir()
+    for framework in ("torch", "jax", "paddle"):
+        (tmp_path / "absent" / f"{framework}.py").write_text(f"raise ModuleNotFoundError(name={framework!r})")
+    arguments = []
+    for side, array in zip(("candidate", "baseline", "golden"), noisy((32, 64), np.float16), strict=True):
+        (tmp_path / side).mkdir()
+        save_file({"w": array}, tmp_path / side / "a.safetensors")
+        np.savez(tmp_path / side / "b.npz", w=array, **{side: array})
+        arguments += [f"--{side}", tmp_path / side]
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "absent")}
+    done = steelyard("parity", *arguments, "--exclude", "b/*e,b/golden", "--json", env=environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [tensor["name"] for tensor in json.loads(done.stdout)["tensors"]] == ["a/w", "b/w"]

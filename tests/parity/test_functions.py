@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from steelyard import InputError, parity
+
+
+def names(result, verdict):
+    return [tensor.name for tensor in result.tensors if tensor.verdict == verdict]
+
+
+def operands():
+    return torch.randn(32, 128).half(), torch.randn(128, 32).half()
+
+
+def test_a_sound_kernel_passes_on_every_seed_and_a_faulty_one_fails():
+    sound = parity.check_function(lambda a, b: (a.float() @ b.float()).half(), torch.matmul, operands, seeds=3)
+    assert names(sound, "pass") == ["seed 0: output", "seed 1: output", "seed 2: output"]
+    assert len({tensor.measures.golden_rms for tensor in sound.tensors}) == 3
+    assert {tensor.measures.golden_dtype for tensor in sound.tensors} == {"float64"}
+    faulty = parity.check_function(lambda a, b: a.bfloat16().half() @ b, torch.matmul, operands, seeds=[7, 9])
+    assert names(faulty, "fail") == ["seed 7: output", "seed 9: output"]
+
+
+def test_runs_repeat_and_leave_the_generators_alone():
+    before = torch.get_rng_state()
+    first, second = (parity.check_function(torch.matmul, torch.matmul, operands).to_json() for _ in range(2))
+    assert first == second
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_each_run_gets_its_own_inputs_with_their_strides():
+    values = torch.linspace(-1, 1, 128).view(8, 16)[1:, ::2]
+    kept, strides = values.clone(), []
+
+    def in_place(x, index):
+        strides.append(x.stride())
+        return x.mul_(2)[index]
+
+    inputs = {"x": values, "index": torch.tensor([0, 3])}
+    assert parity.check_function(in_place, in_place, inputs).tensors[0].measures.candidate.rmse == 0
+    assert torch.equal(values, kept)
+    assert strides[0] == (16, 2)
+
+
+def test_functions_that_share_an_output_buffer_are_told_apart():
+    buffer = np.empty(50, np.float32)
+    result = parity.check_function(
+        lambda x: np.add(x, 1, out=buffer), lambda x: np.add(x, 2, out=buffer), np.float32(range(50))
+    )
+    assert result.verdict == "fail"
+
+
+def test_a_wrong_backward_is_found_only_with_gradients():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(context, gradient):
+            return 2.1 * context.saved_tensors[0] * gradient
+
+    sides = (
+        lambda x, y, n: Square.apply(x) + n * y,
+        lambda x, y, n: x * x + n * y,
+        lambda: (*torch.randn(2, 99).bfloat16(), 2),
+    )
+    assert parity.check_function(*sides).verdict == "pass"
+    result = parity.check_function(*sides, gradients=True)
+    assert (names(result, "pass"), names(result, "fail")) == (
+        ["output", "gradient of input[1]"],
+        ["gradient of input[0]"],
+    )
+
+
+def test_a_gradient_that_the_candidate_lacks_fails():
+    result = parity.check_function(lambda x: x.detach().exp(), torch.exp, torch.ones(3), gradients=True)
+    assert names(result, "fail") == ["gradient of input"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_fused_attention_and_its_gradients_pass_against_the_plain_formula(dtype):
+    def plain(q, k, v):
+        future = torch.ones(48, 48, dtype=torch.bool).triu(1)
+        return (q @ k.mT / 32**0.5).masked_fill(future, -torch.inf).softmax(-1) @ v
+
+    def fused(*inputs):
+        return functional.scaled_dot_product_attention(*inputs, is_causal=True)
+
+    result = parity.check_function(
+        fused, plain, lambda: tuple(torch.randn(3, 2, 2, 48, 32).to(dtype)), seeds=3, gradients=True
+    )
+    assert len(names(result, "pass")) == 12, result
+
+
+def test_a_module_as_the_reference_is_copied_to_float64():
+    layer = torch.nn.Linear(16, 16).half()
+    assert parity.check_function(layer, layer, torch.ones(4, 16).half()).tensors[0].measures.golden_dtype == "float64"
+    assert layer.weight.dtype == torch.float16
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "words"),
+    [
+        (np.exp, {"seeds": 2}, "pass a function"),
+        (np.exp, {"seeds": 0}, "at least 1"),
+        (np.exp, {"gradients": True}, "torch, JAX or Paddle"),
+        (lambda x: None, {}, "return no tensor"),
+        (np.ones(3), {}, "must be functions"),
+    ],
+)
+def test_misuse_is_refused(function, options, words):
+    with pytest.raises(InputError, match=words):
+        parity.check_function(function, function, np.ones(3, np.float32), **options)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("framework", ["jax", "paddle"])
+def test_gradients_in_other_frameworks(framework):
+    library = pytest.importorskip("jax.numpy" if framework == "jax" else framework)
+    values = (library.asarray if framework == "jax" else library.to_tensor)(np.linspace(-2, 2, 200, dtype=np.float32))
+    sound = parity.check_function(lambda x: library.sin(x) * 2, lambda x: library.sin(x) / 0.5, values, gradients=True)
+    assert names(sound, "pass") == ["output", "gradient of input"]
+    assert {tensor.measures.golden_dtype for tensor in sound.tensors} == {"float64"}
+    faulty = parity.check_function(lambda x: library.sin(x * 1.001), library.sin, values, gradients=True)
+    assert len(names(faulty, "fail")) == 2

@@ -1,0 +1,158 @@
+"""The measures against plain float64 arithmetic."""
+
+import json
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from steelyard import parity
+from steelyard.parity import chunks
+from tests.parity.samples import FLOATS, noisy, rounded
+
+LARGE = (700, 800)  # several chunks, and float32 arithmetic
+FLOORS = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-14, "float64": 2**-14}
+
+
+def check(candidate, baseline, golden, **options):
+    return parity.check(candidate, baseline=baseline, golden=golden, **options)
+
+
+def transcribed(values, golden):
+    info, x, g = ml_dtypes.finfo(values.dtype), values.astype(np.float64), golden.astype(np.float64)
+    error = np.abs(x - g)
+    relative, large = error / (np.abs(g) + 1e-7), np.abs(g) >= FLOORS[values.dtype.name]
+    ulps = error / (float(info.eps) * 2.0 ** np.floor(np.log2(np.maximum(np.abs(g), float(info.smallest_normal)))))
+    return {
+        "max_relative": relative.max(),
+        "mean_relative": relative.mean(),
+        "rmse": np.sqrt(np.mean(error**2)),
+        "balance": np.mean((x - g) / np.maximum(np.abs(g), 1)),
+        "large_max_relative": relative[large].max(),
+        "large_mean_relative": relative[large].mean(),
+        "large_rmse": np.sqrt(np.mean(error[large] ** 2)),
+        "small_wrong": np.sum(error[~large] > (2**-16 if values.itemsize == 2 else 2**-30)),
+        "max_absolute": error.max(),
+        "max_ulps": ulps.max(),
+        "mean_ulps": ulps.mean(),
+        "cosine": np.sum(x * g) / np.sqrt(np.sum(x * x) * np.sum(g * g)),
+    }
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(1,), (37, 5), LARGE, (600_001,)])
+@pytest.mark.parametrize("golden_dtype", [np.float32, np.float64])
+def test_measures_agree_with_float64_to_five_digits(dtype, shape, golden_dtype):
+    candidate, baseline, golden = noisy(shape, dtype)
+    golden = golden.astype(golden_dtype)
+    measures = check(candidate, baseline, golden).tensors[0].measures
+    for errors, values in ((measures.candidate, candidate), (measures.baseline, baseline)):
+        expected = transcribed(values, golden)
+        assert {key: getattr(errors, key) for key in expected} == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(ml_dtypes.bfloat16, 1e30), (np.float32, 1e30), (np.float32, 1e-28)])
+def test_values_whose_squares_leave_float32_are_measured_right(dtype, size):
+    candidate, baseline, golden = noisy(LARGE, dtype, size=size)
+    errors = check(candidate, baseline, golden).tensors[0].measures.candidate
+    assert errors.rmse == pytest.approx(np.sqrt(np.mean((candidate.astype(float) - golden) ** 2)), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("size", [1e250, 1e-250])
+def test_values_whose_squares_leave_float64_are_judged(size):
+    candidate, baseline, golden = noisy((8, 64), np.float64, size=size)
+    assert check(candidate, baseline, golden).verdict == "pass"
+    assert check(candidate * (1 + 1e-9), baseline, golden).verdict == "fail"
+
+
+@pytest.mark.parametrize("shape", [(40, 64), LARGE])
+def test_units_and_their_histogram_follow_the_definition(shape):
+    candidate, baseline, golden = rounded(shape)
+    golden *= 2.0 ** np.arange(-6, 4).repeat(shape[0] // 10)[:, None]
+    candidate, baseline = (golden * 1.002).astype(np.float16), golden.astype(np.float16)
+    unit = 2**-11 * (np.abs(golden) + np.sqrt(np.mean(golden**2, 1, keepdims=True)))
+    units = (candidate - golden) * np.sign(golden) / unit
+    result = check(candidate, baseline, golden)
+    errors = result.tensors[0].measures.candidate
+    expected = (np.sqrt(np.mean(units**2)), np.abs(units).max(), units.mean())
+    assert (errors.rms_units, errors.max_units, errors.bias_units) == pytest.approx(expected, rel=1e-5)
+    counts = np.histogram(np.abs(units), [0, *result.to_json()["histogram_edges"], np.inf])[0]
+    assert errors.histogram == pytest.approx(counts, abs=2)
+    worst = np.argsort(-np.abs(units), axis=None)[:5]
+    assert [element.index for element in result.tensors[0].measures.worst] == [
+        np.unravel_index(i, shape) for i in worst
+    ]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_16_bit_value_is_read_exactly(dtype):
+    values = np.tile(np.arange(1 << 16, dtype=np.uint16).view(dtype), 4)
+    with np.errstate(invalid="ignore"):
+        golden = values.astype(np.float32)
+    for chosen in (np.abs(golden) < 1e5, np.full(len(values), True)):
+        measures = check(values[chosen], values[chosen], golden[chosen]).tensors[0].measures
+        assert (measures.candidate.max_absolute, measures.findings) == (0, {})
+        assert measures.judged == np.isfinite(golden[chosen]).sum()
+
+
+def test_the_stand_in_baseline_is_the_rounded_golden():
+    for shape in ((5, 7), LARGE):
+        candidate, baseline, golden = rounded(shape)
+        alone = parity.check(candidate, golden=golden).tensors[0].measures
+        assert alone.baseline == check(candidate, baseline, golden).tensors[0].measures.baseline
+
+
+def test_threads_and_strides_change_no_bit():
+    sides = noisy((3, 700, 601), np.float16)
+    sides[0][1, 5, 7] = 9
+    expected = json.dumps(check(*sides, threads=1).to_json())
+    assert json.dumps(check(*sides, threads=3).to_json()) == expected
+    assert json.dumps(check(*map(np.asfortranarray, sides), threads=2).to_json()) == expected
+    assert json.dumps(check(*(side.astype(side.dtype.newbyteorder()) for side in sides)).to_json()) == expected
+
+
+@given(st.permutations(range(3)), st.integers(0, 59), st.integers(1, 60))
+def test_any_piece_of_a_strided_array_is_read_in_order(axes, start, length):
+    array = np.arange(120).reshape(3, 4, 10)[::-1, :, ::2].transpose(axes)
+    stop = min(start + length, 60)
+    assert chunks.read(array, start, stop).tolist() == array.ravel()[start:stop].tolist()
+
+
+def test_memory_does_not_grow_with_the_tensor():
+    row = rounded((4096,))
+    check(*rounded(LARGE))
+    tracemalloc.start()
+    try:
+        assert check(*(np.broadcast_to(side, (4096, 4096)) for side in row), threads=1).verdict == "pass"
+        assert tracemalloc.get_traced_memory()[1] < 16e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("shape", "place", "words"),
+    [
+        ((32, 64), np.s_[7], "all in row 7"),
+        ((32, 64), np.s_[:, 20], "all in column 20"),
+        ((32, 64), np.s_[:, 60:], "all in columns 60 to 63 (the tail)"),
+        ((32, 64), np.s_[-1, -5:], "in the tail: the last 5 elements"),
+        ((1000,), np.s_[-8:], "in the tail: the last 8 elements"),
+        ((4, 8, 64), np.s_[2], "all in axis 0 position 2"),
+        (LARGE, np.s_[:, 3], "700 errors stand out, all in column 3"),
+    ],
+)
+def test_clusters_are_found(shape, place, words):
+    candidate, baseline, golden = rounded(shape)
+    candidate[place] += 1
+    (found,) = check(candidate, baseline, golden).tensors[0].measures.clusters
+    assert found.endswith(words)
+
+
+def test_scattered_errors_make_no_cluster():
+    for seed in range(20):
+        candidate, baseline, golden = rounded()
+        candidate.flat[np.random.default_rng(seed).choice(candidate.size, 2 + 5 * seed)] += 1
+        assert check(candidate, baseline, golden).tensors[0].measures.clusters == ()
