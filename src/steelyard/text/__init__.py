@@ -13,9 +13,16 @@ if TYPE_CHECKING:
     from steelyard.text.encoding import encode as encode
     from steelyard.text.runner import evaluate as evaluate
     from steelyard.text.scoring import task_metrics as task_metrics
+    from steelyard.text.verification import verify as verify
 
-_HOMES = {"Encoded": "encoding", "encode": "encoding", "evaluate": "runner", "task_metrics": "scoring"}
-__all__ = ["Encoded", "encode", "evaluate", "task_metrics"]
+_HOMES = {
+    "Encoded": "encoding",
+    "encode": "encoding",
+    "evaluate": "runner",
+    "task_metrics": "scoring",
+    "verify": "verification",
+}
+__all__ = ["Encoded", "encode", "evaluate", "task_metrics", "verify"]
 
 
 def __getattr__(name: str) -> Any:

@@ -47,6 +47,14 @@ class Effort:
     warnings: tuple[str, ...] = ()
 
 
+def usual_size(model: Model, batches: int) -> int:
+    """A worker for every GPU, or else for the cores that memory allows; never more than there are batches."""
+    room = usable_memory() // (model.weight_bytes + _WORKER_BYTES)
+    return max(
+        1, min(batches, machine.accelerators(model.spec.device) or min(usable_cores() // model.spec.threads, room))
+    )
+
+
 class Crew:
     """Rank 0 plans, deals and scores; every rank runs its share. One crew can run several models in turn.
 
@@ -158,9 +166,7 @@ class Crew:
     def _muster(self, model: Model, batches: int) -> None:
         if self._local is None or self._mailbox is not None:
             return
-        room = usable_memory() // (model.weight_bytes + _WORKER_BYTES)
-        by_default = machine.accelerators(model.spec.device) or min(usable_cores() // model.spec.threads, room)
-        size = self._settings.workers or min(by_default, batches)
+        size = self._settings.workers or usual_size(model, batches)
         if size <= 1 or not batches:
             self._local.close()
             self._local = None

@@ -275,4 +275,5 @@ def _label_ids(labels: list[Any], classes: Sequence[str] | None) -> tuple[Array,
             raise InputError(f"label {name!r} is not one of the classes; {suggest(name, names)}")
         ids[name] = names.index(name) if name in names else known[fold(name)]
     values = [ids.get(label, label) if label == label else ABSENT for label in labels]  # NaN is absent too
-    return np.array(values, np.int64 if all(isinstance(v, numbers.Integral) for v in values) else np.float64), names
+    whole = all(issubclass(kind, numbers.Integral) for kind in set(map(type, values)))
+    return np.array(values, np.int64 if whole else np.float64), names

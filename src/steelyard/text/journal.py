@@ -7,15 +7,17 @@ import hashlib
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from steelyard.arrays.frameworks import Array
 from steelyard.core.atomic import whole_file
+from steelyard.files.run_folder import RunWriter
 from steelyard.text.packing import seal, unseal
 
 _SAVE_SECONDS = 2.0
+OUTPUTS_FILE = "outputs.bin"
 
 
 class Outputs(dict[str, Array]):
@@ -50,13 +52,13 @@ class Outputs(dict[str, Array]):
 class Journal:
     """Saves new batches every few seconds, each time in a file of its own with a checksum."""
 
-    def __init__(self, folder: Path, identity: str, hardware: str, outputs: Outputs) -> None:
-        """Put what earlier attempts at this run saved into `outputs`."""
-        self._folder, self._outputs = folder, outputs
+    def __init__(self, folder: RunWriter, identity: str, hardware: str, outputs: Outputs, *, reuse: bool) -> None:
+        """Put what earlier attempts at this run saved into `outputs`; with `reuse`, also one that finished."""
+        self._folder, self._outputs = folder.parts, outputs
         self._header = {"run": hashlib.sha256(identity.encode()).hexdigest(), "hardware": hardware}
         self.warnings: list[str] = []
         elsewhere = set()
-        for path in sorted(folder.glob("*.part")):
+        for path in [*(folder.path.glob(OUTPUTS_FILE) if reuse else ()), *sorted(self._folder.glob("*.part"))]:
             found = unseal(path.read_bytes())
             if found is None or found[0]["run"] != self._header["run"]:
                 self.warnings.append(f"the saved part {path.name} was damaged, so its batches were run again")
@@ -76,10 +78,17 @@ class Journal:
     def save(self) -> None:
         """Write the batches that are not on disk yet."""
         if new := list(self._outputs.batches)[self._saved :]:
-            listed, arrays = self._outputs.export(new)
             with whole_file(self._folder / f"{secrets.token_hex(8)}.part") as scratch:
-                scratch.write_bytes(seal({**self._header, "batches": listed}, arrays))
+                scratch.write_bytes(self._sealed(new, {}, {}))
         self._saved, self._when = self._saved + len(new), time.monotonic()
+
+    def whole(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, bytes]:
+        """All the batches, and whatever else is given, as a file for the finished folder."""
+        return {OUTPUTS_FILE: self._sealed(sorted(self._outputs.batches), header, arrays)}
+
+    def _sealed(self, numbers: list[int], header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
+        listed, batches = self._outputs.export(numbers)
+        return seal({**self._header, **header, "batches": listed}, {**arrays, **batches})
 
     @contextlib.contextmanager
     def saving_on_failure(self) -> Iterator[None]:

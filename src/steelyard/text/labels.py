@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, suggest
 from steelyard.text.tasks import Task
 
 _TRUTH = {"false": 0, "true": 1}
@@ -81,6 +81,10 @@ def match_labels(
     if not task.glue:
         return _match_own(found, model, label_map)
     pairs = _pairs(label_map, task.labels, model, by_number=True)
+    known = {fold(name) for name in (*found, *task.labels, *model)}
+    for name in (name for pair in label_map.items() for name in pair):
+        if fold(name) not in known and number_of(name) is None:
+            raise InputError(f"--label-map: {name!r} is no label of {task.name}; {suggest(name, task.labels)}")
     unnamed = all(number_of(name) == index for index, name in enumerate(model))
     outputs = []
     for index, name in enumerate(task.labels):
@@ -122,6 +126,8 @@ def _mapped_name(
 def _match_own(found: Mapping[str, str], model: Sequence[str], label_map: Mapping[str, str]) -> LabelMapping:
     labels = sorted({fold(label) for label in found})
     pairs = _pairs(label_map, labels, model, by_number=False)
+    if found and label_map and not pairs:
+        raise InputError(f"--label-map names none of the data's labels, which are {listed(sorted(found))}")
     # Numbers are names only if all of them are: against a model of "1" to "5", the data's 0 to 4 are ids.
     by_id = not {fold(name) for name in model}.issuperset(labels)
     chosen: dict[str, tuple[int, ...]] = {}

@@ -83,12 +83,12 @@ class Plan:
         """Any sequences of one set as a batch, padded on the right."""
         pieces = [self.encodings[name].piece(index) for index in sequences.tolist()]
         lengths = np.array([len(piece.ids) for piece in pieces])
-        segments = [np.zeros_like(piece.ids) if piece.segments is None else piece.segments for piece in pieces]
         batch = {
             "input_ids": pad(np.concatenate([piece.ids for piece in pieces]), lengths, self.pad_id),
             "attention_mask": pad(np.ones(1, np.int64), lengths, 0),
-            "token_type_ids": pad(np.concatenate(segments), lengths, 0),
         }
+        if segments := [piece.segments for piece in pieces if piece.segments is not None]:
+            batch["token_type_ids"] = pad(np.concatenate(segments), lengths, 0)
         if pieces[0].scored is not None:
             batch["scored"] = np.zeros(batch["input_ids"].shape, bool)
             for row, piece in zip(batch["scored"], pieces, strict=True):
@@ -124,6 +124,7 @@ def make_plan(sets: Mapping[str, Examples], model: Model, settings: Settings) ->
     first = next(iter(encodings.values())).sheet.details
     signature = {
         "task": task.name,
+        "official": list(task.official),
         "data": {name: examples.sha256 for name, examples in sets.items()},
         "limit": settings.limit,
         "plan": {

@@ -43,13 +43,14 @@ class TextRun(Run):
         return cls({name: Report.from_bytes(state.encode()) for name, state in sets.items()}, *rest)
 
 
-def write_run(run: TextRun, folder: RunWriter) -> None:
-    """Finish an `--out` folder."""
+def write_run(run: TextRun, folder: RunWriter, more: Mapping[str, bytes] | None = None) -> None:
+    """Finish an `--out` folder. `more` has further files, by name."""
     records = {name: report.record for name, report in run.sets.items() if report.record is not None}
     sets = {name: SetOutput(record, run.predictions[name]) for name, record in records.items()}
-    classes = next(iter(run.details.values())).get("classes", ())
+    classes = next(iter(run.details.values()), {}).get("classes", ())
     tables = {name: run.predictions[name] for name in run.details}
-    folder.write(run.to_json(), sets, _exports(find_task(run.signature["task"]), tables, classes))
+    files = _exports(find_task(run.signature["task"]), tables, classes)
+    folder.write(run.to_json(), sets, {**files, **(more or {})})
 
 
 def _exports(task: Task, tables: Mapping[str, Any], classes: Sequence[str]) -> dict[str, str]:

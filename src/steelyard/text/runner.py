@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import importlib.metadata
 import os
 from collections.abc import Callable, Sequence
@@ -13,20 +13,20 @@ from steelyard.arrays.frameworks import Array
 from steelyard.core import strict_json
 from steelyard.distributed.exchange import reduce
 from steelyard.errors import InputError
-from steelyard.files.run_folder import RunWriter, claim
+from steelyard.files.run_folder import claim
 from steelyard.metrics import resolve
 from steelyard.text.batching import deal
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.journal import Journal, Outputs
 from steelyard.text.kinds import KINDS
-from steelyard.text.models import hub, load_model, machine
+from steelyard.text.models import factory, hub, load_model, machine
 from steelyard.text.models.base import Model, ModelSpec
 from steelyard.text.models.torch_module import wrap
 from steelyard.text.plan import Plan, make_plan, read_sets
 from steelyard.text.results import TextRun, write_run
 from steelyard.text.scoring import Scorer
 from steelyard.text.settings import Settings
-from steelyard.text.shards import Shard, write_shard
+from steelyard.text.shards import Shard, describe_shard
 from steelyard.text.tasks import find_task
 
 Progress: TypeAlias = Callable[[int, int], None]
@@ -135,8 +135,11 @@ def run_plan(
         found.add(number, *plan.places(number), values)
         tell(len(found.batches), len(wanted))
 
-    tell(len(found.batches), len(wanted))
-    return found, crew.run(model, plan, [n for n in wanted if n not in found.batches], keep, meanwhile)
+    def begin() -> None:
+        meanwhile()
+        tell(len(found.batches), len(wanted))
+
+    return found, crew.run(model, plan, [n for n in wanted if n not in found.batches], keep, begin)
 
 
 def lead(
@@ -165,30 +168,28 @@ def lead(
     scorer = scorer_for(model, plan, settings)
     identity = {**scorer.identity, **({} if shard is None else {"shard": str(shard)})}
     numbers = None if shard is None else deal(plan.costs, range(len(plan)), shard.count)[shard.index]
-    outputs, journal = Outputs(plan.output_rows), None
-    with contextlib.ExitStack() as stack:
-        folder: RunWriter | None = None if out is None else stack.enter_context(claim(out, identity))
-        if folder is not None:
-            journal = Journal(folder.parts, strict_json.dumps(identity), scorer.signature["hardware"], outputs)
-            stack.enter_context(journal.saving_on_failure())
+    outputs = Outputs(plan.output_rows)
+
+    def work(progress: Progress | None, warnings: Sequence[str] = ()) -> TextRun:
+        resumed, rehearse = len(outputs.batches), functools.partial(scorer.rehearse, len(model.labels))
+        _, effort = run_plan(crew, model, plan, numbers=numbers, outputs=outputs, progress=progress, meanwhile=rehearse)
+        counts = {"workers": effort.workers, "batches_run": effort.batches, "batches_resumed": resumed}
+        about = {"model_seconds": effort.seconds, **counts}, [*effort.warnings, *warnings]
+        return scorer.score(outputs, *about) if shard is None else TextRun({}, scorer.signature, *about)
+
+    if out is None:
+        return work(progress)
+    with claim(out, identity) as folder:
+        # The signature cannot see a change in a user's code, so such a model's finished run is made again.
+        reuse = not (model.held or factory.matches(model.spec.source) or settings.trust_remote_code)
+        journal = Journal(folder, strict_json.dumps(identity), scorer.signature["hardware"], outputs, reuse=reuse)
 
         def after_batch(done: int, total: int) -> None:
-            if journal is not None:
-                journal.save_if_due()
+            journal.save_if_due()
             if progress is not None:
                 progress(done, total)
 
-        resumed = len(outputs.batches)
-        _, effort = run_plan(crew, model, plan, numbers=numbers, outputs=outputs, progress=after_batch,
-                             meanwhile=lambda: scorer.rehearse(len(model.labels)))  # fmt: skip
-        timing = {"model_seconds": effort.seconds, "workers": effort.workers, "batches_run": effort.batches}
-        timing |= {"batches_resumed": resumed}
-        warnings = [*effort.warnings, *(journal.warnings if journal else ())]
-        if shard is not None and folder is not None:
-            run = TextRun({}, scorer.signature, timing, warnings)
-            write_shard(folder, shard, scorer, outputs, run)
-            return run
-        run = scorer.score(outputs, timing, warnings)
-        if folder is not None:
-            write_run(run, folder)
-        return run
+        with journal.saving_on_failure():
+            run = work(after_batch, journal.warnings)
+            write_run(run, folder, journal.whole(*(({}, {}) if shard is None else describe_shard(shard, scorer))))
+    return run

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from steelyard.errors import InputError, require
 from steelyard.files.reader import open_sources
+from steelyard.files.set_names import split_name, stem_of
 from steelyard.files.source import Source
 
 POOLED = "pooled"
@@ -29,12 +30,12 @@ def open_sets(data: Any, encoding: str | None = None) -> dict[str, list[Source]]
     or a table: Arrow, pandas or a list of dicts. A folder stands for the validation files in it.
     """
     is_list = isinstance(data, list | tuple) and not (data and isinstance(data[0], Mapping))
-    entries = data.items() if isinstance(data, Mapping) else map(_split_name, data if is_list else [data])
+    listed = (split_name(each) if isinstance(each, str) else (None, each) for each in (data if is_list else [data]))
     files: dict[str, list[Any]] = {}
-    for given, place in entries:
+    for given, place in data.items() if isinstance(data, Mapping) else listed:
         for name, found in _expand(None if given is None else str(given), place):
             clash = next((other for other in files if other.upper() == name.upper()), None)
-            if clash is not None and not (given is None and _SHARD.search(_stem(found[0])) and clash == name):
+            if clash is not None and not (given is None and _SHARD.search(stem_of(found[0])) and clash == name):
                 raise InputError(f"two sets are named {name!r}; tell them apart as NAME=PATH")
             files.setdefault(name, []).extend(found)
     if not files:
@@ -44,38 +45,25 @@ def open_sets(data: Any, encoding: str | None = None) -> dict[str, list[Source]]
     return {name: open_sources(found, encoding) for name, found in files.items()}
 
 
-def _split_name(entry: Any) -> tuple[str | None, Any]:
-    if isinstance(entry, str) and "=" in entry and not entry.startswith("hf://") and not os.path.lexists(entry):
-        name, _, place = entry.partition("=")
-        if not name or not place:
-            raise InputError(f"{entry!r}: give a set as PATH or NAME=PATH")
-        return name, os.path.expanduser(place)  # noqa: PTH111  (a Path would fold the slashes of hf://)
-    return None, entry
-
-
-def _stem(path: Any) -> str:
-    return "data" if isinstance(path, Source) else "stdin" if path == "-" else Path(str(path).removesuffix(".gz")).stem
-
-
 def _expand(name: str | None, place: Any) -> Iterator[tuple[str, list[Any]]]:
     if isinstance(place, list | tuple) and place and all(isinstance(each, str | os.PathLike) for each in place):
-        yield name or _stem(place[0]), list(place)
+        yield name or stem_of(place[0]), list(place)
         return
     if not isinstance(place, str | os.PathLike):
         yield name or "data", [_in_memory(name or "data", place)]
         return
     path = _download(place) if isinstance(place, str) and place.startswith("hf://") else os.fspath(place)
     if not Path(path).is_dir():
-        yield name or _SHARD.sub("", _stem(path)), [path]
+        yield name or _SHARD.sub("", stem_of(path)), [path]
         return
     sets: dict[str, list[Any]] = {}
     for file in sorted(Path(path).iterdir()):
         if _VALIDATION.fullmatch(file.name):
-            sets.setdefault(_SHARD.sub("", _stem(file)), []).append(file)
+            sets.setdefault(_SHARD.sub("", stem_of(file)), []).append(file)
     if not sets:
         raise InputError(f"the folder {place} has no file named dev or validation; name the files to evaluate")
     for stem, shards in sets.items():
-        if len(shards) > 1 and not all(_SHARD.search(_stem(shard)) for shard in shards):
+        if len(shards) > 1 and not all(_SHARD.search(stem_of(shard)) for shard in shards):
             raise InputError(f"the folder {place} has both {shards[0].name} and {shards[1].name}; name the one to use")
         yield stem if name is None else name if len(sets) == 1 else f"{name}_{stem}", shards
 

@@ -15,15 +15,13 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.errors import InputError
-from steelyard.files.run_folder import RunFolder, RunWriter
-from steelyard.text.journal import Outputs
+from steelyard.files.run_folder import RunFolder
+from steelyard.text.journal import OUTPUTS_FILE, Outputs
 from steelyard.text.kinds.base import Sheet
-from steelyard.text.packing import seal, unseal
+from steelyard.text.packing import unseal
 from steelyard.text.results import TextRun
 from steelyard.text.scoring import Scorer
 from steelyard.text.tasks import find_task
-
-_FILE = "shard.bin"
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,9 @@ class Shard:
         return f"{self.index}/{self.count}" if self.index else f"{self.count}/{self.count} (or 0/{self.count})"
 
 
-def write_shard(folder: RunWriter, shard: Shard, scorer: Scorer, outputs: Outputs, run: TextRun) -> None:
-    """Finish a shard's folder, with all that `merge_shards` needs. `run` has its timing and warnings, and no sets."""
-    listed, arrays = outputs.export(sorted(outputs.batches))
+def describe_shard(shard: Shard, scorer: Scorer) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A header and arrays with all that `merge_shards` needs beside the outputs."""
+    arrays = {}
     for index, sheet in enumerate(scorer.sheets.values()):
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, sheet.table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
@@ -55,11 +53,10 @@ def write_shard(folder: RunWriter, shard: Shard, scorer: Scorer, outputs: Output
         arrays[f"table.{index}"] = np.frombuffer(sink.getvalue(), np.uint8)
     header = {
         "shard": [shard.index, shard.count],
-        "batches": listed,
         "scorer": [scorer.scheme, scorer.metrics, scorer.interval, scorer.signature],
         "sheets": {name: [sheet.details, sheet.warnings, sheet.outputs] for name, sheet in scorer.sheets.items()},
     }
-    folder.write(run.to_json(), {}, {_FILE: seal(header, arrays)})
+    return header, arrays
 
 
 def _scorer(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Scorer:
@@ -74,7 +71,7 @@ def _scorer(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Scorer:
 def _open(folder: RunFolder) -> tuple[dict[str, Any], dict[str, Any]]:
     if "shard" not in folder.identity:
         raise InputError(f"{folder.path} is a whole run, not a shard of one; leave it out")
-    path = folder.path / _FILE
+    path = folder.path / OUTPUTS_FILE
     found = unseal(path.read_bytes()) if path.is_file() else None
     if found is None:
         raise InputError(f"{path} is missing or damaged; run shard {folder.identity['shard']} again")

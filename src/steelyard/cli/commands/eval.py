@@ -37,8 +37,13 @@ def run_eval(
         with showing_progress(model) as progress:
             run = lead(crew, model, data, settings, out=out, shard=share, progress=progress)
     show_text_run(run, as_json=as_json)
-    if out is not None:
-        tell(f"wrote {out}" if share is None else f"wrote shard {share} to {out}; `steelyard merge` joins them all")
+    if share is not None:
+        tell(f"wrote shard {share} to {out}; `steelyard merge` joins them all")
+    elif out is not None:
+        from steelyard.render.page import add_page
+
+        add_page(out)
+        tell(f"wrote {out}")
 
 
 @with_text_options

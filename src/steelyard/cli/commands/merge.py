@@ -37,6 +37,10 @@ def command(
         raise InputError("shards merge only with each other, and know their own size; leave out files and --expect")
     else:
         _merge_shards(folders, changes, out, as_json)
+    if out is not None:
+        from steelyard.render.page import add_page
+
+        add_page(out)
 
 
 def _merge_shards(folders: list[Any], changes: dict[str, Any], out: Path | None, as_json: bool) -> None:

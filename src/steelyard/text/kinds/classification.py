@@ -78,10 +78,10 @@ def judge(table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged:
     """The logits, in the order of the classes. A tie goes to the first class."""
     if outputs.shape[1] == 1:
         outputs = np.hstack([np.zeros_like(outputs), outputs])
-    logits = np.stack([np.logaddexp.reduce(outputs[:, list(ids)], axis=1) for ids in scheme["outputs"]], axis=1)
-    classes, predicted = pa.array(scheme["classes"], pa.string()), logits.argmax(axis=1)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore"):  # scoring refuses NaN, with the example's id
+        logits = np.stack([np.logaddexp.reduce(outputs[:, list(ids)], axis=1) for ids in scheme["outputs"]], axis=1)
         confidence = 1 / np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True)).sum(axis=1)
+    classes, predicted = pa.array(scheme["classes"], pa.string()), logits.argmax(axis=1)
     keywords: dict[str, Any] = {"logits": logits}
     if len(set(scheme["classes"])) == len(classes):
         keywords["classes"] = list(scheme["classes"])

@@ -40,8 +40,8 @@ _LISTS = pa.list_(pa.string())
 
 
 def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
-    """The same for each type of entity."""
-    return ()
+    """Its two parts, and the same for each type of entity."""
+    return ("span_precision", "span_recall", "span_f1_per_class")
 
 
 def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:

@@ -43,9 +43,9 @@ class Model:
 
     spec: ModelSpec
     forward: Callable[[Inputs, int], Any]
-    """Logits, as a tensor or an array, for `input_ids`, `attention_mask` and `token_type_ids` (int64, padded on the
-    right). The second argument says that only so many of the last positions are needed, and the rest may be left
-    off; 0 is all."""
+    """Logits, as a tensor or an array, for `input_ids`, `attention_mask` and, if the tokenizer makes them,
+    `token_type_ids` (int64, padded on the right). The second argument says that only so many of the last positions
+    are needed, and the rest may be left off; 0 is all."""
     tokenizer: Any
     labels: tuple[str, ...]
     """The name of each output. A language model has none."""

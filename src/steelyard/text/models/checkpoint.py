@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from steelyard.errors import InputError
@@ -40,7 +42,17 @@ def load(spec: ModelSpec) -> Model:
             ignore_mismatched_sizes=True,  # so that they are listed below
         )
     _refuse_fresh_weights(spec.source, found)
-    return wrap(module, tokenizer, spec, ours=True)
+    return wrap(module, tokenizer, spec, ours=True, revision=commit or _hash_folder(Path(spec.source)))
+
+
+def _hash_folder(folder: Path) -> str:
+    """A hash of the configuration and the weights as they are stored, whatever dtype they are loaded in."""
+    digest = hashlib.sha256()
+    weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    for path in [folder / "config.json", *(weights or sorted(folder.glob("*.safetensors")))]:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"
 
 
 def _refuse_fresh_weights(source: str, found: dict[str, Any]) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import copy
 import hashlib
 import inspect
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -47,7 +46,7 @@ def check_head(architecture: str, spec: ModelSpec) -> None:
         raise InputError(f"{spec.source!r} is a {architecture}; perplexity needs a model that predicts the next token")
 
 
-def wrap(module: Any, tokenizer: Any, spec: ModelSpec, *, ours: bool) -> Model:
+def wrap(module: Any, tokenizer: Any, spec: ModelSpec, *, ours: bool, revision: str | None = None) -> Model:
     """The module as a `Model`. Unless it is `ours`, a change of dtype or device is made to a copy."""
     torch = require("torch", "text")
     if not isinstance(module, torch.nn.Module):
@@ -59,7 +58,7 @@ def wrap(module: Any, tokenizer: Any, spec: ModelSpec, *, ours: bool) -> Model:
     standard = isinstance(module, require("transformers", "text").PreTrainedModel)
     if standard:
         check_head(type(module).__name__, spec)
-    revision = spec.revision or _hash_weights(module)
+    revision = revision or _hash_weights(module)
     module, dtype = _converted(module, spec, ours=ours)
     forward = _Forward(module, spec)
     labels: tuple[str, ...] = ()
@@ -68,7 +67,7 @@ def wrap(module: Any, tokenizer: Any, spec: ModelSpec, *, ours: bool) -> Model:
         labels = traits.label_names(module.config) if named else ()
         if not type(module).__name__.endswith(tuple(_HEADS)):  # nothing says how many outputs it has, so try it
             ids = np.array(tokenizer(["a"])["input_ids"])
-            logits = forward(dict(zip(_INPUTS, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=True)), 0)
+            logits = forward({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
             count = logits.shape[-1] if logits.ndim > (1 if spec.head == "sequence" else 2) else 1
             labels = labels if len(labels) == count else tuple(f"LABEL_{index}" for index in range(count))
     return Model(
@@ -140,12 +139,21 @@ class _Forward:
         if "input_ids" not in parameters and open_ended:
             self._names = {name: name for name in _INPUTS[:2]}
         elif "input_ids" not in parameters:  # such as forward(ids, mask): take them in the usual order
-            others = (name for name in parameters if name not in _INPUTS)
+            required = (name for name, parameter in parameters.items() if parameter.default is parameter.empty)
+            others = (name for name in required if name not in _INPUTS)
             self._names |= dict(zip(others, (name for name in _INPUTS if name not in parameters), strict=False))
+        self._needs_segments = any(
+            key == "token_type_ids" and parameters[name].default is inspect.Parameter.empty
+            for name, key in self._names.items()
+        )
 
     def __call__(self, inputs: Inputs, last: int) -> Any:
         torch = require("torch", "text")
-        arguments = {name: torch.tensor(inputs[key], device=self._device) for name, key in self._names.items()}
+        # No segment ids is not the same as zeros: GPT-2 would add the embedding of token 0 everywhere.
+        given = {"token_type_ids": np.zeros_like(inputs["input_ids"]), **inputs} if self._needs_segments else inputs
+        arguments = {
+            name: torch.tensor(given[key], device=self._device) for name, key in self._names.items() if key in given
+        }
         with self._evaluating(), torch.inference_mode():
             output = self._module(**arguments, **self._options, **({"logits_to_keep": last} if self._keeps else {}))
         if isinstance(output, Mapping):
@@ -177,6 +185,11 @@ class _Forward:
             yield
 
     def _watched(self) -> bool:
-        """Whether anything may look at, or depend on, the positions that the classifier ignores."""
-        hooks = itertools.chain.from_iterable((m._forward_hooks, m._forward_pre_hooks) for m in self._modules)
-        return bool(getattr(self._module.config, "chunk_size_feed_forward", 0)) or any(hooks)
+        """Whether anything may look at, or depend on, the positions that the classifier ignores.
+
+        A hook may; so does dynamic quantisation, which takes its scale from all positions.
+        """
+        return bool(getattr(self._module.config, "chunk_size_feed_forward", 0)) or any(
+            child._forward_hooks or child._forward_pre_hooks or type(child).__module__.startswith("torch.ao.")
+            for child in self._modules
+        )

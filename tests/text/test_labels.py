@@ -1,0 +1,69 @@
+import pytest
+
+from steelyard import InputError
+from steelyard.text.labels import match_labels, parse_label_map
+from steelyard.text.tasks import find_task
+
+NLI = ["CONTRADICTION", "Neutral", "entailment"]
+TWO, THREE = ["LABEL_0", "LABEL_1"], ["LABEL_0", "LABEL_1", "LABEL_2"]
+
+
+def outputs(task, data, model, label_map=""):
+    """The model's outputs for each label in the data."""
+    pairs = parse_label_map(filter(None, label_map.split(",")))
+    mapping = match_labels(find_task(task), dict.fromkeys(data, "dev.tsv, line 2"), model, pairs)
+    return [list(mapping.outputs[mapping.targets[label]]) for label in data]
+
+
+@pytest.mark.parametrize(
+    ("task", "data", "model", "label_map", "expected"),
+    [
+        ("mnli", ["0", "1", "2"], NLI, "", [[2], [1], [0]]),
+        ("mnli", ["Entailment", "contradiction"], NLI, "", [[2], [0]]),
+        ("mnli", ["0", "2"], THREE, "entailment=1,neutral=2,contradiction=LABEL_0", [[1], [0]]),
+        ("mnli", ["0", "2"], THREE, "LABEL_1=entailment,LABEL_2=neutral,LABEL_0=contradiction", [[1], [0]]),
+        ("mnli", ["0", "2"], THREE, "0=1,1=2,2=0", [[1], [0]]),
+        ("rte", ["0", "1"], ["not entailment", "entailment"], "", [[1], [0]]),
+        ("rte", ["0", "1"], NLI, "neutral=not_entailment,contradiction=not_entailment", [[2], [1, 0]]),
+        ("wnli", ["0", "1"], ["entailment", "not_entailment"], "", [[1], [0]]),
+        ("SST-2", ["0", "1"], ["POSITIVE", "NEGATIVE"], "", [[1], [0]]),
+        ("sst2", ["0", "1.0"], TWO, "", [[0], [1]]),
+        ("sst2", ["0", "1"], ["negative", "neutral", "positive"], "", [[0], [2]]),
+        ("sst2", ["bad", "good"], ["NEGATIVE", "POSITIVE"], "bad=negative,good=positive", [[0], [1]]),
+        ("classification", ["0", "1", "2"], NLI, "", [[0], [1], [2]]),
+        ("classification", ["neutral", "Contradiction"], NLI, "", [[1], [0]]),
+        ("classification", ["true", "False"], ["no", "yes"], "", [[1], [0]]),
+        ("classification", ["1", "3"], ["1", "2", "3"], "", [[0], [2]]),
+        ("classification", ["0", "1", "2"], ["1", "2", "3"], "", [[0], [1], [2]]),
+        ("classification", ["1", "2", "5"], ["neg", "pos"], "1=neg,2=neg,4=pos,5=pos", [[0], [0], [1]]),
+        ("classification", ["ham", "spam"], TWO, "LABEL_0=spam,LABEL_1=ham", [[1], [0]]),
+        ("classification", ["-1", "1"], TWO, "-1=0", [[0], [1]]),
+    ],
+)
+def test_labels_are_matched(task, data, model, label_map, expected):
+    assert outputs(task, data, model, label_map) == expected
+
+
+@pytest.mark.parametrize(
+    ("task", "data", "model", "label_map", "message"),
+    [
+        ("mnli", ["entailment"], THREE, "", "--label-map"),
+        ("mnli", ["0"], THREE, "", "--label-map"),
+        ("rte", ["0"], TWO, "", "--label-map"),
+        ("qnli", ["entailment"], TWO, "", "--label-map"),
+        ("sst2", ["0"], THREE, "", "--label-map"),
+        ("sst2", ["0"], ["neg", "pos"], "", "--label-map"),
+        ("mrpc", ["0"], ["NEGATIVE", "POSITIVE"], "", "--label-map"),
+        ("sst2", ["0", "2"], TWO, "", "line 2: '2' is not a label of sst2"),
+        ("rte", ["0"], TWO, "entailment=0,not_entailment=0", "two of rte's labels to one output"),
+        ("rte", ["0"], TWO, "entailment=7,not_entailment=0", "no label '7'"),
+        ("sst2", ["0", "1"], TWO, "postive=0,negativ=1", "'postive'"),
+        ("classification", ["spam"], TWO, "", "line 2: the label 'spam' matches none"),
+        ("classification", ["1", "2"], TWO, "", "the label '2' matches none"),
+        ("classification", ["a"], TWO, "a", "takes pairs"),
+        ("classification", ["a"], TWO, "a=0,a=1", "to both"),
+    ],
+)
+def test_what_nothing_settles_is_refused(task, data, model, label_map, message):
+    with pytest.raises(InputError, match=message):
+        outputs(task, data, model, label_map)
