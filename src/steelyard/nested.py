@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import framework_of, has_rows, is_array, like, table_columns, to_numpy, tree, widen
+from steelyard.arrays import dtype_named, framework_of, has_rows, is_array, like, table_columns, to_numpy, tree, widen
 from steelyard.arrays.padding import concatenate
 from steelyard.distributed import exchange
 from steelyard.distributed.meeting import MismatchError
@@ -195,6 +195,6 @@ def _decode(part: memoryview) -> dict[str, Any]:
         elif "cells" in about:
             leaf = np.fromiter(about["cells"], object).reshape(about["shape"])
         else:
-            leaf = np.frombuffer(data.as_buffer(), about["dtype"]).reshape(about["shape"])
+            leaf = np.frombuffer(data.as_buffer(), dtype_named(about["dtype"])).reshape(about["shape"])
         leaves[path.as_py()] = leaf
     return leaves

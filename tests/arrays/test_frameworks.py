@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import steelyard as sy
-from steelyard.arrays import framework_of, from_numpy, is_float, to_numpy
+from steelyard.arrays import dtype_named, framework_of, from_numpy, is_float, to_numpy
 
 
 def as_torch(values, dtype):
@@ -55,7 +55,7 @@ def cases(common, tensors_only=()):
 
 def sample(shape, dtype):
     rng = np.random.default_rng(0)
-    if is_float(np.dtype(dtype)):
+    if is_float(dtype_named(dtype)):
         return (rng.normal(size=shape) * 8).astype(dtype)
     return rng.integers(0, 2 if dtype == "bool" else np.iinfo(dtype).max, shape).astype(dtype)
 

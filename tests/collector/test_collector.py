@@ -206,6 +206,32 @@ def test_a_bad_batch_is_refused_by_path_and_loses_nothing(second, ids, words):
     assert plain(collector.gather().padded()) == {"a": {"b": [1, 0]}}
 
 
+@pytest.mark.parametrize("budget", [0, 20_000, 1 << 30])
+def test_long_runs_of_like_batches_with_odd_ones_between_keep_their_order(budget):
+    collector, expected = sy.Collector(budget=budget), []
+    for step in range(40):
+        rows = 0 if step == 20 else 1 + step % 3
+        tokens = torch.full((rows, step % 5, 2), step)
+        loss = None if step % 7 == 6 else torch.tensor(step / 2)
+        batch = {"out": Pair(tokens.numpy() if step % 11 == 10 else tokens, None), "loss": loss}
+        real = [step != 30] * rows
+        collector.add(dict(reversed(batch.items())) if step % 9 == 8 else batch, mask=real if step > 25 else None)
+        expected += [{"out": (plain(tokens[0]), None), "loss": plain(loss)} for keep in real if keep]
+        tokens.zero_()
+        if step == 4:
+            for bad in ({"out": Pair(tokens.int(), None)}, {"out": Pair(tokens[0], None)}, {"loss": torch.ones(9)}):
+                with pytest.raises(sy.InputError):
+                    collector.add({**batch, **bad})
+            with pytest.raises(sy.InputError, match="mask"):
+                collector.add(batch, mask=[True] * 9)
+            with pytest.raises(sy.InputError, match="ids"):
+                collector.add(batch, range(rows))
+    result = collector.gather()
+    assert plain(result.to_list()) == expected
+    rows = [item["out"][0] for item in expected]
+    assert result.padded()["out"].left.tolist() == [row + [[-100, -100]] * (4 - len(row)) for row in rows]
+
+
 def test_fields_of_different_lengths_are_refused_without_ids():
     with pytest.raises(sy.InputError, match="`text` has 1 rows where the batch has 2"):
         collect({"text": ["a"], "x": np.ones(2)})

@@ -2,6 +2,7 @@
 
 from steelyard.arrays.frameworks import (
     Array,
+    dtype_named,
     framework_of,
     from_numpy,
     has_rows,
@@ -15,6 +16,7 @@ from steelyard.arrays.frameworks import (
 
 __all__ = [
     "Array",
+    "dtype_named",
     "framework_of",
     "from_numpy",
     "has_rows",

@@ -11,21 +11,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
 
 # Floats that NumPy lacks. torch, Paddle and ml_dtypes give them the same names.
-_NARROW = {
-    name: np.dtype(getattr(ml_dtypes, name))
-    for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
-}
+_NARROW = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"})
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """The dtype whose `str` this is. ml_dtypes, which is slow to load, is loaded only for a narrow float."""
+    dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if name in _NARROW else name)
+    return dtype
 
 
 def _narrow_dtype(dtype: object) -> np.dtype[Any] | None:
-    return _NARROW.get(str(dtype).rpartition(".")[2].lower())
+    name = str(dtype).rpartition(".")[2].lower()
+    return dtype_named(name) if name in _NARROW else None
 
 
 def _from_torch(tensor: Any) -> Array:

@@ -58,7 +58,7 @@ def _encode_present(layout: Layout, data: list[Any], rows: int) -> Any:
     if layout.kind != "array":
         return pa.concat_arrays(data)
     blocks = list(itertools.chain.from_iterable(data))
-    flat = np.concatenate([block.reshape(-1) for block in blocks], dtype=layout.dtype)
+    flat = np.concatenate(blocks, axis=None, dtype=layout.dtype)
     if not layout.ndim:
         return _wrap(kind, rows, flat)
     shapes = np.array([block.shape for block in blocks], np.int64)
@@ -79,6 +79,14 @@ def offsets(lengths: Array) -> Array:
     return bounds
 
 
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The runs of whole numbers that have these starts and lengths, end to end."""
+    bounds = offsets(lengths)
+    numbers = np.repeat(starts - bounds[:-1], lengths)
+    numbers += np.arange(bounds[-1])
+    return numbers
+
+
 def is_present(column: Any, rows: Array) -> Array:
     """Which of these rows hold a value."""
     if not column.null_count:
@@ -96,8 +104,7 @@ def items(column: Any, rows: Array) -> tuple[Array, Array, Array]:
     """For these rows of a sequence: their lengths; and for each item, its row in `column.values` and its position."""
     bounds = column.offsets.to_numpy()
     lengths = bounds[rows + 1] - bounds[rows]
-    positions = np.arange(lengths.sum()) - np.repeat(offsets(lengths)[:-1], lengths)
-    return lengths, np.repeat(bounds[rows], lengths) + positions, positions
+    return lengths, ranges(bounds[rows], lengths), ranges(np.zeros_like(lengths), lengths)
 
 
 def shapes_of(layout: Layout, column: Any, rows: Array) -> Array:
@@ -105,8 +112,25 @@ def shapes_of(layout: Layout, column: Any, rows: Array) -> Array:
     if not (layout.ndim and len(rows)):
         return np.zeros((len(rows), layout.ndim), np.int64)
     shapes = column.field("shape")
-    table: Array = np.ndarray((shapes.offset + len(shapes), layout.ndim), np.int64, shapes.buffers()[1])
-    return table.take(shapes.offset + rows, axis=0)
+    table = np.ndarray((shapes.offset + len(shapes), layout.ndim), np.int64, shapes.buffers()[1])
+    chosen: Array = table[shapes.offset + rows]
+    return chosen
+
+
+def _contents(column: Any, rows: Array) -> tuple[Array, Array]:
+    """The bytes of a column of arrays, and where these rows start in them."""
+    contents = column.field("bytes")
+    _, bounds, data = contents.buffers()
+    starts = np.frombuffer(bounds, np.int64, contents.offset + len(contents))[contents.offset + rows]
+    return np.frombuffer(data or b"", np.uint8), starts
+
+
+def flat_values(layout: Layout, column: Any, rows: Array) -> Array:
+    """The values of these arrays end to end, not to be changed."""
+    if layout.ndim and len(rows) and (np.diff(rows) == 1).all():
+        memory, starts = _contents(column, rows)
+        return np.ndarray(shapes_of(layout, column, rows).prod(axis=1).sum(), layout.dtype, memory, starts[0])
+    return np.concatenate([np.zeros(0, layout.dtype), *(block.ravel() for _, block in blocks(layout, column, rows))])
 
 
 def blocks(layout: Layout, column: Any, rows: Array) -> Iterator[tuple[slice, Array]]:
@@ -117,10 +141,7 @@ def blocks(layout: Layout, column: Any, rows: Array) -> Iterator[tuple[slice, Ar
         values = np.frombuffer(column.buffers()[1], layout.dtype, column.offset + len(column))
         yield slice(None), values[column.offset + rows]
         return
-    contents, shapes = column.field("bytes"), shapes_of(layout, column, rows)
-    _, bounds, data = contents.buffers()
-    starts = np.frombuffer(bounds, np.int64, contents.offset + len(contents))[contents.offset + rows]
-    memory = np.frombuffer(data or b"", np.uint8)
+    shapes, (memory, starts) = shapes_of(layout, column, rows), _contents(column, rows)
     breaks = np.flatnonzero((np.diff(rows) != 1) | (shapes[1:] != shapes[:-1]).any(axis=1)) + 1
     firsts, ends = [0, *breaks.tolist()], [*breaks.tolist(), len(rows)]
     for first, end, start, shape in zip(firsts, ends, starts[firsts].tolist(), shapes[firsts].tolist(), strict=True):

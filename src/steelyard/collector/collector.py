@@ -7,17 +7,16 @@ import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
-import pyarrow as pa
 
 from steelyard.arrays import Array
-from steelyard.collector import chunks
 from steelyard.collector import order as ordering
 from steelyard.collector.collected import Collected
-from steelyard.collector.layout import MISSING, Layout, Names, merge
-from steelyard.collector.reading import Part, PerExample, Reader
+from steelyard.collector.intake import Intake
+from steelyard.collector.layout import MISSING, Layout, merge
+from steelyard.collector.reading import PerExample
 from steelyard.collector.spool import Space, Spool, unspool
 from steelyard.distributed import exchange
 from steelyard.distributed.meeting import MismatchError
@@ -25,12 +24,6 @@ from steelyard.errors import InputError
 
 _TOPIC = "Collector.gather"
 _CHUNK_BYTES = 8 << 20
-
-
-class _Batch(NamedTuple):
-    part: Part
-    ids: Any
-    real: Array | None
 
 
 class Collector:
@@ -61,18 +54,14 @@ class Collector:
         self._group = group
         self._timeout = exchange.check_timeout(timeout)
         self._space = Space(budget, spill_to)
+        self._chunk_bytes = min(_CHUNK_BYTES, budget / 8)
         self.reset()
 
     def reset(self) -> None:
         """Start afresh. Results that were already gathered stay valid."""
         self._since = time.time()
         self._spool = Spool(self._space)
-        self._layout = MISSING
-        self._names: Names = {}
-        self._id_type: Any = None  # until the first example
-        self._pending: list[_Batch] = []
-        self._pending_bytes = 0
-        self._batches = 0
+        self._intake = Intake()
         self._gathered = False
         self._exchanged = False
         self._failure: str | None = None
@@ -100,7 +89,7 @@ class Collector:
             self._add(batch, ids, mask)
         except Exception as error:
             if isinstance(error, InputError):
-                error.args = (f"Collector.add, batch {self._batches + 1}: {error}",)
+                error.args = (f"Collector.add, batch {self._intake.batches + 1}: {error}",)
             self._tell_other_ranks(error)
             raise
 
@@ -123,7 +112,7 @@ class Collector:
 
         def payload() -> exchange.Buffer:
             ordering.check_options(order, total)
-            self._flush()
+            self._intake.flush(self._spool)
             return self._spool.contents()
 
         def read(parts: list[memoryview]) -> Collected:
@@ -135,7 +124,7 @@ class Collector:
             except InputError as error:
                 raise (MismatchError if len(parts) > 1 else InputError)(f"{_TOPIC}: {error}") from None
             columns = [chunk["value"] for spool in spools for chunk in spool if chunk.num_rows]
-            return Collected(layout, columns, rows, ids, repeats, self._names, self._space)
+            return Collected(layout, columns, rows, ids, repeats, self._intake.names, self._space)
 
         def allocate(size: int) -> Array:
             return self._space.empty((size,), np.dtype(np.uint8), taken=self._spool.bytes_in_memory)
@@ -158,49 +147,9 @@ class Collector:
     def _add(self, batch: Any, ids: Any, mask: Any) -> None:
         if self._gathered:
             raise InputError("these examples were already gathered; call reset(), or enter `with`, to collect anew")
-        if self._pending_bytes > min(_CHUNK_BYTES, self._space.budget / 8):
-            self._flush()  # first, so that a full disk refuses this batch whole
-        reader = Reader(self._names)
-        known = MISSING if self._id_type is None else self._layout
-        ids = None if ids is None else ordering.read_ids(ids)
-        rows = reader.count(batch, known) if ids is None else len(ids)
-        layout, part = reader.batch(batch, rows, known)
-        real = None if mask is None else ordering.read_mask(mask, rows)
-        if rows:
-            id_type = pa.null() if ids is None else pa.int64() if isinstance(ids, np.ndarray) else ids.type
-            if self._id_type is not None and id_type != self._id_type:
-                had, has = ordering.name_ids(self._id_type), ordering.name_ids(id_type)
-                raise InputError(f"earlier batches had {had} and this one has {has}; give every batch the same kind")
-            self._layout = merge(known, layout, ("in earlier batches", "in this one"))
-            self._id_type = id_type
-        else:
-            # An empty batch often has a careless dtype, so its layout counts only until there is an example.
-            self._layout, part = layout if self._id_type is None else known, Part(0)
-        self._pending.append(_Batch(part, ids, real))
-        self._pending_bytes += reader.nbytes + 16 * rows + 512
-        self._batches += 1
-
-    def _flush(self) -> None:
-        if not self._pending:
-            return
-        sizes = [batch.part.rows for batch in self._pending]
-        filled = [batch for batch in self._pending if batch.part.rows]
-        if not filled or self._id_type == pa.null():
-            ids = pa.nulls(sum(sizes))
-        else:
-            ids = (np.concatenate if self._id_type == pa.int64() else pa.concat_arrays)([batch.ids for batch in filled])
-        real = np.ones(sum(sizes), bool)
-        for batch, start in zip(self._pending, chunks.offsets(np.array(sizes)).tolist(), strict=False):
-            if batch.real is not None:
-                real[start : start + batch.part.rows] = batch.real
-        columns = {
-            "id": ids,
-            "batch": np.repeat(np.arange(self._batches - len(sizes), self._batches, dtype=np.uint32), sizes),
-            "real": real,
-            "value": chunks.encode(self._layout, [batch.part for batch in filled]),
-        }
-        self._spool.append(pa.record_batch(columns), self._layout)
-        self._pending, self._pending_bytes = [], 0
+        if self._intake.nbytes > self._chunk_bytes:
+            self._intake.flush(self._spool)  # first, so that a full disk refuses this batch whole
+        self._intake.add(batch, ids, mask)
 
     def _tell_other_ranks(self, error: BaseException) -> None:
         if not self._exchanged and exchange.post_failure(error, topic=_TOPIC, group=self._group, since=self._since):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steelyard.arrays import dtype_named
 from steelyard.arrays.tree import child_path
 from steelyard.errors import InputError
 
@@ -48,7 +49,7 @@ class Layout(NamedTuple):
     @staticmethod
     def from_json(value: list[Any]) -> Layout:
         kind, keys, children, origin, dtype, ndim = value
-        return Layout(kind, tuple(keys), tuple(map(Layout.from_json, children)), origin, np.dtype(dtype), ndim)
+        return Layout(kind, tuple(keys), tuple(map(Layout.from_json, children)), origin, dtype_named(dtype), ndim)
 
 
 MISSING = Layout("missing")

@@ -21,7 +21,8 @@ def read_ids(ids: Any) -> Any:
     """A copy of a batch's ids: an int64 array, or an Arrow array of strings."""
     if is_array(ids):
         array = to_numpy(ids)
-        array = array.reshape(-1) if array.shape[1:] in ((), (1,)) else array
+        if array.ndim != 1 and array.shape[1:] in ((), (1,)):
+            array = array.reshape(-1)
         if array.ndim == 1 and array.dtype.kind in "iu" and array.dtype != np.uint64:
             return array.astype(np.int64)
         values = array.tolist()
@@ -36,11 +37,11 @@ def read_ids(ids: Any) -> Any:
     return pa.array(values, pa.large_string()) if text else np.array(values, np.int64)
 
 
-def read_mask(mask: Any, rows: int) -> Array:
+def read_mask(mask: Any) -> Array:
     """Which examples of a batch are real."""
     array = to_numpy(mask)
-    if array.shape != (rows,) or (array.dtype != bool and not np.isin(array, (0, 1)).all()):
-        raise InputError(f"mask must hold True or False for each of the {rows} examples; got shape {array.shape}")
+    if array.ndim != 1 or (array.dtype != bool and not np.isin(array, (0, 1)).all()):
+        raise InputError(f"mask must hold one True or False an example; got shape {array.shape}")
     return array.astype(bool)
 
 

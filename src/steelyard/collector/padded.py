@@ -14,6 +14,8 @@ from steelyard.collector import chunks
 from steelyard.collector.layout import FIELDS, Layout, Names, maker
 from steelyard.collector.spool import Space
 
+_SMALL = 256  # values in an array, below which an index for each costs less than a call for each run of arrays
+
 
 class Source(NamedTuple):
     """Some rows of a chunk's column, and for each the place that it gets in the result, axis by axis."""
@@ -74,13 +76,30 @@ class Padder:
         self._taken += result.nbytes
         if has_filler:
             result[...] = fill
-        for column, rows, place in sources:
-            if layout.kind != "array":
-                result[place] = self._as_mask or column.take(rows).to_numpy(zero_copy_only=False)
-                continue
-            for span, block in chunks.blocks(layout, column, rows):
-                if not self._as_mask:
-                    check_fits(block, result.dtype, self._fill)
-                corner: Any = (*[axis[span] for axis in place], *map(slice, block.shape[1:]))
-                result[corner] = self._as_mask or block
+        for source in sources:
+            if layout.kind == "array":
+                self._lay(layout, source, result)
+            else:
+                result[source.place] = self._as_mask or source.column.take(source.rows).to_numpy(zero_copy_only=False)
         return result
+
+    def _lay(self, layout: Layout, source: Source, result: Array) -> None:
+        column, rows, place = source
+        outer, inner = result.shape[: len(place)], result.shape[len(place) :]
+        shapes = chunks.shapes_of(layout, column, rows)
+        sizes = shapes.prod(axis=1)
+        if 0 < sizes.sum() < _SMALL * len(rows) and (shapes[:, 1:] == inner[1:]).all():
+            # Short only on its first axis, each array fills one stretch of the result, so all can go in one step.
+            starts = np.ravel_multi_index(place, outer) * math.prod(inner)
+            values = self._values(chunks.flat_values(layout, column, rows), result)
+            result.reshape(-1)[chunks.ranges(starts, sizes)] = values
+            return
+        for span, block in chunks.blocks(layout, column, rows):
+            corner: Any = (*[axis[span] for axis in place], *map(slice, block.shape[1:]))
+            result[corner] = self._values(block, result)
+
+    def _values(self, values: Array, result: Array) -> Array | bool:
+        if self._as_mask:
+            return True
+        check_fits(values, result.dtype, self._fill)
+        return values

@@ -75,8 +75,7 @@ def _readable(layout: Layout, column: Any, names: Names) -> Any:
         return column
     present = chunks.is_present(column, np.arange(len(column)))
     rows = np.flatnonzero(present)
-    pieces = [block.reshape(-1) for _, block in chunks.blocks(layout, column, rows)]
-    flat = widen(np.concatenate([np.zeros(0, layout.dtype), *pieces]))
+    flat = widen(chunks.flat_values(layout, column, rows))
     if flat.dtype.kind == "c":
         result = pa.StructArray.from_arrays([flat.real.copy(), flat.imag.copy()], ["real", "imag"])
     else:

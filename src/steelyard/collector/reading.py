@@ -24,6 +24,7 @@ from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, 
 from steelyard.collector.layout import FIELDS, MISSING, Layout, Names, merge, name_path
 from steelyard.errors import InputError
 
+ARRAY_OVERHEAD = 128  # bytes that an array costs beside its values
 _AMONG_EXAMPLES = ("in one example", "in another")
 _NUMBERS = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64), complex: np.dtype(complex)}
 _ADVICE = "pass a tuple for fields, or wrap a list of examples in Collector.per_example(...)"
@@ -74,7 +75,7 @@ class Reader:
         if _is_listing(value) and not self._holds_fields(value, rows, known, path):
             _check_rows(len(value), rows, path, "; if this is a list of fields, make it a tuple")
             return self._examples(value, path)
-        if (found := _fields(value)) is not None:
+        if (found := fields_of(value)) is not None:
             kind, fields = found
             read = [
                 self.batch(child, rows, _child(known, key), tree.child_path(path, key)) for key, child in fields.items()
@@ -95,7 +96,7 @@ class Reader:
         if _is_listing(value):
             as_examples, as_fields = self._readings(value, known)
             return as_fields if as_fields is None else as_fields | as_examples
-        if (found := _fields(value)) is not None:
+        if (found := fields_of(value)) is not None:
             return self._common_sizes(found[1], known)
         return {len(value)} if has_rows(value) else None
 
@@ -180,7 +181,7 @@ class Reader:
         return layout, Part(len(values), blocks)
 
     def _records(self, values: Sequence[Any], path: str) -> tuple[Layout, Part]:
-        records = [_fields(value) for value in values]
+        records = [fields_of(value) for value in values]
         for value, record in zip(values, records, strict=True):
             if record is None and not (is_array(value) or isinstance(value, str | bytes) or type(value) in _NUMBERS):
                 raise InputError(
@@ -210,11 +211,11 @@ class Reader:
     def _copy(self, array: Array, path: str) -> Array:
         if array.dtype.kind not in "biufcmM" and not is_float(array.dtype):
             raise InputError(f"{name_path(path)} has the dtype {array.dtype}; pass each of its fields as an array")
-        self.nbytes += array.nbytes + 128  # small arrays cost more than their values
+        self.nbytes += array.nbytes + ARRAY_OVERHEAD
         return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="), order="C")
 
 
-def _fields(value: Any) -> tuple[str, Mapping[Any, Any]] | None:
+def fields_of(value: Any) -> tuple[str, Mapping[Any, Any]] | None:
     """The kind of a container and its children by key; None for a leaf."""
     if type(value) is dict:
         return "dict", value
@@ -236,7 +237,7 @@ def _fields(value: Any) -> tuple[str, Mapping[Any, Any]] | None:
 
 def _nodes(value: Any, path: str = "") -> list[tuple[str, Any]]:
     """The lists and leaves that are not inside a list, with their paths. Leaves come first: their size is certain."""
-    if _is_listing(value) or (found := _fields(value)) is None:
+    if _is_listing(value) or (found := fields_of(value)) is None:
         return [(path, value)]
     below = [node for key, child in found[1].items() for node in _nodes(child, tree.child_path(path, key))]
     return sorted(below, key=lambda node: isinstance(node[1], list))
@@ -266,7 +267,7 @@ def _child(known: Layout, key: Any) -> Layout:
 def _check_rows(found: int, rows: int, path: str, advice: str = "") -> None:
     if found != rows:
         raise InputError(
-            f"{name_path(path)} has {found} rows where the batch has {rows} examples; every field, and the ids, need "
+            f"{name_path(path)} has {found} rows where the batch has {rows} examples; fields, ids and mask need "
             f"one an example on the first axis{advice}"
         )
 

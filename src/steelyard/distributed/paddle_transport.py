@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
+import socket
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
 from steelyard.arrays import Array, from_numpy, to_numpy
 from steelyard.distributed.transport import Transport, outside_group
 
 # All groups share one connection to the store, which has no lock of its own.
 _CONNECTION = threading.Lock()
+
+
+@functools.cache
+def _send_without_delay() -> None:
+    """Paddle writes each request to its store in several pieces, which Nagle's algorithm holds up for 40 ms."""
+    master = os.environ.get("PADDLE_MASTER") or os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")[0]
+    with contextlib.suppress(OSError, psutil.Error):
+        for connection in psutil.Process().net_connections("tcp"):
+            if connection.raddr and master.endswith(f":{connection.raddr.port}"):
+                with socket.fromfd(connection.fd, connection.family, connection.type) as link:
+                    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 class _Store:
@@ -84,4 +99,5 @@ def connect(dist: Any, group: Any) -> Transport | None:
         return None
     if dist.get_rank() not in group.ranks:
         raise outside_group()
+    _send_without_delay()
     return PaddleTransport(dist, group)

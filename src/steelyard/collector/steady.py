@@ -1,0 +1,92 @@
+"""The short way in, for the usual batch: arrays in the same containers, of the same types, as the batch before.
+
+It decides nothing. Whatever it does not recognise goes to the `Reader`, which also words the errors.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from steelyard.arrays import Array, is_array, to_numpy
+from steelyard.collector.layout import FIELDS, Layout
+from steelyard.collector.reading import ARRAY_OVERHEAD, Part, fields_of
+
+# Whether a value is of the expected kind; if so, its arrays are appended to the list.
+_Matcher = Callable[[Any, list[Array]], bool]
+
+
+class SteadyRun:
+    """Batches that are like a model batch, with one list of blocks for each of its arrays."""
+
+    def __init__(self, model: Any, layout: Layout) -> None:
+        self._layout = layout
+        self._blocks: list[list[Array]] = []
+        self._matches = self._matcher(model, layout)
+        self._rows = 0
+
+    def take(self, batch: Any, rows: int | None) -> tuple[int, int] | None:
+        """Keep a copy of the batch and return its examples and bytes; or, if it is unlike the model, keep nothing."""
+        arrays: list[Array] = []
+        if self._matches is None or not self._matches(batch, arrays):
+            return None
+        for array in arrays:
+            if array.ndim:
+                if rows is None:
+                    rows = len(array)
+                elif rows != len(array):
+                    return None
+        if not rows:
+            return None
+        size = 0
+        for blocks, array in zip(self._blocks, arrays, strict=True):
+            block = array.copy() if array.ndim else array.repeat(rows)
+            blocks.append(block)
+            size += block.nbytes + ARRAY_OVERHEAD
+        self._rows += rows
+        return rows, size
+
+    def drain(self) -> list[Part]:
+        """Hand over what was taken, as one Part or none."""
+        parts = [self._part(self._layout, iter(self._blocks))] if self._rows else []
+        self._blocks, self._rows = [[] for _ in self._blocks], 0
+        return parts
+
+    def _part(self, layout: Layout, leaves: Iterator[list[Array]]) -> Part:
+        if layout.kind in FIELDS:
+            children = [self._part(child, leaves) for child in layout.children]
+            return Part(self._rows, dict(zip(layout.keys, children, strict=True)))
+        return Part(self._rows, next(leaves) if layout.kind == "array" else None)
+
+    def _matcher(self, model: Any, layout: Layout) -> _Matcher | None:
+        kind = type(model)
+        if model is None:
+            return lambda value, arrays: value is None
+        if layout.kind == "array" and is_array(model) and (sample := to_numpy(model)).dtype == layout.dtype:
+            dtype, ndim = sample.dtype, sample.ndim
+            self._blocks.append([])
+
+            def match_array(value: Any, arrays: list[Array]) -> bool:
+                if type(value) is not kind:
+                    return False
+                arrays.append(array := to_numpy(value))
+                return array.dtype == dtype and array.ndim == ndim
+
+            return match_array
+        found = fields_of(model)
+        if found is None or found[0] != layout.kind:
+            return None
+        keys, matchers = list(found[1]), []
+        for child, child_layout in zip(found[1].values(), layout.children, strict=True):
+            if (matcher := self._matcher(child, child_layout)) is None:
+                return None
+            matchers.append(matcher)
+
+        def match_container(value: Any, arrays: list[Array]) -> bool:
+            if type(value) is not kind or (fields := fields_of(value)) is None or list(fields[1]) != keys:
+                return False
+            return all(map(operator.call, matchers, fields[1].values(), itertools.repeat(arrays)))
+
+        return match_container
