@@ -75,7 +75,7 @@ def ranking(scale: float) -> Jobs:
     )
     peers = {"torchmetrics": partial(theirs, makers[3], arguments)}
     yield "precision@10, flat", {OURS: partial(ours, ["precision@10"], flat), **peers}
-    rows = cut(64, scores=scores, target=target)
+    rows = cut(64, scores=scores.repeat(10, 1), target=target.repeat(10, 1))
 
     def by_rows():
         return [

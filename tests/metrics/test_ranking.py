@@ -53,6 +53,23 @@ def test_both_layouts_give_the_same_bits_in_any_order_of_candidates():
     assert intervals[0] == intervals[1]
 
 
+@pytest.mark.parametrize("share", [0.05, 0.7])
+def test_long_queries_with_few_or_many_relevant_candidates(share):
+    random = np.random.default_rng(0)
+    target, scores = (
+        random.integers(1, 4, (5, 300)) * (random.random((5, 300)) < share),
+        random.integers(0, 60, (5, 300)),
+    )
+    report = sy.evaluate(["ndcg@50", "map"], target=target, scores=scores)
+    assert report["ndcg@50"] == pytest.approx(sk.ndcg_score(target, scores, k=50), rel=1e-12)
+    assert report["map"] == pytest.approx(sk.average_precision_score(target > 0, scores, average="samples"), rel=1e-12)
+
+
+def test_an_index_among_ragged_candidates():
+    inputs = {"scores": [[-1, -2], [math.nan], [-3, -2, -1, -4]], "target": [1, -100, 0]}
+    assert sy.evaluate(["mrr"], **inputs)["mrr"] == pytest.approx((1 / 2 + 1 / 3) / 2, rel=1e-15)
+
+
 def test_an_interval_resamples_queries():
     random = np.random.default_rng(0)
     right = random.random(200) < 0.5

@@ -12,7 +12,7 @@ from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 from steelyard.metrics import ranking_kernels as kernels
-from steelyard.metrics.classes import Outputs, narrow
+from steelyard.metrics.classes import Outputs, narrow, read_labels
 from steelyard.metrics.condensing import once_for_rows
 
 
@@ -30,14 +30,12 @@ class Candidates(Statistic):
         kind = batch.choose("scores", "logits", "probs")
         target, scores = batch["target"].shape, batch[kind].shape
         if "query" not in batch and len(target) == 1:
-            if len(scores) != 2 or scores[1] < 2:
+            if len(scores) != 2:
                 raise InputError(
                     f"{kind} has shape {scores}; say which query each candidate belongs to with query=, "
                     f"or give {kind} and target as (queries, candidates)"
                 )
-            above, tied = Outputs.read(batch, kind).reduce(_places_of_targets).T
-            offsets = batch.positions("target", ignore=True).offsets
-            return Rows({"relevance": np.ones(len(above), np.int8), "above": above, "tied": tied}, offsets)
+            return _place_targets(batch, kind)
         batch.check_lengths("target", kind)
         if not same_layout(target, scores) or np.prod(target[2:]) != 1:
             raise InputError(
@@ -46,14 +44,36 @@ class Candidates(Statistic):
             )
         positions = batch.positions("target", ignore=True)
         relevance = _read_relevance(positions)
-        score = Outputs(positions, kind, relevance, 0, False).single()
+        score = _read_scores(positions, kind)
         if "query" in batch:
             return positions.rows(relevance=relevance, score=score)
         return _place(relevance, score, positions.offsets, np.arange(batch.size), batch.size)
 
 
-def _places_of_targets(block: Array, target: Array, top: Array) -> Array:
-    return kernels.places_of_targets(block, target.astype(np.int64))
+def _read_scores(positions: Positions, kind: str) -> Array:
+    return Outputs(positions, kind, np.empty(0), 0, False).single()
+
+
+def _place_targets(batch: Batch, kind: str) -> Rows:
+    """For a target that is the index of each query's one relevant candidate."""
+    queries, shape, keep = batch.positions("target", ignore=True), batch[kind].shape, batch.present.get(kind)
+    target = read_labels(queries, "target")
+    if target.dtype.kind == "O":
+        raise InputError("target holds text; give each relevant candidate's index, or the names in order as classes=")
+    lengths = np.full(batch.size, shape[1]) if keep is None else keep.sum(axis=1)
+    if queries.keep is not None:
+        lengths, counted = lengths[queries.keep], np.broadcast_to(queries.keep[:, None], shape)
+        keep = counted if keep is None else keep & counted
+    queries.flag(
+        (target < 0) | (target >= lengths),
+        lambda at, who: (
+            f"target {target[at]} of {who} is not the index of one of its {lengths[at]} candidates; "
+            "if an example is one candidate, pass query="
+        ),
+    )
+    scores = _read_scores(Positions(batch, shape, keep), kind)
+    above, tied = kernels.places_of_targets(scores, offsets_of(lengths), target.astype(np.int64))
+    return queries.rows(relevance=np.ones(len(target), np.int8), above=above, tied=tied)
 
 
 def _read_relevance(positions: Positions) -> Array:
@@ -71,13 +91,16 @@ def _read_relevance(positions: Positions) -> Array:
 
 def _place(relevance: Array, score: Array, offsets: Array | None, query: Array, queries: int) -> Rows:
     """One row a query, from examples that hold the candidates at `offsets` and belong to `query`."""
-    chosen = np.flatnonzero(relevance > 0)
-    owner = query[chosen if offsets is None else np.searchsorted(offsets, chosen, "right") - 1]
-    # Equal scores go by relevance, so that no sum depends on the order in which the candidates came.
-    chosen = chosen[np.lexsort((relevance[chosen], score[chosen], -owner))[::-1]]
+    chosen, query = np.flatnonzero(relevance > 0), query.astype(np.int64, copy=False)
+    owner = query[chosen] if offsets is None else np.repeat(query, np.diff(np.searchsorted(chosen, offsets)))
     counts = np.bincount(owner, minlength=queries)
     starts, offsets = offsets_of(counts), np.arange(len(query) + 1) if offsets is None else offsets
-    above, tied = kernels.places_among(score, offsets, query.astype(np.int64, copy=False), score[chosen], starts)
+    if counts.max() > kernels.FEW:
+        order = np.lexsort((relevance[chosen], score[chosen]))[::-1]
+        chosen, owner = chosen[order], owner[order]
+    # Equal scores go by relevance, so that no sum depends on the order in which the candidates came.
+    chosen = chosen[kernels.best_first(score[chosen], relevance[chosen].astype(np.float64), owner, starts)]
+    above, tied = kernels.places_among(score, offsets, query, score[chosen], starts)
     columns = {"relevance": relevance[chosen], "above": above, "tied": tied}
     if counts.all():
         return Rows(columns, starts)

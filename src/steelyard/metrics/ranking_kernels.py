@@ -9,6 +9,35 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.core.jit import kernel
 
+FEW = 32  # up to this many relevant candidates in a query, quadratic loops beat sorting and searching
+
+
+@kernel
+def _count(scores: Array, start: int, end: int, own: float) -> tuple[int, int]:
+    """How many of the scores from `start` to `end` are above this one, and how many equal it."""
+    above = tied = 0
+    while start < end:
+        size, higher, equal = min(end - start, 1 << 30), np.int32(0), np.int32(0)
+        for step in range(size):  # unsigned indices and narrow counters let this loop fill the vector lanes
+            score = scores[np.uint64(start + step)]
+            higher, equal = np.int32(higher + (score > own)), np.int32(equal + (score == own))
+        start, above, tied = start + size, above + int(higher), tied + int(equal)
+    return above, tied
+
+
+@kernel
+def best_first(scores: Array, relevance: Array, query: Array, starts: Array) -> Array:
+    """The order by query, falling score and falling relevance. It sorts by insertion: give it few, or sorted ones."""
+    order, ends = np.empty(len(scores), np.int64), starts[:-1].copy()
+    for new in range(len(scores)):
+        at, own = ends[query[new]], (scores[new], relevance[new])
+        while at > starts[query[new]] and (scores[order[at - 1]], relevance[order[at - 1]]) < own:
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = new
+        ends[query[new]] += 1
+    return order
+
 
 @kernel
 def places_among(scores: Array, offsets: Array, query: Array, chosen: Array, starts: Array) -> tuple[Array, Array]:
@@ -18,9 +47,17 @@ def places_among(scores: Array, offsets: Array, query: Array, chosen: Array, sta
     candidates are neither sorted nor brought together.
     """
     above, tied = np.zeros(len(chosen), np.int64), np.zeros(len(chosen), np.int64)
+    # At first, `above` counts only those below the chosen score before.
     for example in range(len(query)):
         first, end = starts[query[example]], starts[query[example] + 1]
-        if first == end:
+        if end - first <= min(FEW, offsets[example + 1] - offsets[example] - 1) or first == end:
+            passed = 0
+            for place in range(first, end):
+                if place == first or chosen[place] != chosen[place - 1]:
+                    higher, same = _count(scores, offsets[example], offsets[example + 1], chosen[place])
+                    above[place] += higher - passed
+                    tied[place] += same
+                    passed = higher + same
             continue
         for at in range(offsets[example], offsets[example + 1]):
             score, place, size = scores[at], first, end - first
@@ -45,16 +82,13 @@ def places_among(scores: Array, offsets: Array, query: Array, chosen: Array, sta
 
 
 @kernel
-def places_of_targets(scores: Array, target: Array) -> Array:
-    """For each row, `above` and `tied` of the column that `target` names."""
-    places = np.empty((len(scores), 2), np.int64)
-    for row in range(len(scores)):
-        line, own, above, tied = scores[row], scores[row, target[row]], 0, 0
-        for at in range(len(line)):
-            above += line[at] > own
-            tied += line[at] == own
-        places[row, 0], places[row, 1] = above, tied
-    return places
+def places_of_targets(scores: Array, offsets: Array, target: Array) -> tuple[Array, Array]:
+    """For each query, whose scores start at its offset, `above` and `tied` of the one that `target` names."""
+    above, tied = np.empty(len(target), np.int64), np.empty(len(target), np.int64)
+    for query in range(len(target)):
+        start = offsets[query]
+        above[query], tied[query] = _count(scores, start, offsets[query + 1], scores[start + target[query]])
+    return above, tied
 
 
 @kernel

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,85 @@ from steelyard.arrays import Array
 from steelyard.core.batch import Batch, Positions
 from steelyard.core.columns import distinct, to_column
 from steelyard.core.exact import totals_by
+from steelyard.core.jit import kernel
 from steelyard.core.protocol import Statistic
-from steelyard.core.rows import Rows, Totals, offsets_of
+from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
 from steelyard.metrics.classes import Outputs, read_labels
 from steelyard.metrics.condensing import once_for_rows
 
-SCHEMES = {"conlleval": "OBIESLU", "iob2": "OBI", "iobes": "OBIES"}  # the letters that each takes
+SCHEMES = {"conlleval": "OBIESLU", "iob2": "OBI", "iobes": "OBIES"}  # the letters of each, by rising strictness
 _BAD, _OUTSIDE, _BEGIN, _INSIDE, _END, _SINGLE = range(6)
 _ROLES = {"O": _OUTSIDE, "B": _BEGIN, "I": _INSIDE, "E": _END, "L": _END, "S": _SINGLE, "U": _SINGLE}
 _TAG = re.compile(r"O|[BIESLU](?:[-_](.+))?")
 _UNTYPED = "_"  # the type of a bare B or I
 _COUNTS = ("hit", "true", "said")
 _TYPES = "the types of span"
+
+
+def _parse(tag: Any, scheme: str) -> tuple[int, str]:
+    match = _TAG.fullmatch(tag) if isinstance(tag, str) else None
+    if match is None or tag[0] not in SCHEMES[scheme]:
+        return _BAD, ""
+    return _ROLES[tag[0]], "" if tag == "O" else match.group(1) or _UNTYPED
+
+
+@lru_cache(maxsize=64)
+def _parse_all(tags: tuple[Any, ...], scheme: str) -> tuple[Array, Array, Array]:
+    """Each tag's role; the types in order, with "" first; and each tag's index among them."""
+    parsed = [_parse(tag, scheme) for tag in tags]
+    types, type_of_tag = np.unique(np.array(["", *(kind for _, kind in parsed)], object), return_inverse=True)
+    return np.array([role for role, _ in parsed], np.int8), types, type_of_tag[1:]
+
+
+@kernel
+def _ends(tags: Array, roles: Array, types: Array, strictness: int) -> Array:
+    """For one sentence: at the first position of each span, one past its last; 0 elsewhere."""
+    ends, first = np.zeros(len(tags), np.int64), 0
+    while first < len(tags):
+        last = first
+        while (
+            last + 1 < len(tags)
+            and roles[tags[last]] in (_BEGIN, _INSIDE)
+            and roles[tags[last + 1]] in (_INSIDE, _END)
+            and types[tags[last + 1]] == types[tags[first]]
+        ):
+            last += 1
+        opening, closing = roles[tags[first]], roles[tags[last]]
+        if (opening != _OUTSIDE, opening == _BEGIN, opening == _SINGLE or (opening == _BEGIN and closing == _END))[
+            strictness
+        ]:
+            ends[first] = last + 1
+        first = last + 1
+    return ends
+
+
+@kernel
+def _count_spans(
+    target: Array, said: Array, offsets: Array, roles: Array, types: Array, strictness: int
+) -> tuple[Array, Array, Array]:
+    """The entries of `Spans`: their types, a row for each of `_COUNTS`, and their offsets by sentence."""
+    width = types.max() + 1 if len(types) else 1
+    room = min(2 * len(target), width * len(offsets))
+    kinds, counts, starts = np.empty(room, np.int64), np.empty((3, room), np.int32), np.zeros(len(offsets), np.int64)
+    tally, used = np.zeros((3, width), np.int32), 0
+    for sentence in range(len(offsets) - 1):
+        true, own = target[offsets[sentence] : offsets[sentence + 1]], said[offsets[sentence] : offsets[sentence + 1]]
+        true_ends, own_ends = _ends(true, roles, types, strictness), _ends(own, roles, types, strictness)
+        spans = 0
+        for at in range(len(true)):
+            tally[0, types[true[at]]] += 0 < true_ends[at] == own_ends[at] and types[true[at]] == types[own[at]]
+            tally[1, types[true[at]]] += true_ends[at] > 0
+            tally[2, types[own[at]]] += own_ends[at] > 0
+            spans += true_ends[at] + own_ends[at] > 0
+        for kind in range(width if spans else min(len(true), 1)):
+            if tally[1, kind] or tally[2, kind] or not spans:
+                kinds[used] = kind
+                for row in range(3):
+                    counts[row, used], tally[row, kind] = tally[row, kind], 0
+                used += 1
+        starts[sentence + 1] = used
+    return kinds[:used], counts[:, :used].copy(), starts
 
 
 def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]]:
@@ -48,7 +115,7 @@ def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]
         raise InputError(
             'ids do not say where spans begin; pass the tags in their order, as classes=["O", "B-PER", ...]'
         )
-    index = {tag: at for at, tag in enumerate({*outputs.target.tolist(), *said.tolist()})}
+    index = {tag: at for at, tag in enumerate(sorted({*outputs.target.tolist(), *said.tolist()}))}
     codes = {
         name: np.fromiter(map(index.__getitem__, side.tolist()), np.intp, len(side)) for name, side in sides.items()
     }
@@ -67,39 +134,14 @@ class Spans(Statistic):
 
     def measure(self, batch: Batch) -> Rows:
         positions, tags, sides = _read_tags(batch)
-        roles, names = zip(*map(self._parse, tags), strict=True) if tags else ((), ())
-        types, type_of_tag = np.unique(np.array(["", *names], object), return_inverse=True)
-        role_of_tag = np.array(roles, np.int8)
-        offsets = np.arange(batch.size + 1) if positions.offsets is None else positions.offsets
-        lengths = np.diff(offsets)
-        first_key = np.repeat(np.arange(batch.size) * len(types), lengths)
-        found = []
+        roles, types, type_of_tag = _parse_all(tuple(tags), self.scheme)
         for name, codes in sides.items():
-            self._check(positions, name, codes, tags, role_of_tag)
-            # A key stands for a sentence and a type, so a span ends where the key changes.
-            found.append(self._spans(role_of_tag[codes], first_key + type_of_tag[1:][codes]))
-        (true, true_ends), (said, said_ends) = found
-        keys = {
-            "hit": true[(true_ends > 0) & (true_ends == said_ends) & (true == said)],
-            "true": true[true_ends > 0],
-            "said": said[said_ends > 0],
-        }
-        occurring = np.concatenate([keys["true"], keys["said"]])
-        bare = lengths > 0
-        bare[occurring // len(types)] = False
-        entries = np.unique(np.concatenate([occurring, np.flatnonzero(bare) * len(types)]))
-        counts = {
-            name: np.bincount(np.searchsorted(entries, own), minlength=len(entries)).astype(np.int32)
-            for name, own in keys.items()
-        }
-        sentence, kind = np.divmod(entries, len(types))
-        return Rows({"type": types[kind], **counts}, offsets_of(np.bincount(sentence, minlength=batch.size)))
-
-    def _parse(self, tag: Any) -> tuple[int, str]:
-        match = _TAG.fullmatch(tag) if isinstance(tag, str) else None
-        if match is None or tag[0] not in SCHEMES[self.scheme]:
-            return _BAD, ""
-        return _ROLES[tag[0]], "" if tag == "O" else match.group(1) or _UNTYPED
+            self._check(positions, name, codes, tags, roles)
+        target, said = (codes.astype(np.intp, copy=False) for codes in sides.values())
+        offsets = np.arange(batch.size + 1) if positions.offsets is None else positions.offsets
+        strictness = list(SCHEMES).index(self.scheme)
+        kinds, counts, offsets = _count_spans(target, said, offsets, roles, type_of_tag, strictness)
+        return Rows({"type": types[kinds], **dict(zip(_COUNTS, counts, strict=True))}, offsets)
 
     def _check(self, positions: Positions, name: str, codes: Array, tags: Sequence[Any], roles: Array) -> None:
         positions.flag(
@@ -116,24 +158,6 @@ class Spans(Statistic):
                 f"use O, or one of {', '.join(SCHEMES[self.scheme][1:])} and a type, as in B-PER"
             ),
         )
-
-    def _spans(self, roles: Array, keys: Array) -> tuple[Array, Array]:
-        """The keys, and at the first position of each span, one past its last; 0 elsewhere."""
-        joined = np.zeros(len(roles) + 1, bool)  # whether a position goes on from the one before it
-        before, here = roles[:-1], roles[1:]
-        joined[1:-1] = (
-            ((before == _BEGIN) | (before == _INSIDE)) & ((here == _INSIDE) | (here == _END)) & (keys[:-1] == keys[1:])
-        )
-        tagged = roles != _OUTSIDE
-        first, last = np.flatnonzero(tagged & ~joined[:-1]), np.flatnonzero(tagged & ~joined[1:])
-        if self.scheme != "conlleval":
-            whole = roles[first] == _BEGIN
-            if self.scheme == "iobes":
-                whole = (whole & (roles[last] == _END)) | (roles[first] == _SINGLE)
-            first, last = first[whole], last[whole]
-        ends = np.zeros(len(roles), np.intp)
-        ends[first] = last + 1
-        return keys, ends
 
 
 @once_for_rows
