@@ -1,6 +1,6 @@
 """How often a 95% interval holds the true value, over many samples of 500 examples.
 
-Run `python benchmarks/interval_coverage.py [SAMPLES]`.
+Run `python benchmarks/interval_coverage.py [SAMPLES [METRIC...]]`.
 """
 
 import math
@@ -40,7 +40,8 @@ TRUTHS = {
 
 if __name__ == "__main__":
     samples = int(sys.argv[1]) if sys.argv[1:] else 1000
-    for name, (draw, truth) in TRUTHS.items():
+    for name in sys.argv[2:] or TRUTHS:
+        draw, truth = TRUTHS[name]
         random = np.random.default_rng(0)
         ends = np.array([sy.evaluate([name], interval=0.95, **draw(random)).intervals[name] for _ in range(samples)])
         share = np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1]))

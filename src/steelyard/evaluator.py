@@ -139,7 +139,7 @@ class Evaluator:
         return {"format": STATE_FORMAT, "record": bytes(self._stream.record().to_bytes())}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict`. Examples that it already has are dropped as repeats if they come again with ids."""
+        """Go on from a `state_dict`. Its examples are dropped as repeats if they come again with their ids."""
         if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT or "record" not in state:
             raise InputError(f"this is not an Evaluator's state of format {STATE_FORMAT}; pass what state_dict() gave")
         record = Record.from_bytes(bytes(state["record"]))
@@ -152,7 +152,8 @@ class Evaluator:
         empty = self._stream.empty
         metrics = sorted(f"{name}={metric.key}" for name, metric in self.metrics.items())
         keep = "rows" if empty.folded is None else "totals"
-        return f"metrics {', '.join(metrics)}; expect={self.expect}; ignore_index={empty.facts['ignore_index']}; keep={keep}"
+        ignored = empty.facts["ignore_index"]
+        return f"metrics {', '.join(metrics)}; expect={self.expect}; ignore_index={ignored!r}; keep={keep}"
 
     def _score_alone(self, interval: float | None, *, one_of_several: bool) -> Report:
         report = score(

@@ -63,3 +63,11 @@ def test_rows_past_the_budget_warn_once():
         for _ in range(5):
             evaluator.update(values=LOGITS)
     assert len(caught) == 1
+
+
+def test_rows_folded_in_blocks_give_the_same_bits(monkeypatch):
+    inputs = {"logits": LOGITS[:300].reshape(100, 3), "target": TARGET[:300].reshape(100, 3), "weight": np.arange(100)}
+    inputs |= {"mask": LOGITS[300:600].reshape(100, 3) > 0}
+    whole = sy.evaluate(NAMES[:4], **inputs).to_json()
+    monkeypatch.setattr("steelyard.core.rows._BLOCK", 7)
+    assert sy.evaluate(NAMES[:4], **inputs).to_json() == whole

@@ -25,7 +25,8 @@ def check_count(record: Record, expect: int) -> None:
     found = len(record)
     if found < expect:
         raise InputError(
-            f"expected {expect:,} examples and found {found:,}: {expect - found:,} missing{_missing_ids(record, expect)}. "
+            f"expected {expect:,} examples and found {found:,}: {expect - found:,} missing"
+            f"{_missing_ids(record, expect)}. "
             "Look for drop_last=True, a loop that ended early, ids that repeat, or examples masked out whole"
         )
     if found > expect:

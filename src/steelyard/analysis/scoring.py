@@ -73,7 +73,8 @@ def _intervals(
 
 def _report(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
     rows = condensed_rows(record, metrics)
-    values, scores, reasons, directions, notes = {}, {}, {}, {}, []
+    scores: dict[str, Any] = {}
+    values, reasons, directions, notes = {}, {}, {}, []
     for name, metric in metrics.items():
         with blaming(name):
             values[name], why = values_of(name, metric, rows[name])

@@ -6,6 +6,7 @@ Numbers cross by their buffers, because pyarrow's own converters import pandas, 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -35,6 +36,9 @@ def to_column(values: Array, offsets: Array | None = None) -> Column:
     if values.dtype.kind in "iuf":
         values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
         return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+    if values.dtype.kind == "O" and len(values) and type(values[0]) is str:
+        with contextlib.suppress(pa.ArrowTypeError):  # naming the type spares a pass to find it
+            return pa.array(values, pa.large_string())
     column = pa.array(values.tolist() if values.dtype.kind in "UST" else values, from_pandas=values.dtype.kind == "O")
     large = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
     return column if large is None else column.cast(large)

@@ -110,7 +110,7 @@ def hash_column(column: Column) -> Array:
 
 
 def hash_rows(measured: Iterable[Column], beside: Iterable[Column] = ()) -> Array:
-    """One hash an example over several columns; 0 where all the `measured` ones are empty, whatever is `beside` them."""
+    """One hash an example over several columns; 0 where all the `measured` ones are empty."""
     first, *rest = measured
     state = hash_column(first)
     for column in rest:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +28,12 @@ def _is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple | range) or (is_array(value) and getattr(value, "ndim", 1) > 0)
 
 
+def _plain_scalar(item: Any) -> Any:
+    if isinstance(item, enum.Enum) and isinstance(item, int | str):
+        return item.value
+    return to_numpy(item).item() if is_array(item) else item
+
+
 def _read_sequence(name: str, items: Sequence[Any]) -> tuple[Array, Array | None]:
     """An array, and where the items differ in length, which of its positions are not filler."""
     kinds = set(map(type, items))
@@ -36,19 +44,26 @@ def _read_sequence(name: str, items: Sequence[Any]) -> tuple[Array, Array | None
         return array, None
     if kinds == {str}:
         return _objects(items), None
+    if kinds <= {list, tuple}:  # lists of tags or numbers, which are common enough to spare a call for each
+        flat = list(itertools.chain.from_iterable(items))
+        inner = set(map(type, flat))
+        if inner == {str} or inner <= {bool, int, float}:
+            return _pad(_read_sequence(name, flat)[0], np.fromiter(map(len, items), np.intp, len(items)))
     nested = [_is_sequence(item) for item in items]
     if not any(nested):
-        scalars = [to_numpy(item).item() if is_array(item) else item for item in items]
-        numeric = all(isinstance(item, int | float) for item in scalars)
+        scalars = [_plain_scalar(item) for item in items]
+        numeric = all(type(item) in (bool, int, float) for item in scalars)
         return _read_sequence(name, scalars) if numeric else (_objects(scalars), None)
     parts = [_read(name, item if deep else [item]) for item, deep in zip(items, nested, strict=True)]
     filled = [part for part, _ in parts if len(part)] or [parts[0][0]]
     if len({part.shape[1:] for part in filled}) > 1 or any(present is not None for _, present in parts):
         return _objects([to_numpy(item).copy() if is_array(item) else item for item in items]), None
-    lengths = np.array([len(part) for part, _ in parts])
-    entries = np.concatenate(filled)
+    return _pad(np.concatenate(filled), np.array([len(part) for part, _ in parts]))
+
+
+def _pad(entries: Array, lengths: Array) -> tuple[Array, Array | None]:
     if (lengths == lengths[0]).all():
-        return entries.reshape(len(parts), lengths[0], *entries.shape[1:]), None
+        return entries.reshape(len(lengths), lengths[0], *entries.shape[1:]), None
     present = np.arange(lengths.max()) < lengths[:, None]
     padded = np.zeros(present.shape + entries.shape[1:], entries.dtype)
     padded[present] = entries

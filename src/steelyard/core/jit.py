@@ -24,7 +24,7 @@ def _tune(cache: Any) -> None:
             cache.disable()
 
     def load_without_the_compiler(signature: object, context: object) -> object:
-        """numba first imports all that it could compile: half a second, which a miss still spends and a hit need not."""
+        """numba first imports all that it could compile: half a second that a hit need not spend."""
         rtsys.initialize(context)
         try:
             return cache._load_overload(signature, context)

@@ -99,7 +99,8 @@ def merge(*records: Record) -> Record:
     """
     if not records or not all(isinstance(record, Record) for record in records):
         raise InputError("merge takes one or more records, as in merge(*records); open files with Record.load")
-    first, facts = records[0], {}
+    first = records[0]
+    facts: dict[str, Any] = {}
     folded: dict[str, Any] = {}
     for record in records:
         if record.statistics != first.statistics:

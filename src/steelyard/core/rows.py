@@ -16,6 +16,8 @@ from steelyard.arrays import Array
 Totals: TypeAlias = dict[Any, Any]
 Fold: TypeAlias = Callable[["Rows"], Totals]
 
+_BLOCK = 1 << 19  # examples folded at a time, which bounds the scratch memory
+
 
 class Largest(float):
     """A total that keeps the larger of two, where others add."""
@@ -86,8 +88,21 @@ class Rows:
     def totals(self, fold: Fold) -> Totals:
         """The fold's totals over all examples, kept or not. Metrics that share a fold pay for it once."""
         if fold not in self._totals:
-            self._totals[fold] = add_totals(fold(self), self.folded.get(fold.__name__, {}))
+            totals = add_totals({}, self.folded.get(fold.__name__, {}))
+            for start in range(0, max(len(self), 1), _BLOCK):
+                add_totals(totals, fold(self._block(start)))
+            self._totals[fold] = totals
         return self._totals[fold]
+
+    def _block(self, start: int) -> Rows:
+        if len(self) <= _BLOCK:
+            return self
+        examples = entries = slice(start, start + _BLOCK)
+        offsets = None if self.offsets is None else self.offsets[start : start + _BLOCK + 1]
+        if offsets is not None:
+            entries, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+        columns = {name: column[entries] for name, column in self.columns.items()}
+        return Rows(columns, offsets, None if self.weight is None else self.weight[examples], facts=self.facts)
 
     def take(self, examples: Array, weight: Array | None = None) -> Rows:
         """The examples at these indices, with their weights multiplied by `weight`."""

@@ -144,7 +144,7 @@ class ConfusionMatrix(LabelMetric):
         place = {label: at for at, label in enumerate(self.classes(rows))}
         if len(place) > 10_000:
             raise Undefined(f"a matrix of {len(place):,} classes is too large; use f1_per_class")
-        matrix = np.zeros((len(place), len(place)), self._dtype(rows))
+        matrix: Array = np.zeros((len(place), len(place)), self._dtype(rows))
         for (target, pred), mass in rows.totals(pair_counts).items():
             matrix[place[target], place[pred]] = mass
         return matrix

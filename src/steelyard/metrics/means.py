@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from steelyard.arrays import Array
 from steelyard.core.batch import Positions
 from steelyard.core.exact import total
 from steelyard.core.protocol import Metric, ratio
-from steelyard.core.rows import Rows, Totals, offsets_of
+from steelyard.core.rows import Fold, Rows, Totals, offsets_of
 from steelyard.metrics.classes import narrow
 from steelyard.metrics.softmax_kernels import sums_by_example
 
@@ -35,7 +35,7 @@ class MeanOverPositions(Metric):
     """The mean over all positions of the set, for a statistic that returns `summed`: never a mean of means."""
 
     greater_is_better = False
-    folds = (sums,)
+    folds: ClassVar[tuple[Fold, ...]] = (sums,)
 
     def score(self, rows: Rows) -> Any:
         totals = rows.totals(sums)

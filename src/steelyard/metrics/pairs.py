@@ -56,7 +56,7 @@ def errors(target: Array, pred: Array) -> Array:
     """Prediction less target, rounded once."""
     if is_wide(target) or is_wide(pred):
         whole = (np.array([int(v) if v == int(v) else v for v in side.tolist()], object) for side in (pred, target))
-        return np.subtract(*whole).astype(np.float64)
+        return np.asarray(np.subtract(*whole), np.float64)
     with np.errstate(over="ignore"):
         return np.subtract(pred, target, dtype=np.float64)
 

@@ -75,7 +75,8 @@ class Loss(Statistic):
 class CrossEntropy(MeanOverPositions):
     """The mean negative log-likelihood of the targets, in nats, from `logits`, `probs`, or losses given as `values`.
 
-    With `tokens`, each of the `values` is the sum of that many losses. Nothing is clipped: a target of probability 0 makes it infinite.
+    With `tokens`, each of the `values` is the sum of that many losses. Nothing is clipped: a target of
+    probability 0 makes it infinite.
     """
 
     statistic = Loss()

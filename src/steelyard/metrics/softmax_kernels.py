@@ -85,7 +85,7 @@ def sigmoid(values: Array) -> Array:
 
 @kernel
 def squared_distances(values: Array, target: Array, top: Array, rests: Array | None) -> Array:
-    """For each row, the squared distance of its probabilities from the target's corner. With `rests`, of its softmax."""
+    """Each row's squared distance from the target's corner; with `rests`, that of its softmax."""
     distances = np.empty(len(values))
     for row in range(len(values)):
         largest, distance, lost = np.float64(values[row, top[row]]), 0.0, 0.0

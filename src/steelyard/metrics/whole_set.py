@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array, from_numpy, is_float, widen
+from steelyard.arrays import Array, dtype_named, from_numpy, is_float, widen
 from steelyard.core import codec
 from steelyard.core.batch import Batch
 from steelyard.core.inputs import OUTPUTS
@@ -57,7 +57,10 @@ class Kept(Statistic):
             raise InputError(f"{name} has dtype {array.dtype}; pass real numbers or text")
         batch.note(f"the shape of an example in {name} (do_checks=False allows any)", array.shape[1:])
         if name in ("target", "preds", "values", *OUTPUTS) and is_float(array.dtype):
-            batch.flag(np.isnan(array).reshape(len(array), -1).any(axis=1), lambda _, who: f"{name} of {who} is NaN")
+            batch.flag(
+                np.isnan(array).reshape(len(array), -1).max(axis=1, initial=False),
+                lambda _, who: f"{name} of {who} is NaN",
+            )
 
 
 def _pack(name: str, item: Any) -> bytes:
@@ -68,11 +71,9 @@ def _pack(name: str, item: Any) -> bytes:
 
 
 def _float_dtype(cast: Any) -> np.dtype[Any]:
-    import ml_dtypes
-
     name = (cast.__name__ if isinstance(cast, type) else str(cast)).rpartition(".")[2].lower()
     try:
-        dtype = np.dtype(getattr(ml_dtypes, name, name))
+        dtype = dtype_named(name)
     except TypeError:
         dtype = np.dtype(object)
     if not is_float(dtype):
