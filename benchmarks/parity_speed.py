@@ -1,4 +1,4 @@
-"""Judging 16 million float16 elements on one thread, against `torch.testing.assert_close`."""
+"""Judging 16 million float16 elements on one thread, against `torch.testing.assert_close`; and on a GPU, if any."""
 
 from __future__ import annotations
 
@@ -9,6 +9,16 @@ import torch
 from harness import OURS, race, show
 
 from steelyard import parity
+
+
+def on_gpu():
+    golden = torch.randn(16384, 16384, device="cuda")
+    candidate, baseline = golden.half(), (golden * 1.000001).half()
+    sides = {
+        OURS: partial(parity.check, candidate, baseline=baseline, golden=golden),
+        "reading the memory": lambda: [tensor.max().item() for tensor in (candidate, baseline, golden)],
+    }
+    show(f"268 million elements on {torch.cuda.get_device_name()}", race(sides), goal=1 / 3)
 
 
 def main():
@@ -30,3 +40,5 @@ def main():
 
 if __name__ == "__main__":
     main()
+    if torch.cuda.is_available():
+        on_gpu()

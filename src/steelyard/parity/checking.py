@@ -7,6 +7,7 @@ import fnmatch
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from steelyard.arrays.device import on_device
 from steelyard.errors import InputError
 from steelyard.parity.criteria import Limits
 from steelyard.parity.judging import judge_tensor
@@ -85,7 +86,13 @@ def _measure(name: str, sides: Mapping[str, Mapping[str, Any]], policy: Policy, 
     absent = [word for word, tensors in sides.items() if name not in tensors]
     if absent:
         return Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; exclude it if that is intended")
-    arrays = {word: as_tensor(tensors[name], f"{name} of the {word}") for word, tensors in sides.items()}
+    leaves = {word: tensors[name] for word, tensors in sides.items()}
+    if not policy.tolerances and all(map(on_device, leaves.values())):
+        from steelyard.parity.device import measure_on_device
+
+        if (found := measure_on_device(name, leaves)) is not None:
+            return found
+    arrays = {word: as_tensor(leaf, f"{name} of the {word}") for word, leaf in leaves.items()}
     baseline = arrays.get("baseline")
     golden = arrays["golden" if "golden" in arrays else "baseline"]
     found = measure_tensor(name, arrays["candidate"], baseline, golden, tolerances=policy.tolerances, threads=threads)

@@ -13,7 +13,9 @@ from steelyard.parity.simd import add, add_product, binade, decode, larger
 OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)
 # Places in `notes`.
 LEAST_SCALE, DIFFERS = range(2)
-_MASK = 256.0
+ENOUGH_INEXACT = 16
+"""So many inexact values, or an eighth of a row, give its scale. Fewer cap it, at `MASK` times their RMS."""
+MASK = 256.0
 
 
 @kernel
@@ -59,8 +61,8 @@ def _scale_of_row(work: Array, start: int, stop: int, constants: Array, sums: Ar
     # What both sides have exactly, such as a mask of -10000, says nothing about the scale of the rest.
     # A handful of others may all lie near zero by chance, though, so they can only cap the scale.
     scale_square = moved_square / max(moved, 1.0)
-    if 8 * moved < stop - start:
-        scale_square = min(square / max(live, 1.0), _MASK**2 * scale_square if scale_square else np.inf)
+    if moved < min((stop - start) / 8, ENOUGH_INEXACT):
+        scale_square = min(square / max(live, 1.0), MASK**2 * scale_square if scale_square else np.inf)
     sums[t.GOLDEN_SQUARE] += square
     sums[t.SCALE_SQUARE] += moved_square
     sums[t.SCALE_COUNT] += moved

@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.parity import chunks, clusters
 from steelyard.parity import tallies as t
-from steelyard.parity.formats import Format, format_of
+from steelyard.parity.formats import format_of
 from steelyard.parity.measures import Element, Errors, Finding, Measures
 from steelyard.parity.scan import WORST, Scan, Totals
 
@@ -43,6 +43,7 @@ def measure_tensor(
     *,
     tolerances: tuple[tuple[float, ...], ...] = (),
     threads: int | None = None,
+    scanner: type[Scan] = Scan,
 ) -> Measures:
     """Measure one tensor for every policy. Also count the elements outside each (atol, rtol) given."""
     sides = _Sides(candidate, baseline, golden)
@@ -53,9 +54,9 @@ def measure_tensor(
     form = format_of(dtype)
     if form is None:
         return _measure_exact(known, sides)
-    measures = _measure_floats(known, sides, form, threads)
+    measures = _measure_floats(known, sides, scanner(candidate, baseline, golden, form), threads)
     for pair in tolerances:
-        found, worst, _, places = _search(sides, functools.partial(_outside, *pair, overflow=form.overflow))
+        found, worst, _, places = _search(sides, functools.partial(_outside, pair, form.overflow))
         if found and not measures.tolerances:
             measures = dataclasses.replace(measures, worst=worst, clusters=places)
         outside = (*measures.outside, found.count if found else 0)
@@ -63,7 +64,8 @@ def measure_tensor(
     return measures
 
 
-def _outside(atol: float, rtol: float, x: Array, g: Array, overflow: float) -> Array:
+def _outside(tolerance: tuple[float, ...], overflow: float, x: Array, g: Array) -> Array:
+    atol, rtol = tolerance
     wide = np.complex128 if x.dtype.kind == "c" else np.float64
     x, g = x.astype(wide), g.astype(wide)
     size = np.abs(g)
@@ -87,8 +89,7 @@ def _mismatch(sides: _Sides) -> str | None:
     return None
 
 
-def _measure_floats(known: Measures, sides: _Sides, form: Format, threads: int | None) -> Measures:
-    scan = Scan(sides.candidate, sides.baseline, sides.golden, form)
+def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | None) -> Measures:
     totals = scan.run(threads)
     judged, rows = scan.size - totals.left_out, min(int(totals.golden[t.LIVE_ROWS]), scan.most_rows)
     with np.errstate(all="ignore"):
@@ -171,7 +172,7 @@ def _distance(x: Array, g: Array) -> Array:
     if x.dtype.kind == "U":
         return np.where(x == g, 0.0, np.inf)
     if g.dtype.kind not in "iub":
-        return np.nan_to_num(np.abs(x - g.astype(np.float64)), nan=np.inf, posinf=np.inf)
+        return np.where(np.isnan(g), np.inf, np.abs(x - g.astype(np.float64)))
     distance = np.zeros(len(x))
     unequal = x != g
     exact = np.int64 if max(x.itemsize, g.itemsize) < 8 else object

@@ -1,0 +1,161 @@
+"""The pass of `kernels` in plain torch, for tensors on an accelerator. Only the sums come to the host, all at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from steelyard.arrays import Array, to_numpy
+from steelyard.parity import tallies as t
+from steelyard.parity.chunks import Span
+from steelyard.parity.formats import dtype_named
+from steelyard.parity.kernels import ENOUGH_INEXACT, MASK
+from steelyard.parity.measures import Measures
+from steelyard.parity.measuring import measure_tensor
+from steelyard.parity.scan import WORST, Scan, Totals
+
+_CHUNK = 1 << 22
+_CANDIDATES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+class _NotFiniteError(Exception):
+    """Sorting out values that are not finite is left to the host."""
+
+
+def measure_on_device(name: str, tensors: Mapping[str, Any]) -> Measures | None:
+    """The measures, if the tensors are finite real floats on one device. None if they must go to the host."""
+    candidate = tensors["candidate"]
+    kinds = [
+        (tensor.device, tensor.layout, tensor.dtype in (*_CANDIDATES, torch.float64)) for tensor in tensors.values()
+    ]
+    if candidate.dtype not in _CANDIDATES or set(kinds) != {(candidate.device, torch.strided, True)}:
+        return None
+    sides: dict[str, Any] = {word: _Resident(tensor) for word, tensor in tensors.items()}
+    try:
+        return measure_tensor(name, sides["candidate"], sides.get("baseline"), sides["golden"], scanner=_DeviceScan)
+    except _NotFiniteError:
+        return None
+
+
+class _Resident:
+    """A tensor that stays on its device, with as much of an array's face as measuring needs."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.flat, self.shape, self.size = tensor.detach().reshape(-1), tuple(tensor.shape), tensor.numel()
+        self.dtype, self.itemsize = dtype_named(str(tensor.dtype).removeprefix("torch.")), tensor.itemsize
+
+    def __getitem__(self, index: tuple[int, ...]) -> Array:
+        return to_numpy(self.flat.view(self.shape)[index])
+
+
+class _DeviceScan(Scan):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._choose(quick=False)
+        # The last row may be longer than the others, so it is a chunk of its own.
+        last = max(self.size // self._width - 1, 0) * self._width
+        starts = [*range(0, last, max(_CHUNK // self._width, 1) * self._width), last]
+        self.spans = list(zip(starts, [*starts[1:], self.size], strict=True))
+
+    def beyond(self, span: Span, bound: float) -> Array:
+        x, _, g, weights, _ = self._weigh(span)
+        return span[0] + to_numpy((((x - g) * weights).abs() > bound).reshape(-1).nonzero()[:, 0])
+
+    def _pass(self, threads: int | None) -> Totals:
+        totals = Totals()
+        cuts = np.cumsum([t.GOLDEN_SUMS, 2 * t.SUMS, 2 * t.PEAKS, 3, WORST])
+        for span, row in zip(self.spans, to_numpy(torch.stack([*map(self._reduce, self.spans)])), strict=True):
+            golden, sums, peaks, (least, differs, fits), errors, positions = np.split(row, cuts)
+            if not fits:
+                raise _NotFiniteError
+            worst = [(error, span[0] + int(at)) for error, at in zip(errors, positions, strict=True) if error > 0]
+            totals.absorb(Totals(golden, sums.reshape(2, -1), peaks.reshape(2, -1), least, 0, bool(differs), worst))
+        return totals
+
+    def _weigh(self, span: Span) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Candidate, baseline, golden and weights as rows of float64, and what is known of each row."""
+        rows, constants = max((span[1] - span[0]) // self._width, 1), self._constants.tolist()
+        sides: Any = self._sides
+        x, b, g = (None if side is None else side.flat[slice(*span)].double().view(rows, -1) for side in sides)
+        assert x is not None and g is not None
+        if b is None:
+            step = self._step(g)
+            b = (g / step).round() * step
+        inexact = (x != g) | (b != g)
+        moved, live = inexact.sum(1), (inexact | (g != 0)).sum(1).double()
+        square, moved_square = g.square().sum(1), (g * inexact).square().sum(1)
+        own = moved_square / moved.clamp(min=1)
+        capped = torch.minimum(square / live.clamp(min=1), torch.where(own > 0, MASK**2 * own, math.inf))
+        own = torch.where(moved < min(g.shape[1] / 8, ENOUGH_INEXACT), capped, own)
+        scale = torch.maximum(own, (b - g).square().sum(1) / live.clamp(min=1) / constants[t.LOST] ** 2).sqrt()
+        used = torch.where(scale >= self._scales[0], scale, self._scales[1])
+        weights = (1 / constants[t.ROUNDOFF] / (g.abs() + used[:, None]).clamp(min=constants[t.SMALLEST])).copysign(g)
+        return x, b, g, weights, {"moved": moved, "live": live, "square": moved_square, "scale": scale}
+
+    def _step(self, golden: Any) -> Any:
+        binade = (golden.view(torch.int64) & (0x7FF << 52)).view(torch.float64)
+        return binade.clamp(min=self._form.smallest_normal) * (2 * self._form.roundoff)
+
+    def _reduce(self, span: Span) -> Any:
+        """A chunk's totals as one vector, still on the device."""
+        x, b, g, weights, rows = self._weigh(span)
+        form, live, step = self._form, rows["live"], self._step(g)
+        rounding = g * weights * form.roundoff
+        golden = {
+            t.GOLDEN_SQUARE: g.square(),
+            t.STEP_SQUARE: (step * weights * (g != 0)).square(),
+            t.SHARE: rounding,
+            t.LARGE: g.abs() >= form.floor,
+            t.SCALE_SQUARE: rows["square"],
+            t.SCALE_COUNT: rows["moved"],
+            t.LIVE: live,
+            t.LIVE_SQUARE: live.square(),
+            t.LIVE_ROWS: live > 0,
+        }
+        ours, theirs = (self._tally(side, g, weights, step, rounding, live) for side in (x, b))
+        least = torch.where(rows["moved"] > 0, rows["scale"], math.inf).min()
+        fits = ((x.abs() < form.overflow) & (b.abs() < form.overflow) & (g.abs() < form.overflow)).all()
+        scalars = [*(golden[place].sum() for place in range(t.GOLDEN_SUMS)), *ours[0], *theirs[0], *ours[1], *theirs[1]]
+        head = torch.stack([value.double() for value in (*scalars, least, (x != b).any(), fits)])
+        units = torch.nn.functional.pad(((x - g) * weights).abs().reshape(-1), (0, WORST))
+        errors, positions = units.topk(WORST)
+        return torch.cat([head, errors, positions.double()])
+
+    def _tally(self, x: Any, g: Any, weights: Any, step: Any, rounding: Any, live: Any) -> tuple[list[Any], list[Any]]:
+        form, signed, size = self._form, x - g, g.abs()
+        error, lean = signed.abs(), (signed * weights).sum(1)
+        relative, large, steps, units = error / (size + 1e-7), size >= form.floor, error / step, error * weights.abs()
+        excess = (units - rounding).clamp(min=0)
+        sums = {
+            t.SQUARE: error.square().sum(),
+            t.RELATIVE: relative.sum(),
+            t.BALANCE: (signed / size.clamp(min=1)).sum(),
+            t.LARGE_SQUARE: (error * large).square().sum(),
+            t.LARGE_RELATIVE: (relative * large).sum(),
+            t.SMALL_WRONG: (~large & (error > form.small_error)).sum(),
+            t.ULPS: steps.sum(),
+            t.DOT: (x * g).sum(),
+            t.NORM: x.square().sum(),
+            t.INEXACT: (signed * x != 0).sum(),
+            t.TRUNCATED: ((signed * x < 0) & (steps < 1)).sum(),
+            t.UNIT_SQUARE: units.square().sum(),
+            t.EXCESS: excess.sum(),
+            t.LEAN: lean.sum(),
+            t.LEAN_SQUARE: lean.square().sum(),
+            t.LEAN_LIVE: (lean * live).sum(),
+            **{t.OVER_EDGE + place: (units > edge).sum() for place, edge in enumerate(t.EDGES)},
+        }
+        peaks = {
+            t.MAX_ABSOLUTE: error.max(),
+            t.MAX_RELATIVE: relative.max(),
+            t.MAX_LARGE_RELATIVE: (relative * large).max(),
+            t.MAX_ULPS: steps.max(),
+            t.MAX_UNITS: units.max(),
+            t.MAX_EXCESS: excess.max(),
+            t.MAX_STRAY: (units - float(self._constants[t.SLACK]) * rounding).max().clamp(min=0),
+        }
+        return [sums[place] for place in range(t.SUMS)], [peaks[place] for place in range(t.PEAKS)]
