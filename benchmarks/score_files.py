@@ -3,6 +3,7 @@
 python benchmarks/score_files.py [ROWS [ROUNDS]]
 """
 
+import compileall
 import json
 import os
 import statistics
@@ -13,6 +14,8 @@ from functools import partial
 from pathlib import Path
 
 from harness import OURS, race, show
+
+import steelyard
 
 PEER = "pandas + scikit-learn"
 METRICS = ("accuracy", "f1", "auroc")
@@ -60,6 +63,7 @@ def measure(path, rows, rounds, goal):
 if __name__ == "__main__":
     rows = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000
     rounds = int(sys.argv[2]) if len(sys.argv) > 2 else 3
+    compileall.compile_dir(steelyard.__path__[0], quiet=1)  # as pip has done for the peer; a checkout may lack it
     with tempfile.TemporaryDirectory() as folder:
         measure(Path(folder, "small.csv"), 1000, rounds, goal=None)
         measure(Path(folder, "large.csv"), rows, rounds, goal=4)

@@ -82,7 +82,7 @@ class Source:
                 if (found.start() if found else end) - last > limits.LINE_BYTES:
                     raise limits.too_long(f"{self.name}, line {self.line_at(last)}")
             yield start, end
-            release(text)
+            release(text, start, end)
             start = end
 
     def lines(self, start: int = 0) -> Iterator[str]:
@@ -107,16 +107,17 @@ class Source:
         return digest.hexdigest()
 
 
-def release(data: Bytes) -> None:
+def release(data: Bytes, start: int, end: int) -> None:
     """Hand a mapped file's pages back to the system's cache, so that reading it costs the memory of one block."""
     if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        data.madvise(mmap.MADV_DONTNEED)
+        first = max(start // BLOCK - 1, 0) * BLOCK  # the system maps pages on both sides of those that are read
+        data.madvise(mmap.MADV_DONTNEED, first, end - first)
 
 
 def _pieces(data: Bytes) -> Iterator[bytes]:
     for start in range(0, len(data), BLOCK):
         yield data[start : start + BLOCK]
-        release(data)
+        release(data, start, start + BLOCK)
 
 
 def _is_utf8(data: Bytes) -> bool:

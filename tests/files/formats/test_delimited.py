@@ -57,6 +57,7 @@ def test_quotes_that_join_whole_rows_give_a_warning(saved):
     assert len(table) == 2
     assert "join lines 2 to 4" in table.warnings[0]
     assert read_table(saved('text,label\n"Hello, you\nthere",1\nNA,0\n')).warnings == []
+    assert read_table(saved('text,label\n"Hello, you\nthere",yes\nNA,yes\n')).warnings == []
 
 
 def test_a_space_before_a_quoted_cell(saved):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 
 from steelyard.cli.options import Json, several
 from steelyard.cli.reading import DecimalMark, Encoding, Header, Quoting, Separator, Sheet
+from steelyard.cli.startup import quick_imports
 from steelyard.render.console import print_json, tell
 
 if TYPE_CHECKING:
@@ -20,21 +20,6 @@ _MOST_CLASSES = 20
 
 def _column(meaning: str) -> Any:
     return typer.Option(metavar="COLUMN", help=meaning)
-
-
-class _NoPandas:
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
-def _keep_pandas_out() -> None:
-    """Arrow imports pandas, if it can, to ask whether a list is a Series. That is a fifth of a small file's time."""
-    import pyarrow as pa
-
-    sys.meta_path.insert(0, finder := _NoPandas())
-    pa.array([])  # Arrow remembers that the import failed
-    sys.meta_path.remove(finder)
 
 
 def _sets(entries: list[str]) -> dict[str, list[str]]:
@@ -111,9 +96,9 @@ def command(
     sheet: Sheet = None,
 ) -> None:
     """Score saved predictions. Columns with obvious names, such as label and prediction, need no option."""
-    _keep_pandas_out()
-    from steelyard.files.predictions.request import Request
-    from steelyard.files.predictions.scoring import score_files
+    with quick_imports():
+        from steelyard.files.predictions.request import Request
+        from steelyard.files.predictions.scoring import score_files
 
     lists = {"target": target, "preds": preds, "scores": scores, "probs": probs, "logits": logits, "values": values}
     singles = {"ids": ids, "weight": weight, "query": query, "cluster": cluster, "text": text}

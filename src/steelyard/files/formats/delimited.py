@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -88,10 +89,17 @@ class DelimitedPart(Part):
         return columns
 
     def _block(self, span: tuple[int, int], wanted: Mapping[int, Use]) -> dict[int, Cells]:
-        data = self.source.text[span[0] : span[1]]
-        release(self.source.text)
-        if data.startswith(b"\xef\xbb\xbf") or not data.strip(b"\r\n"):
-            data = b"\n" + data  # Arrow would take the first for a byte-order mark, and refuses no bytes at all
+        data = pa.py_buffer(self.source.text)[span[0] : span[1]]
+        if (
+            data.size < 3 or data[:3].to_pybytes() == codecs.BOM_UTF8
+        ):  # Arrow would drop such a mark, and refuses no bytes at all
+            data = pa.py_buffer(b"\n" + data.to_pybytes())
+        try:
+            return self._columns(data, wanted)
+        finally:
+            release(self.source.text, *span)
+
+    def _columns(self, data: Cells, wanted: Mapping[int, Use]) -> dict[int, Cells]:
         try:
             table = self._parse(data, {str(index): _TYPES.get(use, pa.string()) for index, use in wanted.items()})
             if not all(map(_has_blank, sorted(table.columns, key=is_text))):
@@ -106,7 +114,7 @@ class DelimitedPart(Part):
         table = table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns))))
         return {index: _as_used(table[index], use) for index, use in wanted.items()}
 
-    def _parse(self, data: bytes, types: Mapping[str, object], *, skip_blank: bool = False) -> Cells:
+    def _parse(self, data: Cells, types: Mapping[str, object], *, skip_blank: bool = False) -> Cells:
         dialect = self.dialect
         filler = BLANK + dialect.separator + '"' * dialect.quoting
         return arrow_csv.read_csv(
@@ -142,11 +150,18 @@ class DelimitedPart(Part):
         """Warn where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
         width, separator = len(self.names), self.dialect.separator
         numeric = [at for at in range(width) if all(is_number(row[at]) for row in self.sample)]
+        values = [{row[at] for row in self.sample} for at in range(width)]
+        labels = [at for at in range(width) if 2 * len(values[at]) <= len(self.sample) and at not in numeric]
         for first, last, cells in self.rows():
             if last == first:
                 continue
             lines = [line.split(separator) for line in re.split(r"\r\n?|\n", separator.join(cells))]
-            if all(len(line) == width and all(is_number(line[at]) for at in numeric) for line in lines):
+            if all(
+                len(line) == width
+                and all(is_number(line[at]) for at in numeric)
+                and all(line[at] in values[at] for at in labels)
+                for line in lines
+            ):
                 self.source.warnings.append(
                     f"{self.source.name}: quotes join lines {first} to {last} into one row, though each looks like a "
                     "row; pass --no-quoting if quotes are ordinary text in this file"

@@ -117,7 +117,7 @@ def _matches(text: Bytes, start: int, end: int, pattern: str) -> bool:
     offsets = pa.py_buffer(np.array([start, end], dtype=np.int64))
     whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(text)])
     found = pc.match_substring_regex(whole, pattern)[0].as_py()
-    release(text)
+    release(text, start, end)
     return bool(found)
 
 
