@@ -69,5 +69,5 @@ def test_rows_folded_in_blocks_give_the_same_bits(monkeypatch):
     inputs = {"logits": LOGITS[:300].reshape(100, 3), "target": TARGET[:300].reshape(100, 3), "weight": np.arange(100)}
     inputs |= {"mask": LOGITS[300:600].reshape(100, 3) > 0}
     whole = sy.evaluate(NAMES[:4], **inputs).to_json()
-    monkeypatch.setattr("steelyard.core.rows._BLOCK", 7)
+    monkeypatch.setattr("steelyard.core.rows._BLOCK", 3)
     assert sy.evaluate(NAMES[:4], **inputs).to_json() == whole

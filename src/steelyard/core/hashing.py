@@ -29,7 +29,7 @@ def _mix(word: Any) -> Any:
 def _hash_floats(values: Array) -> Array:
     hashes = np.empty(len(values), np.uint64)
     for i in range(len(values)):
-        hashes[i] = _mix(bits_of(values[i] + 0.0))  # the addition makes -0.0 and 0.0 one value
+        hashes[i] = _mix(bits_of(np.float64(values[i]) + 0.0))  # the addition makes -0.0 and 0.0 one value
     return hashes
 
 
@@ -105,8 +105,8 @@ def hash_column(column: Column) -> Array:
         return _hash_bytes(np.frombuffer(data or b"", np.uint8), offsets)
     values = from_column(column)[0]
     if values.dtype.kind in "iu" and values.itemsize == 8:
-        return _hash_integers(values.astype(np.int64))
-    return _hash_floats(values.astype(np.float64))
+        return _hash_integers(values.view(np.int64))
+    return _hash_floats(values if values.dtype in (np.int8, np.float32) else values.astype(np.float64))
 
 
 def hash_rows(measured: Iterable[Column], beside: Iterable[Column] = ()) -> Array:

@@ -26,7 +26,7 @@ from steelyard.errors import InputError
 
 FORMAT = 1
 _METADATA = b"steelyard"
-_BLOCK = 1 << 14  # rows hashed at a time, so that the work stays in the cache
+_BLOCK = 1 << 15  # rows hashed at a time, so that the work stays in the cache
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,8 +125,8 @@ class Record:
     def hash_sums(self) -> dict[int, int]:
         """The sums behind the digest, for the rows in the table."""
         first = second = 0
-        for start in range(0, self.table.num_rows, _BLOCK):
-            more = sums_of(self.row_hashes(self.table.slice(start, _BLOCK)))
+        for block in self.table.to_batches(_BLOCK):
+            more = sums_of(self.row_hashes(block))
             first, second = first + int(more[0]), second + int(more[1])
         return {0: first % 2**64, 1: second % 2**64}
 

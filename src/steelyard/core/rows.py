@@ -16,7 +16,7 @@ from steelyard.arrays import Array
 Totals: TypeAlias = dict[Any, Any]
 Fold: TypeAlias = Callable[["Rows"], Totals]
 
-_BLOCK = 1 << 19  # examples folded at a time, which bounds the scratch memory
+_BLOCK = 1 << 16  # examples folded at a time, so that the scratch memory stays in the cache
 
 
 class Largest(float):
@@ -89,16 +89,19 @@ class Rows:
         """The fold's totals over all examples, kept or not. Metrics that share a fold pay for it once."""
         if fold not in self._totals:
             totals = add_totals({}, self.folded.get(fold.__name__, {}))
-            for start in range(0, max(len(self), 1), _BLOCK):
-                add_totals(totals, fold(self._block(start)))
+            start = 0
+            while not start or start < len(self):
+                size = _BLOCK + 64 * len(totals)  # adding dicts of many keys must stay a small part of the work
+                add_totals(totals, fold(self._block(start, size)))
+                start += size
             self._totals[fold] = totals
         return self._totals[fold]
 
-    def _block(self, start: int) -> Rows:
-        if len(self) <= _BLOCK:
+    def _block(self, start: int, size: int) -> Rows:
+        if not start and len(self) <= size:
             return self
-        examples = entries = slice(start, start + _BLOCK)
-        offsets = None if self.offsets is None else self.offsets[start : start + _BLOCK + 1]
+        examples = entries = slice(start, start + size)
+        offsets = None if self.offsets is None else self.offsets[start : start + size + 1]
         if offsets is not None:
             entries, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
         columns = {name: column[entries] for name, column in self.columns.items()}

@@ -16,21 +16,29 @@ from steelyard.core.jit import kernel
 _LANES = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LOG2_E = 1 / math.log(2)
-_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")  # short enough that its product with an exponent is exact
-_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(10, -1, -1))
-_HIGHEST_TERM = 1 / math.factorial(11)
+_LN2 = math.log(2)
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(12))
+
+
+@kernel
+def _cubic(x: float, square: float, first: int) -> float:
+    high = multiply_add(x, _TAYLOR[first + 3], _TAYLOR[first + 2])
+    result: float = multiply_add(square, high, multiply_add(x, _TAYLOR[first + 1], _TAYLOR[first]))
+    return result
 
 
 @kernel
 def _exp(x: float) -> float:
-    """exp(x) for x <= 0 to 1e-14, and 0 below the normal range; without calls or branches, so that loops vectorise."""
+    """exp(x) for x <= 0 to 1e-13, and 0 below the normal range; without branches, so that loops vectorise.
+
+    The series is summed as a tree: Horner's rule would leave the processor waiting on one long chain.
+    """
     shifted = multiply_add(x, _LOG2_E, _ROUNDER)
-    power = shifted - _ROUNDER
-    rest = multiply_add(power, -_LN2_LOW, multiply_add(power, -_LN2_HIGH, x))
-    series = _HIGHEST_TERM
-    for coefficient in _TAYLOR:
-        series = multiply_add(series, rest, coefficient)
+    rest = multiply_add(shifted - _ROUNDER, -_LN2, x)
+    square = rest * rest
+    fourth = square * square
+    upper = multiply_add(fourth, _cubic(rest, square, 8), _cubic(rest, square, 4))
+    series = multiply_add(fourth, upper, _cubic(rest, square, 0))
     result: float = float_of(bits_of(series) + (bits_of(shifted) << np.uint64(52)))
     return result if x >= -708.0 else 0.0
 
@@ -43,15 +51,18 @@ def rest_of_rows(logits: Array, top: Array) -> Array:
     """
     rests = np.empty(len(logits))
     width = logits.shape[1]
-    lanes = np.empty(min(width, _LANES))
+    lanes, gaps = np.empty(min(width, _LANES)), np.empty(min(width, _LANES))
     for row in range(len(logits)):
         largest = np.float64(logits[row, top[row]])
         lanes[:] = 0.0
         for start in range(0, width, _LANES):
-            piece, skip = logits[row, start : start + _LANES], top[row] - start
+            piece = logits[row, start : start + _LANES]
             for lane in range(len(piece)):
-                term = _exp(np.float64(piece[lane]) - largest)
-                lanes[lane] += 0.0 if lane == skip else term
+                gaps[lane] = np.float64(piece[lane]) - largest
+            if 0 <= top[row] - start < _LANES:
+                gaps[top[row] - start] = -np.inf
+            for lane in range(len(piece)):
+                lanes[lane] += _exp(gaps[lane])
         rest = 0.0
         for lane in range(len(lanes)):
             rest += lanes[lane]
