@@ -68,7 +68,7 @@ class Machine:
 
 
 def sound(name, operator):
-    """Machines whose results a reviewer of the kernel would accept."""
+    """Machines that differ only in the order or the form of their arithmetic."""
     dtype = DTYPES[name]
     plain = Machine(dtype)
 

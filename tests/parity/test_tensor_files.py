@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 from steelyard import InputError
 from steelyard.arrays import from_numpy, to_numpy
-from steelyard.parity.formats import dtype_named
+from steelyard.parity.formats import parse_dtype
 from steelyard.parity.tensor_files import Layout, TensorFiles, open_sides
 
 WRITERS = {
@@ -36,7 +36,7 @@ def read(path, *layout):
 def test_every_kind_of_file_gives_back_its_bits(tmp_path, name, dtype):
     if name == "old.pth" and "float8" in dtype:
         dtype = "float32"  # torch's old format cannot hold float8
-    array = VALUES.astype(dtype_named(dtype))
+    array = VALUES.astype(parse_dtype(dtype))
     WRITERS[name](tmp_path / name, array)
     (found,) = read(tmp_path / name, dtype, (30, 20)).values()
     assert (found.dtype, found.shape, found.tobytes()) == (array.dtype, array.shape, array.tobytes())

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from steelyard.arrays import Array, to_numpy
+from steelyard.arrays import Array, dtype_named, to_numpy
 from steelyard.parity import tallies as t
 from steelyard.parity.chunks import Span
-from steelyard.parity.formats import dtype_named
 from steelyard.parity.kernels import ENOUGH_INEXACT, MASK
 from steelyard.parity.measures import Measures
 from steelyard.parity.measuring import measure_tensor

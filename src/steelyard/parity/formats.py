@@ -9,6 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from steelyard.arrays import dtype_named
 from steelyard.errors import InputError, suggest
 
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
@@ -65,11 +66,10 @@ def format_of(dtype: str) -> Format | None:
     )
 
 
-def dtype_named(name: str) -> np.dtype[Any]:
-    """The NumPy dtype for a name such as `bfloat16` or `bf16`."""
+def parse_dtype(name: str) -> np.dtype[Any]:
+    """The NumPy dtype for a name that a user typed, such as `bfloat16` or `bf16`."""
     full = _SHORT.get(name.lower(), name.lower())
     known = (*_FLOATS, *_PARTS, *_INTEGERS)
     if full not in known:
         raise InputError(f"unknown dtype {name!r}; {suggest(name, known)}")
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, full, full))
-    return dtype
+    return dtype_named(full)

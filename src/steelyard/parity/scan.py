@@ -78,11 +78,8 @@ class Scan:
         if self._work is np.float32 and not _fits_float32(totals):
             self._choose(quick=False)
             totals = self._pass(threads)
-        if (
-            self._form.largest > 1e300
-            and not 2.0**-400 < _scale(totals) < 2.0**400
-            and totals.peaks[:, t.MAX_ABSOLUTE].any()
-        ):
+        has_errors = totals.peaks[:, t.MAX_ABSOLUTE].any()
+        if has_errors and self._form.largest > 1e300 and not 2.0**-400 < _scale(totals) < 2.0**400:
             size = max(map(self._largest_inexact, self.spans))
             self.gain = 2.0 ** -min(max(math.frexp(size)[1], -1000), 1000)
             self._choose(quick=False)

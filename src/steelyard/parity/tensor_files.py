@@ -22,7 +22,7 @@ import safetensors
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError, require
-from steelyard.parity.formats import SAFETENSORS_DTYPES, dtype_named
+from steelyard.parity.formats import SAFETENSORS_DTYPES, parse_dtype
 from steelyard.parity.tensors import LONE, named
 
 Opener = Callable[[], Any]
@@ -142,7 +142,7 @@ def _safetensors(path: Path, _: Layout) -> dict[str, Opener]:
         entry = header[name]
         if entry["dtype"] not in SAFETENSORS_DTYPES:
             raise InputError(f"{name} in {path} has the dtype {entry['dtype']}, which cannot be judged; exclude it")
-        dtype = dtype_named(SAFETENSORS_DTYPES[entry["dtype"]])
+        dtype = parse_dtype(SAFETENSORS_DTYPES[entry["dtype"]])
         return map_array(path, dtype, 8 + length + entry["data_offsets"][0], tuple(entry["shape"]))
 
     return {name: functools.partial(opener, name) for name in header}
@@ -163,16 +163,16 @@ def _map_npy(file: IO[bytes], path: Path, layout: Layout) -> Array:
         if "'<f1'" not in text:
             raise
         header = ast.literal_eval(text)
-        shape, fortran, dtype = header["shape"], header["fortran_order"], dtype_named("float8_e5m2")
+        shape, fortran, dtype = header["shape"], header["fortran_order"], parse_dtype("float8_e5m2")
     if dtype.hasobject or dtype.names:
         raise InputError(f"{path} holds Python objects or records, which are never loaded; save plain arrays")
     if dtype.kind == "V":
-        if layout.dtype is None or dtype_named(layout.dtype).itemsize != dtype.itemsize:
+        if layout.dtype is None or parse_dtype(layout.dtype).itemsize != dtype.itemsize:
             raise InputError(
                 f"{path} holds {dtype.itemsize}-byte values of a dtype that NumPy cannot name, such as bfloat16 or "
                 f"float8; say which with {layout.option}"
             )
-        dtype = dtype_named(layout.dtype)
+        dtype = parse_dtype(layout.dtype)
     return map_array(file, dtype, file.tell(), shape, "F" if fortran else "C")
 
 
@@ -223,7 +223,7 @@ def _raw(path: Path, layout: Layout) -> dict[str, Opener]:
     name = described["dtype"] if described else layout.dtype
     if name is None:
         raise InputError(f"{path} is raw bytes: give {layout.option} and --shape, or name it like x.float16.64x256.bin")
-    dtype, size = dtype_named(name), path.stat().st_size
+    dtype, size = parse_dtype(name), path.stat().st_size
     shape = tuple(map(int, described["shape"].split("x"))) if described and described["shape"] else layout.shape
     shape = (size // dtype.itemsize,) if shape is None else shape
     if (needed := math.prod(shape) * dtype.itemsize) != size:

@@ -69,5 +69,7 @@ def _nearest(tensor: TensorResult) -> str:
     measures = tensor.measures
     if measures.mismatch or measures.findings.keys() - {"unequal"} or not tensor.criteria:
         return tensor.reasons[0].partition(":")[0].partition(";")[0]
-    nearest = max(tensor.criteria, key=lambda each: (not each.passes, each.warns, each.value / (each.limit or 1)))
+    # Half of all sound values are rounded toward zero, so that share says nothing until it is past a limit.
+    telling = [each for each in tensor.criteria if each.name != "truncated_share" or each.warns or not each.passes]
+    nearest = max(telling, key=lambda each: (not each.passes, each.warns, each.value / (each.limit or 1)))
     return f"{nearest.name} {nearest.value:.3g}/{nearest.limit:.3g}" + " (warning)" * nearest.warns
