@@ -100,7 +100,7 @@ def of_share(hits: int, count: int) -> Estimate:
 
 def _right(rows: Rows) -> Array:
     same: Array = rows["target"] == rows["pred"]
-    return same.all(axis=1)[(rows["target"] != MISSING).any(axis=1)] if is_multilabel(rows) else same
+    return same[(rows["target"] != MISSING).any(axis=1)].min(axis=1) if is_multilabel(rows) else same
 
 
 def _accuracy(a: Rows, b: Rows, difference: float) -> Estimate | None:

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, percentiles, resample
 from steelyard.analysis.paired import LEVEL, Estimate, Interval, tango, unknown
 from steelyard.analysis.values import anything_scored, values_of
+from steelyard.arrays import Array
 from steelyard.core.protocol import Metric
-from steelyard.core.rows import Rows
+from steelyard.core.rows import Rows, Totals, add_totals
 
 _METHOD = "paired bootstrap"
 _WORK = 30_000_000  # entries scored on each side, over all resamples; a large set gets fewer resamples
 _OVERHEAD = 3000  # what scoring a resample costs before its first entry, in entries
-_FEWEST = 40
+_FEWEST, _BLOCKS = 40, 200
 _ROUNDING = 1e-12
 
 
-def _estimate(difference: float, size: float, draws: list[float], units: int, moved: int) -> Estimate:
+def _point(method: str, difference: float, p: float, units: int) -> Estimate:
+    return Estimate(method, (difference, difference), p, lambda _: (difference, difference), units, spread=False)
+
+
+def _estimate(method: str, difference: float, size: float, draws: list[float], units: int, moved: int) -> Estimate:
     """The widest of three intervals, so that each covers for the others' blind spots.
 
     Percentiles follow a skewed metric, but need many resamples. Student's interval allows for few resamples or few
@@ -32,13 +39,12 @@ def _estimate(difference: float, size: float, draws: list[float], units: int, mo
     values = np.array([draw if math.isfinite(draw) else math.nan for draw in draws])
     low, high = percentiles(values.tolist(), LEVEL, len(draws))
     if math.isnan(low):
-        return unknown(_METHOD, units)
+        return unknown(method, units)
     values = values[~np.isnan(values)]
     scale = float(np.abs(values).max()) or 1.0  # so that no square overflows
     error = scale * float((values / scale).std(ddof=1)) * math.sqrt(units / (units - 1))
-    if error <= _ROUNDING * min(size, 1e3 * scale) or not moved:
-        p = 1.0 if abs(difference) <= _ROUNDING * size else math.nan
-        return Estimate(_METHOD, (difference, difference), p, lambda _: (difference, difference), units, spread=False)
+    if error <= _ROUNDING * min(size, 1e3 * scale):
+        return _point(method, difference, 1.0 if abs(difference) <= _ROUNDING * size else math.nan, units)
     freedom = min(units, len(values)) - 1
     reach = float(stdtrit(freedom, (1 + LEVEL) / 2)) * error
     step = math.hypot(error, difference / math.sqrt(units)) / math.sqrt(moved)
@@ -54,7 +60,43 @@ def _estimate(difference: float, size: float, draws: list[float], units: int, mo
         down, up = (abs(end * units - net) * step for end in ends)
         return difference - max(below / math.sqrt(times), down), difference + max(above / math.sqrt(times), up)
 
-    return Estimate(_METHOD, grown(1), min(float(p), 1.0), grown, units)
+    return Estimate(method, grown(1), min(float(p), 1.0), grown, units)
+
+
+def _scores(metrics: Mapping[str, Metric], rows: Mapping[bool, Rows]) -> dict[str, Any]:
+    """Of the rows for a metric that takes weights, under True, or for one that does not."""
+    found: dict[str, Any] = {}
+    for name, metric in metrics.items():
+        own = rows[metric.takes_weights]
+        found |= values_of(name, metric, own if anything_scored(own) else None)[0]
+    return found
+
+
+def _resampled(metrics: Mapping[str, Metric], rows: Rows, examples: Array, times: Array) -> dict[str, Any]:
+    ways = {metric.takes_weights for metric in metrics.values()}
+    return _scores(metrics, {way: resample(rows, examples, times, as_weights=way) for way in ways})
+
+
+def _each_left_out(metrics: Mapping[str, Metric], rows: Rows, blocks: list[Array]) -> Iterator[dict[str, Any]]:
+    """The scores without each block in turn, from totals that take one pass over the rows."""
+    folds = {fold for metric in metrics.values() for fold in metric.folds}
+    totals = [{fold.__name__: fold(part) for fold in folds} for part in map(rows.take, blocks)]
+    after: list[Totals] = [{}]
+    for more in totals[:0:-1]:
+        after.append(add_totals(add_totals({}, after[-1]), more))
+    before: Totals = {}
+    nothing = rows.take(blocks[0][:0])
+    for own in totals:
+        rest = dataclasses.replace(nothing, folded=add_totals(after.pop(), before))
+        yield _scores(metrics, dict.fromkeys((False, True), rest))
+        add_totals(before, own)
+
+
+def _blocks(rows: Rows, count: int) -> list[Array]:
+    """The examples dealt at random into blocks, with each cluster whole."""
+    unit = np.arange(len(rows)) if rows.cluster is None else rows.cluster
+    block = (np.random.default_rng(0).permutation(int(unit.max()) + 1) % count).astype(np.int16)[unit]
+    return np.split(np.argsort(block, kind="stable"), np.cumsum(np.bincount(block, minlength=count))[:-1])
 
 
 def paired_bootstrap(
@@ -66,7 +108,8 @@ def paired_bootstrap(
 ) -> dict[str, Estimate]:
     """Estimates for those of the `values`, (a, b) by name, that these metrics make of the rows.
 
-    `effort` is this call's share of the work allowed.
+    `effort` is this call's share of the work allowed. Where that leaves few resamples and the metrics fold into
+    totals, a jackknife over random blocks stands in for them: it estimates the same spread, better and sooner.
     """
     resampler = Resampler.of(example_hashes(a, b), a.cluster)
     units = int(resampler.copies.sum())
@@ -74,22 +117,25 @@ def paired_bootstrap(
         return {name: unknown(_METHOD, units) for name in values}
     differs = (example_hashes(a) != example_hashes(b))[resampler.examples]
     moved = int(resampler.copies[np.bincount(resampler.kinds, differs, len(resampler.copies)) > 0].sum())
-    ways = {first.takes_weights for first, _ in metrics.values()}
-    entries = max(column.size for column in a.columns.values()) * (len(differs) / len(a) if all(ways) else 1)
-    resamples = int(min(max(effort * _WORK / (entries + _OVERHEAD), _FEWEST), RESAMPLES))
-    draws: dict[str, list[float]] = {name: [] for name in values}
-    for examples, times in resampler.draws(resamples if moved or any(x != y for x, y in values.values()) else 0):
-        scores: tuple[dict[str, float], dict[str, float]] = {}, {}
-        for side, rows in enumerate((a, b)):
-            drawn = {way: resample(rows, examples, times, as_weights=way) for way in ways}
-            for name, both in metrics.items():
-                own = drawn[both[0].takes_weights]
-                scores[side].update(values_of(name, both[side], own if anything_scored(own) else None)[0])
-        for name, found in draws.items():
-            found.append(scores[1].get(name, math.nan) - scores[0].get(name, math.nan))
-    return {
-        name: _estimate(
-            new - old, max(abs(old), abs(new)), draws[name] or [0.0, 0.0], units, moved or units * (old != new)
-        )
-        for name, (old, new) in values.items()
-    }
+    if not moved and all(old == new for old, new in values.values()):
+        return {name: _point(_METHOD, 0.0, 1.0, units) for name in values}
+    ours, theirs = ({name: both[side] for name, both in metrics.items()} for side in (0, 1))
+    everything = [*ours.values(), *theirs.values()]
+    share = len(differs) / len(a) if all(metric.takes_weights for metric in everything) else 1
+    entries = share * max(column.size for column in a.columns.values())
+    resamples = int(np.clip(effort * _WORK / (entries + _OVERHEAD), _FEWEST, RESAMPLES))
+    count = max(int(effort * _BLOCKS), _FEWEST)
+    jackknife = resamples < 2 * count and units >= 100 * count and all(metric.folds for metric in everything)
+    if jackknife:
+        blocks = _blocks(a, count)
+        scores = list(zip(_each_left_out(ours, a, blocks), _each_left_out(theirs, b, blocks), strict=True))
+    else:
+        scores = [(_resampled(ours, a, *draw), _resampled(theirs, b, *draw)) for draw in resampler.draws(resamples)]
+    estimates = {}
+    for name, (old, new) in values.items():
+        draws = [second.get(name, math.nan) - first.get(name, math.nan) for first, second in scores]
+        if jackknife:  # leaving out one block moves a score this many times less than resampling does
+            draws = [new - old + (draw - draws[0]) * (count - 1) / math.sqrt(count) for draw in draws]
+        method = "paired block jackknife" if jackknife else _METHOD
+        estimates[name] = _estimate(method, new - old, max(abs(old), abs(new)), draws, units, moved or units)
+    return estimates

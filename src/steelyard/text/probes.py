@@ -78,7 +78,7 @@ def next_token_outputs(a: Model, b: Model, plan: Plan, name: str) -> Outputs | N
     columns = {key: [getattr(part, key) for part in parts] for key in dataclasses.asdict(parts[0])}
     means = {key: float(np.average(columns[key], weights=positions)) for key in ("kl_divergence", "top1_agreement")}
     largest = {key: max(columns[key]) for key in ("largest_difference", "largest_kl_divergence")}
-    return Outputs(sum(positions), **means, **largest, sampled=True)  # type: ignore[arg-type]
+    return Outputs(sum(positions), **means, **largest, sampled=True)
 
 
 def check_layers(baseline: Model, candidate: Model, plan: Plan) -> Any:

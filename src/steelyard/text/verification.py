@@ -16,6 +16,7 @@ from steelyard.analysis.changes import Outputs, compare_outputs
 from steelyard.analysis.compared_run import ComparedRun, Side, compare_runs, margin_without_targets
 from steelyard.analysis.comparison import CHANGED, MOVED
 from steelyard.analysis.margins import Margin, check_margin
+from steelyard.analysis.paired import LEVEL
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError, suggest
 from steelyard.metrics import resolve
@@ -157,8 +158,10 @@ def lead_verification(
     models = [replace(model, pads=baseline.pads and candidate.pads) for model in (baseline, candidate)]
     plans = [make_plan(sets, models[0], settings)]
     plans.append(plans[0] if name.casefold() in variants.VARIANTS else make_plan(sets, models[1], settings))
-    notes = []
+    notes = [] if settings.interval in (None, LEVEL) else [f"paired intervals are {LEVEL:.0%}, whatever --interval is"]
     if plans[0].signature["plan"]["sha256"] != plans[1].signature["plan"]["sha256"]:
+        if layers:
+            raise InputError("--layers needs two models with the same tokenizer and length limit; leave it out")
         notes.append("the two models' tokenizers or length limits differ, so each ran on batches of its own")
     for model, plan in zip(models, plans, strict=True):  # a candidate that cannot run says so now, and both are warm
         with machine.threads(model.spec.threads):

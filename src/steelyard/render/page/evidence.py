@@ -60,7 +60,7 @@ def _confusion(record: Record, side: str) -> Block | Plot | None:
 
 def _curves(records: Mapping[str, Record], kind: Any, x: str, y: str) -> dict[Any, plots.Curve]:
     """A curve for each side; for one side with a few classes, a curve for each class."""
-    lines = {}
+    lines: dict[Any, plots.Curve] = {}
     for side, record in records.items():
         classes = record.facts.get(CLASS_COUNT, 2)
         if classes * len(record) > 2e7 and classes > 2:

@@ -52,9 +52,19 @@ def _remark(criterion: Json) -> str:
 def layer_section(result: Json) -> Section:
     """The error by layer: a plot, the modules that add most, and all of them."""
     modules, culprit = result["layers"], result.get("culprit")
-    lines = {label: [each.get(key) for each in modules] for key, label in _ERRORS.items()}
+    lines = {  # a module that holds others would only repeat what they add
+        label: [each[key] if each["innermost"] or "accumulated" in key else None for each in modules]
+        for key, label in _ERRORS.items()
+    }
     lines = {label: line for label, line in lines.items() if any(error is not None for error in line)}
-    marked = next((at for at, each in enumerate(modules) if culprit is not None and each["path"] == culprit and each["verdict"] == "fail"), None)
+    marked = next(
+        (
+            at
+            for at, each in enumerate(modules)
+            if culprit is not None and each["path"] == culprit and each["verdict"] == "fail"
+        ),
+        None,
+    )
     headers = ("call", "module", "type", "verdict", *_ERRORS.values(), "note")
     cells = [
         (str(at + 1), each["name"], each["type"], each["verdict"] or "",

@@ -1,0 +1,122 @@
+import csv
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from steelyard.cli.main import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """The command in this process, in a scratch folder: its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["steelyard", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def scored(run, tmp_path):
+    def scored(name, wrong, size=400, order=1, ids=True):
+        rows = [(f"q{at}", f"=text {at}\x1b[2J", "ny"[at % 2], "ny"[(at + (at in wrong)) % 2]) for at in range(size)]
+        with (tmp_path / f"{name}.csv").open("w", newline="") as file:
+            lines = [("id", "text", "label", "prediction"), *rows[::order]]
+            csv.writer(file).writerows(line if ids else line[1:] for line in lines)
+        options = ["--text", "text", "--metrics", "accuracy", *["--ids", "id"] * ids]
+        assert run("score", f"{name}.csv", *options, "--out", name)[0] == 0
+        return name
+
+    return scored
+
+
+def test_the_status_is_the_verdict(run, scored):
+    a, b = scored("a", {0}), scored("b", range(1, 21), order=-1)
+    margins = [[], ["--margin", "0.1"], ["--margin", "accuracy=0.01"], ["--margin", "0.05"]]
+    assert [run("compare", a, b, *margin)[0] for margin in margins] == [0, 0, 1, 3]
+    stored = json.loads(run("compare", a, b, "--json")[1])
+    found = stored["sets"]["a"]
+    assert (stored["verdict"], found["flips"], found["metrics"]["accuracy"]["difference"]) == (
+        None,
+        21,
+        pytest.approx(-19 / 400),
+    )
+    assert found["changed"][0] == {
+        "id": "q1",
+        "change": "broken",
+        "target": "y",
+        "a": "y",
+        "b": "n",
+        "text": "=text 1\x1b[2J",
+    }
+    shown = run("compare", a, b, "--margin", "0.05")[1]
+    assert "20 broken, 1 fixed" in shown
+    assert "examples would settle it" in shown
+    assert "\x1b" not in shown
+
+
+def test_out_keeps_the_page_and_every_changed_example(run, scored, tmp_path):
+    a, b = scored("a", (), ids=False), scored("b", range(70), ids=False)
+    status, printed, _ = run("compare", a, b, "--margin", "0.01", "--out", "both", "--json")
+    assert (status, json.loads(printed)) == (1, json.loads((tmp_path / "both/report.json").read_text()))
+    rows = list(csv.DictReader((tmp_path / "both/changed-a.csv").read_text().splitlines()))
+    assert (len(rows), rows[69]["text"]) == (70, "'=text 69\\x1b[2J")
+    assert run("report", "both", "--out", "again.html")[0] == run("report", a, b, "--margin", "0.01")[0] == 0
+    pages = {(tmp_path / name).read_text() for name in ("both/report.html", "again.html", "comparison.html")}
+    assert len(pages) == 1
+
+
+def test_bad_input_gets_one_message_and_loses_nothing(run, scored, tmp_path):
+    a, short = scored("a", ()), scored("short", (), size=398)
+    (tmp_path / "mine.html").write_text("<p>mine</p>")
+    (tmp_path / "odd.json").write_text('{"format": 1, "sets": {"dev": 3}}')
+    for arguments, message in [
+        (["compare", a, short], "2 ids are only in a ('q398', 'q399')"),
+        (["compare", a, "nowhere"], "nowhere does not exist"),
+        (["compare", a, "a.csv"], "first run: steelyard score"),
+        (["compare", a, a, "--margin", "0,01"], "give one number"),
+        (["compare", a, a, "--metrics", "auroc"], "auroc: needs the statistic"),
+        (["compare", a, a, "--sets", "dev"], "has no set 'dev'"),
+        (["compare", a, a, "--out", a], "holds another run"),
+        (["compare", a, a, "--out", "mine.html"], "is not a Steelyard page"),
+        (["report", a, "--out", "a.csv"], "is not a Steelyard page"),
+        (["report", "a.csv"], "neither a record nor"),
+        (["report", "odd.json"], "odd.json is damaged"),
+    ]:
+        status, printed, told = run(*arguments)
+        assert (status, printed, message in told) == (2, "", True), told
+    assert (tmp_path / "mine.html").read_text() == "<p>mine</p>"
+
+
+def test_two_teams_on_wnut(run, shared_data, tmp_path):
+    files = [path for path in (shared_data / "wnut17").rglob("*") if path.is_file()]
+    gold = next(path for path in files if "annotated" in path.name)
+    for team in ("uh_ritual", "drexel_cci"):
+        assert run("score", next(p for p in files if team in p.name), "--gold", gold, "--out", team)[0] == 0
+    status, printed, _ = run(
+        "compare", "uh_ritual", "drexel_cci", "--metrics", "span_f1", "--margin", "0.05", "--json", "--out", "c"
+    )
+    (found,) = json.loads(printed)["sets"].values()
+    assert (status, round(found["metrics"]["span_f1"]["a"], 4), round(found["metrics"]["span_f1"]["b"], 4)) == (
+        1,
+        0.4186,
+        0.2630,
+    )
+    assert found["flips"] > found["broken"] > found["fixed"] > 0
+    assert all(each["a"] != each["b"] for each in found["changed"])
+
+
+def test_report_takes_the_json_of_parity(run, tmp_path):
+    golden = np.random.default_rng(0).normal(size=(8, 64))
+    for name, array in {"c": (1.5 * golden).astype("f2"), "b": golden.astype("f2"), "g": golden}.items():
+        np.save(tmp_path / name, array)
+    printed = run("parity", "--candidate", "c.npy", "--baseline", "b.npy", "--golden", "g.npy", "--json")[1]
+    (tmp_path / "parity.json").write_text(printed)
+    assert run("report", "parity.json")[0] == 0
+    assert '<div id="verdict" class="fail">' in (tmp_path / "parity.html").read_text()
