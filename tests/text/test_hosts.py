@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -60,7 +61,7 @@ def test_a_cut_link_ends_in_a_clear_error_on_both_and_the_run_can_go_on(tmp_path
     arguments, statuses, errors = on_two_hosts(tmp_path, "cut", "--timeout", "30", pause="0.2")
     assert statuses == ["1", "1"], errors  # torchrun's own status when a process fails
     assert "the run broke off: rank 1 has been silent" in errors[0]
-    assert "the run broke off: rank 1 lost the group's store" in errors[1]
+    assert re.search("the run broke off: rank (0 has been silent|1 lost the group's store)", errors[1])
     resumed = json_of(call(*arguments, "--workers", 1, "--out", tmp_path / "disk/out"))
     assert resumed["timing"]["batches_resumed"] > 0
     assert resumed["sets"] == json_of(call(*arguments, "--workers", 1))["sets"]

@@ -7,7 +7,6 @@ made. One thread does all the talking: over a cut link the store blocks for minu
 from __future__ import annotations
 
 import collections
-import contextlib
 import queue
 import threading
 import time
@@ -34,8 +33,9 @@ class Mailbox:
         self._store, self._rank, self._check = transport.store, transport.rank, check
         self._timeout, self._silence = timeout, max(min(timeout, _SILENCE_SECONDS), 3 * _PULSE_SECONDS)
         self._peers = list(range(1, transport.size)) if self._rank == 0 else [0]
-        self._pulses = dict.fromkeys(self._peers, (0, time.monotonic()))
-        self._reached_store = time.monotonic()
+        # Silence is counted only while this process runs, so a job that is suspended and resumed loses no rank.
+        self._pulses = dict.fromkeys(self._peers, (0, -_PULSE_SECONDS))  # each count, and seconds since it rose
+        self._stalled, self._looked = 0.0, time.monotonic()  # seconds since the store answered
         self._outgoing: collections.deque[tuple[int, bytes]] = collections.deque()
         self._incoming: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
         self._wake, self._closing, self._prefix = threading.Event(), False, ""
@@ -55,7 +55,7 @@ class Mailbox:
             except queue.Empty:
                 self._raise_if_lost()
         if self._incoming.empty():
-            self._check()
+            self._raise_if_lost()
         while not self._incoming.empty():
             yield self._incoming.get()
 
@@ -68,21 +68,23 @@ class Mailbox:
     def _raise_if_lost(self) -> None:
         self._check()
         now = time.monotonic()
-        if self._courier.done or now - self._reached_store > self._silence:
+        self._stalled, self._looked = self._stalled + min(now - self._looked, _PULSE_SECONDS), now
+        if self._courier.done or self._stalled > self._silence:
             cause = f"no answer for {self._silence:g} s"
-            with contextlib.suppress(TimeoutError):
-                try:
-                    self._courier.result()
-                except RuntimeError as error:
-                    cause = str(error).splitlines()[0]
+            try:
+                self._courier.result()
+            except TimeoutError:
+                pass
+            except RuntimeError as error:
+                cause = str(error).splitlines()[0]
             raise RankError(f"rank {self._rank} lost the group's store: its host has exited or is cut off ({cause})")
-        for rank, (count, changed) in self._pulses.items():
-            if count == 0 and now - changed > self._timeout:
+        for rank, (count, quiet) in list(self._pulses.items()):
+            if count == 0 and quiet > self._timeout:
                 raise RankError(
                     f"rank {rank} did not come within {self._timeout:g} s; every rank must make this call, "
                     "or pass local=True"
                 )
-            if count and now - changed > self._silence:
+            if count and quiet > self._silence:
                 raise RankError(
                     f"rank {rank} has been silent for {self._silence:g} s: it was killed, or its link is cut"
                 )
@@ -96,19 +98,19 @@ class Mailbox:
             self._wake.clear()
             while self._outgoing:
                 self._post(*self._outgoing.popleft())
-                self._reached_store = time.monotonic()
+                self._stalled = 0.0
             if closing:
                 return
             while (letter := self._take(taken + 1)) is not None:
                 taken += 1
                 self._incoming.put(letter)
-            self._reached_store = now = time.monotonic()
+            self._stalled, now = 0.0, time.monotonic()
             if now - last_pulse >= _PULSE_SECONDS:
                 last_pulse = now
                 store.add(f"{self._prefix}/pulse/{self._rank}", 1)
                 for rank in self._peers:
-                    if (count := store.add(f"{self._prefix}/pulse/{rank}", 0)) != self._pulses[rank][0]:
-                        self._pulses[rank] = count, now
+                    count, (before, quiet) = store.add(f"{self._prefix}/pulse/{rank}", 0), self._pulses[rank]
+                    self._pulses[rank] = count, quiet + _PULSE_SECONDS if count == before else 0.0
             self._wake.wait(_POLL_SECONDS)
 
     def _post(self, rank: int, message: bytes) -> None:

@@ -72,7 +72,12 @@ def _main(parent: str, job: str, *preload: str) -> None:
     for worker in workers.values():
         worker.start()
     closed, closing = multiprocessing.Pipe(duplex=False)
-    threading.Thread(target=lambda: (os.read(0, 1), closing.close()), daemon=True).start()
+
+    def watch() -> None:
+        os.read(0, 1)
+        closing.close()
+
+    threading.Thread(target=watch, daemon=True).start()
     ended = multiprocessing.connection.wait([closed, *(worker.sentinel for worker in workers.values())])
     for rank, worker in workers.items():
         worker.kill()

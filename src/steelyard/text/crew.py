@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -14,7 +15,7 @@ from steelyard.distributed.background import pauses
 from steelyard.distributed.mailbox import Mailbox
 from steelyard.distributed.transport import find
 from steelyard.distributed.workers import LocalWorkers, usable_cores, usable_memory
-from steelyard.errors import InputError
+from steelyard.errors import InputError, RankError
 from steelyard.text import worker
 from steelyard.text.batching import deal
 from steelyard.text.models import machine
@@ -113,7 +114,8 @@ class Crew:
         for rank in range(1, self.size):
             mailbox.send(rank, pack({"stop": True, **worker.report_of(error)}))
         for _ in pauses(_FAREWELL_SECONDS):
-            self._gone.update(rank for rank, message in mailbox.receive(wait=False) if "gone" in unpack(message)[0])
+            with contextlib.suppress(RankError):  # a rank that is lost need not be told
+                self._gone.update(rank for rank, letter in mailbox.receive(wait=False) if "gone" in unpack(letter)[0])
             if len(self._gone) == self.size - 1:
                 break
 

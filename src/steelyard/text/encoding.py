@@ -124,7 +124,8 @@ class Encoded:
         """For each of `flat_ids`, whether it begins a word."""
         begins: Array = np.diff(self.flat_words, prepend=ABSENT) != 0
         begins[self.offsets[:-1][self.lengths > 0]] = True
-        return begins & (self.flat_words != ABSENT)
+        begins &= self.flat_words != ABSENT
+        return begins
 
     def tokens(self, examples: int = 5) -> list[list[str]]:
         """The first examples, as the tokens that the model sees."""
@@ -202,7 +203,7 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
         options |= {"return_token_type_ids": True, "return_attention_mask": False, "verbose": False}
         batch = tokenizer(*arguments, is_split_into_words=words, **options)
         ids = batch["input_ids"]
-        aligned = [each.word_ids for each in batch.encodings] if tokenizer.is_fast else [[None] * len(i) for i in ids]
+        aligned: Any = [each.word_ids for each in batch.encodings] if tokenizer.is_fast else [[None] * len(i) for i in ids]
         return list(zip(ids, batch["token_type_ids"], aligned, strict=True))
 
     encoded = rows(range(len(sides[0])))
@@ -241,7 +242,7 @@ def _give_every_word_a_token(tokenizer: Any, sentences: Any, encoded: list[Any],
 def _name_the_bad_text(sides: list[Sequence[Any]], first: int, *, words: bool) -> None:
     for side in sides:
         for row, text in enumerate(side, first):
-            pieces = text if words and isinstance(text, list | tuple | np.ndarray) else [None if words else text]
+            pieces: Any = text if words and isinstance(text, list | tuple | np.ndarray) else [None if words else text]
             if not all(isinstance(piece, str) for piece in pieces):
                 raise InputError(f"example {row} is {text!r:.80}, not {'a list of words' if words else 'a text'}")
             if any(0xD800 <= ord(character) <= 0xDFFF for character in "".join(pieces)):
@@ -254,7 +255,7 @@ def _labelled(encoded: Encoded, texts: list[Any], labels: list[Any], classes: Se
     if not any(isinstance(label, list | tuple | np.ndarray) for label in labels):
         ids, names = _label_ids(labels, classes)
         return replace(encoded, labels=ids, classes=names)
-    tagged = [[None] * len(words) if tags is None else tags for words, tags in zip(texts, labels, strict=True)]
+    tagged: list[Any] = [[None] * len(words) if tags is None else tags for words, tags in zip(texts, labels, strict=True)]
     for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
         if isinstance(words, str) or np.ndim(tags) != 1 or len(tags) != len(words):
             raise InputError(f"example {row} needs one label for each word of a list, but has {tags!r:.80}")

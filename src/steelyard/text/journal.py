@@ -37,7 +37,7 @@ class Outputs(dict[str, Array]):
 
     def export(self, numbers: list[int]) -> tuple[list[tuple[int, str]], dict[str, Array]]:
         """Some batches, as a list for a header and arrays."""
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for number in numbers:
             name, places = self.batches[number]
             arrays |= {f"{number}.places": places, f"{number}.values": self[name][places]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,11 @@ _SHOWN = 12
 
 def fold(label: str) -> str:
     """A label without the differences that do not count: case, the kind of separator, and `.0` after a number."""
-    return re.sub(r"(?<=.)[\s_-]+", "_", re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", label.strip().casefold()))
+    return re.sub(
+        r"(?<=.)[\s_-]+",
+        "_",
+        re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", unicodedata.normalize("NFKC", label).strip().casefold()),
+    )
 
 
 def number_of(label: str) -> int | None:

@@ -158,6 +158,12 @@ def test_own_columns_slices_metrics_and_truncation(tmp_path):
     )
 
 
+def test_empty_texts_are_scored_with_a_warning():
+    result = run(tiny.saved(), [{"text": text, "label": 1} for text in ("a", " ", "")])
+    assert result.sets["data"].examples == 3
+    assert any("'text' is empty in 2 of 3 examples" in warning for warning in result.warnings)
+
+
 def test_one_output_is_a_binary_logit_only_when_named():
     rows = [{"text": text, "label": ["no", "yes"][at % 2]} for at, text in enumerate(tiny.sentences(10))]
     with pytest.raises(sy.InputError, match="has one output"):

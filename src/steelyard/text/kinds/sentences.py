@@ -16,9 +16,9 @@ def encode_sentences(
     examples: Examples, table: Any, model: Model, settings: Settings, details: Mapping[str, Any]
 ) -> Encoding:
     """The set's texts or pairs as sequences. `table` is its table with the targets as they are scored."""
-    pairs = table["text_pair"].to_pylist() if "text_pair" in table.column_names else None
+    sides = {role: table[role].to_pylist() for role in ("text", "text_pair") if role in table.column_names}
     limit = length_limit(model, settings)
-    encoded = tokenize(model.tokenizer, table["text"].to_pylist(), pairs, limit)
+    encoded = tokenize(model.tokenizer, sides["text"], sides.get("text_pair"), limit)
     check_lengths(model, encoded.lengths, examples.where)
     # A tokenizer that does not offer segment ids belongs to a model that was trained without them.
     segmented = "token_type_ids" in model.tokenizer.model_input_names
@@ -29,6 +29,12 @@ def encode_sentences(
 
     details = {**details, "max_length": limit, "truncated": encoded.truncated, "lengths": encoded.statistics}
     warnings = [*examples.warnings, *filter(None, [encoded.warning])]
+    for role, texts in sides.items():
+        if empty := [row for row, text in enumerate(texts) if not text.strip()]:
+            warnings.append(
+                f"column {examples.columns[role]!r} is empty in {len(empty)} of {len(texts)} examples, which are "
+                f"scored all the same; the first is example {empty[0]}"
+            )
     sheet = Sheet(table, {"columns": examples.columns, **details}, warnings, len(encoded))
     sha256 = hashlib.sha256(encoded.flat_ids.data).hexdigest()
     return Encoding(sheet, encoded.lengths, piece, sha256, int(encoded.flat_ids.max()))
