@@ -9,10 +9,10 @@ demo: .venv/has-text
 	$(BIN)/steelyard demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -n 2 -m "not heavy"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy"
 
 test-heavy: .venv/has-dev-all
-	$(BIN)/pytest -n 2 -m heavy
+	$(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 test-all: test test-heavy
 
