@@ -17,7 +17,7 @@ HEAVY = [
     "paddle_loop",
     "paddle_model",
 ]
-EXTRAS = {"accelerate_loop": 5, "lightning_trainer": 2, "composer_trainer": 1}
+EXTRAS = {"torch_loop": 1, "accelerate_loop": 5, "lightning_trainer": 2, "composer_trainer": 1}
 
 
 @pytest.fixture(scope="module", params=["torch_loop", *(pytest.param(name, marks=pytest.mark.heavy) for name in HEAVY)])

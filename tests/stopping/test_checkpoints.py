@@ -118,3 +118,24 @@ def test_a_mishap_at_any_moment_leaves_a_loadable_best(tmp_path, mishap):
         assert list(folder.iterdir()) == [resumed.best.path]
     assert bests == sorted(bests, reverse=True)
     assert set(bests) == {0.5, 0.25}
+
+
+@pytest.mark.heavy
+def test_a_disk_that_really_fills_loses_nothing(tmp_path):
+    code = """if True:
+        import errno, sys, pytest, steelyard as sy
+
+        def offer(loss, size):
+            best = sy.BestCheckpoints(sys.argv[1], "loss", save=lambda path: (path / "weights").write_bytes(bytes(size)))
+            return best.offer(loss), best
+
+        offer(0.5, 4096)
+        for size in (1 << 20, 6 * 4096):  # no room for the weights; then none for the entry that follows them
+            with pytest.raises(OSError) as raised:
+                offer(0.25, size)
+            assert raised.value.errno == errno.ENOSPC
+            assert offer(0.75, 1)[1].best.value == 0.5
+        assert offer(0.25, 4096)[1].best.value == 0.25
+    """
+    mount = 'mount -t tmpfs -o size=32k none "$0"; exec "$@" "$0"'
+    subprocess.run(["unshare", "-rm", "sh", "-ec", mount, tmp_path, sys.executable, "-c", code], check=True)

@@ -165,6 +165,7 @@ def test_a_mean_named_loss_is_minimised():
         ("loss", None, {"loss": 0.25, "note": "text"}),
         ("loss", None, {"dev": {"loss": 0.25}}),
         ("loss", "dev", {"loss": 0.25}),
+        ("loss", "dev", {"loss": 0.25, "f1_by_class": {"cat": 1.0}}),
         ("loss", "dev", {"train": {"loss": 9}, "dev": {"loss": 0.25}}),
         ("loss", "dev", {"loss": 9, "dev/loss": 0.25}),
         ("loss", "dev", {"eval_test_loss": 9, "eval_dev_loss": 0.25}),

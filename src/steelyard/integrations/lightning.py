@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +14,9 @@ from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed
 from steelyard.integrations.validation import Validation, named, scalars
 
-_Callback: Any = require("lightning.pytorch", "lightning").Callback
+# Lightning ships under two names, and a trainer takes only callbacks of its own.
+_OLD_NAME = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
+_Callback: Any = require("pytorch_lightning" if _OLD_NAME else "lightning.pytorch", "lightning").Callback
 
 
 def _returned(outputs: Any, batch: Any) -> Any:
@@ -72,13 +75,15 @@ class Steelyard(_Callback):
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         stopper = self.validation.stopper
-        if stopper is None or not self.validation.watches_training or trainer.global_step == self._stepped:
+        if stopper is None or not self.validation.watches_training:
             return
-        self._stepped = trainer.global_step
         values = dict(outputs) if isinstance(outputs, Mapping) else {}
         if "loss" in values and pl_module.automatic_optimization:
             values["loss"] = values["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it
         if stopper.patience.counter == "batch":
+            if trainer.global_step == self._stepped:  # gradients are still accumulating
+                return
+            self._stepped = trainer.global_step
             values = {**trainer.callback_metrics, **values}
         elif stopper.watch.find(values) is None:
             return  # a value from self.log, which Lightning itself reduces over the epoch

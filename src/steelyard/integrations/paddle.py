@@ -6,6 +6,7 @@ import functools
 import inspect
 import json
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ class _Hooks(_Callback):
 
     def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
         if self.validation.stopped:
+            warnings.warn("this run has stopped early; to train on, call reset() on what attach returned", stacklevel=2)
             return
         call = inspect.signature(original).bind(*args, **kwargs)
         call.apply_defaults()

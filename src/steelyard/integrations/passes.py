@@ -18,12 +18,10 @@ _PER_EXAMPLE = ("target", "values", "preds", "scores", "probs", "logits")
 class Pass:
     """An evaluator that takes its ids from a feed. An exception inside `with` reaches every rank."""
 
-    def __init__(self, name: str, feed: Feed, evaluator: Evaluator, whole: bool, options: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, feed: Feed, metrics: Any, whole: bool, options: Mapping[str, Any]) -> None:
         self.name, self.feed = name, feed
-        self._evaluator, self._options = evaluator, options
-        self._size: int | None = feed.size if whole else None
-        if evaluator.expect is None and not feed.drops_last:
-            evaluator.expect = self._size
+        self._size = feed.size if whole else None
+        self._evaluator = Evaluator(metrics, **{"expect": None if feed.drops_last else self._size, **options})
         feed.restart()
 
     def __enter__(self) -> Pass:
@@ -55,9 +53,9 @@ class Pass:
             fields = {**fields, "ids": ids}
         self._evaluator.update(**fields)
 
-    def finish(self) -> Report:
+    def finish(self, interval: float | None, local: bool) -> Report:
         """Every rank must call this."""
-        report = compute_all({self.name: self._evaluator}, **self._options)[self.name]
+        report = compute_all({self.name: self._evaluator}, interval, local)[self.name]
         if self._size is not None and report.examples < self._size and self.feed.drops_last:
             problem = f"only {report.examples:,} of the set's {self._size:,} examples were scored"
             warnings.warn(f"{self.name}: {problem}; turn drop_last off for validation", stacklevel=2)

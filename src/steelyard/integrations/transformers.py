@@ -39,7 +39,7 @@ def attach(
 
 
 def _by_model(trainer: Any, logits: Any, labels: Any) -> dict[str, Any]:
-    model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+    model = trainer.model
     config = getattr(model, "config", None)
     if isinstance(labels, tuple) or getattr(trainer.args, "predict_with_generate", False):
         raise InputError("this model's outputs can be read in several ways; pass fields=lambda logits, labels: {...}")

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 from steelyard.analysis.report import Report
+from steelyard.analysis.scoring import check_level
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator
 from steelyard.integrations.passes import Pass
@@ -44,7 +45,7 @@ class Validation:
         checkpoints: BestCheckpoints | None = None,
         log: Any = None,
         partial: bool = False,
-        interval: Any = None,
+        interval: float | None = None,
         local: bool = False,
         **options: Any,
     ) -> None:
@@ -55,7 +56,8 @@ class Validation:
         self._by_set = isinstance(metrics, Mapping) and all(
             isinstance(entry, list | tuple | Mapping) for entry in metrics.values()
         )
-        self._compute = {"interval": interval, "local": local}
+        self._interval = interval
+        check_level(interval)
         self._ranks = Ranks(options.get("group"), options.get("timeout", 600), local)
         self._epoch_total, self._epoch_batches = 0.0, 0
         for entry in metrics.values() if self._by_set else [metrics]:
@@ -141,11 +143,11 @@ class Validation:
     def begin(self, name: str, feed: Feed, whole: bool = True) -> Pass:
         if self._by_set and name not in self._metrics:
             raise InputError(f"no metrics are given for the set {name!r}, only for {', '.join(self._metrics)}")
-        evaluator = Evaluator(self._metrics[name] if self._by_set else self._metrics, **self._options)
-        return Pass(name, feed, evaluator, whole and not self._partial, self._compute)
+        metrics = self._metrics[name] if self._by_set else self._metrics
+        return Pass(name, feed, metrics, whole and not self._partial, self._options)
 
     def finish(self, current: Pass) -> Report:
-        self.reports[current.name] = current.finish()
+        self.reports[current.name] = current.finish(self._interval, self._ranks.local)
         return self.reports[current.name]
 
     def log(self, reports: Mapping[str, Report], moment: Moment) -> None:

@@ -6,7 +6,6 @@ import functools
 import os
 import shutil
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +41,9 @@ class BestCheckpoints:
         group: Any = None,
         timeout: float = 3600,
     ) -> None:
-        if isinstance(keep, bool) or not isinstance(keep, Integral) or keep < 1:
+        if isinstance(keep, bool) or not hasattr(keep, "__index__") or keep < 1:
             raise InputError(f"keep must be a whole number from 1, not {keep!r}")
-        self.folder: Path = Path(folder).expanduser().absolute()
+        self.folder = Path(folder).expanduser().absolute()
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file; give a folder for the checkpoints")
         self.watch = Watch(monitor, dataloader_label, comp)
@@ -141,7 +140,8 @@ class BestCheckpoints:
             beats = self.watch.direction(reported).beats
             return beats(b.value, a.value) - beats(a.value, b.value)
 
-        return sorted(checkpoints[::-1], key=functools.cmp_to_key(order))  # stable, so the later leads a tie
+        checkpoints.reverse()  # the sort is stable, so the later then leads a tie
+        return sorted(checkpoints, key=functools.cmp_to_key(order))
 
     def _prune(self) -> None:
         seen: set[tuple[float, int | None, int | None]] = set()

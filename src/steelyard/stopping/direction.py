@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
@@ -49,15 +50,14 @@ def from_comp(comp: Comp) -> Direction:
         return Direction.of(_WORDS[comp.strip().lower()], f"comp={comp!r}")
     if not callable(comp):
         raise InputError(f"comp must be 'gt', 'greater', 'lt', 'less' or a function of (current, best), not {comp!r}")
-    # `torch.less` and its like take only their own tensors.
+    return Direction(functools.partial(_ask, comp), None, f"comp={getattr(comp, '__name__', type(comp).__name__)}")
+
+
+def _ask(comp: Callable[[Any, Any], Any], current: float, best: float) -> bool:
     framework = (getattr(comp, "__module__", None) or "").partition(".")[0]
-
-    def beats(current: float, best: float) -> bool:
-        if framework in ("torch", "paddle"):
-            return bool(comp(from_numpy(np.array(current), framework), from_numpy(np.array(best), framework)))
-        return bool(comp(current, best))
-
-    return Direction(beats, None, f"comp={getattr(comp, '__name__', type(comp).__name__)}")
+    if framework in ("torch", "paddle"):  # `torch.less` and its like take only their own tensors
+        return bool(comp(from_numpy(np.array(current), framework), from_numpy(np.array(best), framework)))
+    return bool(comp(current, best))
 
 
 def from_name(name: str) -> Direction:

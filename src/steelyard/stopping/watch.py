@@ -32,7 +32,7 @@ class Watch:
     """One metric on one set, and which way it improves."""
 
     def __init__(self, monitor: Any, label: str | None, comp: Comp) -> None:
-        self.metric = None
+        self.metric: Any = None
         if hasattr(monitor, "greater_is_better"):
             from steelyard.metrics import resolve
 
@@ -41,7 +41,8 @@ class Watch:
             raise InputError(f"monitor must be a metric or its name, such as 'accuracy', not {monitor!r}")
         if label is not None and not isinstance(label, str):
             raise InputError(f"dataloader_label must be the name of a set, such as 'dev', not {label!r}")
-        self.monitor, self.label = monitor, label
+        self.monitor: str = monitor
+        self.label: str | None = label
         self._given = None if comp is None else from_comp(comp)
         self._named: Direction | None = None
         if self.metric is not None:
@@ -83,7 +84,8 @@ class Watch:
         else:
             flat = (f"{label}/{monitor}", f"{label}_{monitor}", f"eval_{label}_{monitor}", f"metrics/{label}/{monitor}")
             places = [(sets.get(label, {}), monitor), *((source, key) for key in flat)]
-            if not sets or label in sets:  # the values of one set, which need not repeat its name
+            # The values of one set need not repeat its name.
+            if label in sets or not any(monitor in values for values in sets.values()):
                 places.append((source, monitor))
         return next(((holder, key) for holder, key in places if key in holder and key not in _sets(holder)), None)
 

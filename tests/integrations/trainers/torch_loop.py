@@ -1,8 +1,10 @@
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
+import steelyard as sy
 from steelyard.integrations import Validation
 from tests.integrations import course
+from tests.ranks import attempt
 
 
 def fit(folder, stopper, epochs, resume):
@@ -35,3 +37,15 @@ def fit(folder, stopper, epochs, resume):
             torch.save([table.state_dict(), validation.state_dict(), epoch, steps], folder.with_suffix(".pt"))
         torch.distributed.barrier()
     return validation, steps, table.weight, logged
+
+
+def extras(folder):
+    """One rank's error reaches the other; then uneven shards are scored."""
+    table, _, sets = course.torch_parts()
+    loaders = {name: DataLoader(data, course.BATCH, sampler=sy.ShardSampler(data)) for name, data in sets.items()}
+    validation, rank = Validation(course.METRICS, timeout=60), torch.distributed.get_rank()
+    failed = attempt(validation.run, loaders, lambda b: {"logits": table(b[0]), "target": b[1 + rank]})
+    assert failed["error"] == ["RankError", "IndexError"][rank]
+    assert "IndexError" in failed["trace"]
+    torch.distributed.barrier()
+    return [validation.score(loaders, lambda b: {"logits": table(b[0]), "target": b[1]})]

@@ -1,0 +1,157 @@
+"""A validation pass through each adapter, against the same pass with torchmetrics.
+
+The model is one linear layer and a batch is one slice of a tensor, so that little hides the metrics' own cost.
+torchmetrics runs with its argument checks off and its compute groups on.
+"""
+
+import argparse
+import logging
+import tempfile
+import warnings
+
+import lightning
+import torch
+import torchmetrics
+import transformers
+from accelerate import Accelerator
+from harness import OURS, race, show
+from torch.utils.data import DataLoader
+
+from steelyard.integrations import Validation
+from steelyard.integrations import accelerate as for_accelerate
+from steelyard.integrations import transformers as for_transformers
+from steelyard.integrations.lightning import Steelyard
+
+METRICS, CLASSES, BATCH, PEER = ["accuracy", "f1_macro", "cross_entropy"], 10, 32, "torchmetrics"
+
+
+class Data(torch.utils.data.Dataset):
+    def __init__(self, size):
+        self.x, self.labels = torch.randn(size, 64), torch.randint(CLASSES, (size,))
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitems__(self, indices):
+        return [{"x": self.x[indices], "labels": self.labels[indices]}]
+
+
+def only(items):
+    return items[0]
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(64, CLASSES)
+
+    def forward(self, x, labels):
+        logits = self.linear(x)
+        return {"loss": logits.new_zeros(()), "logits": logits}
+
+    def fields(self, batch):
+        return {"logits": self.linear(batch["x"]), "target": batch["labels"]}
+
+
+class Peer:
+    def __init__(self):
+        options = {"task": "multiclass", "num_classes": CLASSES, "validate_args": False}
+        accuracy, f1 = torchmetrics.Accuracy(**options), torchmetrics.F1Score(average="macro", **options)
+        self.labels = torchmetrics.MetricCollection({"accuracy": accuracy, "f1_macro": f1})
+        self.loss = torchmetrics.MeanMetric(nan_strategy="disable")
+
+    def update(self, logits, target):
+        self.labels.update(logits, target)
+        self.loss.update(torch.nn.functional.cross_entropy(logits, target, reduction="none"))
+
+    def finish(self):
+        values = {**self.labels.compute(), "cross_entropy": self.loss.compute()}
+        self.labels.reset()
+        self.loss.reset()
+        return {name: float(value) for name, value in values.items()}
+
+
+def loop(model, loader, validation):
+    peer = Peer()
+
+    def theirs():
+        for batch in loader:
+            peer.update(**model.fields(batch))
+        return peer.finish()
+
+    return {OURS: lambda: validation.score(loader, model.fields)["val"], PEER: theirs}
+
+
+def in_torch(model, data):
+    return loop(model, DataLoader(data, BATCH, collate_fn=only), Validation(METRICS))
+
+
+def in_accelerate(model, data):
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(DataLoader(data, BATCH, collate_fn=only))
+    return loop(model, loader, for_accelerate.attach(accelerator, METRICS))
+
+
+def in_lightning(model, data):
+    peer = Peer()
+
+    class Ours(lightning.LightningModule):
+        def validation_step(self, batch, index):
+            return model.fields(batch)
+
+    class Theirs(lightning.LightningModule):
+        def validation_step(self, batch, index):
+            peer.update(**model.fields(batch))
+
+        def on_validation_epoch_end(self):
+            self.log_dict({f"val/{name}": value for name, value in peer.finish().items()})
+
+    def side(module, callbacks):
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False, "inference_mode": False}
+        trainer = lightning.Trainer(accelerator="cpu", callbacks=callbacks, **quiet)
+        loader = DataLoader(data, BATCH, collate_fn=only)
+        return lambda: trainer.validate(module, loader, verbose=False)[0]
+
+    return {OURS: side(Ours(), [Steelyard(METRICS)]), PEER: side(Theirs(), [])}
+
+
+def in_transformers(model, data):
+    peer = Peer()
+
+    def at_the_end(gathered):  # faster than batch_eval_metrics
+        peer.update(torch.from_numpy(gathered.predictions), torch.from_numpy(gathered.label_ids))
+        return peer.finish()
+
+    def trainer(**options):
+        settings = {"use_cpu": True, "per_device_eval_batch_size": BATCH, "remove_unused_columns": False}
+        arguments = transformers.TrainingArguments(tempfile.gettempdir(), disable_tqdm=True, **settings)
+        made = transformers.Trainer(model, arguments, only, eval_dataset=data, **options)
+        made.remove_callback(transformers.PrinterCallback)
+        return made
+
+    ours = trainer()
+    for_transformers.attach(ours, METRICS)
+    return {OURS: ours.evaluate, PEER: trainer(compute_metrics=at_the_end).evaluate}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 20_000])
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    for size in options.sizes:
+        for build in (in_torch, in_accelerate, in_lightning, in_transformers):
+            with torch.no_grad():
+                sides = build(Model(), Data(size))
+                ours, theirs = (work() for work in sides.values())
+                for name in (name for name in theirs if name.endswith(tuple(METRICS))):
+                    assert abs(ours[name] - theirs[name]) < 1e-4, (name, ours[name], theirs[name])
+                seconds = race(sides, rounds=7, warm_up=False)
+            show(f"{build.__name__.removeprefix('in_')}, {size:,} examples", seconds, goal=1)
+
+
+if __name__ == "__main__":
+    main()
