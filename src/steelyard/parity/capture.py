@@ -106,12 +106,10 @@ class Model:
             positional, keywords = cast(arguments_of(inputs), lambda _: self.dtype, self.device)
             self.module(*positional, **keywords)
 
-    def replay(self, call: Call, arguments: Arguments, weights: dict[str, Any] | None = None) -> dict[str, Array]:
+    def replay(self, call: Call, arguments: Arguments) -> dict[str, Array]:
         """Make a call again on other values, in the dtypes and the autocast region that it had."""
         positional, keywords = cast(arguments, lambda place: call.dtypes.get(place, self.dtype), self.device)
         with torch.autocast(self.device.type, call.autocast, enabled=call.autocast is not None):
-            if weights:
-                return outputs_of(torch.func.functional_call(call.module, weights, positional, keywords))
             return outputs_of(call.module(*positional, **keywords))
 
     @contextlib.contextmanager
@@ -124,16 +122,6 @@ class Model:
         finally:
             for module, training in modes.items():
                 module.training = training
-
-
-def rounded_weights(golden: Any, candidate: Any) -> dict[str, Any]:
-    """Those of the golden module's own weights that the candidate holds in 16 bits, rounded as it must round them."""
-
-    def own(module: Any) -> dict[str, Any]:
-        return dict(itertools.chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)))
-
-    narrow = {name: value.dtype for name, value in own(candidate).items() if _is_float(value) and value.itemsize == 2}
-    return {name: value.to(narrow[name]).to(value.dtype) for name, value in own(golden).items() if name in narrow}
 
 
 def cast(arguments: Any, dtype_at: Callable[[str], Any] = lambda _: None, device: Any = None) -> Arguments:

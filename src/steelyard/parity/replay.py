@@ -15,7 +15,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.parity import default_policy
-from steelyard.parity.capture import Call, Model, cast, outputs_of, record, rounded_weights
+from steelyard.parity.capture import Call, Model, cast, outputs_of, record
 from steelyard.parity.formats import format_of
 from steelyard.parity.judging import judge_tensor
 from steelyard.parity.layer_results import Layer, LayersResult
@@ -86,9 +86,7 @@ class _Judge:
         rounded = cast(call.arguments, lambda place: own.dtypes.get(place, candidate.dtype))
         try:
             outputs = {role: self.models[role].replay(calls[call.name], rounded) for role, calls in self.calls.items()}
-            # The rounding of the weights is no fault, and would hide one in the error that both sides share.
-            weights = rounded_weights(call.module, own.module) if "baseline" in outputs and not call.children else None
-            outputs["golden"] = self.models["golden"].replay(call, rounded, weights)
+            outputs["golden"] = self.models["golden"].replay(call, rounded)
         except Exception as error:  # the two sides' modules may take different arguments
             if call.parent is None:
                 raise

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from steelyard.parity import LayersResult, Result
     from steelyard.parity.results import TensorResult
 
-_COLOURS = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
+VERDICT_COLOURS = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 
 
 def show_parity(result: Result, *, details: bool = False) -> None:
@@ -51,7 +51,7 @@ def _finish(result: Result, in_full: list[TensorResult]) -> None:
         out.print(f"\n{tensor}", soft_wrap=True)
     for warning in result.warnings:
         tell(f"warning: {warning}")
-    out.print(Text(f"\n{plain(result.headline())}", _COLOURS[result.verdict]), soft_wrap=True)
+    out.print(Text(f"\n{plain(result.headline())}", VERDICT_COLOURS[result.verdict]), soft_wrap=True)
 
 
 def _table(words: list[str], numbers: list[str]) -> Table:
@@ -61,7 +61,7 @@ def _table(words: list[str], numbers: list[str]) -> Table:
 
 
 def _verdict(verdict: str) -> Text:
-    return Text(verdict, _COLOURS[verdict])
+    return Text(verdict, VERDICT_COLOURS[verdict])
 
 
 def _nearest(tensor: TensorResult) -> str:

@@ -84,6 +84,12 @@ def test_stored_output_is_judged_again_with_junit_and_a_warning(run, tmp_path):
     assert ElementTree.parse(tmp_path / "out/junit.xml").getroot().get("tests") == "1"
 
 
+def test_out_writes_a_page_and_replaces_no_other_file(run, tmp_path):
+    assert run(f"--candidate faulty.npy {BOTH} --out page.html")[0] == 1
+    assert "rms_ratio" in (tmp_path / "page.html").read_text()
+    assert run(f"--candidate faulty.npy {BOTH} --out golden.npy")[0] == 2
+
+
 def test_folders_of_mixed_files_need_no_framework(tmp_path, steelyard):
     (tmp_path / "absent").mkdir()
     for framework in ("torch", "jax", "paddle"):

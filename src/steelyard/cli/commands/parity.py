@@ -37,6 +37,7 @@ def command(
     threads: Annotated[int | None, Option(min=1, help="Threads to use. The result is the same for any.")] = None,
     details: Annotated[bool, Option("--details", help="Show every tensor in full.")] = False,
     junit: Annotated[Path | None, Option(dir_okay=False, help="Also write JUnit XML to this file.")] = None,
+    out: Annotated[Path | None, Option(help="Also write an HTML page to this file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Judge tensor files: safetensors, .npy, .npz, torch, raw .bin, or folders of them.
@@ -53,6 +54,10 @@ def command(
     chosen = Policy.of(policy, limits, _numbers(warn, "--warn"))
     if junit and junit.suffix.lower() != ".xml" and junit.is_file():
         raise InputError(f"--junit would replace {junit}; give a name that ends in .xml")
+    if out:
+        from steelyard.render.page import check_path, page
+
+        check_path(out)
     if stored and not (candidate or baseline or golden or exclude):
         result = judge(_read_json(stored), policy=policy, warn=chosen.warn, **limits)
     elif candidate and not stored:
@@ -68,6 +73,8 @@ def command(
     if junit:
         with whole_file(junit) as scratch:
             scratch.write_bytes(junit_xml(result))
+    if out:
+        page(result).save(out)
     if as_json:
         print_json(result.to_json())
     else:
