@@ -1,5 +1,6 @@
 """The evaluator's life cycle, alone and on real gloo processes."""
 
+import copy
 import io
 import os
 import subprocess
@@ -85,6 +86,30 @@ def test_state_rides_in_a_torch_checkpoint_and_survives_entering_with(keep):
         assert after.compute().digest == sy.evaluate(["f1_macro"], **batch(range(41))).digest
     with pytest.raises(sy.InputError, match="different metrics"):
         sy.Evaluator(["mean"]).load_state_dict(before.state_dict())
+
+
+def test_a_finished_evaluation_stays_finished_through_a_checkpoint_or_a_failure():
+    before, after = sy.Evaluator(["sum"], expect=1), sy.Evaluator(["sum"], expect=1)
+    before.update(values=[1], ids=[0])
+    before.compute()
+    after.load_state_dict(before.state_dict())
+    with after:
+        after.update(values=[2], ids=[0])
+        assert after.compute()["sum"] == 2
+    after.reset()
+    with pytest.raises(sy.InputError, match="missing"):
+        after.compute()
+    with pytest.raises(sy.InputError, match="update after compute"):
+        after.update(values=[3], ids=[0])
+
+
+def test_a_copy_goes_on_by_itself():
+    evaluator = sy.Evaluator(NAMES)
+    for ids in (range(10), range(10, 20)):
+        evaluator.update(**batch(ids))
+    twin = copy.deepcopy(evaluator)
+    twin.update(**batch(range(20, 41)))
+    assert (twin.compute(), evaluator.compute().examples) == (whole(), 20)
 
 
 def test_the_report_shows_text_as_text():

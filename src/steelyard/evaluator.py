@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import numbers
 import time
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+from steelyard.analysis.coverage import check_expect
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import check_level, score
 from steelyard.core.merging import merge, settle
@@ -58,8 +60,9 @@ class Evaluator:
         also: Sequence[Statistic] = (),
         budget: float | None = None,
     ) -> None:
-        if expect is not None and (isinstance(expect, bool) or not isinstance(expect, numbers.Integral) or expect < 0):
-            raise InputError(f"expect={expect!r} is not a number of examples; pass len(dataset), or None")
+        check_expect(expect)
+        if not isinstance(budget, numbers.Real | None):
+            raise InputError(f"budget={budget!r} is not a number of bytes")
         if not isinstance(ignore_index, numbers.Integral | str | None):
             raise InputError(f"ignore_index={ignore_index!r} is not a label; pass one class id or name, or None")
         self.metrics = resolve(metrics)
@@ -136,17 +139,27 @@ class Evaluator:
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state so far, as plain values for a checkpoint."""
-        return {"format": STATE_FORMAT, "record": bytes(self._stream.record().to_bytes())}
+        return {"format": STATE_FORMAT, "record": bytes(self._stream.record().to_bytes()), "computed": self._computed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict`. Its examples are dropped as repeats if they come again with their ids."""
+        """Go on from a `state_dict`; if its evaluation was computed, entering `with` starts the next.
+
+        Its rows are dropped as repeats if they come again with their ids. Totals cannot be: go on where they end.
+        """
         if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT or "record" not in state:
             raise InputError(f"this is not an Evaluator's state of format {STATE_FORMAT}; pass what state_dict() gave")
         record = Record.from_bytes(bytes(state["record"]))
         merge(dataclasses.replace(record, table=self._stream.empty.table), self._stream.empty)  # refuses other settings
         self.reset()
         self._stream.restart(record)
-        self._just_loaded = True
+        self._computed = bool(state.get("computed"))
+        self._just_loaded = not self._computed
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        memo[id(self.group)] = self.group  # a process group cannot be copied
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
 
     def _settings(self) -> str:
         empty = self._stream.empty
@@ -162,7 +175,6 @@ class Evaluator:
         if one_of_several and self.expect not in (None, report.examples):
             note = f"this rank alone was scored: {report.examples:,} of the {self.expect:,} examples expected"
             report = dataclasses.replace(report, warnings=(*report.warnings, note))
-        self._computed = True
         return report
 
 
@@ -204,6 +216,8 @@ def compute_all(
     if any(evaluator.group is not first.group for evaluator in evaluators.values()):
         raise InputError("these evaluators have different groups, so they cannot share an exchange; compute each apart")
     size = exchange.position(first.group)[1]
+    for evaluator in evaluators.values():  # also if this fails, or the next epoch would pass for repeats
+        evaluator._computed = True
     if local or size == 1:
         return {name: e._score_alone(interval, one_of_several=size > 1) for name, e in evaluators.items()}
     wholes: dict[str, Record | None] = {}
@@ -235,7 +249,7 @@ def compute_all(
     )
     reports = dict(zip(names, map(Report.from_bytes, _unframe(memoryview(result), len(names))), strict=True))
     for name, evaluator in evaluators.items():
-        evaluator._computed, evaluator._gathered = True, wholes.get(name, evaluator._stream.empty)
+        evaluator._gathered = wholes.get(name, evaluator._stream.empty)
     return {name: dataclasses.replace(reports[name], record=wholes.get(name)) for name in evaluators}
 
 

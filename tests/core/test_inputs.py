@@ -98,3 +98,52 @@ def test_ids_that_are_close_stay_apart(ids):
     for one in [*ids, ids[0]]:
         evaluator.update(values=[1], ids=[one])
     assert evaluator.compute()["sum"] == sy.evaluate(["sum"], values=[1, 1, 1], ids=ids)["sum"] == 3
+
+
+def test_classes_may_be_numbers():
+    inputs = {"probs": np.eye(3)[[0, 1, 2, 2]], "target": [1, 2, 3, 1], "classes": np.array([1, 2, 3])}
+    assert sy.evaluate(["recall_per_class"], **inputs)["recall_per_class"] == {1: 0.5, 2: 1, 3: 1}
+
+
+@pytest.mark.parametrize("ignored", [0, "O"])
+@pytest.mark.parametrize("target", [[0, 1, 1, 2, 2], list("Oaabb")])
+def test_the_ignored_class_goes_by_its_name_or_its_id(ignored, target):
+    inputs = {"probs": np.eye(3)[[1, 1, 0, 2, 2]], "target": target, "classes": list("Oab"), "ignore_index": ignored}
+    report = sy.evaluate(["accuracy", "f1_macro", "auroc_micro"], **inputs)
+    assert report == {"accuracy": 3 / 4, "f1_macro": 5 / 6, "auroc_micro": 7 / 8}
+
+
+def test_a_column_of_flags_masks_examples():
+    inputs = {"preds": LOGITS, "target": LOGITS.flip(0)}
+    mask = TARGET > 0
+    same(sy.evaluate(["r2"], mask=mask[:, None], **inputs), sy.evaluate(["r2"], mask=mask, **inputs))
+
+
+def test_a_repeat_is_known_however_it_is_padded_or_spelled():
+    evaluator, shared = sy.Evaluator(["accuracy"]), {"classes": ["a", "b"]}
+    evaluator.update(preds=[1, 0], target=["b", None], mask=[1, 0], inputs=[[5], [6, 7]], ids=[0, 1], **shared)
+    evaluator.update(preds=[1], target=[1], inputs=[[5]], ids=[0], **shared)
+    assert (evaluator.compute().examples, evaluator.compute().repeats) == (1, 1)
+
+
+def test_an_empty_sequence_may_be_alone_in_its_batch():
+    evaluator = sy.Evaluator(["auroc", "accuracy"])
+    evaluator.update(logits=[[[1, 0], [0, 1]]], target=[[0, 1]])
+    evaluator.update(logits=[[]], target=[[]])
+    assert evaluator.compute() == {"auroc": 1, "accuracy": 1}
+
+
+def test_integers_keep_their_digits_or_are_refused():
+    target = 2**60 + np.arange(4, dtype=np.uint64)
+    assert sy.evaluate(["r2"], preds=target + np.array([0, 0, 0, 1], np.uint64), target=target)["r2"] == 0.8
+    evaluator = sy.Evaluator(["sum"])
+    for one in (-1, 2**64 - 1):
+        evaluator.update(values=[1], ids=[one])
+    with pytest.raises(sy.InputError, match="cannot hold each other's values"):
+        evaluator.compute()
+
+
+def test_options_may_be_numpy_numbers():
+    metrics = [sy.metrics.F1(threshold=np.float32(0.25)), sy.metrics.FBeta(beta=np.int64(2))]
+    report = sy.evaluate(metrics, probs=[0.3, 0.9], target=[1, 1])
+    assert sy.score(sy.Record.from_bytes(report.record.to_bytes())) == report == {"f1": 1, "f2": 5 / 9}

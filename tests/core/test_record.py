@@ -84,7 +84,7 @@ def test_one_id_with_two_targets_is_an_error(metric):
 
 def test_a_copy_that_is_masked_out_whole_yields_to_the_real_one():
     filler = record(preds=[[0, 0]], target=[[1, 1]], mask=[[0, 0]], ids=[5])
-    report = sy.score(sy.merge(filler, record(preds=[[1, 1]], target=[[1, 1]], ids=[5])))
+    report = sy.score(sy.merge(filler, record(preds=[[1, 1]], target=[[1, 1]], ids=[5], multilabel=False)))
     assert (report["accuracy"], report.warnings) == (1, ())
 
 

@@ -71,3 +71,21 @@ def test_rows_folded_in_blocks_give_the_same_bits(monkeypatch):
     whole = sy.evaluate(NAMES[:4], **inputs).to_json()
     monkeypatch.setattr("steelyard.core.rows._BLOCK", 3)
     assert sy.evaluate(NAMES[:4], **inputs).to_json() == whole
+
+
+def test_with_nothing_scored_totals_are_as_undefined_as_rows():
+    inputs = {name: [[1, 0], [0, 1]] for name in ("values", "preds", "target")}
+    inputs |= {"mask": [[0, 0], [1, 1]], "groups": {"g": ["masked", "real"]}}
+    names = ["max", "max_error", "r2", "f1_per_class", "confusion_matrix"]
+    assert sy.evaluate(names, keep="totals", **inputs).to_json() == sy.evaluate(names, **inputs).to_json()
+
+
+def test_loaded_totals_refuse_other_metrics_and_a_replay():
+    before, inputs = sy.Evaluator(["accuracy"], keep="totals"), {"preds": TARGET[:1000], "target": TARGET[:1000]}
+    for start in range(0, 9000, 1000):
+        before.update(**inputs, ids=range(start, start + 1000))
+    with pytest.raises(sy.InputError, match="for the same metrics"):
+        sy.Evaluator(["mcc"], keep="totals").load_state_dict(before.state_dict())
+    before.load_state_dict(before.state_dict())
+    with pytest.raises(sy.InputError, match="hold these examples already"):
+        before.update(**inputs, ids=range(1000))

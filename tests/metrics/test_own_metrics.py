@@ -122,7 +122,9 @@ def test_mistakes_with_functions_are_named():
     with pytest.raises(sy.InputError, match="returned nan for example 'b'"):
         sy.evaluate([PerExample(lambda values: values or float("nan"))], values=[1, 0], ids=["a", "b"])
     with pytest.raises(sy.InputError, match="give each its own name="):
-        sy.Evaluator({"a": PerExample(lambda values: 1), "b": PerExample(lambda values: 2)})
+        sy.Evaluator({"a": PerExample(lambda values: 1, name="x"), "b": PerExample(lambda values: 2, name="x")})
+    lambdas = {"a": PerExample(lambda values: 1), "b": PerExample(lambda values: 2)}
+    assert sy.evaluate(lambdas, values=[0]) == {"a": 1, "b": 2}
     with pytest.raises(sy.InputError, match="parameter named mask"):
         sy.evaluate([WholeSet(worst)], preds=[[1, 2]], target=[[1, 0]], mask=[[1, 0]])
 

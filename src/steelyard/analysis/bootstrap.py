@@ -97,7 +97,14 @@ def bootstrap(metrics: Mapping[str, Metric], rows: Rows, level: float) -> dict[s
         drawn = {way: resample(rows, examples, times, as_weights=way) for way in ways}
         for name, metric in metrics.items():
             own = drawn[metric.takes_weights]
-            for key, value in values_of(name, metric, own if anything_scored(own) else None)[0].items():
+            try:
+                values = values_of(name, metric, own if anything_scored(own) else None)[0]
+            except (
+                ValueError,
+                ArithmeticError,
+            ):  # how users' functions say that a draw, of one class say, has no score
+                continue
+            for key, value in values.items():
                 if isinstance(value, float):
                     found.setdefault(key, []).append(value)
     return {key: percentiles(values, level) for key, values in found.items()}

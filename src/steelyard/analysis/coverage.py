@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numbers
+
 import numpy as np
 
 from steelyard.core.columns import from_column
@@ -18,6 +20,12 @@ def _missing_ids(record: Record, expect: int) -> str:
         return ""
     missing = np.setdiff1d(np.arange(min(expect, len(ids) + 6)), ids)[:6].tolist()
     return f" (if ids count from 0: {', '.join(map(str, missing[:5]))}{', ...' * (len(missing) > 5)})"
+
+
+def check_expect(expect: object) -> None:
+    """Refuse what is not a number of examples, or None."""
+    if expect is not None and (isinstance(expect, bool) or not isinstance(expect, numbers.Integral) or int(expect) < 0):
+        raise InputError(f"expect={expect!r} is not a number of examples; pass len(dataset), or None")
 
 
 def check_count(record: Record, expect: int) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from steelyard.core import codec
 from steelyard.core.plain import plain
 from steelyard.core.record import Record
@@ -28,6 +30,12 @@ def spell_value(value: Any) -> str:
 def spell_interval(interval: tuple[float, float] | None) -> str:
     """An interval in a few characters; nothing where there is none."""
     return "" if interval is None or math.isnan(interval[0]) else " to ".join(map(spell_value, interval))
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, Mapping):
+        return isinstance(b, Mapping) and set(a) == set(b) and all(_same(a[key], b[key]) for key in a)
+    return bool(np.array_equal(a, b, equal_nan=True) if isinstance(a, np.ndarray) else a == b or (a != a and b != b))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +76,10 @@ class Report(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the scores are equal, with NaN equal to NaN."""
+        return _same(self, other)
 
     def lines(self) -> list[tuple[str, str, str]]:
         """For each metric, as text: its name, its value, and its interval or the reason that it has no value."""

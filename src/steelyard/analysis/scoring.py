@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steelyard.analysis.bootstrap import bootstrap
-from steelyard.analysis.coverage import check_count, coverage_notes
+from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
 from steelyard.analysis.report import Report
 from steelyard.analysis.serving import rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of
@@ -18,6 +18,7 @@ from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
+from steelyard.metrics.classes import READ_AS_MULTILABEL, UNSTATED
 from steelyard.metrics.registry import Metrics, resolve
 
 
@@ -95,12 +96,15 @@ def score(
     if not isinstance(record, Record):
         raise InputError("score takes a record; get one from evaluator.record(), Record.load(path) or merge")
     check_level(interval)
+    check_expect(expect)
     chosen = stored_metrics(record) if metrics is None else resolve(metrics)
     record = settle(record)
     if expect is not None:
         check_count(record, expect)
     report = _report(record, chosen, interval)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]
+    if record.facts.get(UNSTATED) == "multilabel":
+        notes.append(READ_AS_MULTILABEL)
     if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
         notes.append(f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it")
     slices = {

@@ -31,6 +31,8 @@ def _replay(record: Record) -> tuple[Rows, Inputs] | None:
     for source in (ClassScores(), Pairs(columns=True), Pairs()):
         if record.holds(source) and record.folded is None:
             rows = record.rows(source)
+            if source == Pairs() and rows.offsets is not None:  # pooled, so outputs and positions cannot be told apart
+                return None
             if "target" not in rows.columns:
                 raise InputError("needs targets, and the record has none")
             arrays = {"target": rows["target"]}

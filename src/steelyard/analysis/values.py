@@ -11,7 +11,7 @@ import numpy as np
 
 from steelyard.core.exact import rounded
 from steelyard.core.protocol import Metric, Several, Undefined
-from steelyard.core.rows import Rows
+from steelyard.core.rows import Rows, entries
 from steelyard.errors import InputError
 
 
@@ -63,4 +63,4 @@ def _why_not_finite(value: Any) -> str | None:
 
 def anything_scored(rows: Rows) -> bool:
     """Whether the rows, kept or folded, have an entry."""
-    return bool(rows.folded) or any(len(column) for column in rows.columns.values())
+    return bool(entries(rows)["count"] or rows.folded.get(entries.__name__, {}).get("count"))

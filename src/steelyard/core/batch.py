@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from steelyard.arrays import Array, is_float, widen
 from steelyard.core.inputs import Inputs
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
+
+_LARGEST = sys.float_info.max
 
 
 class BadValue(InputError):
@@ -26,6 +30,14 @@ def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
 def same_layout(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     """Whether two shapes are equal but for axes of length one."""
     return a == b or _without_ones(a) == _without_ones(b)
+
+
+def class_ids(labels: Array, classes: tuple[Any, ...]) -> Array:
+    """Each label's place in `classes`, or -1. Numbers are ids already, unless the classes too are numbers."""
+    if labels.dtype.kind != "O" and any(isinstance(name, str) for name in classes):
+        return labels
+    places = {name: at for at, name in enumerate(classes)}
+    return np.array([places.get(label, -1) for label in labels.tolist()], np.int64)
 
 
 class Batch:
@@ -44,12 +56,18 @@ class Batch:
         self.shared: dict[Any, Any] = {}  # for work that several statistics need
         self._first, self._kept = first, None
         self.mask = self._read_mask()
-        if self.mask is not None and self.mask.ndim == 1:
+        if self.mask is not None and self._masks_examples(self.mask):
             kept, self.mask = np.flatnonzero(self.mask), None
             if len(kept) < self.size:
                 self.arrays = {name: array[kept] for name, array in self.arrays.items()}
                 self.present = {name: array[kept] for name, array in self.present.items()}
                 self.size, self._kept = len(kept), kept
+
+    def _masks_examples(self, mask: Array) -> bool:
+        """A mask of shape (n, 1) is one of positions only beside sequences of length one."""
+        anchor = self.arrays.get("target", self.arrays.get("values"))
+        sequences = "mask" in self.present or (anchor is not None and anchor.shape[1:2] == (1,))
+        return mask.ndim == 1 or (mask.size == self.size and not sequences)
 
     def _read_mask(self) -> Array | None:
         mask = self.arrays.pop("mask", None)
@@ -106,30 +124,47 @@ class Batch:
         if keep is not None:
             keep = np.broadcast_to(keep.reshape(keep.shape + (1,) * (values.ndim - 2)), values.shape)
         if self.mask is not None:
-            mask = self.mask
-            if same_layout(mask.shape, values.shape):
-                mask = mask.reshape(values.shape)
-            elif (mask.shape[: values.ndim] == values.shape[: mask.ndim] and mask.ndim < values.ndim) or mask[
-                0
-            ].size == 1:
-                mask = np.broadcast_to(mask.reshape(mask.shape + (1,) * (values.ndim - mask.ndim)), values.shape)
-            else:
-                raise InputError(f"mask has shape {mask.shape}; give one flag an example, or {anchor}'s {values.shape}")
+            if not self.mask_fits(anchor):
+                raise InputError(
+                    f"mask has shape {self.mask.shape}; give one flag an example, or {anchor}'s {values.shape}"
+                )
+            if "mask" in self.present:  # a padded mask may well go with ragged values
+                self.check_lengths(anchor, "mask")
+            whole = self.mask.size == values.size
+            mask = self.mask.reshape(
+                values.shape if whole else (*self.mask.shape, *[1] * (values.ndim - self.mask.ndim))
+            )
+            mask = np.broadcast_to(mask, values.shape)
             keep = mask if keep is None else keep & mask
         if ignore and self.ignore_index is not None:
-            wanted = values != self.ignore_index
+            wanted = values != self._ignored_in(values)
             keep = wanted if keep is None else keep & wanted
         return Positions(self, values.shape, None if keep is None or keep.all() else keep)
+
+    def mask_fits(self, name: str) -> bool:
+        """Whether there is no mask of positions, or one with this field's shape or the start of it."""
+        shape = self[name].shape
+        return self.mask is None or same_layout(self.mask.shape, shape) or self.mask.shape == shape[: self.mask.ndim]
+
+    def _ignored_in(self, labels: Array) -> Any:
+        """`ignore_index`, as a name or an id to suit these labels."""
+        ignored, classes = self.ignore_index, self.inputs.classes or ()
+        if labels.dtype.kind == "O" or not labels.size:
+            named = not isinstance(ignored, str) and 0 <= ignored < len(classes) and isinstance(classes[ignored], str)
+            return classes[ignored] if named else ignored
+        if isinstance(ignored, str) and ignored not in classes:
+            raise InputError(f"ignore_index={ignored!r} is text, and the targets are numbers; pass its id, or classes=")
+        return classes.index(ignored) if isinstance(ignored, str) else ignored
+
+    def _lengths(self, name: str) -> Array:
+        if name in self.present:
+            return np.asarray(self.present[name].sum(axis=1))
+        return np.full(self.size, (*self.inputs.arrays[name].shape, 1)[1])
 
     def check_lengths(self, anchor: str, other: str) -> None:
         """Flag an example whose lists differ in length between two fields."""
         if anchor in self.present or other in self.present:
-            a, b = (
-                self.present[name].sum(axis=1)
-                if name in self.present
-                else np.full(self.size, (*self[name].shape, 1)[1])
-                for name in (anchor, other)
-            )
+            a, b = (self._lengths(name) for name in (anchor, other))
             self.flag(a != b, lambda at, who: f"{who} has {a[at]} entries in {anchor} and {b[at]} in {other}")
 
 
@@ -161,11 +196,13 @@ class Positions:
         """As `take`, for real numbers, in a dtype of 32 or 64 bits that holds them. NaN is flagged."""
         values = self.take(name)
         if values.dtype.kind == "O":
-            odd = np.array([not isinstance(item, int | float) for item in values], bool)
+            odd = np.array(
+                [not isinstance(item, Real) or (type(item) is int and abs(item) > _LARGEST) for item in values], bool
+            )
             self.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, which is not a number")
             values = values.astype(np.float64)
         if values.dtype.kind in "biu":
-            return values.astype(np.float64) if values.itemsize < 8 or values.dtype.kind == "u" else values
+            return values.astype(np.int64 if values.itemsize == 8 and values.max(initial=0) < 2**63 else np.float64)
         if not is_float(values.dtype):
             raise InputError(f"{name} must hold real numbers, not {values.dtype}")
         values = widen(values) if values.itemsize <= 8 else values.astype(np.float64)

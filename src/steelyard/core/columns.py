@@ -115,7 +115,10 @@ def _as_type(column: Column, kind: Any) -> Column:
         return column
     if pa.types.is_large_list(kind) and not pa.types.is_large_list(column.type):
         column = pa.LargeListArray.from_arrays(to_column(np.arange(len(column) + 1)), whole(column))
-    return column.cast(kind, safe=False)
+    try:
+        return column.cast(kind)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"batches came in dtypes that cannot hold each other's values; use one: {error}") from None
 
 
 def concatenate(tables: Sequence[Table]) -> Table:

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array, is_float, widen
-from steelyard.core.batch import Batch, Positions
+from steelyard.core.batch import Batch, Positions, class_ids
 from steelyard.core.columns import Column, to_column
 from steelyard.core.hashing import hash_column
 from steelyard.errors import InputError
 
 ID, WEIGHT, QUERY, CLUSTER, GROUP = "id", "weight", "query", "cluster", "groups."
 TARGET_HASH, INPUT_HASH = "target_hash", "input_hash"
+_PLAIN = (str, bool, int, float, type(None), list, dict)
 
 
 def _one_each(batch: Batch, name: str) -> Array:
@@ -32,12 +33,12 @@ def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
         values = values.astype(np.int64) if whole.all() else values.astype(np.float64).astype(object)
     if values.dtype.kind in "iu":
         return to_column(values.astype(np.uint64 if values.max() >= 2**63 else np.int64))
+    if values.dtype.kind == "O" and not set(map(type, values)) <= {*_PLAIN}:  # UUIDs, paths, dates, intervals
+        values = np.fromiter((item if isinstance(item, _PLAIN) else str(item) for item in values), object, len(values))
     try:
         column = to_column(values.astype(str) if values.dtype.kind in "Mm" else values)
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise InputError(f"{name} must be all whole numbers or all text: {error}") from None
-    if pa.types.is_temporal(column.type):
-        column = column.cast(pa.large_string())
     if pa.types.is_nested(column.type) or not (
         group or (pa.types.is_large_string(column.type) and not column.null_count)
     ):
@@ -45,10 +46,22 @@ def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
     return column
 
 
-def _hash_of(batch: Batch, name: str, positions: Positions) -> Array:
+def _hash_of(batch: Batch, name: str) -> Array:
+    """A hash of what counts in each example's value, however it was padded or spelled."""
+    is_target, shape = name == "target", batch[name].shape
+    if batch.mask_fits(name):
+        positions = batch.positions(name, ignore=is_target)
+    else:
+        positions = Positions(batch, shape, batch.present[name] if len(shape) == 2 and name in batch.present else None)
     values = positions.take(name)
-    if values.dtype.kind == "O" and set(map(type, values)) - {str}:
-        values = np.array([repr(item) for item in values], object)
+    if values.dtype.kind == "O":
+        kinds = set(map(type, values))
+        if kinds == {str} and is_target and batch.inputs.classes:
+            values = class_ids(values, batch.inputs.classes)
+        elif kinds <= {bool, int, float}:
+            values = values.astype(np.float64)
+        elif kinds != {str}:
+            values = np.array([repr(item) for item in values], object)
     return hash_column(to_column(values, positions.offsets))
 
 
@@ -58,10 +71,10 @@ def context_columns(batch: Batch) -> dict[str, Column]:
     if "ids" in batch:
         columns[ID] = _key_column(batch, "ids")
         if "target" in batch:
-            hashes = _hash_of(batch, "target", batch.positions("target", ignore=True))
-            columns[TARGET_HASH] = to_column((hashes >> 32).astype(np.uint32))
+            hashes = _hash_of(batch, "target")
+            columns[TARGET_HASH] = to_column(np.right_shift(hashes, 32, out=hashes).astype(np.uint32))
     if "inputs" in batch:
-        columns[INPUT_HASH] = to_column(_hash_of(batch, "inputs", Positions(batch, batch["inputs"].shape, None)))
+        columns[INPUT_HASH] = to_column(_hash_of(batch, "inputs"))
     if WEIGHT in batch:
         _one_each(batch, WEIGHT)
         weight = Positions(batch, (batch.size,), None).numbers(WEIGHT, finite=True).astype(np.float64)

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 
 from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
-from steelyard.core.rows import Totals
+from steelyard.core.rows import Totals, entries
 
 
 def _fold_whole(record: Record, metrics: Iterable[Metric]) -> Totals:
     totals: Totals = {}
     for metric in metrics:
         done = totals.setdefault(metric.statistic.key, {})
-        for fold in metric.folds:
+        for fold in (entries, *metric.folds):
             if fold.__name__ not in done:
                 done[fold.__name__] = fold(record.rows(metric.statistic))
     return {"examples": len(record), "hashes": record.hash_sums(), "totals": totals}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,12 +133,19 @@ class Inputs:
         if value is None:
             return
         if not is_array(value) and isinstance(value, Mapping):
+            if name in ("ids", "mask", "weight", "query", "cluster", "inputs"):
+                raise InputError(f"{name} is a dict; pass a list or an array, one entry an example")
             for key, item in value.items():
                 self._add(f"{name}.{key}", item, note_frameworks)
             return
         if name == "groups":
             raise InputError('groups is a dict of a name to one value an example, such as groups={"lang": languages}')
-        self.arrays[name], present = _read(name, value)
+        try:
+            self.arrays[name], present = _read(name, value)
+        except InputError:
+            raise
+        except (TypeError, ValueError, RuntimeError) as error:  # sparse and nested tensors, for one
+            raise InputError(f"{name} cannot be read as a dense array: {error}") from error
         if present is not None:
             self.present[name] = present
         if note_frameworks:
@@ -148,13 +155,14 @@ class Inputs:
     def _apply_options(self, class_axis: int | None, classes: Any, multilabel: bool | None) -> None:
         self.multilabel = multilabel
         if classes is not None:
-            self.classes = tuple(_read("classes", classes)[0].tolist())
-            if len(set(self.classes)) != len(self.classes):
-                raise InputError("classes names a class twice; give each name once, in the order of the class ids")
+            listed = list(classes) if isinstance(classes, ValuesView | KeysView) else classes
+            self.classes = tuple(_read("classes", listed)[0].tolist())
+            if not all(isinstance(n, str | int | float) for n in self.classes) or len(set(self.classes)) < len(listed):
+                raise InputError("classes takes each class's name once, in the order of the class ids")
         for name in OUTPUTS if class_axis is not None else ():
             if name in self.arrays:
                 rank = self.arrays[name].ndim
-                if not (isinstance(class_axis, int) and -rank < class_axis < rank and class_axis):
+                if not (isinstance(class_axis, int | np.integer) and -rank < class_axis < rank and class_axis):
                     raise InputError(
                         f"class_axis={class_axis} is not an axis after the first of {name}, which has {rank}"
                     )

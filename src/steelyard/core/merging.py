@@ -108,7 +108,9 @@ def merge(*records: Record) -> Record:
                 f"these records were made for different metrics: one holds {', '.join(first.statistics)}, "
                 f"and another {', '.join(record.statistics)}"
             )
-        if (record.folded is None) != (first.folded is None) or (record.folded and record.metrics != first.metrics):
+        if (record.folded is None) != (first.folded is None) or (
+            record.folded is not None and record.metrics != first.metrics
+        ):
             raise InputError('a record made with keep="totals" merges only with others like it, for the same metrics')
         facts = agree_on_facts(facts, record.facts)
         add_totals(folded, record.folded or {})

@@ -7,6 +7,8 @@ import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from steelyard.core.exact import Exact, quotient
 from steelyard.core.rows import Fold, Rows
 
@@ -33,7 +35,8 @@ def options_of(configuration: Any) -> dict[str, Any]:
     """A dataclass's fields that are off their defaults, so that a field added later changes no stored name."""
     fields = dataclasses.fields(configuration) if dataclasses.is_dataclass(configuration) else ()
     values = {field.name: (getattr(configuration, field.name), field.default) for field in fields if field.repr}
-    return {name: value for name, (value, default) in values.items() if value != default}
+    changed = {name: value for name, (value, default) in values.items() if value != default}
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in changed.items()}
 
 
 def _spell(name: str, configuration: Any) -> str:
@@ -112,6 +115,10 @@ class Metric(ABC):
     def key(self) -> str:
         """Its class and configuration, the same in every process."""
         return _spell(type(self).__name__, self)
+
+    def under(self, name: str) -> Metric:
+        """The metric to use when the caller gives it this name."""
+        return self
 
     def condense(self, rows: Rows) -> Rows:
         """The rows that `score` and `interval` get. Work done here is done once, and not again for each resample."""

@@ -82,6 +82,7 @@ class Record:
     def slices(self, group: str) -> Iterator[tuple[Any, Record]]:
         """Each value of a group, in order, with the record of its examples."""
         values, codes = distinct(self.table[GROUP + group])
+        values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
         order = np.argsort(codes, kind="stable")
         ends = np.cumsum(np.bincount(codes, minlength=len(values)))
         members = dict(zip(values, np.split(order, ends[:-1]), strict=False))

@@ -36,6 +36,11 @@ def add_totals(into: Totals, more: Mapping[Any, Any]) -> Totals:
     return into
 
 
+def entries(rows: Rows) -> Totals:
+    """The `count` of entries. Every statistic is folded by this too, which tells whether anything was scored."""
+    return {"count": len(next(iter(rows.columns.values()), ()))}
+
+
 def offsets_of(lengths: Array) -> Array:
     """Where each of some consecutive runs starts, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
@@ -100,25 +105,25 @@ class Rows:
     def _block(self, start: int, size: int) -> Rows:
         if not start and len(self) <= size:
             return self
-        examples = entries = slice(start, start + size)
+        examples = chosen = slice(start, start + size)
         offsets = None if self.offsets is None else self.offsets[start : start + size + 1]
         if offsets is not None:
-            entries, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
-        columns = {name: column[entries] for name, column in self.columns.items()}
+            chosen, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+        columns = {name: column[chosen] for name, column in self.columns.items()}
         return Rows(columns, offsets, None if self.weight is None else self.weight[examples], facts=self.facts)
 
     def take(self, examples: Array, weight: Array | None = None) -> Rows:
         """The examples at these indices, with their weights multiplied by `weight`."""
-        entries, offsets = examples, None
+        chosen, offsets = examples, None
         if self.offsets is not None:
             lengths = self.offsets[examples + 1] - self.offsets[examples]
             offsets = offsets_of(lengths)
-            entries = np.arange(offsets[-1]) + np.repeat(self.offsets[examples] - offsets[:-1], lengths)
+            chosen = np.arange(offsets[-1]) + np.repeat(self.offsets[examples] - offsets[:-1], lengths)
         if self.weight is not None:
             weight = self.weight[examples] if weight is None else self.weight[examples] * weight
         return dataclasses.replace(
             self,
-            columns={name: column[entries] for name, column in self.columns.items()},
+            columns={name: column[chosen] for name, column in self.columns.items()},
             offsets=offsets,
             weight=weight,
             query=None if self.query is None else self.query[examples],

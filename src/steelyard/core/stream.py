@@ -93,6 +93,13 @@ class Stream:
         self._queue: Queue | None = None
         self._staging = Staging(self._known, self._reductions)
         self._fault: InputError | None = None
+        self._first_folded = record.table[ID][0] if record.folded and record.has_ids else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For copies, which trainers make: without the queue's mostly empty buffers."""
+        self._receive(wait=True)
+        self._flush()
+        return {**self.__dict__, "_queue": None}
 
     @property
     def started(self) -> bool:
@@ -155,6 +162,8 @@ class Stream:
             batch = Batch(inputs, ignore_index=self._ignore_index, first=self._seen)
             if batch.size:
                 self._keep(self._table_of(batch), batch.facts)
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object[:60]!r} is not valid Unicode text; mend its encoding") from None
         except BadValue as error:
             self._fault = self._fault or InputError(str(error))
             return False
@@ -180,9 +189,11 @@ class Stream:
         return pa.table({**context_columns(batch), **columns})
 
     def _keep(self, table: Table, facts: Mapping[str, Any]) -> None:
+        if self._first_folded is not None and ID in table.column_names and table[ID][0] == self._first_folded:
+            raise InputError("the loaded totals hold these examples already; go on from where they end, or reset()")
         facts = agree_on_facts(self._facts, facts)
         self._schema = table.schema if self._schema is None else common_schema(self._schema, table.schema)
-        self._facts = dict(facts)
+        self._facts, self._first_folded = dict(facts), None
         self._tables.append(table)
         self._rows, self._bytes = self._rows + table.num_rows, self._bytes + table.get_total_buffer_size()
         if len(self._tables) - self._joined >= _LOOSE_TABLES:

@@ -11,13 +11,18 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, is_float, widen
-from steelyard.core.batch import Batch, Positions, same_layout, spell
+from steelyard.core.batch import Batch, Positions, class_ids, same_layout, spell
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 from steelyard.metrics.reductions import REDUCTIONS, winners
 
 CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
 LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
+UNSTATED = "how a 2-D target was read without multilabel="
+READ_AS_MULTILABEL = (
+    "the 2-D target has the shape of the outputs, so it was read as multilabel; pass multilabel=True to say so, "
+    "multilabel=False for sequences of two classes, or class ids in place of one-hot rows"
+)
 _BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made
 
 
@@ -27,20 +32,26 @@ def narrow(values: Array) -> Array:
     return values.astype(np.min_scalar_type(min(low, -high - 1)) if high < 2**63 else values.dtype)
 
 
-def read_labels(positions: Positions, name: str) -> Array:
-    """Labels as integers, or as text if no `classes=` turns them into ids."""
-    values, classes = positions.take(name), positions.batch.inputs.classes
-    if values.dtype.kind == "O":
-        if classes is not None:
-            ids = {label: at for at, label in enumerate(classes)}
-            found = np.array([ids.get(v, -1) if isinstance(v, str | int) else -1 for v in values], np.int64)
-            positions.flag(found < 0, lambda at, who: f"{name} {values[at]!r} of {who} is not in classes=")
-            return narrow(found)
-        if set(map(type, values)) <= {str}:
-            return values
-        if any(isinstance(value, str) for value in values):
+def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array:
+    """Labels as integers, or as text if no `classes=` turns them into ids. `named` is False for flags of 0 and 1."""
+    values, classes = positions.take(name), positions.batch.inputs.classes if named else None
+    if values.dtype.kind == "O" and any(isinstance(value, str) for value in values):
+        if set(map(type, values)) != {str}:
             odd = np.array([not isinstance(value, str) for value in values])
             positions.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, among labels that are text")
+    elif values.dtype.kind == "O" and not len(values) and classes is None:
+        return values
+    else:
+        values = _whole_numbers(positions, name, values)
+    if classes is None:
+        return values
+    ids = class_ids(values, classes)
+    unknown = (ids < 0) | (ids >= len(classes))
+    positions.flag(unknown, lambda at, who: f"{name} {values[at : at + 1].tolist()[0]!r} of {who} is not in classes=")
+    return narrow(ids)
+
+
+def _whole_numbers(positions: Positions, name: str, values: Array) -> Array:
     if values.dtype.kind not in "biu":
         values = positions.numbers(name, finite=True)
         advice = "pass class scores as probs=, logits= or scores=" if name == "preds" else "it must be a class"
@@ -52,7 +63,7 @@ def read_labels(positions: Positions, name: str) -> Array:
 def class_id(label: Any, rows: Rows) -> Any:
     """The label as the rows hold it: a name in `classes=` becomes its id."""
     names = rows.facts.get(CLASS_NAMES, ())
-    return names.index(label) if isinstance(label, str) and label in names else label
+    return names.index(label) if label in names else label
 
 
 def class_name(label: Any, rows: Rows) -> Any:
@@ -128,7 +139,7 @@ class Outputs:
             if len(classes) != (expected := shape[1] if multilabel else width or len(classes)):
                 raise InputError(f"classes= has {len(classes)} names, and {kind} has {expected} classes")
         positions = batch.positions("target", kind, ignore=True)
-        outputs = cls(positions, kind, read_labels(positions, "target"), width, multilabel)
+        outputs = cls(positions, kind, read_labels(positions, "target", named=not multilabel), width, multilabel)
         return outputs.with_class_ids() if width or multilabel else outputs
 
     def with_class_ids(self) -> Outputs:
@@ -248,5 +259,8 @@ def _is_multilabel(batch: Batch, kind: str) -> bool:
         raise InputError(f"multilabel=True needs target and {kind} of one shape, (examples, labels)")
     if batch.inputs.multilabel is not None:
         return batch.inputs.multilabel
-    indicators = kind != "preds" or target.dtype == values.dtype == bool
-    return fits and indicators and target.shape[1] > 1 and batch.mask is None
+    if not (fits and target.shape[1] > 1 and batch.mask is None):
+        return False
+    multilabel = kind != "preds" or target.dtype == values.dtype == bool
+    batch.note(UNSTATED, "multilabel" if multilabel else "positions")
+    return bool(multilabel)

@@ -66,7 +66,7 @@ class Labels(Statistic):
 
 
 def _read_preds(outputs: Outputs) -> Array:
-    pred = read_labels(outputs.positions, "preds")
+    pred = read_labels(outputs.positions, "preds", named=not outputs.multilabel)
     if (pred.dtype.kind == "O") != (outputs.target.dtype.kind == "O") and len(pred):
         raise InputError("of target and preds, one holds text and one numbers; pass classes=[...] to match them")
     if outputs.multilabel:
@@ -147,6 +147,12 @@ def agreement(rows: Rows) -> Totals:
     several = 0 if rows.offsets is None else int((np.diff(rows.offsets) > 1).sum())
     several += int(np.count_nonzero(rows["count"] > 1))
     return {"right": right, "all": everything, "wrong_cells": missed_mass, "cells": everything, "several": several}
+
+
+def other_labels(rows: Rows) -> Totals:
+    """The `count` of entries with a label other than 0 and 1."""
+    target, pred = rows["target"], rows["pred"]
+    return {"count": int(np.count_nonzero(((target != 0) & (target != 1)) | ((pred != 0) & (pred != 1))))}
 
 
 def class_counts(rows: Rows) -> Totals:

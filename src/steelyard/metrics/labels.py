@@ -13,8 +13,8 @@ from steelyard.core.exact import Exact, root, rounded, sum_of_quotients
 from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
-from steelyard.metrics.classes import CLASS_COUNT, CLASS_NAMES
-from steelyard.metrics.label_counts import Labels, agreement, class_counts, is_multilabel, pair_counts
+from steelyard.metrics.classes import CLASS_COUNT, CLASS_NAMES, UNSTATED
+from steelyard.metrics.label_counts import Labels, agreement, class_counts, is_multilabel, other_labels, pair_counts
 from steelyard.metrics.proportions import wilson
 from steelyard.metrics.registry import check_choice, check_number, register
 
@@ -37,6 +37,13 @@ class LabelMetric(Metric):
         return Labels(self.threshold)
 
 
+def could_be_multilabel(rows: Rows) -> list[str]:
+    """A warning, if the caller may have meant indicators. The metric needs the fold `other_labels`."""
+    if rows.facts.get(UNSTATED) == "positions" and not rows.totals(other_labels)["count"]:
+        return ["rows of 0 and 1 were read as sequences; pass multilabel=True if they are labels, or False if not"]
+    return []
+
+
 def _single_label(rows: Rows) -> Rows:
     if is_multilabel(rows):
         raise InputError(
@@ -49,7 +56,10 @@ def _single_label(rows: Rows) -> Rows:
 class Accuracy(LabelMetric):
     """The share of right labels: over positions for sequences and images, and of wholly right rows for multilabel."""
 
-    folds = (agreement,)
+    folds = (agreement, other_labels)
+
+    def notes(self, rows: Rows) -> list[str]:
+        return could_be_multilabel(rows)
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(agreement)

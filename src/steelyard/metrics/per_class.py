@@ -9,12 +9,12 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 from steelyard.core.exact import Exact, quotient, sum_of_quotients
-from steelyard.core.protocol import ratio
+from steelyard.core.protocol import Undefined, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 from steelyard.metrics.classes import CLASS_COUNT, class_id, class_name
-from steelyard.metrics.label_counts import agreement, class_counts, is_multilabel
-from steelyard.metrics.labels import LabelMetric
+from steelyard.metrics.label_counts import agreement, class_counts, is_multilabel, other_labels
+from steelyard.metrics.labels import LabelMetric, could_be_multilabel
 from steelyard.metrics.proportions import wilson
 from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
 
@@ -40,7 +40,7 @@ class ClassMetric(LabelMetric):
 
     average: str | None = "binary"
     positive: Any = 1
-    folds = (class_counts, agreement)
+    folds = (class_counts, agreement, other_labels)
     empty: ClassVar[str]  # why the quotient is 0/0
     is_proportion: ClassVar[bool] = True
 
@@ -84,6 +84,8 @@ class ClassMetric(LabelMetric):
         fractions = {label: self.fraction(*counts) for label, counts in classes.items()}
         if self.average is None:
             return {class_name(label, rows): quotient(a, b) if b else math.nan for label, (a, b) in fractions.items()}
+        if not any(true or said for _, true, said, _ in classes.values()):
+            raise Undefined("no class occurs")
         shares = [1 if self.average == "macro" else true for _, true, _, _ in classes.values()]
         weighed = ((share * above, below) for share, (above, below) in zip(shares, fractions.values(), strict=True))
         return ratio(sum_of_quotients(weighed), sum(shares), "no class occurs as a target")
@@ -97,10 +99,7 @@ class ClassMetric(LabelMetric):
         )
 
     def notes(self, rows: Rows) -> list[str]:
-        looks_multilabel = rows.totals(agreement)["several"] and set(rows.totals(class_counts)) <= {0, 1}
-        if self.average != "binary" and looks_multilabel and CLASS_COUNT not in rows.facts:
-            return ["rows of 0 and 1 were read as positions of two classes; if they are labels, pass multilabel=True"]
-        return []
+        return [] if self.average == "binary" else could_be_multilabel(rows)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,9 @@ class PerExample(Metric):
     @property
     def statistic(self) -> Statistic:
         return Applied(self.default_name, self.function, fields_of(self.function, self.fields))
+
+    def under(self, name: str) -> Metric:
+        return replace(self, name=name) if self.default_name == "lambda" else self
 
     def score(self, rows: Rows) -> Any:
         mass = rows.totals(example_mass)["mass"]

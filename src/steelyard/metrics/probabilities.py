@@ -53,7 +53,7 @@ class Loss(Statistic):
     reductions = ("own", "rest", "sum")
 
     def measure(self, batch: Batch) -> Rows:
-        if "values" in batch and not any(kind in batch for kind in ("logits", "probs", "scores", "preds")):
+        if "values" in batch and "logits" not in batch and "probs" not in batch:
             return _given_losses(batch)
         if "tokens" in batch:
             raise InputError("tokens= counts the losses summed in values=, and goes with nothing else")

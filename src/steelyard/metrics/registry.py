@@ -67,7 +67,7 @@ def _name_of(item: str | Metric) -> str:
 def resolve(metrics: Metrics) -> dict[str, Metric]:
     """Metrics by their names in a report. Different metrics that would share a name are named by their options."""
     if isinstance(metrics, Mapping):
-        resolved = {str(name): _one(item) for name, item in metrics.items()}
+        resolved = {str(name): _one(item).under(str(name)) for name, item in metrics.items()}
     else:
         items = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
         found = [(_one(item), _name_of(item)) for item in items]
@@ -98,6 +98,8 @@ def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
 def check_number(owner: object, option: str, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
     """Refuse a metric's option that is not a number from `low` to `high`."""
     value = getattr(owner, option)
+    if hasattr(value, "item"):  # a number from NumPy or torch
+        object.__setattr__(owner, option, value := value.item())
     if not (isinstance(value, int if whole else int | float) and low <= value <= high):
         span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
         raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {'whole ' * whole}number {span}")

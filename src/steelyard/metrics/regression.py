@@ -15,6 +15,7 @@ from steelyard.arrays import Array
 from steelyard.core.exact import Exact, quotient, root
 from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
 from steelyard.core.rows import Rows, Totals
+from steelyard.errors import InputError
 from steelyard.metrics import pairs
 from steelyard.metrics.aggregates import quantile
 from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
@@ -45,6 +46,8 @@ class RegressionMetric(Metric):
     def score(self, rows: Rows) -> Any:
         outputs: Iterable[Any] = rows.totals(self.folds[0]).values() if self.folds else pairs.each_output(rows)
         if self.outputs == "each":
+            if rows.offsets is not None:
+                raise InputError("a mask of positions pools the outputs; for missing targets, evaluate each apart")
             return {at: self._or_nan(output) for at, output in enumerate(outputs)}
         values = [quotient(self.of_output(output), 1) for output in outputs]
         return quotient(sum(values), len(values))

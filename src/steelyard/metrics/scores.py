@@ -46,6 +46,8 @@ class ClassScores(Statistic):
         scores = outputs.reduce(lambda block, *_: block) if outputs.width else outputs.single()
         if outputs.multilabel:
             return Rows({"target": outputs.by_label(outputs.target, MISSING), "scores": outputs.by_label(scores, 0)})
+        if not len(scores):  # nothing says how many classes there are, and null goes with any number
+            return outputs.positions.rows(target=np.zeros(0, object), scores=np.zeros(0, object))
         return outputs.positions.rows(target=outputs.target, scores=scores)
 
 
@@ -63,13 +65,13 @@ def _two_labels(target: Array) -> list[Any]:
 class RankMetric(Metric):
     """A metric of how `scores`, `logits` or `probs` order the examples. Equal scores share a threshold.
 
-    With one value a position or two classes, it is that of the class `positive`; one probability or logit is class
-    1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that occur
+    With one value a position or two classes, it is that of the class `positive`, or 1; one probability or logit is
+    class 1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that occur
     as targets (over all labels, if multilabel), `"micro"` to pool them, or None for a dict by class.
     """
 
     average: str | None = "macro"
-    positive: Any = 1
+    positive: Any = None
     statistic = ClassScores()
     needs_negatives: ClassVar[bool] = True
 
@@ -81,16 +83,23 @@ class RankMetric(Metric):
         if "target" not in rows.columns:
             raise InputError("needs target=, which these examples lack")
         target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
-        positive = class_id(self.positive, rows)
+        positive = 1 if self.positive is None else class_id(self.positive, rows)
         if target.ndim == 2:
             truth = target
         elif scores.ndim == 1:
-            check_positive(positive, _two_labels(target), rows)
+            labels = _two_labels(target)
+            check_positive(positive, labels, rows)
+            if self.positive is None and len(labels) == 2 and labels[1] != 1:
+                raise InputError(f"the labels are {labels[0]} and {labels[1]}; say which is positive with positive=")
             truth = (target == positive).view(np.int8)
             scores = -scores if kind != "scores" and positive == 0 else scores
         elif scores.shape[1] == 2 and self.average is not None:
             check_positive(positive, [0, 1], rows)
-            truth, own, other = (target == positive).view(np.int8), scores[:, int(positive)], scores[:, 1 - positive]
+            truth, own, other = (
+                (target == positive).view(np.int8),
+                scores[:, int(positive)],
+                scores[:, 1 - int(positive)],
+            )
             scores = own.astype(np.float64) - other if kind == "logits" else own
         else:
             truth = (target[:, None] == np.arange(scores.shape[1])).view(np.int8)
@@ -116,11 +125,14 @@ class RankMetric(Metric):
         truth, scores, weight = rows["truth"], rows["scores"], rows.entry_weight
         if truth.ndim == 1:
             return self._value(truth, scores, weight)
+        ignored = None if rows.facts["all count"] else class_id(rows.facts.get("ignore_index"), rows)
+        classes = [at for at in range(truth.shape[1]) if at != ignored]
+        truth, scores = truth.T[classes], scores.T[classes]
         if self.average == "micro":
-            return self._value(truth.ravel(), scores.ravel(), None if weight is None else weight.repeat(truth.shape[1]))
+            return self._value(truth.ravel(), scores.ravel(), None if weight is None else np.tile(weight, len(classes)))
         values: dict[Any, Any] = {}
         shares: list[Exact] = []
-        for at, (column, own) in enumerate(zip(truth.T.copy(), scores.T.copy(), strict=True)):
+        for at, column, own in zip(classes, truth, scores, strict=True):
             name, support = class_name(at, rows), total(column == 1, weight)
             shares.append(support if self.average == "weighted" else int(bool(support) or rows.facts["all count"]))
             try:

@@ -36,7 +36,8 @@ class Kept(Statistic):
     def measure(self, batch: Batch) -> Rows:
         columns = {}
         for name, array in arrays_of(batch, self.names).items():
-            batch.note(f"the framework of {name}", batch.inputs.frameworks.get(name, "numpy"))
+            if (framework := batch.inputs.frameworks.get(name)) in ("torch", "paddle", "jax"):
+                batch.note(f"the framework of {name}", framework)
             if self.dtypes and is_float(array.dtype):
                 batch.note(f"the dtype of {name}", array.dtype.name)
             if self.checks and array.dtype.kind != "O":
@@ -148,7 +149,7 @@ class WholeSet(Metric):
         def deliver(array: Array) -> Any:
             wanted = rows.facts.get(f"the dtype of {name}") if self.cast is None else self.cast
             dtype = _float_dtype(wanted) if is_float(array.dtype) and wanted not in (None, "widen") else array.dtype
-            return from_numpy(array.astype(dtype), rows.facts[f"the framework of {name}"])
+            return from_numpy(array.astype(dtype), rows.facts.get(f"the framework of {name}", "numpy"))
 
         if rows[name].dtype.kind != "O":
             return deliver(rows[name])
