@@ -23,13 +23,15 @@ def _tune(cache: Any) -> None:
         except OSError:  # a full disk costs the next start a compilation, not this run its result
             cache.disable()
 
-    def load_without_the_compiler(signature: object, context: object) -> object:
+    def load_without_the_compiler(signature: Any, context: object) -> object:
         """numba first imports all that it could compile: half a second that a hit need not spend."""
         rtsys.initialize(context)
         try:
-            return cache._load_overload(signature, context)
+            found = cache._load_overload(signature, context)
         except OSError:
             return None
+        # Ranks that compile for different dtypes at the same moment can leave the index pointing at each other's file.
+        return found if found is not None and tuple(found.signature.args) == tuple(signature) else None
 
     cache.save_overload, cache.load_overload = save_if_possible, load_without_the_compiler
 

@@ -66,8 +66,8 @@ class RankMetric(Metric):
     """A metric of how `scores`, `logits` or `probs` order the examples. Equal scores share a threshold.
 
     With one value a position or two classes, it is that of the class `positive`, or 1; one probability or logit is
-    class 1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that occur
-    as targets (over all labels, if multilabel), `"micro"` to pool them, or None for a dict by class.
+    class 1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that
+    occur as targets (over all labels, if multilabel), `"micro"` to pool them, or None for a dict by class.
     """
 
     average: str | None = "macro"
