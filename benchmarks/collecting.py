@@ -1,33 +1,36 @@
-"""The Collector's speed: `python benchmarks/collecting.py [BATCHES]`.
+"""The Collector's speed: `python benchmarks/collecting.py [one|ranks]`.
 
-Each batch has 4 examples of 8 to 64 tokens, as float32 scores and int64 labels. Every side ends with the same
-padded arrays, which is checked.
+A batch has 4 or 8 examples of 8 to 64 tokens, as float32 scores and int64 labels. Small batches are the hard case:
+the Collector pays mostly by the batch, and `nested_concat` by the byte. Every side ends with the same padded arrays,
+which is checked.
 """
 
 import os
 import sys
+from functools import partial
 
 import torch
 from harness import OURS, race, show
+from launch import launch
 
 import steelyard as sy
 
-ROWS = 4
+BATCHES = 5000
 
 
-def make_batches(count, seed=0):
+def make_batches(count, rows=4, seed=0):
     generator = torch.Generator().manual_seed(seed)
     lengths = torch.randint(8, 65, (count,), generator=generator).tolist()
     return [
-        (torch.rand(ROWS, n, generator=generator), torch.randint(9, (ROWS, n), generator=generator)) for n in lengths
+        (torch.rand(rows, n, generator=generator), torch.randint(9, (rows, n), generator=generator)) for n in lengths
     ]
 
 
 def collect(batches, rank=0, size=1):
-    collector = sy.Collector()
+    collector, rows = sy.Collector(), len(batches[0][0])
     for step, batch in enumerate(batches):
-        start = (step * size + rank) * ROWS
-        collector.add(batch, ids=torch.arange(start, start + ROWS))
+        start = (step * size + rank) * rows
+        collector.add(batch, ids=torch.arange(start, start + rows))
     return collector.gather().padded(framework="original")
 
 
@@ -72,8 +75,10 @@ def on_one_process(count):
     seconds = race({"few": lambda: collect(batches[: count // 10]), "many": lambda: collect(batches)})
     ratio = seconds["many"] / seconds["few"]
     print(f"ten times the batches: {ratio:.1f}x the time (goal: under 20x); {seconds}", flush=True)
-    sides = {OURS: lambda: collect(batches), "nested_concat": lambda: concat_loop(batches)}
-    show(f"{count:,} ragged batches", compare(sides, rounds=2), goal=20)
+    for rows in (4, 8):
+        batches = make_batches(count, rows)
+        sides = {OURS: partial(collect, batches), "nested_concat": partial(concat_loop, batches)}
+        show(f"{count:,} ragged batches of {rows}", compare(sides, rounds=3), goal=20)
 
 
 def on_each_rank(count):
@@ -90,11 +95,10 @@ def on_each_rank(count):
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 5000
     if "RANK" in os.environ:
-        on_each_rank(count)
-    else:
-        from launch import launch
-
-        on_one_process(count)
+        on_each_rank(BATCHES)
+        sys.exit()
+    if "ranks" not in sys.argv:
+        on_one_process(BATCHES)
+    if "one" not in sys.argv:
         launch(2)
