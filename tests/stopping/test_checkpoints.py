@@ -126,7 +126,7 @@ def test_a_disk_that_really_fills_loses_nothing(tmp_path):
         import errno, sys, pytest, steelyard as sy
 
         def offer(loss, size):
-            best = sy.BestCheckpoints(sys.argv[1], "loss", save=lambda path: (path / "weights").write_bytes(bytes(size)))
+            best = sy.BestCheckpoints(sys.argv[1], "loss", save=lambda path: (path / "w").write_bytes(bytes(size)))
             return best.offer(loss), best
 
         offer(0.5, 4096)
