@@ -113,7 +113,7 @@ def growth(rounds, scratch):
 
     text = (DATA / "wikitext-2-raw/wiki.test.raw").read_text()
     options = ["--task", "lm", "--workers", "1", "--stride", "63", "--batch-tokens", "4096"]
-    for copies in (1, 8):
+    for copies in (1, 5):
         size = (scratch / "long.txt").write_text(text * copies)
         peak = measure(ours(tiny.saved("gpt2", "CausalLM"), scratch / "long.txt", *options), watch_memory=True)[2]
         print(f"a text of {size / 1e6:.1f} million characters: peak {peak / 2**20:,.0f} MiB", flush=True)

@@ -203,7 +203,9 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
         options |= {"return_token_type_ids": True, "return_attention_mask": False, "verbose": False}
         batch = tokenizer(*arguments, is_split_into_words=words, **options)
         ids = batch["input_ids"]
-        aligned: Any = [each.word_ids for each in batch.encodings] if tokenizer.is_fast else [[None] * len(i) for i in ids]
+        aligned: Any = (
+            [each.word_ids for each in batch.encodings] if tokenizer.is_fast else [[None] * len(i) for i in ids]
+        )
         return list(zip(ids, batch["token_type_ids"], aligned, strict=True))
 
     encoded = rows(range(len(sides[0])))
@@ -255,7 +257,9 @@ def _labelled(encoded: Encoded, texts: list[Any], labels: list[Any], classes: Se
     if not any(isinstance(label, list | tuple | np.ndarray) for label in labels):
         ids, names = _label_ids(labels, classes)
         return replace(encoded, labels=ids, classes=names)
-    tagged: list[Any] = [[None] * len(words) if tags is None else tags for words, tags in zip(texts, labels, strict=True)]
+    tagged: list[Any] = [
+        [None] * len(words) if tags is None else tags for words, tags in zip(texts, labels, strict=True)
+    ]
     for row, (words, tags) in enumerate(zip(texts, tagged, strict=True)):
         if isinstance(words, str) or np.ndim(tags) != 1 or len(tags) != len(words):
             raise InputError(f"example {row} needs one label for each word of a list, but has {tags!r:.80}")

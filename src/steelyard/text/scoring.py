@@ -12,6 +12,7 @@ import pyarrow as pa
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import score
 from steelyard.arrays.frameworks import Array
+from steelyard.core.inputs import FIELDS
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, evaluate
 from steelyard.metrics import Batch, ClassScores, Rows, Statistic, resolve
@@ -134,11 +135,13 @@ class Scorer:
         kept: list[Statistic] = [ClassScores()] if logits is not None and logits.shape[1] <= _MOST_CLASSES_KEPT else []
         metrics = self.chosen if self._labelled(table) else {}
         evaluator = Evaluator(metrics, also=kept or ([] if metrics else [Predicted()]))
+        taken = FIELDS.union(["classes"], *(metric.statistic.fields for metric in metrics.values()))
+        keywords = {key: value for key, value in judged.keywords.items() if key in taken}
         masked = "target" in table.column_names and table["target"].null_count
         for start in range(0, len(table), _EXAMPLES_AT_ONCE):
             part = table.slice(start, _EXAMPLES_AT_ONCE)
             evaluator.update(
-                **{key: v if key == "classes" else v[start : start + len(part)] for key, v in judged.keywords.items()},
+                **{key: v if key == "classes" else v[start : start + len(part)] for key, v in keywords.items()},
                 ids=np.arange(start, start + len(part)),
                 inputs=_inputs(part),
                 groups={name.removeprefix(GROUP): part[name] for name in groups},

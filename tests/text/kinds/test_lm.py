@@ -42,6 +42,12 @@ def test_a_table_has_one_document_a_row_even_where_there_is_nothing_to_score():
     assert result.sets["data"].examples == 14
 
 
+@pytest.mark.parametrize("name", ["perplexity", "bits_per_byte"])
+def test_one_metric_alone_has_the_same_value(name):
+    rows = [{"text": text} for text in tiny.sentences(4)]
+    assert dict(run(rows, metrics=name).sets["data"]) == {name: run(rows).sets["data"][name]}
+
+
 def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
     (tmp_path / "a.txt").write_text(TEXT)
     (tmp_path / "b.txt").write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
