@@ -189,7 +189,7 @@ def compare(
     if not chosen or (isinstance(margin, Mapping) and CHANGED in margin):
         found |= _without_targets(a, b, changes)
     if not found:
-        raise InputError(f"a and b have no number to compare{''.join(f'; {note}' for note in notes)}; name metrics")
+        raise InputError(f"a and b have no number to compare; {'; '.join(notes) or 'name some metrics'}")
     deciding = _deciding(a, found, metrics is not None, margin)
     differences = {key: each.change for key, each in found.items()}
     if margin is not None:

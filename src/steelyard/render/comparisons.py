@@ -10,9 +10,9 @@ from steelyard.analysis import wording
 from steelyard.analysis.wording import Json, Line
 from steelyard.core.plain import plain
 from steelyard.render.console import console
+from steelyard.render.parity import VERDICT_COLOURS
 from steelyard.render.reports import table
 
-_COLOURS = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _MOST_SLICES, _MOST_EACH, _LONGEST = 5, 5, 120
 
 
@@ -59,7 +59,7 @@ def show_comparison(run: Json) -> None:
     if run["verdict"] is None:
         out.print("no verdict: give --margin, the loss that is too large, as in --margin 0.01", style="dim")
     else:
-        out.print(f"verdict: {run['verdict']}", style=_COLOURS[run["verdict"]])
+        out.print(f"verdict: {run['verdict']}", style=VERDICT_COLOURS[run["verdict"]])
     for name, result in run["sets"].items():
         for reason in wording.reasons(result):
             out.print(f"  {plain(name)}, {reason}" if len(run["sets"]) > 1 else f"  {reason}", soft_wrap=True)
