@@ -1,6 +1,6 @@
 """`steelyard eval` against transformers' own ways, as whole processes that each have the whole machine.
 
-python benchmarks/text_eval.py [sst2|ner|lm|growth ...] [--rounds N]
+python benchmarks/text_eval.py [sst2|ner|lm ...] [--rounds N]
 """
 
 import argparse
@@ -106,21 +106,8 @@ def lm(rounds, scratch):
     race("DistilGPT-2 on 100 lines of WikiText-2", sides, rounds, 1.0, watch_memory=True)
 
 
-def growth(rounds, scratch):
-    """Peak memory as the text grows, with a model so small that it hides nothing."""
-    sys.path.append(str(Path(__file__).resolve().parents[1]))
-    from tests.text import tiny
-
-    text = (DATA / "wikitext-2-raw/wiki.test.raw").read_text()
-    options = ["--task", "lm", "--workers", "1", "--stride", "63", "--batch-tokens", "4096"]
-    for copies in (1, 5):
-        size = (scratch / "long.txt").write_text(text * copies)
-        peak = measure(ours(tiny.saved("gpt2", "CausalLM"), scratch / "long.txt", *options), watch_memory=True)[2]
-        print(f"a text of {size / 1e6:.1f} million characters: peak {peak / 2**20:,.0f} MiB", flush=True)
-
-
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (sst2, ner, lm, growth)}
+    jobs = {job.__name__: job for job in (sst2, ner, lm)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(jobs))
     parser.add_argument("--rounds", type=int, default=3)

@@ -12,12 +12,10 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
+import transformers.models.bert.modeling_bert  # noqa: F401
 
-import steelyard as sy
 from steelyard.render import page
 from steelyard.text import journal, runner  # noqa: F401
-from tests.text import troubled
 from tests.text.commands import call
 
 KILLS = 50
@@ -48,8 +46,6 @@ def attempt(arguments, out, seconds):
 def main(model, data, home):
     journal._SAVE_SECONDS = 0.02
     arguments = ["eval", model, data, "--task", "sst2", "--batch-tokens", 16, "--workers", 1]
-    sy.evaluate(["accuracy", "f1", "auroc", "cross_entropy"], logits=np.eye(2, dtype="f"), target=[0, 1], interval=0.95)
-    troubled.make()
     generator, kills, folders = random.Random(0), 0, [Path(home, "unbroken")]
     _, whole = attempt(arguments, folders[0], None)
     while kills < KILLS:

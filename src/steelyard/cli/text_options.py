@@ -22,7 +22,7 @@ ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A name on the Hugging Face hub, a folder, or module:function.")
 ]
 Data = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="PATH, NAME=PATH, a task's folder, or hf://datasets/...")
+    list[str], typer.Argument(metavar="DATA", help="PATH, NAME=PATH, a task's folder, or hf://datasets/...")
 ]
 
 

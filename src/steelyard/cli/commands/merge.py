@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    parts: Annotated[list[Path], typer.Argument(metavar="PART...", help="--out folders, or files of records.")],
+    parts: Annotated[list[Path], typer.Argument(metavar="PART", help="--out folders, or files of records.")],
     metrics: Annotated[list[str] | None, typer.Option(metavar="NAME,...", help="Default: the parts' own.")] = None,
     interval: Annotated[float | None, typer.Option(help="The level of the confidence intervals; 0 for none.")] = None,
     expect: Annotated[int | None, typer.Option(help="For records: how many examples there must be in all.")] = None,

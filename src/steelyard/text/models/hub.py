@@ -55,7 +55,7 @@ def pin(source: str, revision: str | None) -> str | None:
         except Exception as error:
             raise InputError(
                 f"cannot find the model {source!r}: no folder has that name, and the hub did not supply it "
-                f"({_cause(source, error):.160}); check the name, the network and your access"
+                f"({type(error).__name__}); check the name, the network and your access"
             ) from error
     return Path(path).parent.name
 
