@@ -1,4 +1,4 @@
-"""What `beyond_noise` saves and costs, on real training runs on SST-2.
+"""What `beyond_noise` saves and costs, on real runs of logistic regression on SST-2's hashed words.
 
 Each run trains to a fixed length, and every stopper then reads the same checks. A run's seed also splits the 872 dev
 examples in two: one half decides when to stop and which check is best, and the other scores that choice.
@@ -12,11 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
 
 import steelyard as sy
 
-METRICS, CHECKS, ENCODER = ["accuracy", "cross_entropy"], 60, "sentence-transformers/all-MiniLM-L6-v2"
+METRICS, CHECKS, STEPS_A_CHECK = ["accuracy", "cross_entropy"], 60, 20
 SETTINGS = [("accuracy", 3), ("accuracy", 10), ("cross_entropy", 3)]  # the monitor, and the patience in checks
 
 
@@ -25,45 +24,22 @@ def read(path):
     return np.array(sentences, object), torch.tensor(list(map(int, labels)))
 
 
-def bag_of_words(sentences):
-    """Logistic regression on hashed words, over all the training set."""
+def hashed_words(sentences):
     words = np.zeros((len(sentences), 56), np.int64)
     for row, sentence in zip(words, sentences, strict=True):
         hashed = [1 + zlib.crc32(word.encode()) % 32_767 for word in sentence.split()][: len(row)]
         row[: len(hashed)] = hashed
-
-    def build():
-        return torch.nn.EmbeddingBag.from_pretrained(torch.zeros(32_768, 2), False, mode="sum", padding_idx=0), 0.01
-
-    return torch.from_numpy(words), build
+    return torch.from_numpy(words)
 
 
-@torch.no_grad()
-def encoder_head(sentences):
-    """A two-layer network on a frozen encoder's mean token."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER)
-    encoder = transformers.AutoModel.from_pretrained(ENCODER)
-    features = torch.zeros(len(sentences), encoder.config.hidden_size)
-    for rows in np.array_split(np.argsort([len(sentence) for sentence in sentences]), len(sentences) // 32):
-        inputs = tokenizer(list(sentences[rows]), padding=True, return_tensors="pt")
-        mask = inputs["attention_mask"][..., None]
-        features[rows] = (encoder(**inputs).last_hidden_state * mask).sum(1) / mask.sum(1)
-
-    def build():
-        layers = torch.nn.Linear(features.shape[1], 64), torch.nn.ReLU(), torch.nn.Linear(64, 2)
-        return torch.nn.Sequential(*layers), 0.001
-
-    return features, build
-
-
-def train(inputs, labels, build, dev_size, steps, seed):
+def train(inputs, labels, dev_size, seed):
     """For each check, the report on the deciding half and the accuracy on the other."""
     torch.manual_seed(seed)
-    model, rate = build()
-    optimizer = torch.optim.Adam(model.parameters(), rate)
+    model = torch.nn.EmbeddingBag.from_pretrained(torch.zeros(32_768, 2), False, mode="sum", padding_idx=0)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
     deciding, held_out = torch.randperm(dev_size).chunk(2)
     for _ in range(CHECKS):
-        for rows in torch.randint(dev_size, len(labels), (steps, 64)):
+        for rows in torch.randint(dev_size, len(labels), (STEPS_A_CHECK, 64)):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
             optimizer.step()
@@ -85,30 +61,27 @@ def replay(checks, monitor, patience, beyond_noise):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="GLUE's SST-2 folder")
-    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=6)
     options = parser.parse_args()
     torch.set_num_threads(1)
     (dev, dev_labels), (rest, rest_labels) = read(options.data / "dev.tsv"), read(options.data / "train.tsv")
-    print("| Model | Monitor | Patience | Checks run, plain / beyond noise | Held-out accuracy | Change | ms a step |")
-    for prepare, size, steps in ((bag_of_words, len(rest), 20), (encoder_head, 2_000, 5)):
-        chosen = np.random.default_rng(0).permutation(len(rest))[:size]
-        inputs, build = prepare(np.concatenate([dev, rest[chosen]]))
-        labels = torch.cat([dev_labels, rest_labels[chosen]])
-        results = collections.defaultdict(list)
-        for seed in range(options.runs):
-            checks = list(train(inputs, labels, build, len(dev), steps, seed))
-            for setting in SETTINGS:
-                results[setting].append([replay(checks, *setting, option) for option in (False, True)])
-        for (monitor, patience), runs in results.items():
-            (plain, noise), change = np.median(runs, axis=0), np.diff(np.array(runs)[:, :, 1])
-            means = np.mean(runs, axis=0)
-            print(
-                f"| {prepare.__name__} | {monitor} | {patience} | {means[0, 0]:.1f} / {means[1, 0]:.1f} |"
-                f" {means[0, 1]:.1f} / {means[1, 1]:.1f} |"
-                f" {change.mean():+.1f} ± {change.std(ddof=1) / len(runs) ** 0.5:.1f} |"
-                f" {1000 * plain[2]:.1f} / {1000 * noise[2]:.1f} |",
-                flush=True,
-            )
+    order = np.random.default_rng(0).permutation(len(rest))
+    inputs, labels = hashed_words(np.concatenate([dev, rest[order]])), torch.cat([dev_labels, rest_labels[order]])
+    results = collections.defaultdict(list)
+    for seed in range(options.runs):
+        checks = list(train(inputs, labels, len(dev), seed))
+        for setting in SETTINGS:
+            results[setting].append([replay(checks, *setting, option) for option in (False, True)])
+    print("| Monitor | Patience | Checks run, plain / beyond noise | Held-out accuracy | Change | ms a step |")
+    for (monitor, patience), runs in results.items():
+        (plain, noise), change = np.median(runs, axis=0), np.diff(np.array(runs)[:, :, 1])
+        means = np.mean(runs, axis=0)
+        print(
+            f"| {monitor} | {patience} | {means[0, 0]:.1f} / {means[1, 0]:.1f} |"
+            f" {means[0, 1]:.1f} / {means[1, 1]:.1f} |"
+            f" {change.mean():+.1f} ± {change.std(ddof=1) / len(runs) ** 0.5:.1f} |"
+            f" {1000 * plain[2]:.1f} / {1000 * noise[2]:.1f} |"
+        )
 
 
 if __name__ == "__main__":
