@@ -12,6 +12,7 @@ import numpy as np
 from scipy.stats import multinomial, norm
 
 import steelyard as sy
+from steelyard.analysis.paired_bootstrap import estimate_from
 
 LIMIT = 0.05
 
@@ -53,9 +54,22 @@ def auroc(random, size):
     return verdict("auroc", 0.02, target, scores=sides)
 
 
-def mse(random, size):
+def _regression(random, size):
     target, errors = random.normal(size=size), random.normal(size=size)
-    return verdict("mse", 0.1, target, preds=[target + errors, target + errors + random.normal(0, 0.1**0.5, size)])
+    return target, [target + errors, target + errors + random.normal(0, 0.1**0.5, size)]
+
+
+def mse(random, size):
+    target, sides = _regression(random, size)
+    return verdict("mse", 0.1, target, preds=sides)
+
+
+def mse_interval(random, size):
+    """The same sets and the same interval, with the resamples drawn in NumPy at once, which allows many more trials."""
+    target, (a, b) = _regression(random, size)
+    rises = (b - target) ** 2 - (a - target) ** 2
+    draws = rises[random.spawn(1)[0].integers(0, size, (1000, size))].mean(axis=1).tolist()
+    return "pass" if estimate_from("", rises.mean(), 1, draws, size, size).interval[1] < 0.1 else "not"
 
 
 def spearman(random, size):
@@ -72,13 +86,14 @@ DRAWN = {
     "mcc, margin 0.04, 1% fixed too": (functools.partial(labels, "mcc", 0.04, 0.01), (300,)),
     "auroc, margin 0.02": (auroc, (30, 100, 872)),
     "mse, margin 0.1": (mse, (20, 200)),
+    "interval alone, of squared errors": (mse_interval, (20, 200)),
     "spearman, margin 0.02": (spearman, (100,)),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300, help="for a bootstrap; DeLong gets ten times as many")
+    parser.add_argument("--trials", type=int, default=300, help="the quick cases get ten times as many")
     parser.add_argument("--only", default="", help="run the cases whose name has this in it")
     options, rates = parser.parse_args(), {}
 
@@ -90,7 +105,7 @@ def main() -> None:
         settings = [(margin, fixed) for margin in (0.01, 0.05) for fixed in (0, 0.01)]
         tell(f"accuracy, {size} examples, worst of 4 settings", max(accuracy_passes(size, *s) for s in settings))
     for name, (trial, sizes) in DRAWN.items():
-        trials = options.trials * (10 if trial is auroc else 1)
+        trials = options.trials * (10 if trial in (auroc, mse_interval) else 1)
         for size in sizes if options.only in name else ():
             random = np.random.default_rng(size)
             passes = sum(trial(random, size) == "pass" for _ in range(trials))

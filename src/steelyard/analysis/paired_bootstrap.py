@@ -14,7 +14,7 @@ from steelyard.analysis.paired import LEVEL, Estimate, Interval, tango, unknown
 from steelyard.analysis.values import anything_scored, values_of
 from steelyard.arrays import Array
 from steelyard.core.protocol import Metric
-from steelyard.core.rows import Rows, Totals, add_totals
+from steelyard.core.rows import Rows, Totals, add_totals, entries
 
 _METHOD = "paired bootstrap"
 _WORK = 30_000_000  # entries scored on each side, over all resamples; a large set gets fewer resamples
@@ -27,7 +27,7 @@ def _point(method: str, difference: float, p: float, units: int) -> Estimate:
     return Estimate(method, (difference, difference), p, lambda _: (difference, difference), units, spread=False)
 
 
-def _estimate(method: str, difference: float, size: float, draws: list[float], units: int, moved: int) -> Estimate:
+def estimate_from(method: str, difference: float, size: float, draws: list[float], units: int, moved: int) -> Estimate:
     """The widest of three intervals, so that each covers for the others' blind spots.
 
     Percentiles follow a skewed metric, but need many resamples. Student's interval allows for few resamples or few
@@ -79,7 +79,7 @@ def _resampled(metrics: Mapping[str, Metric], rows: Rows, examples: Array, times
 
 def _each_left_out(metrics: Mapping[str, Metric], rows: Rows, blocks: list[Array]) -> Iterator[dict[str, Any]]:
     """The scores without each block in turn, from totals that take one pass over the rows."""
-    folds = {fold for metric in metrics.values() for fold in metric.folds}
+    folds = {entries, *(fold for metric in metrics.values() for fold in metric.folds)}
     totals = [{fold.__name__: fold(part) for fold in folds} for part in map(rows.take, blocks)]
     after: list[Totals] = [{}]
     for more in totals[:0:-1]:
@@ -122,8 +122,8 @@ def paired_bootstrap(
     ours, theirs = ({name: both[side] for name, both in metrics.items()} for side in (0, 1))
     everything = [*ours.values(), *theirs.values()]
     share = len(differs) / len(a) if all(metric.takes_weights for metric in everything) else 1
-    entries = share * max(column.size for column in a.columns.values())
-    resamples = int(np.clip(effort * _WORK / (entries + _OVERHEAD), _FEWEST, RESAMPLES))
+    size = share * max(column.size for column in a.columns.values())
+    resamples = int(np.clip(effort * _WORK / (size + _OVERHEAD), _FEWEST, RESAMPLES))
     count = max(int(effort * _BLOCKS), _FEWEST)
     jackknife = resamples < 2 * count and units >= 100 * count and all(metric.folds for metric in everything)
     if jackknife:
@@ -137,5 +137,5 @@ def paired_bootstrap(
         if jackknife:  # leaving out one block moves a score this many times less than resampling does
             draws = [new - old + (draw - draws[0]) * (count - 1) / math.sqrt(count) for draw in draws]
         method = "paired block jackknife" if jackknife else _METHOD
-        estimates[name] = _estimate(method, new - old, max(abs(old), abs(new)), draws, units, moved or units)
+        estimates[name] = estimate_from(method, new - old, max(abs(old), abs(new)), draws, units, moved or units)
     return estimates
