@@ -35,5 +35,5 @@ def require(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"this needs {error.name}, which is not installed; in Steelyard's checkout, run: pip install \".[{extra}]\""
+            f'this needs {error.name}, which is not installed; in Steelyard\'s checkout, run: pip install ".[{extra}]"'
         ) from error

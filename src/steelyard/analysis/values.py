@@ -49,7 +49,7 @@ def values_of(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, A
         elif main != metric.default_name:
             raise InputError(f"main_metric {main!r} is not among the keys returned: {', '.join(values)}")
     values = _round(values)
-    return values, {key: reason for key, item in values.items() if (reason := _why_not_finite(item))}
+    return values, {key: why for key, item in values.items() if (why := _why_not_finite(item))}
 
 
 def _why_not_finite(value: Any) -> str | None:

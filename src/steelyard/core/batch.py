@@ -16,11 +16,13 @@ from steelyard.core.inputs import Inputs
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 
-_LARGEST = sys.float_info.max
-
 
 class BadValue(InputError):
     """A bad value in a well-formed batch. It is held back until `compute`, where every rank can be told."""
+
+
+def _is_number(item: object) -> bool:
+    return abs(item) <= sys.float_info.max if isinstance(item, int) else isinstance(item, Real)
 
 
 def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -196,9 +198,7 @@ class Positions:
         """As `take`, for real numbers, in a dtype of 32 or 64 bits that holds them. NaN is flagged."""
         values = self.take(name)
         if values.dtype.kind == "O":
-            odd = np.array(
-                [not isinstance(item, Real) or (type(item) is int and abs(item) > _LARGEST) for item in values], bool
-            )
+            odd = np.array([not _is_number(item) for item in values], np.bool_)
             self.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, which is not a number")
             values = values.astype(np.float64)
         if values.dtype.kind in "biu":

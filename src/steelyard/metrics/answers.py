@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import string
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ def _as_squad(text: str) -> str:
     return " ".join(_ARTICLES.sub(" ", _PUNCTUATION.sub("", text.lower())).split())
 
 
-_NORMALIZERS = {None: str, "squad": _as_squad}
+_NORMALIZERS: dict[str | None, Callable[[str], str]] = {None: str, "squad": _as_squad}
 
 
 def _read_answers(batch: Batch, normalize: str | None) -> list[tuple[str, list[str]]]:

@@ -229,7 +229,7 @@ class Outputs:
         if block.min(initial=0) < 0 or block.max(initial=0) > 1:
             outside = (block < 0) | (block > 1)
             self._flag(
-                outside.any(axis=1),
+                outside.max(axis=1),
                 start,
                 lambda at: (
                     f"hold {block[at][outside[at]][0]}, outside 0 to 1; pass logits= or scores= for other values"

@@ -173,9 +173,9 @@ def class_counts(rows: Rows) -> Totals:
     if mass is None and size**2 < len(target):
         target *= size
         target += pred
-        cells = np.bincount(target, minlength=size**2).reshape(size, size)
-        hit, true, said = cells.diagonal().tolist(), cells.sum(axis=1).tolist(), cells.sum(axis=0).tolist()
-        occurs = cells.any(axis=0) | cells.any(axis=1)
+        matrix = np.bincount(target, minlength=size**2).reshape(size, size)
+        hit, true, said = matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist()
+        occurs = matrix.any(axis=0) | matrix.any(axis=1)
     else:
         split, said = totals_by(2 * target + (target == pred), 2 * size, mass), totals_by(pred, size, mass)
         hit, true = split[1::2], [wrong + right for wrong, right in zip(split[::2], split[1::2], strict=True)]

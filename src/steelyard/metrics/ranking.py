@@ -43,7 +43,7 @@ class Places:
     @cached_property
     def index(self) -> Array:
         """Each one's index among those of its query."""
-        return np.arange(len(self.above)) - np.repeat(self.offsets[:-1], self.counts)
+        return np.asarray(np.arange(len(self.above)) - np.repeat(self.offsets[:-1], self.counts))
 
     def ties(self) -> tuple[Array, Array]:
         """For each, how many relevant candidates are above it, and how many are in its tie."""

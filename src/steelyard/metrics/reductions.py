@@ -15,7 +15,7 @@ _NARROW = 32  # NumPy's vector argmax wins on wider rows, and pays for a call on
 
 def pick(block: Array, columns: Array | int) -> Array:
     """One value from each row, in float64."""
-    return block.reshape(-1)[np.arange(len(block)) * block.shape[1] + columns].astype(np.float64)
+    return np.asarray(block.reshape(-1)[np.arange(len(block)) * block.shape[1] + columns], np.float64)
 
 
 @kernel

@@ -109,7 +109,7 @@ def squared_distances(values: Array, target: Array, top: Array, rests: Array | N
                 if rests is not None and column == top[row]:
                     gap = rests[row] / (1 + rests[row])
             term = gap * gap - lost
-            distance, lost = distance + term, ((distance + term) - distance) - term  # type: ignore[assignment]
+            distance, lost = distance + term, ((distance + term) - distance) - term
         distances[row] = distance
     return distances
 
