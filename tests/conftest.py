@@ -35,3 +35,8 @@ def steelyard():
         return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
     return run
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of test ids: an archive holds the time, and each worker would name its tests differently."""
+    return argname if isinstance(val, bytes) else None
