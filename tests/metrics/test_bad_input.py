@@ -58,7 +58,7 @@ IDS = {"ids": ["q-1", "q-2"]}
         ("mean", {"values": [1, 2], "mask": {"a": [1, 0]}}, "mask is a dict"),
         ("mean", {"values": [[1, 2], [3]], "mask": [[1], [1, 1]]}, "2 entries in values and 1 in mask"),
         ("mean", {"values": [10**400]}, "not a number"),
-        ("accuracy", {"preds": [5], "target": [0], "classes": ["a", "b"]}, "preds 5 .* is not in classes="),
+        ("accuracy", {"preds": [5], "target": [0], "classes": ["a", "b"]}, "preds 5 .* the 2 names"),
         ("accuracy", {"preds": [0], "target": [0], "ignore_index": "0"}, "is text, and the targets are numbers"),
         ("accuracy", {"preds": ["\ud800"], "target": ["a"]}, "not valid Unicode"),
         (sy.metrics.R2(outputs="each"), {"preds": [[1, 2]], "target": [[1, 2]], "mask": [[1, 1]]}, "pools the outputs"),

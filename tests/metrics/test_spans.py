@@ -90,7 +90,7 @@ def test_totals_and_intervals_keep_their_bits():
         ("span_f1", {"target": [["O"], ["O", "O"]], "preds": [["O", "O"], ["O"]]}, "1 entries in target and 2"),
         ("span_f1", {"target": [["NN"]], "preds": [["O"]]}, "'NN' in target of example 0"),
         ("span_f1", {"target": [["O", None]], "preds": [["O", "O"]]}, "None"),
-        ("span_f1", {"target": [[0, 1]], "preds": [[0, 2]], "classes": ["O", "B-X"]}, "preds 2 .* the 2 tags"),
+        ("span_f1", {"target": [[0, 1]], "preds": [[0, 2]], "classes": ["O", "B-X"]}, "preds 2 .* the 2 names"),
         ("span_f1", {"target": [[0, -1]], "preds": [[0, 1]], "classes": ["O", "B-X"]}, "target -1 .* ignore_index"),
         ("span_f1", {"target": [[0, 1]], "logits": [[0.0, 1.0]], "classes": ["O", "B-X"]}, "a value for each tag"),
         ("span_f1_iob2", {"target": [["S-X"]], "preds": [["O"]]}, "'S-X' .* scheme 'iob2'"),

@@ -47,7 +47,13 @@ def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array
         return values
     ids = class_ids(values, classes)
     unknown = (ids < 0) | (ids >= len(classes))
-    positions.flag(unknown, lambda at, who: f"{name} {values[at : at + 1].tolist()[0]!r} of {who} is not in classes=")
+    positions.flag(
+        unknown,
+        lambda at, who: (
+            f"{name} {values[at : at + 1].tolist()[0]!r} of {who} is not one of the {len(classes)} names in classes=; "
+            "leave the position out with mask=, or with ignore_index in the target"
+        ),
+    )
     return narrow(ids)
 
 

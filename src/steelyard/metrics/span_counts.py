@@ -145,13 +145,6 @@ class Spans(Statistic):
 
     def _check(self, positions: Positions, name: str, codes: Array, tags: Sequence[Any], roles: Array) -> None:
         positions.flag(
-            (codes < 0) | (codes >= len(tags)),
-            lambda at, who: (
-                f"{name} {codes[at]} of {who} is not one of the {len(tags)} tags in classes=; "
-                "leave the position out with mask=, or with ignore_index in the target"
-            ),
-        )
-        positions.flag(
             roles[codes] == _BAD,
             lambda at, who: (
                 f"{tags[codes[at]]!r} in {name} of {who} is not a tag of the scheme {self.scheme!r}; "
