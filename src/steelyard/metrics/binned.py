@@ -12,7 +12,6 @@ from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
 from steelyard.metrics.classes import Outputs
-from steelyard.metrics.reductions import pick
 from steelyard.metrics.registry import check_number, register
 from steelyard.metrics.scores import KIND
 
@@ -31,11 +30,7 @@ class ScoreBins(Statistic):
         if outputs.width > 2 or outputs.multilabel:
             raise InputError("the binned form is for two classes; use auroc, which keeps the rows")
         batch.note(KIND, outputs.kind)
-        against = outputs.kind == "logits"
-        if outputs.width:
-            scores = outputs.reduce(lambda block, *_: pick(block, 1) - (pick(block, 0) if against else 0))
-        else:
-            scores = outputs.single().astype(np.float64)
+        scores = outputs.of_class_one().astype(np.float64, copy=False)
         with np.errstate(divide="ignore"):
             scores = scores / (1 - scores) if outputs.kind == "probs" else scores
         size = (np.abs(scores).view(np.int64) >> (52 - self.bits)).astype(np.int32)

@@ -14,7 +14,7 @@ from steelyard.arrays import Array, is_float, widen
 from steelyard.core.batch import Batch, Positions, class_ids, same_layout, spell
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.reductions import REDUCTIONS, winners
+from steelyard.metrics.reductions import REDUCTIONS, pick, winners
 
 CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
 LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
@@ -170,6 +170,13 @@ class Outputs:
         if self.kind == "probs":
             self._check_range(values[:, None], 0)
         return values
+
+    def of_class_one(self) -> Array:
+        """For two classes, one value a position that rises with class 1: its own, or for two logits, their gap."""
+        if not self.width:
+            return self.single()
+        against = self.kind == "logits"
+        return self.reduce(lambda block, *_: pick(block, 1) - (pick(block, 0) if against else 0))
 
     def summary(self, *names: str) -> list[Array]:
         """These `REDUCTIONS` of the class scores at each position, in one pass; or as the device made them."""

@@ -16,7 +16,6 @@ from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, Totals, offsets_of
 from steelyard.errors import InputError
 from steelyard.metrics.classes import Outputs, narrow, read_labels
-from steelyard.metrics.reductions import pick
 
 MISSING = -1  # a multilabel position that does not count
 
@@ -59,10 +58,7 @@ class Labels(Statistic):
             raise InputError(f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}")
         if outputs.kind == "logits":
             limit = math.log(limit / (1 - limit)) if 0 < limit < 1 else math.copysign(math.inf, limit - 0.5)
-        if not outputs.width:
-            return outputs.single() > np.float64(limit)
-        against = outputs.kind == "logits"
-        return outputs.reduce(lambda block, *_: pick(block, 1) - (pick(block, 0) if against else 0)) > limit
+        return outputs.of_class_one() > np.float64(limit)
 
 
 def _read_preds(outputs: Outputs) -> Array:
