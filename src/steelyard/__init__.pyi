@@ -1,0 +1,23 @@
+from . import metrics as metrics
+from . import nested as nested
+from . import parity as parity
+from . import testing as testing
+from . import text as text
+from .analysis.comparison import compare as compare
+from .analysis.report import Report as Report
+from .analysis.scoring import score as score
+from .collector import Collector as Collector
+from .core.exact import exact_sum as exact_sum
+from .core.merging import merge as merge
+from .core.record import Record as Record
+from .distributed.sampler import ShardSampler as ShardSampler
+from .errors import InputError as InputError
+from .errors import RankError as RankError
+from .evaluator import Evaluator as Evaluator
+from .evaluator import compute_all as compute_all
+from .evaluator import evaluate as evaluate
+from .render.page import page as page
+from .stopping import BestCheckpoints as BestCheckpoints
+from .stopping import EarlyStopper as EarlyStopper
+
+__version__: str
