@@ -1,33 +1,43 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-heavy test-all lint
+.PHONY: demo test test-heavy test-all test-lowest lint bench
 
-demo: .venv/has-text
+demo: $(VENV)/has-text
 	$(BIN)/steelyard demo
 
-test: .venv/has-dev
+test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy"
 
-test-heavy: .venv/has-dev-all
+test-heavy: $(VENV)/has-dev-all
 	$(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 test-all: test test-heavy
 
-lint: .venv/has-dev
+# All tests, with each `>=` in pyproject.toml read as `==`, but for torch.
+test-lowest:
+	mkdir -p .venv-lowest
+	grep -oE '[a-z0-9_-]+>=[0-9.]+' pyproject.toml | grep -v '^torch>' | sed 's/>=/==/' > .venv-lowest/pins.txt
+	$(MAKE) test-all VENV=.venv-lowest PINS="--constraint .venv-lowest/pins.txt"
+
+lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(VENV)/has-dev
+	$(BIN)/python benchmarks/table.py $(JOBS)
+
 # torch goes in first, pinned: left to the resolver, it brings gigabytes of CUDA.
-.venv/torch-installed:
-	$(PYTHON) -m venv .venv
+$(VENV)/torch-installed:
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet torch==2.13.0
 	touch $@
 
-.venv/has-%: pyproject.toml | .venv/torch-installed
-	$(BIN)/pip install --quiet --editable ".[$*]"
+$(VENV)/has-%: pyproject.toml | $(VENV)/torch-installed
+	$(BIN)/pip install --quiet $(PINS) --editable ".[$*]"
 	touch $@

@@ -9,7 +9,8 @@ import time
 import zlib
 
 import numpy as np
-from launch import launch, private_memory
+from launch import launch
+from memory import private_memory
 
 from steelyard.distributed import exchange
 

@@ -9,7 +9,8 @@ import sys
 import time
 
 import numpy as np
-from launch import launch, private_memory
+from launch import launch
+from memory import private_memory
 
 import steelyard as sy
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from launch import private_memory
+from memory import private_memory
 
 import steelyard as sy
 

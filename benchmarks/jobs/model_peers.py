@@ -1,4 +1,4 @@
-"""The peers in `text_eval.py`, each a program as its users write it: `text_sides.py NAME MODEL DATA`.
+"""The peers in `models.py`, each a program as its users write it: `model_peers.py NAME MODEL DATA`.
 
 Each prints the seconds from its first batch to its last, and its score, as JSON.
 """

@@ -1,30 +1,23 @@
-"""Ranking, span and text metrics against their fastest peers: one thread, in batches, input checks on.
-
-    python benchmarks/ranking_text.py [--scale 0.1] [--rounds 3] [--only WORD]
-
-Every side takes the same seeded batches and then computes; its value must agree with Steelyard's.
-"""
+"""Ranking, span and text metrics, in batches, with input checks on."""
 
 from __future__ import annotations
 
-import argparse
-import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import seqeval.metrics
 import torch
 import torcheval.metrics as torcheval
 import torchmetrics
-from harness import OURS, race, show
+from harness import OURS, Job
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 from torchmetrics import retrieval, text
 
 import steelyard as sy
 
-Jobs = Iterator[tuple[str, dict[str, Callable[[], list[float]]]]]
+Contests = Iterator[tuple[str, dict[str, Callable[[], list[float]]]]]
 
 
 def cut(size: int, **columns) -> list[dict]:
@@ -48,7 +41,7 @@ def theirs(make: Callable, batches: list[tuple], read: Callable = lambda value: 
     return [float(value) for value in read(metric.compute())]
 
 
-def ranking(scale: float) -> Jobs:
+def ranking(scale: float) -> Contests:
     queries, random = int(2000 * scale), torch.Generator().manual_seed(0)
     target = (torch.rand(queries, 100, generator=random) < 0.05).long()
     target[:, 0] = 1
@@ -67,14 +60,14 @@ def ranking(scale: float) -> Jobs:
 
     arguments = [tuple(batch.values()) for batch in flat]
     yield (
-        "six ranking metrics, flat",
+        "Six ranking metrics: 2,000 queries of 100, with `query=`",
         {
             OURS: partial(ours, names, flat),
             "torchmetrics": partial(theirs, collection, arguments, lambda values: map(values.get, names)),
         },
     )
     peers = {"torchmetrics": partial(theirs, makers[3], arguments)}
-    yield "precision@10, flat", {OURS: partial(ours, ["precision@10"], flat), **peers}
+    yield "`precision@10` of the same", {OURS: partial(ours, ["precision@10"], flat), **peers}
     rows = cut(64, scores=scores.repeat(10, 1), target=target.repeat(10, 1))
 
     def by_rows():
@@ -89,7 +82,7 @@ def ranking(scale: float) -> Jobs:
             .item()
         ]
 
-    yield "precision@10, a query a row", {OURS: partial(ours, ["precision@10"], rows), "torcheval": by_rows}
+    yield "`precision@10`: 20,000 rows of 100", {OURS: partial(ours, ["precision@10"], rows), "torcheval": by_rows}
     size = int(50_000 * scale)
     indexed = cut(
         256, scores=torch.randn(size, 1000, generator=random), target=torch.randint(1000, (size,), generator=random)
@@ -97,10 +90,10 @@ def ranking(scale: float) -> Jobs:
     arguments = [tuple(batch.values()) for batch in indexed]
     for name, make in {"mrr": torcheval.ReciprocalRank, "hit_rate@10": partial(torcheval.HitRate, k=10)}.items():
         peer = partial(theirs, make, arguments, lambda values: [values.mean()])
-        yield f"{name}, target as an index", {OURS: partial(ours, [name], indexed), "torcheval": peer}
+        yield f"`{name}`: 50,000 rows of 1,000", {OURS: partial(ours, [name], indexed), "torcheval": peer}
 
 
-def spans(scale: float) -> Jobs:
+def spans(scale: float) -> Contests:
     random = np.random.default_rng(0)
     tags = np.array(["O", *(f"{letter}-{kind}" for kind in ("PER", "LOC", "ORG", "MISC") for letter in "BI")])
     target, preds = [], []
@@ -109,7 +102,7 @@ def spans(scale: float) -> Jobs:
         target.append(tags[true].tolist())
         preds.append(tags[np.where(random.random(length) < 0.03, random.integers(0, len(tags), length), true)].tolist())
     yield (
-        "span_f1",
+        "`span_f1`: 10,000 sentences",
         {
             OURS: partial(ours, ["span_f1"], cut(32, preds=preds, target=target)),
             "seqeval": lambda: [seqeval.metrics.f1_score(target, preds)],  # it takes no batches, so it gets all at once
@@ -129,7 +122,7 @@ def sentences(count: int, low: int, high: int) -> list[dict]:
     return cut(32, preds=preds, target=target)
 
 
-def texts(scale: float) -> Jobs:
+def texts(scale: float) -> Contests:
     batches = sentences(int(640 * scale), 10, 30)
     plain = [(batch["preds"], batch["target"]) for batch in batches]
     nested = [(preds, [[own] for own in target]) for preds, target in plain]
@@ -160,7 +153,7 @@ def texts(scale: float) -> Jobs:
         },
     }
     for names, sides in peers.items():
-        yield names, {OURS: partial(ours, names.split(), batches), **sides}
+        yield f"`{names}`: 640 sentences", {OURS: partial(ours, names.split(), batches), **sides}
     answers = sentences(int(5000 * scale), 1, 6)
     records = [
         (
@@ -170,7 +163,7 @@ def texts(scale: float) -> Jobs:
         for batch in answers
     ]
     yield (
-        "exact_match_squad answer_f1",
+        "`exact_match_squad answer_f1`: 5,000 answers",
         {
             OURS: partial(ours, ["exact_match_squad", "answer_f1"], answers),
             "torchmetrics": partial(
@@ -180,23 +173,10 @@ def texts(scale: float) -> Jobs:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of every job")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the jobs whose name holds this")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
+def jobs() -> Iterator[Job]:
+    agree = partial(np.testing.assert_allclose, rtol=1e-4)
     for family in (ranking, spans, texts):
-        for job, sides in family(options.scale):
-            if options.only not in job:
-                continue
-            values = {name: work() for name, work in sides.items()}  # this warms every side up, too
-            for name, found in values.items():
-                if not all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(found, values[OURS], strict=True)):
-                    raise SystemExit(f"{job}: {name} gives {found}, and {OURS} {values[OURS]}")
-            show(job, race(sides, rounds=options.rounds, warm_up=False), goal=1)
-
-
-if __name__ == "__main__":
-    main()
+        at = cache(lambda scale, family=family: dict(family(scale)))
+        for title in at(1):
+            sides = partial(lambda at, title, scale: at(scale)[title], at, title)
+            yield Job(title, sides, rounds=1 if "chrf" in title else 2, agree=agree)

@@ -4,17 +4,17 @@ The model is one linear layer and a batch is one slice of a tensor, so that litt
 torchmetrics runs with its argument checks off and its compute groups on.
 """
 
-import argparse
 import logging
 import tempfile
 import warnings
+from functools import partial
 
 import lightning
 import torch
 import torchmetrics
 import transformers
 from accelerate import Accelerator
-from harness import OURS, race, show
+from harness import OURS, Job
 from torch.utils.data import DataLoader
 
 from steelyard.integrations import Validation
@@ -134,24 +134,20 @@ def in_transformers(model, data):
     return {OURS: ours.evaluate, PEER: trainer(compute_metrics=at_the_end).evaluate}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 20_000])
-    options = parser.parse_args()
-    torch.set_num_threads(1)
+def agree(ours, theirs):
+    names = [name for name in theirs if name.endswith(tuple(METRICS))]
+    assert len(names) == len(METRICS), theirs
+    assert all(abs(ours[name] - theirs[name]) < 1e-4 for name in names), (ours, theirs)
+
+
+def passes(build, scale):
+    return {name: torch.no_grad()(work) for name, work in build(Model(), Data(int(1000 * scale))).items()}
+
+
+def jobs():
     torch.manual_seed(0)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    for size in options.sizes:
-        for build in (in_torch, in_accelerate, in_lightning, in_transformers):
-            with torch.no_grad():
-                sides = build(Model(), Data(size))
-                ours, theirs = (work() for work in sides.values())
-                for name in (name for name in theirs if name.endswith(tuple(METRICS))):
-                    assert abs(ours[name] - theirs[name]) < 1e-4, (name, ours[name], theirs[name])
-                seconds = race(sides, rounds=7, warm_up=False)
-            show(f"{build.__name__.removeprefix('in_')}, {size:,} examples", seconds, goal=1)
-
-
-if __name__ == "__main__":
-    main()
+    builds = {"a torch loop": in_torch, "Accelerate": in_accelerate, "Lightning": in_lightning}
+    for name, build in (builds | {"transformers": in_transformers}).items():
+        yield Job(f"A pass of 1,000 examples in {name}", partial(passes, build), rounds=7, agree=agree)
