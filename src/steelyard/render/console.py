@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rich.console import Console
 
 from steelyard.core import strict_json
 from steelyard.core.plain import plain
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with status 1, which reads as a verdict of "fail"
+
+
 def console(*, stderr: bool = False) -> Console:
     """A console that acts on no markup. Pass users' text through `plain` as well."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def tell(message: object) -> None:
     """One message on standard error, never wrapped."""
     console(stderr=True).print(plain(message), soft_wrap=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    """Each warning on a line of its own, on standard error."""
+    for warning in warnings:
+        tell(f"warning: {warning}")
 
 
 def print_json(value: object) -> None:

@@ -3,44 +3,127 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
-from rich import progress
+from rich.console import Console
 
 from steelyard.core.plain import plain
 from steelyard.render.console import console, tell
 
+_BAR_SECONDS = 1.0
 _LINE_SECONDS = 5.0
+_QUIET_SECONDS = 60.0
+
+
+class Progress(ABC):
+    """Call it with how many are done, and of all. For work that cannot be counted, say what it is with `step`."""
+
+    def __init__(self, label: str, unit: str) -> None:
+        self._label, self._unit = label, unit
+        self._over = threading.Event()
+
+    @abstractmethod
+    def step(self, what: str) -> None:
+        """Begin the next piece of work, such as 'reading dev.csv'. Any count starts afresh."""
+
+    @abstractmethod
+    def __call__(self, done: int, total: int) -> None:
+        """Count within the current step."""
+
+    @abstractmethod
+    def _watch(self) -> None:
+        """Show that the work goes on, until it is over. It has a thread, since one step may be one long call."""
+
+
+class _Bar(Progress):
+    def __init__(self, label: str, unit: str, terminal: Console, *, if_slow: bool) -> None:
+        from rich import progress
+
+        super().__init__(label, unit)
+        self._delay = _BAR_SECONDS * if_slow
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[left]}", markup=False),
+            console=terminal,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._step = plain(label)
+        self._bar.add_task(self._step, total=None, left="")
+
+    def step(self, what: str) -> None:
+        self._step = plain(what)
+        self._bar.remove_task(self._bar.task_ids[0])  # a task that had a total cannot go back to having none
+        self._bar.add_task(self._step, total=None, left="")
+
+    def __call__(self, done: int, total: int) -> None:
+        [task] = self._bar.tasks
+        left = f"about {_duration(task.time_remaining)} left" if task.time_remaining else ""
+        description = f"{self._step[-40:]}: {done}/{total} {self._unit}"
+        self._bar.update(task.id, completed=done, total=total, description=description, left=left)
+
+    def _watch(self) -> None:
+        if not self._over.wait(self._delay):
+            with self._bar:
+                self._over.wait()
+
+
+class _Lines(Progress):
+    def __init__(self, label: str, unit: str, *, if_slow: bool) -> None:
+        super().__init__(label, unit)
+        self._step = self._count = ""
+        self._started = time.monotonic()
+        self._shown = not if_slow
+        self._last = self._started if if_slow else -float("inf")
+
+    def step(self, what: str) -> None:
+        self._step, self._count = what, ""
+
+    def __call__(self, done: int, total: int) -> None:
+        self._count = f"{done}/{total} {self._unit} ({100 * done // total if total else 100}%)"
+        if (done == total and self._shown) or time.monotonic() - self._last >= _LINE_SECONDS:
+            self._show()
+
+    def _show(self, end: str = "") -> None:
+        self._shown, self._last = True, time.monotonic()
+        tell(f"{self._label}: {', '.join(filter(None, [self._step, self._count])) or 'working'}{end}")
+
+    def _watch(self) -> None:
+        pause = _LINE_SECONDS
+        with contextlib.suppress(OSError):  # whoever reads the log has gone; the work itself will meet that
+            while not self._over.wait(pause):
+                if time.monotonic() - self._last >= pause:
+                    self._show(f", {_duration(time.monotonic() - self._started)} so far")
+                pause = min(2 * pause, _QUIET_SECONDS)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
 @contextlib.contextmanager
-def showing_progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function to call with the number of batches done, and of all."""
+def showing_progress(label: str, unit: str = "batches", *, if_slow: bool = False) -> Iterator[Progress]:
+    """Show the progress of the block's work. With `if_slow`, work that is over in a moment shows nothing.
+
+    Print results after the block: in a terminal, the bar has the last line until then.
+    """
     terminal = console(stderr=True)
-    if not terminal.is_interactive:
-        yield _lines(label)
-        return
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
+    progress = (
+        _Bar(label, unit, terminal, if_slow=if_slow)
+        if terminal.is_interactive
+        else _Lines(label, unit, if_slow=if_slow)
     )
-    with progress.Progress(
-        *columns, console=terminal, transient=True, refresh_per_second=4, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(f"loading {plain(label)}", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total, description=f"{done}/{total} batches")
-
-
-def _lines(label: str) -> Callable[[int, int], None]:
-    last = -float("inf")
-
-    def show(done: int, total: int) -> None:
-        nonlocal last
-        if done == total or time.monotonic() - last >= _LINE_SECONDS:
-            last = time.monotonic()
-            tell(f"{label}: {done}/{total} batches ({100 * done // total if total else 100}%)")
-
-    return show
+    watcher = threading.Thread(target=progress._watch, daemon=True)
+    watcher.start()
+    try:
+        yield progress
+    finally:
+        progress._over.set()
+        watcher.join()

@@ -1,1 +1,1 @@
-"""One module a command. Each defines `command`, and imports what is slow to load only inside it."""
+"""One module a command. Each defines `command` and its `EXAMPLES`, and imports what is slow to load only when run."""
