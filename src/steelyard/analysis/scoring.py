@@ -15,7 +15,7 @@ from steelyard.analysis.serving import rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of
 from steelyard.core.merging import settle
 from steelyard.core.protocol import Metric
-from steelyard.core.record import Record
+from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 from steelyard.metrics.classes import READ_AS_MULTILABEL, UNSTATED
@@ -108,7 +108,7 @@ def score(
     if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
         notes.append(f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it")
     slices = {
-        group: {value: _report(part, chosen, interval) for value, part in record.slices(group)}
+        group: {value: _report(part, chosen, interval) for value, part in slices_of(record, group)}
         for group in record.groups
     }
     return dataclasses.replace(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from steelyard.arrays.frameworks import Array, to_numpy
@@ -16,15 +16,10 @@ def on_device(value: object) -> bool:
     return getattr(value, "is_cpu", None) is False and getattr(value, "is_mps", None) is False
 
 
-def any_on_device(values: Iterable[object]) -> bool:
-    """Whether any of them is `on_device`."""
-    return any(map(on_device, values))
-
-
 def summarise(values: Any, target: Any, wanted: Collection[str]) -> dict[str, Any]:
     """Reductions of `values` over its last axis, each shaped as `target`; `top` and `largest` are always among them.
 
-    The names are those of `metrics.reductions`. A target that is no class is clamped here, and flagged on the host.
+    The names are those of `metrics.kernels.reductions`. A target that is no class is clamped here, and flagged on the host.
     """
     torch = importlib.import_module("torch")
     values = values.detach()

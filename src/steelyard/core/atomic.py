@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from steelyard.errors import InputError
 
 
 def flush_to_disk(path: Path) -> None:
@@ -16,6 +19,9 @@ def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:  # some network and FUSE file systems have no such call
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
     finally:
         os.close(descriptor)
 
@@ -24,6 +30,8 @@ def flush_to_disk(path: Path) -> None:
 def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path to write. It replaces `path` if the block succeeds, and is removed if not."""
     final = Path(path)
+    if final.exists() and not (final.is_file() or final.is_dir()):  # the rename would put a file in its place
+        raise InputError(f"{path} is a device or a pipe; name a file to write")
     final.parent.mkdir(parents=True, exist_ok=True)
     scratch = final.with_name(f".{secrets.token_hex(6)}.partial")
     try:

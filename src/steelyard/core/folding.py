@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from steelyard.core.digest import hash_sums
 from steelyard.core.protocol import Metric
-from steelyard.core.record import Record
+from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Totals, entries
 
 
@@ -16,12 +17,13 @@ def _fold_whole(record: Record, metrics: Iterable[Metric]) -> Totals:
         for fold in (entries, *metric.folds):
             if fold.__name__ not in done:
                 done[fold.__name__] = fold(record.rows(metric.statistic))
-    return {"examples": len(record), "hashes": record.hash_sums(), "totals": totals}
+    return {"examples": len(record), "hashes": hash_sums(record.table, record.statistics), "totals": totals}
 
 
 def fold_record(record: Record, metrics: Iterable[Metric]) -> Totals:
     """What `Record.folded` holds in place of these rows: their number, hashes and totals, whole and for each slice."""
     slices = {
-        group: {value: _fold_whole(part, metrics) for value, part in record.slices(group)} for group in record.groups
+        group: {value: _fold_whole(part, metrics) for value, part in slices_of(record, group)}
+        for group in record.groups
     }
     return {**_fold_whole(record, metrics), "slices": slices}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array, framework_of, is_array, to_numpy
+from steelyard.arrays import Array, framework_of, has_rows, is_array, to_numpy
 from steelyard.errors import InputError, suggest
 
 OUTPUTS = ("logits", "probs", "scores")
@@ -25,7 +25,7 @@ def _objects(items: Sequence[Any]) -> Array:
 
 
 def _is_sequence(value: object) -> bool:
-    return isinstance(value, list | tuple | range) or (is_array(value) and getattr(value, "ndim", 1) > 0)
+    return isinstance(value, list | tuple | range) or has_rows(value)
 
 
 def _plain_scalar(item: Any) -> Any:

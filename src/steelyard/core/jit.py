@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _tune(cache: Any) -> None:
-    """Two changes to numba's cache, made only while it has the parts that they lean on."""
-    if not all(hasattr(cache, part) for part in ("save_overload", "_load_overload", "disable")):
-        return
-    save = cache.save_overload
+    """Make a kernel's cache quick to load, and unable to fail a run.
 
-    def save_if_possible(*arguments: object) -> None:
-        try:
-            save(*arguments)
-        except OSError:  # a full disk costs the next start a compilation, not this run its result
-            cache.disable()
+    numba has no public way to do either. Where a part that this leans on is missing or has changed, the kernel is
+    loaded in numba's own way, or else compiled, so the worst outcome is a slower start.
+    """
+    load, save = (getattr(cache, name, None) for name in ("load_overload", "save_overload"))
+    if load is None or save is None:
+        return
 
     def load_without_the_compiler(signature: Any, context: object) -> object:
         """numba first imports all that it could compile: half a second that a hit need not spend."""
-        rtsys.initialize(context)
-        try:
-            found = cache._load_overload(signature, context)
-        except OSError:
-            return None
+        importlib.import_module("numba.core.runtime").rtsys.initialize(context)
+        found = cache._load_overload(signature, context)
         # Ranks that compile for different dtypes at the same moment can leave the index pointing at each other's file.
         return found if found is not None and tuple(found.signature.args) == tuple(signature) else None
 
-    cache.save_overload, cache.load_overload = save_if_possible, load_without_the_compiler
+    def load_if_possible(*arguments: Any, **options: Any) -> object:
+        for loader in (load_without_the_compiler, load):
+            with suppress(Exception):  # a damaged file can raise anything
+                return loader(*arguments, **options)
+        return None
+
+    def save_if_possible(*arguments: Any, **options: Any) -> None:
+        with suppress(Exception):  # a full disk, or a damaged index
+            save(*arguments, **options)
+
+    with suppress(AttributeError):
+        cache.save_overload, cache.load_overload = save_if_possible, load_if_possible
 
 
 def kernel(function: Function) -> Function:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from steelyard.arrays import Array
 from steelyard.core.columns import Column, concatenate, from_column, take, whole
 from steelyard.core.context import ID, INPUT_HASH, TARGET_HASH
+from steelyard.core.digest import row_hashes
 from steelyard.core.record import Record
 from steelyard.core.rows import add_totals, offsets_of
 from steelyard.errors import InputError
@@ -26,7 +27,6 @@ def agree_on_facts(known: Mapping[str, Any], more: Mapping[str, Any]) -> dict[st
 
 
 def _sort_keys(ids: Column) -> Array:
-
     if pa.types.is_integer(ids.type):
         return from_column(ids)[0]
     import pyarrow.compute as pc
@@ -39,7 +39,7 @@ def _drop_repeats(record: Record, order: Array, repeated: Array, starts: Array) 
     involved = np.flatnonzero(np.append(repeated, False) | np.append(False, repeated))
     run = np.cumsum(~np.append(False, repeated)[involved]) - 1
     rows = order[involved]
-    hashes = record.row_hashes(take(record.table, rows))
+    hashes = row_hashes(take(record.table, rows), record.statistics)
     source = np.searchsorted(starts, rows, "right") - 1
     # A copy with nothing scored is filler. Of the rest, the earliest in its own stream stays, then the lowest rank's.
     best = np.lexsort((source, rows - starts[source], hashes == 0, run))
@@ -87,7 +87,10 @@ def _agreed_signature(records: Sequence[Record]) -> dict[str, Any]:
     for record in records:
         for key, value in record.signature.items():
             if signature.setdefault(key, value) != value:
-                raise InputError(f"these records are of different runs: {key} is {signature[key]!r} and {value!r}")
+                raise InputError(
+                    f"these records are of different runs: {key} is {signature[key]!r} and {value!r}; "
+                    "merge joins the parts of one run, and compare sets two runs side by side"
+                )
     return signature
 
 
@@ -106,7 +109,7 @@ def merge(*records: Record) -> Record:
         if record.statistics != first.statistics:
             raise InputError(
                 f"these records were made for different metrics: one holds {', '.join(first.statistics)}, "
-                f"and another {', '.join(record.statistics)}"
+                f"and another {', '.join(record.statistics)}; evaluate every part with the same metrics"
             )
         if (record.folded is None) != (first.folded is None) or (
             record.folded is not None and record.metrics != first.metrics

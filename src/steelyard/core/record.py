@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,19 +13,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, to_numpy
 from steelyard.core import codec
 from steelyard.core.atomic import whole_file
 from steelyard.core.columns import Table, distinct, from_column, take
-from steelyard.core.context import CLUSTER, GROUP, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT
-from steelyard.core.hashing import hash_rows, sums_of
+from steelyard.core.context import CLUSTER, GROUP, ID, QUERY, WEIGHT
+from steelyard.core.digest import columns_of, digest_of
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 
 FORMAT = 1
 _METADATA = b"steelyard"
-_BLOCK = 1 << 15  # rows hashed at a time, so that the work stays in the cache
+_UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,24 +74,16 @@ class Record:
         """The same record, with these entries added to its signature."""
         return dataclasses.replace(self, signature={**self.signature, **signature})
 
-    def take(self, indices: Array) -> Record:
-        """The examples at these rows of the table."""
-        return dataclasses.replace(self, table=take(self.table, indices), repeats=0, differing=0, folded=None)
-
-    def slices(self, group: str) -> Iterator[tuple[Any, Record]]:
-        """Each value of a group, in order, with the record of its examples."""
-        values, codes = distinct(self.table[GROUP + group])
-        values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
-        order = np.argsort(codes, kind="stable")
-        ends = np.cumsum(np.bincount(codes, minlength=len(values)))
-        members = dict(zip(values, np.split(order, ends[:-1]), strict=False))
-        folded = (self.folded or {}).get("slices", {}).get(group, {})
-        for value in sorted({*members, *folded}, key=lambda value: (value is None, value)):
-            part = self.take(members.get(value, order[:0]))
-            yield value, part if self.folded is None else dataclasses.replace(part, folded=folded.get(value, {}))
-
-    def _columns_of(self, key: str) -> list[str]:
-        return sorted(name for name in self.table.column_names if name.startswith(f"{key}."))
+    def take(self, indices: Array | Sequence[int]) -> Record:
+        """The examples at these rows of the table, or at those for which `indices` is True."""
+        rows, size = to_numpy(indices), self.table.num_rows
+        if rows.dtype == bool and rows.shape == (size,):
+            rows = np.flatnonzero(rows)
+        elif not rows.size:
+            rows = np.zeros(0, np.int64)
+        elif rows.ndim != 1 or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= size:
+            raise InputError(f"the record's table has {size:,} rows; give their places from 0, or a flag for each")
+        return dataclasses.replace(self, table=take(self.table, rows), repeats=0, differing=0, folded=None)
 
     def holds(self, statistic: Statistic) -> bool:
         """Whether it has this statistic, in this configuration and version."""
@@ -108,7 +99,7 @@ class Record:
                 "evaluate again with this metric"
             )
         columns, offsets = {}, None
-        for name in self._columns_of(key):
+        for name in columns_of(self.table, key):
             columns[name[len(key) + 1 :]], offsets = from_column(self.table[name])
         given = self.table.column_names
         weight = from_column(self.table[WEIGHT])[0] if WEIGHT in given else None
@@ -117,26 +108,10 @@ class Record:
             columns, offsets, weight, query, cluster, self.facts, (self.folded or {}).get("totals", {}).get(key, {})
         )
 
-    def row_hashes(self, table: Table) -> Array:
-        """A hash of each of some of its rows; 0 for an example with nothing scored."""
-        measured = [name for key in sorted(self.statistics) for name in self._columns_of(key)]
-        beside = sorted(set(table.column_names) - {*measured, TARGET_HASH, INPUT_HASH})
-        return hash_rows((table[name] for name in measured), (table[name] for name in beside))
-
-    def hash_sums(self) -> dict[int, int]:
-        """The sums behind the digest, for the rows in the table."""
-        first = second = 0
-        for block in self.table.to_batches(_BLOCK):
-            more = sums_of(self.row_hashes(block))
-            first, second = first + int(more[0]), second + int(more[1])
-        return {0: first % 2**64, 1: second % 2**64}
-
     @cached_property
     def digest(self) -> str:
         """A hash of the scored rows that ignores their order, and whether they were kept or folded."""
-        folded = (self.folded or {}).get("hashes", {})
-        sums = [(value + folded.get(lane, 0)) % 2**64 for lane, value in self.hash_sums().items()]
-        return hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
+        return digest_of(self.table, self.statistics, (self.folded or {}).get("hashes", {}))
 
     def _with_metadata(self) -> Table:
         about = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "table"}
@@ -146,11 +121,14 @@ class Record:
     def _from_table(cls, table: Table) -> Record:
         metadata = table.schema.metadata or {}
         if _METADATA not in metadata:
-            raise ValueError("it has no Steelyard metadata")
+            raise InputError(
+                "it has no Steelyard metadata, which tools that save a table again may drop; "
+                "use the file that Record.save or --out wrote"
+            )
         about = codec.decode(metadata[_METADATA])
         version = about.pop("format")
         if version != FORMAT:
-            raise ValueError(f"it has format {version}, and this Steelyard reads format {FORMAT}; upgrade Steelyard")
+            raise InputError(f"it has format {version}, and this Steelyard reads format {FORMAT}; upgrade Steelyard")
         table.validate(full=True)
         return cls(table.replace_schema_metadata(), **about)
 
@@ -166,8 +144,8 @@ class Record:
         """The record that `to_bytes` wrote."""
         try:
             return cls._from_table(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"these bytes cannot be read as a record: {error}") from error
+        except _UNREADABLE as error:
+            raise InputError(f"these bytes cannot be read as a record: {_why(error)}") from error
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, whole or not at all."""
@@ -186,7 +164,28 @@ class Record:
         try:
             with Path(path).open("rb") as file:
                 return cls._from_table(pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False))
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} cannot be read as a record: {getattr(error, 'strerror', None) or error}"
-            ) from error
+        except _UNREADABLE as error:
+            raise InputError(f"{path} cannot be read as a record: {_why(error)}") from error
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, IsADirectoryError):
+        return "it is a folder; name a file, such as sets/NAME/record.parquet in a folder that --out wrote"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}; check the path"
+    return f"{str(error).strip().rstrip('.')}; if it is one, it is damaged, so copy it again or evaluate again"
+
+
+def slices_of(record: Record, group: str) -> Iterator[tuple[Any, Record]]:
+    """Each value of a group, in order, with the record of its examples."""
+    values, codes = distinct(record.table[GROUP + group])
+    values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
+    order = np.argsort(codes, kind="stable")
+    ends = np.cumsum(np.bincount(codes, minlength=len(values)))
+    members = dict(zip(values, np.split(order, ends[:-1]), strict=False))
+    folded = (record.folded or {}).get("slices", {}).get(group, {})
+    for value in sorted({*members, *folded}, key=lambda value: (value is None, value)):
+        part = record.take(members.get(value, order[:0]))
+        yield value, part if record.folded is None else dataclasses.replace(part, folded=folded.get(value, {}))

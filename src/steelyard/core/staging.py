@@ -37,7 +37,7 @@ def _flatten(keywords: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 def holds_device_tensors(keywords: Mapping[str, Any]) -> bool:
     """Whether any keyword, or entry of a dict among them, is on an accelerator."""
-    return device.any_on_device(value for _, value in _flatten(keywords))
+    return any(device.on_device(value) for _, value in _flatten(keywords))
 
 
 class Staging:

@@ -8,10 +8,18 @@ from collections.abc import Mapping
 from typing import Any
 
 
+def _name_of(key: Any, keys: Mapping[Any, Any]) -> str:
+    """A key as text. One that would pass for another, as None beside "None", is put in angle brackets."""
+    name = str(key)
+    while not isinstance(key, str) and name in keys:
+        name = f"<{name}>"
+    return name
+
+
 def jsonable(value: Any) -> Any:
     """The value as plain dicts, lists, text, finite numbers and None."""
     if isinstance(value, Mapping):
-        return {str(key): jsonable(item) for key, item in value.items()}
+        return {_name_of(key, value): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [jsonable(item) for item in value]
     if hasattr(value, "tolist"):
