@@ -19,10 +19,10 @@ from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.classes import CLASS_NAMES
-from steelyard.metrics.label_counts import is_multilabel
 from steelyard.metrics.labels import Accuracy, LabelMetric
-from steelyard.metrics.scores import KIND, ClassScores
+from steelyard.metrics.statistics.class_scores import KIND, ClassScores
+from steelyard.metrics.statistics.classes import CLASS_NAMES
+from steelyard.metrics.statistics.labels import is_multilabel
 
 PREDICTION, TARGET = "predicted.pred", "predicted.target"
 """Columns in which a record may hold labels as they were written, without a statistic of labels."""

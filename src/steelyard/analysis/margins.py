@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from steelyard.analysis.paired import LEVEL, Estimate, Z
+from steelyard.core.intervals import wilson
 from steelyard.errors import InputError
-from steelyard.metrics.proportions import wilson
 
 Margin: TypeAlias = "float | Mapping[str, float] | None"
 _HANDFUL = 30

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
+from steelyard.core.intervals import critical_value, wilson
 from steelyard.core.protocol import Metric
 from steelyard.core.rows import Rows
-from steelyard.metrics.label_counts import MISSING, agreement, is_multilabel
+from steelyard.metrics.curves import AUROC
 from steelyard.metrics.labels import Accuracy
 from steelyard.metrics.probabilities import TopKAccuracy
-from steelyard.metrics.proportions import critical_value, wilson
-from steelyard.metrics.scores import AUROC
+from steelyard.metrics.statistics.classes import MISSING
+from steelyard.metrics.statistics.labels import agreement, is_multilabel
 
 LEVEL = 0.95
 Z = critical_value(LEVEL)

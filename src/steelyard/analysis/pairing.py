@@ -17,9 +17,9 @@ from steelyard.core.merging import settle
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.classes import CLASS_NAMES
-from steelyard.metrics.label_counts import Labels
-from steelyard.metrics.scores import ClassScores
+from steelyard.metrics.statistics.class_scores import ClassScores
+from steelyard.metrics.statistics.classes import CLASS_NAMES
+from steelyard.metrics.statistics.labels import Labels
 
 _SHOWN = 5
 _OTHER_DATA = "a and b are of different data"

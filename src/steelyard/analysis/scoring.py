@@ -18,8 +18,8 @@ from steelyard.core.protocol import Metric
 from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.classes import READ_AS_MULTILABEL, UNSTATED
 from steelyard.metrics.registry import Metrics, resolve
+from steelyard.metrics.statistics.classes import READ_AS_MULTILABEL, UNSTATED
 
 
 def check_level(interval: float | None) -> None:

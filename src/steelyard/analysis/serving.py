@@ -12,10 +12,10 @@ from steelyard.core.protocol import Metric, Statistic
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.label_counts import MISSING
-from steelyard.metrics.pairs import Pairs
 from steelyard.metrics.registry import rebuild
-from steelyard.metrics.scores import KIND, ClassScores
+from steelyard.metrics.statistics.class_scores import KIND, ClassScores
+from steelyard.metrics.statistics.classes import MISSING
+from steelyard.metrics.statistics.pairs import Pairs
 
 
 def stored_metrics(record: Record) -> dict[str, Metric]:

@@ -19,7 +19,7 @@ def on_device(value: object) -> bool:
 def summarise(values: Any, target: Any, wanted: Collection[str]) -> dict[str, Any]:
     """Reductions of `values` over its last axis, each shaped as `target`; `top` and `largest` are always among them.
 
-    The names are those of `metrics.kernels.reductions`. A target that is no class is clamped here, and flagged on the host.
+    The names are those of `metrics.kernels.reductions`. A target that is no class is clamped, for the host to flag.
     """
     torch = importlib.import_module("torch")
     values = values.detach()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from steelyard.core.exact import Exact, quotient
 from steelyard.core.rows import Fold, Rows
+from steelyard.errors import InputError
 
 if TYPE_CHECKING:
     from steelyard.core.batch import Batch
@@ -135,3 +137,20 @@ class Metric(ABC):
     def notes(self, rows: Rows) -> list[str]:
         """Warnings for the report about how these rows were read."""
         return []
+
+
+def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
+    """Refuse a metric's option that is not one of these."""
+    value, choices = getattr(owner, option), list(choices)
+    if value not in choices:
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not one of {', '.join(map(repr, choices))}")
+
+
+def check_number(owner: object, option: str, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
+    """Refuse a metric's option that is not a number from `low` to `high`."""
+    value = getattr(owner, option)
+    if hasattr(value, "item"):  # a number from NumPy or torch
+        object.__setattr__(owner, option, value := value.item())
+    if not (isinstance(value, int if whole else int | float) and low <= value <= high):
+        span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {'whole ' * whole}number {span}")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -130,3 +132,16 @@ class Rows:
             cluster=None if self.cluster is None else self.cluster[examples],
             folded={},
         )
+
+
+def once_for_rows(function: Callable[[Rows], Rows]) -> Callable[[Rows], Rows]:
+    """Remember the function's result for as long as its argument lives. It must return new rows, not those given."""
+    results: WeakKeyDictionary[Rows, Rows] = WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def remembering(rows: Rows) -> Rows:
+        if rows not in results:
+            results[rows] = function(rows)
+        return results[rows]
+
+    return remembering

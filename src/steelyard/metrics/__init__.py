@@ -1,18 +1,20 @@
-"""The metrics, and what it takes to write one."""
+"""The metrics, and what it takes to write one.
+
+Each module here is one family of scores, and gives their names to `registry`. What a family keeps of each example is in
+`statistics/`, and the compiled loops behind that are in `kernels/`.
+"""
 
 from steelyard.core.batch import Batch
 from steelyard.core.protocol import Metric, Several, Statistic, Undefined
 from steelyard.core.rows import Rows
 from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
-from steelyard.metrics.answers import AnswerF1, ExactMatch
-from steelyard.metrics.binned import BinnedAUROC
-from steelyard.metrics.edits import CER, WER
+from steelyard.metrics.curves import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
 from steelyard.metrics.labels import MCC, Accuracy, BalancedAccuracy, CohenKappa, ConfusionMatrix, Hamming
+from steelyard.metrics.own import PerExample, WholeSet
 from steelyard.metrics.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
-from steelyard.metrics.per_example import PerExample
 from steelyard.metrics.probabilities import BitsPerByte, Brier, CalibrationError, CrossEntropy, Perplexity, TopKAccuracy
 from steelyard.metrics.ranking import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
-from steelyard.metrics.registry import names, register, resolve
+from steelyard.metrics.registry import names, register
 from steelyard.metrics.regression import (
     MAE,
     MAPE,
@@ -27,11 +29,9 @@ from steelyard.metrics.regression import (
     Pinball,
     Spearman,
 )
-from steelyard.metrics.rouge import ROUGE
-from steelyard.metrics.scores import AUROC, AveragePrecision, ClassScores, PRCurve, ROCCurve
 from steelyard.metrics.spans import SpanF1, SpanPrecision, SpanRecall
-from steelyard.metrics.translation import BLEU, ChrF
-from steelyard.metrics.whole_set import WholeSet
+from steelyard.metrics.statistics.class_scores import ClassScores
+from steelyard.metrics.text import BLEU, CER, ROUGE, WER, AnswerF1, ChrF, ExactMatch
 
 __all__ = [
     "AUROC",
@@ -104,5 +104,4 @@ __all__ = [
     "WholeSet",
     "names",
     "register",
-    "resolve",
 ]

@@ -10,13 +10,20 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import Exact, root, rounded, sum_of_quotients
-from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.core.intervals import wilson
+from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
-from steelyard.metrics.classes import CLASS_COUNT, CLASS_NAMES, UNSTATED
-from steelyard.metrics.label_counts import Labels, agreement, class_counts, is_multilabel, other_labels, pair_counts
-from steelyard.metrics.proportions import wilson
-from steelyard.metrics.registry import check_choice, check_number, register
+from steelyard.metrics.registry import register
+from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, UNSTATED
+from steelyard.metrics.statistics.labels import (
+    Labels,
+    agreement,
+    class_counts,
+    is_multilabel,
+    other_labels,
+    pair_counts,
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,24 +9,16 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 from steelyard.core.exact import Exact, quotient, sum_of_quotients
-from steelyard.core.protocol import Undefined, ratio
+from steelyard.core.intervals import wilson
+from steelyard.core.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.classes import CLASS_COUNT, class_id, class_name
-from steelyard.metrics.label_counts import agreement, class_counts, is_multilabel, other_labels
 from steelyard.metrics.labels import LabelMetric, could_be_multilabel
-from steelyard.metrics.proportions import wilson
-from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.statistics.classes import CLASS_COUNT, check_positive, class_id, class_name
+from steelyard.metrics.statistics.labels import agreement, class_counts, is_multilabel, other_labels
 
 _SUFFIXES = {"binary": "", "macro": "_macro", "micro": "_micro", "weighted": "_weighted", None: "_per_class"}
-
-
-def check_positive(positive: Any, labels: list[Any], rows: Rows) -> None:
-    """Refuse a positive class that cannot be one of two, given the labels that occur."""
-    unlike = labels and isinstance(labels[0], str) != isinstance(positive, str)
-    if unlike or (len(labels) == 2 and positive not in labels):
-        shown = ", ".join(repr(class_name(label, rows)) for label in labels)
-        raise InputError(f"the positive class {positive!r} is not among the labels ({shown}); name it with positive=")
 
 
 @dataclass(frozen=True, kw_only=True)

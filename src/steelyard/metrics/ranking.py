@@ -4,61 +4,23 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import total
-from steelyard.core.protocol import Metric, Undefined, ratio
+from steelyard.core.intervals import wilson
+from steelyard.core.protocol import Metric, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
-from steelyard.metrics import ranking_kernels as kernels
-from steelyard.metrics.placing import Candidates, by_query
-from steelyard.metrics.proportions import wilson
-from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
-from steelyard.metrics.softmax_kernels import sums_by_example
+from steelyard.metrics.kernels import ranking as kernels
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.statistics.candidates import Candidates, Places, by_query
 
 _EVERY_RANK = 2**53
 _HIGHEST_EXPONENT = 900  # sums of gains stay inside float64
 _NOTHING_RELEVANT = "no query has a relevant candidate"
-
-
-@dataclass(frozen=True, eq=False)
-class Places:
-    """The relevant candidates of some queries, best first, as `Candidates` has them; every query has at least one."""
-
-    relevance: Array
-    above: Array
-    tied: Array
-    offsets: Array
-    k: int
-
-    @cached_property
-    def counts(self) -> Array:
-        """The number of relevant candidates of each query."""
-        return np.diff(self.offsets)
-
-    @cached_property
-    def index(self) -> Array:
-        """Each one's index among those of its query."""
-        return np.asarray(np.arange(len(self.above)) - np.repeat(self.offsets[:-1], self.counts))
-
-    def ties(self) -> tuple[Array, Array]:
-        """For each, how many relevant candidates are above it, and how many are in its tie."""
-        first = np.flatnonzero((self.index == 0) | (np.diff(self.above, prepend=0) != 0))
-        sizes = np.diff(first, append=len(self.above))
-        return np.repeat(self.index[first], sizes), np.repeat(sizes, sizes)
-
-    def chances(self) -> Array:
-        """Each one's chance to rank within k, when its tie is put in a random order."""
-        chances: Array = np.clip(self.k - self.above, 0, self.tied) / self.tied
-        return chances
-
-    def sums(self, values: Array) -> Array:
-        """The sum of one value for each, by query."""
-        return sums_by_example(values, self.offsets)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from steelyard.core.protocol import Metric
 from steelyard.errors import InputError, suggest
 
 Metrics: TypeAlias = "str | Metric | Iterable[Any] | Mapping[str, Any]"
-
 _NAMED: dict[str, Metric] = {}
 _NUMBERED: dict[str, Callable[[Any], Metric]] = {}
 _NUMBER = re.compile(r"\d+(\.\d+)?")
@@ -86,20 +85,3 @@ def rebuild(stored: Mapping[str, Any]) -> Metric | None:
         if type(metric).__name__ == stored["class"] and stored["module"] == "steelyard":
             return type(metric)(**stored["options"])
     return None
-
-
-def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
-    """Refuse a metric's option that is not one of these."""
-    value, choices = getattr(owner, option), list(choices)
-    if value not in choices:
-        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not one of {', '.join(map(repr, choices))}")
-
-
-def check_number(owner: object, option: str, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
-    """Refuse a metric's option that is not a number from `low` to `high`."""
-    value = getattr(owner, option)
-    if hasattr(value, "item"):  # a number from NumPy or torch
-        object.__setattr__(owner, option, value := value.item())
-    if not (isinstance(value, int if whole else int | float) and low <= value <= high):
-        span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
-        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {'whole ' * whole}number {span}")

@@ -13,12 +13,12 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import Exact, quotient, root
-from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
-from steelyard.metrics import pairs
-from steelyard.metrics.aggregates import quantile
-from steelyard.metrics.registry import check_choice, check_number, register, register_numbered
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.statistics import pairs
+from steelyard.metrics.statistics.values import quantile
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from steelyard.core.exact import Exact, quotient, sum_of_quotients
-from steelyard.core.protocol import Metric, Statistic, ratio
+from steelyard.core.protocol import Metric, Statistic, check_choice, ratio
 from steelyard.core.rows import Rows
-from steelyard.metrics.registry import check_choice, register
-from steelyard.metrics.span_counts import SCHEMES, Spans, span_counts, with_type_ids
+from steelyard.metrics.registry import register
+from steelyard.metrics.statistics.spans import SCHEMES, Spans, span_counts, with_type_ids
 
 _SUFFIXES = {"micro": "", "macro": "_macro", "weighted": "_weighted", None: "_per_class"}
 _NO_SPANS = "no span is in the targets or the predictions"

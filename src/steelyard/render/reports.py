@@ -8,7 +8,7 @@ from rich.table import Table
 from steelyard.analysis.report import Report
 from steelyard.analysis.run import Run
 from steelyard.core.plain import plain
-from steelyard.metrics.label_counts import Labels, agreement
+from steelyard.metrics.statistics.labels import Labels, agreement
 from steelyard.render.console import console
 
 _MOST_SLICES = 50

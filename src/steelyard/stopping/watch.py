@@ -34,7 +34,7 @@ class Watch:
     def __init__(self, monitor: Any, label: str | None, comp: Comp) -> None:
         self.metric: Any = None
         if hasattr(monitor, "greater_is_better"):
-            from steelyard.metrics import resolve
+            from steelyard.metrics.registry import resolve
 
             ((monitor, self.metric),) = resolve([monitor]).items()
         if not isinstance(monitor, str) or not monitor:

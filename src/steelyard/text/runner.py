@@ -14,7 +14,7 @@ from steelyard.core import strict_json
 from steelyard.distributed.exchange import reduce
 from steelyard.errors import InputError
 from steelyard.files.run_folder import claim
-from steelyard.metrics import resolve
+from steelyard.metrics.registry import resolve
 from steelyard.text.batching import deal
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.journal import Journal, Outputs

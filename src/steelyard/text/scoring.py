@@ -15,7 +15,8 @@ from steelyard.arrays.frameworks import Array
 from steelyard.core.inputs import FIELDS
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, evaluate
-from steelyard.metrics import Batch, ClassScores, Rows, Statistic, resolve
+from steelyard.metrics import Batch, ClassScores, Rows, Statistic
+from steelyard.metrics.registry import resolve
 from steelyard.text.kinds import KINDS
 from steelyard.text.kinds.base import GROUP, Sheet
 from steelyard.text.labels import find_label

@@ -19,7 +19,7 @@ from steelyard.analysis.margins import Margin, check_margin
 from steelyard.analysis.paired import LEVEL
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError, suggest
-from steelyard.metrics import resolve
+from steelyard.metrics.registry import resolve
 from steelyard.text import probes
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.models import machine, onnx, variants

@@ -2,6 +2,7 @@ import pytest
 
 import steelyard as sy
 from steelyard.files.predictions.kinds import kind_of
+from steelyard.metrics.registry import resolve
 
 LABELS = {"target": [0, 1, 1, 0], "probs": [0.2, 0.9, 0.4, 0.6]}
 INPUTS = {
@@ -13,12 +14,12 @@ INPUTS = {
     "values": {"values": [1.5, 2, 4]},
 }
 # One metric of each statistic that the columns above can serve.
-NAMES = {type(metric.statistic): name for name, metric in reversed(sy.metrics.resolve(sy.metrics.names()).items())}
+NAMES = {type(metric.statistic): name for name, metric in reversed(resolve(sy.metrics.names()).items())}
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES.values()) - {"bits_per_byte"}))
 def test_every_kind_of_metric_gives_the_librarys_value(score, name):
-    inputs = INPUTS[kind_of(sy.metrics.resolve(name)[name])]
+    inputs = INPUTS[kind_of(resolve(name)[name])]
     content = "\n".join("\t".join(map(str, row)) for row in [inputs, *zip(*inputs.values(), strict=True)])
     assert score(content, f"--metrics {name}", "a.tsv")[name] == sy.evaluate([name], **inputs)[name]
 

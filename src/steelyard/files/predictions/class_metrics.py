@@ -14,8 +14,8 @@ from steelyard.errors import InputError
 from steelyard.files.column import Column
 from steelyard.files.predictions.classes import Classes
 from steelyard.files.predictions.request import Request
-from steelyard.metrics import resolve
-from steelyard.metrics.label_counts import Labels
+from steelyard.metrics.registry import resolve
+from steelyard.metrics.statistics.labels import Labels
 
 _SAMPLE = 10_000
 

@@ -13,9 +13,8 @@ from steelyard.files.conll import TAG
 from steelyard.files.header import is_number
 from steelyard.files.labels import label_key
 
-# By the module of a metric's statistic. All others are of classes.
-_KINDS = {"aggregates": "values", "pairs": "numbers", "placing": "ranks", "span_counts": "tags"}
-_KINDS |= dict.fromkeys(("answers", "edits", "rouge", "translation"), "texts")
+# By the module of a metric's family. All others are of classes.
+_KINDS = {"aggregates": "values", "regression": "numbers", "ranking": "ranks", "spans": "tags", "text": "texts"}
 DEFAULT_METRICS = {
     "numbers": ["mse", "rmse", "mae", "r2", "pearson", "spearman"],
     "ranks": ["ndcg", "mrr", "map"],
@@ -26,7 +25,7 @@ DEFAULT_METRICS = {
 
 def kind_of(metric: Metric) -> str:
     """What a metric takes its targets for."""
-    return _KINDS.get(type(metric.statistic).__module__.split(".")[2], "classes")
+    return _KINDS.get(type(metric).__module__.rpartition(".")[2], "classes")
 
 
 def holds_lists(column: Column) -> bool:

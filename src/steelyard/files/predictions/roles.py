@@ -13,7 +13,7 @@ from steelyard.files.column import Column
 from steelyard.files.names import OBVIOUS, name_key
 from steelyard.files.predictions.kinds import kind_of
 from steelyard.files.table import Table
-from steelyard.metrics.label_counts import Labels
+from steelyard.metrics.statistics.labels import Labels
 
 Roles = dict[str, list[Column]]
 

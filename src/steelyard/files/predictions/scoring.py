@@ -31,7 +31,8 @@ from steelyard.files.predictions.tagged import read_tagged
 from steelyard.files.reader import open_sources, read_table
 from steelyard.files.source import Source
 from steelyard.files.table import content_hash
-from steelyard.metrics import Accuracy, ClassScores, resolve
+from steelyard.metrics import Accuracy, ClassScores
+from steelyard.metrics.registry import resolve
 
 _BATCH = 1 << 18
 _MOST_CLASS_SCORES = 1000

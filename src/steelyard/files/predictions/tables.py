@@ -20,7 +20,7 @@ from steelyard.files.predictions.kinds import DEFAULT_METRICS, find_kind, holds_
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.files.predictions.roles import find_roles, find_text
 from steelyard.files.table import Table
-from steelyard.metrics import resolve
+from steelyard.metrics.registry import resolve
 
 
 def _numbers(columns: list[Column], *, infinite: bool = False) -> NDArray[np.float64]:

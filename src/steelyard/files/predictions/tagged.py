@@ -9,7 +9,7 @@ from steelyard.files.conll import Sentences
 from steelyard.files.predictions.keys import check_counts
 from steelyard.files.predictions.kinds import DEFAULT_METRICS
 from steelyard.files.predictions.request import Examples, Request
-from steelyard.metrics import resolve
+from steelyard.metrics.registry import resolve
 
 
 def _number(request: Request, role: str, default: int) -> int:

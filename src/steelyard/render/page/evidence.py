@@ -19,14 +19,15 @@ from steelyard.core.protocol import Metric, Undefined
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.aggregates import Values
-from steelyard.metrics.classes import CLASS_COUNT, class_name
-from steelyard.metrics.label_counts import is_multilabel, pair_counts
+from steelyard.metrics.curves import PRCurve, ROCCurve
 from steelyard.metrics.labels import ConfusionMatrix
-from steelyard.metrics.pairs import Pairs, errors
-from steelyard.metrics.probabilities import CalibrationError, CrossEntropy, calibration_bins
-from steelyard.metrics.scores import PRCurve, ROCCurve
-from steelyard.metrics.span_counts import Spans
+from steelyard.metrics.probabilities import CalibrationError, CrossEntropy
+from steelyard.metrics.statistics.classes import CLASS_COUNT, class_name
+from steelyard.metrics.statistics.labels import is_multilabel, pair_counts
+from steelyard.metrics.statistics.pairs import Pairs, errors
+from steelyard.metrics.statistics.probabilities import calibration_bins
+from steelyard.metrics.statistics.spans import Spans
+from steelyard.metrics.statistics.values import Values
 from steelyard.render.page import plots
 from steelyard.render.page.blocks import Block, Plot, Plots, Table
 

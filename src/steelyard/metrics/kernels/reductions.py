@@ -8,7 +8,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.jit import kernel
-from steelyard.metrics.softmax_kernels import rest_of_rows
+from steelyard.metrics.kernels.softmax import rest_of_rows
 
 _NARROW = 32  # NumPy's vector argmax wins on wider rows, and pays for a call on each
 

@@ -1,4 +1,4 @@
-"""Metrics that are the mean of a number measured at each position."""
+"""Rows that hold a `sum` and a `count`, and the mean over all positions that is made of them."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.batch import Positions
-from steelyard.core.exact import total
+from steelyard.core.exact import Exact, total
 from steelyard.core.protocol import Metric, ratio
 from steelyard.core.rows import Fold, Rows, Totals, offsets_of
-from steelyard.metrics.classes import narrow
-from steelyard.metrics.softmax_kernels import sums_by_example
+from steelyard.metrics.kernels.sums import sums_by_example
+from steelyard.metrics.statistics.classes import narrow
 
 
 def summed(positions: Positions, values: Array) -> Rows:
@@ -40,3 +40,13 @@ class MeanOverPositions(Metric):
     def score(self, rows: Rows) -> Any:
         totals = rows.totals(sums)
         return ratio(totals["sum"], totals["count"])
+
+
+def mass_of(entries: int, weight: Array | None) -> Exact:
+    """How much this many entries count for."""
+    return entries if weight is None else total(weight)
+
+
+def one_score_each(scores: Any) -> Rows:
+    """The `sum` and `count` from which `MeanOverPositions` makes the mean over examples."""
+    return Rows({"sum": np.asarray(scores, np.float64), "count": np.ones(len(scores), np.int8)})

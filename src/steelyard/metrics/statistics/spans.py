@@ -15,16 +15,15 @@ from steelyard.arrays import Array
 from steelyard.core.batch import Batch, Positions
 from steelyard.core.columns import distinct, to_column
 from steelyard.core.exact import totals_by
-from steelyard.core.jit import kernel
 from steelyard.core.protocol import Statistic
-from steelyard.core.rows import Rows, Totals
+from steelyard.core.rows import Rows, Totals, once_for_rows
 from steelyard.errors import InputError
-from steelyard.metrics.classes import Outputs, read_labels
-from steelyard.metrics.condensing import once_for_rows
+from steelyard.metrics.kernels.spans import BAD, BEGIN, END, INSIDE, OUTSIDE, SINGLE, count_spans
+from steelyard.metrics.statistics.classes import read_labels
+from steelyard.metrics.statistics.outputs import Outputs
 
 SCHEMES = {"conlleval": "OBIESLU", "iob2": "OBI", "iobes": "OBIES"}  # the letters of each, by rising strictness
-_BAD, _OUTSIDE, _BEGIN, _INSIDE, _END, _SINGLE = range(6)
-_ROLES = {"O": _OUTSIDE, "B": _BEGIN, "I": _INSIDE, "E": _END, "L": _END, "S": _SINGLE, "U": _SINGLE}
+_ROLES = {"O": OUTSIDE, "B": BEGIN, "I": INSIDE, "E": END, "L": END, "S": SINGLE, "U": SINGLE}
 _TAG = re.compile(r"O|[BIESLU](?:[-_](.+))?")
 _UNTYPED = "_"  # the type of a bare B or I
 _COUNTS = ("hit", "true", "said")
@@ -34,7 +33,7 @@ _TYPES = "the types of span"
 def _parse(tag: Any, scheme: str) -> tuple[int, str]:
     match = _TAG.fullmatch(tag) if isinstance(tag, str) else None
     if match is None or tag[0] not in SCHEMES[scheme]:
-        return _BAD, ""
+        return BAD, ""
     return _ROLES[tag[0]], "" if tag == "O" else match.group(1) or _UNTYPED
 
 
@@ -44,56 +43,6 @@ def _parse_all(tags: tuple[Any, ...], scheme: str) -> tuple[Array, Array, Array]
     parsed = [_parse(tag, scheme) for tag in tags]
     types, type_of_tag = np.unique(np.array(["", *(kind for _, kind in parsed)], object), return_inverse=True)
     return np.array([role for role, _ in parsed], np.int8), types, type_of_tag[1:]
-
-
-@kernel
-def _ends(tags: Array, roles: Array, types: Array, strictness: int) -> Array:
-    """For one sentence: at the first position of each span, one past its last; 0 elsewhere."""
-    ends, first = np.zeros(len(tags), np.int64), 0
-    while first < len(tags):
-        last = first
-        while (
-            last + 1 < len(tags)
-            and roles[tags[last]] in (_BEGIN, _INSIDE)
-            and roles[tags[last + 1]] in (_INSIDE, _END)
-            and types[tags[last + 1]] == types[tags[first]]
-        ):
-            last += 1
-        opening, closing = roles[tags[first]], roles[tags[last]]
-        if (opening != _OUTSIDE, opening == _BEGIN, opening == _SINGLE or (opening == _BEGIN and closing == _END))[
-            strictness
-        ]:
-            ends[first] = last + 1
-        first = last + 1
-    return ends
-
-
-@kernel
-def _count_spans(
-    target: Array, said: Array, offsets: Array, roles: Array, types: Array, strictness: int
-) -> tuple[Array, Array, Array]:
-    """The entries of `Spans`: their types, a row for each of `_COUNTS`, and their offsets by sentence."""
-    width = types.max() + 1 if len(types) else 1
-    room = min(2 * len(target), width * len(offsets))
-    kinds, counts, starts = np.empty(room, np.int64), np.empty((3, room), np.int32), np.zeros(len(offsets), np.int64)
-    tally, used = np.zeros((3, width), np.int32), 0
-    for sentence in range(len(offsets) - 1):
-        true, own = target[offsets[sentence] : offsets[sentence + 1]], said[offsets[sentence] : offsets[sentence + 1]]
-        true_ends, own_ends = _ends(true, roles, types, strictness), _ends(own, roles, types, strictness)
-        spans = 0
-        for at in range(len(true)):
-            tally[0, types[true[at]]] += 0 < true_ends[at] == own_ends[at] and types[true[at]] == types[own[at]]
-            tally[1, types[true[at]]] += true_ends[at] > 0
-            tally[2, types[own[at]]] += own_ends[at] > 0
-            spans += true_ends[at] + own_ends[at] > 0
-        for kind in range(width if spans else min(len(true), 1)):
-            if tally[1, kind] or tally[2, kind] or not spans:
-                kinds[used] = kind
-                for row in range(3):
-                    counts[row, used], tally[row, kind] = tally[row, kind], 0
-                used += 1
-        starts[sentence + 1] = used
-    return kinds[:used], counts[:, :used].copy(), starts
 
 
 def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]]:
@@ -140,12 +89,12 @@ class Spans(Statistic):
         target, said = (codes.astype(np.intp, copy=False) for codes in sides.values())
         offsets = np.arange(batch.size + 1) if positions.offsets is None else positions.offsets
         strictness = list(SCHEMES).index(self.scheme)
-        kinds, counts, offsets = _count_spans(target, said, offsets, roles, type_of_tag, strictness)
+        kinds, counts, offsets = count_spans(target, said, offsets, roles, type_of_tag, strictness)
         return Rows({"type": types[kinds], **dict(zip(_COUNTS, counts, strict=True))}, offsets)
 
     def _check(self, positions: Positions, name: str, codes: Array, tags: Sequence[Any], roles: Array) -> None:
         positions.flag(
-            roles[codes] == _BAD,
+            roles[codes] == BAD,
             lambda at, who: (
                 f"{tags[codes[at]]!r} in {name} of {who} is not a tag of the scheme {self.scheme!r}; "
                 f"use O, or one of {', '.join(SCHEMES[self.scheme][1:])} and a type, as in B-PER"

@@ -13,7 +13,7 @@ from steelyard.core.batch import Batch
 from steelyard.core.exact import is_wide, total
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Fold, Largest, Rows, Totals
-from steelyard.metrics.aggregates import mass_of
+from steelyard.metrics.statistics.means import mass_of
 
 
 @dataclass(frozen=True)

@@ -6,76 +6,22 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from steelyard.arrays import Array, is_float, widen
-from steelyard.core.batch import Batch, Positions, class_ids, same_layout, spell
-from steelyard.core.rows import Rows
+from steelyard.core.batch import Batch, Positions, same_layout, spell
 from steelyard.errors import InputError
-from steelyard.metrics.reductions import REDUCTIONS, pick, winners
-
-CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
-LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
-UNSTATED = "how a 2-D target was read without multilabel="
-READ_AS_MULTILABEL = (
-    "the 2-D target has the shape of the outputs, so it was read as multilabel; pass multilabel=True to say so, "
-    "multilabel=False for sequences of two classes, or class ids in place of one-hot rows"
+from steelyard.metrics.kernels.reductions import REDUCTIONS, pick, winners
+from steelyard.metrics.statistics.classes import (
+    CLASS_COUNT,
+    CLASS_NAMES,
+    UNSTATED,
+    read_labels,
 )
+
+LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
 _BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made
-
-
-def narrow(values: Array) -> Array:
-    """Integers in the smallest signed dtype that holds them."""
-    low, high = int(values.min(initial=0)), int(values.max(initial=0))
-    return values.astype(np.min_scalar_type(min(low, -high - 1)) if high < 2**63 else values.dtype)
-
-
-def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array:
-    """Labels as integers, or as text if no `classes=` turns them into ids. `named` is False for flags of 0 and 1."""
-    values, classes = positions.take(name), positions.batch.inputs.classes if named else None
-    if values.dtype.kind == "O" and any(isinstance(value, str) for value in values):
-        if set(map(type, values)) != {str}:
-            odd = np.array([not isinstance(value, str) for value in values])
-            positions.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, among labels that are text")
-    elif values.dtype.kind == "O" and not len(values) and classes is None:
-        return values
-    else:
-        values = _whole_numbers(positions, name, values)
-    if classes is None:
-        return values
-    ids = class_ids(values, classes)
-    unknown = (ids < 0) | (ids >= len(classes))
-    positions.flag(
-        unknown,
-        lambda at, who: (
-            f"{name} {values[at : at + 1].tolist()[0]!r} of {who} is not one of the {len(classes)} names in classes=; "
-            "leave the position out with mask=, or with ignore_index in the target"
-        ),
-    )
-    return narrow(ids)
-
-
-def _whole_numbers(positions: Positions, name: str, values: Array) -> Array:
-    if values.dtype.kind not in "biu":
-        values = positions.numbers(name, finite=True)
-        advice = "pass class scores as probs=, logits= or scores=" if name == "preds" else "it must be a class"
-        odd = (values != np.trunc(values)) | (np.abs(values) > 2**53)
-        positions.flag(odd, lambda at, who: f"{name} {spell(values[at])} of {who} is not a label; {advice}")
-    return narrow(values)
-
-
-def class_id(label: Any, rows: Rows) -> Any:
-    """The label as the rows hold it: a name in `classes=` becomes its id."""
-    names = rows.facts.get(CLASS_NAMES, ())
-    return names.index(label) if label in names else label
-
-
-def class_name(label: Any, rows: Rows) -> Any:
-    """The label as the caller knows it."""
-    names = rows.facts.get(CLASS_NAMES, ())
-    return names[label] if isinstance(label, int) and 0 <= label < len(names) else label
 
 
 @dataclass(frozen=True, eq=False)

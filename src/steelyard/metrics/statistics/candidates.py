@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.batch import Batch, Positions, same_layout, spell
 from steelyard.core.protocol import Statistic
-from steelyard.core.rows import Rows, offsets_of
+from steelyard.core.rows import Rows, offsets_of, once_for_rows
 from steelyard.errors import InputError
-from steelyard.metrics import ranking_kernels as kernels
-from steelyard.metrics.classes import Outputs, narrow, read_labels
-from steelyard.metrics.condensing import once_for_rows
+from steelyard.metrics.kernels import ranking as kernels
+from steelyard.metrics.kernels.sums import sums_by_example
+from steelyard.metrics.statistics.classes import narrow, read_labels
+from steelyard.metrics.statistics.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -137,3 +139,39 @@ def by_query(rows: Rows) -> Rows:
     weight = _one_a_query("weight", rows.weight, rows, rows.query, queries)
     cluster = _one_a_query("cluster", rows.cluster, rows, rows.query, queries)
     return Rows(placed.columns, placed.offsets, weight, cluster=cluster)
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """The relevant candidates of some queries, best first, as `Candidates` has them; every query has at least one."""
+
+    relevance: Array
+    above: Array
+    tied: Array
+    offsets: Array
+    k: int
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of relevant candidates of each query."""
+        return np.diff(self.offsets)
+
+    @cached_property
+    def index(self) -> Array:
+        """Each one's index among those of its query."""
+        return np.asarray(np.arange(len(self.above)) - np.repeat(self.offsets[:-1], self.counts))
+
+    def ties(self) -> tuple[Array, Array]:
+        """For each, how many relevant candidates are above it, and how many are in its tie."""
+        first = np.flatnonzero((self.index == 0) | (np.diff(self.above, prepend=0) != 0))
+        sizes = np.diff(first, append=len(self.above))
+        return np.repeat(self.index[first], sizes), np.repeat(sizes, sizes)
+
+    def chances(self) -> Array:
+        """Each one's chance to rank within k, when its tie is put in a random order."""
+        chances: Array = np.clip(self.k - self.above, 0, self.tied) / self.tied
+        return chances
+
+    def sums(self, values: Array) -> Array:
+        """The sum of one value for each, by query."""
+        return sums_by_example(values, self.offsets)

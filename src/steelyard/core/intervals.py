@@ -1,4 +1,4 @@
-"""Closed-form intervals that several families share."""
+"""Closed-form intervals that several metrics share."""
 
 from __future__ import annotations
 

@@ -1,74 +1,63 @@
-"""A user's metric that sees all examples at once."""
+"""Users' own metrics: a function of each example, or of the whole set."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array, dtype_named, from_numpy, is_float, widen
+from steelyard.arrays import Array, dtype_named, from_numpy, is_float
 from steelyard.core import codec
-from steelyard.core.batch import Batch
-from steelyard.core.inputs import OUTPUTS
-from steelyard.core.protocol import Metric, Several, Statistic
+from steelyard.core.protocol import Metric, Several, Statistic, ratio
 from steelyard.core.rows import Rows
 from steelyard.core.stream import Stream
 from steelyard.errors import InputError
-from steelyard.metrics.user_fields import arrays_of, as_arguments, as_result, fields_of, name_of
+from steelyard.metrics.statistics.fields import (
+    ONLY,
+    Applied,
+    Kept,
+    as_arguments,
+    as_result,
+    example_mass,
+    fields_of,
+    name_of,
+)
+from steelyard.metrics.statistics.means import sums
 
 
 @dataclass(frozen=True)
-class Kept(Statistic):
-    """Fields as they came. Those that are not arrays of one shape are kept as JSON, one document an example."""
+class PerExample(Metric):
+    """The exact mean over examples of `function`, which runs in `update`, on the rank that holds the example.
 
-    names: tuple[str, ...]
-    checks: bool = True
-    dtypes: bool = False
-    folds = False
-    eager = True
+    It gets one example's value of each field, by default those that its parameters name, and returns a number or a
+    dict of numbers, whose keys become names in the report. `main_metric` is the key that also stands under `name`.
+    """
+
+    function: Callable[..., Any]
+    _: KW_ONLY
+    name: str | None = None
+    fields: Sequence[str] | None = None
+    greater_is_better: bool = True
+    main_metric: str | None = None
+    folds = (sums, example_mass)
 
     @property
-    def fields(self) -> tuple[str, ...]:
-        return self.names
+    def default_name(self) -> str:
+        return self.name or name_of(self.function)
 
-    def measure(self, batch: Batch) -> Rows:
-        columns = {}
-        for name, array in arrays_of(batch, self.names).items():
-            if (framework := batch.inputs.frameworks.get(name)) in ("torch", "paddle", "jax"):
-                batch.note(f"the framework of {name}", framework)
-            if self.dtypes and is_float(array.dtype):
-                batch.note(f"the dtype of {name}", array.dtype.name)
-            if self.checks and array.dtype.kind != "O":
-                self._check(batch, name, array)
-                columns[name] = array
-            else:
-                items = batch.examples(name) if name in batch else list(array)
-                columns[name] = np.array([_pack(name, item) for item in items], object)
-        return Rows(columns)
+    @property
+    def statistic(self) -> Statistic:
+        return Applied(self.default_name, self.function, fields_of(self.function, self.fields))
 
-    @staticmethod
-    def _check(batch: Batch, name: str, array: Array) -> None:
-        if name in batch.present:
-            lengths = batch.present[name].sum(axis=1)
-            shapes = " and ".join(str((int(n), *array.shape[2:])) for n in (lengths.min(), lengths.max()))
-            raise InputError(f"examples in {name} have shapes {shapes}; pass do_checks=False to get them as a list")
-        if array.dtype.kind not in "biu" and not is_float(array.dtype):
-            raise InputError(f"{name} has dtype {array.dtype}; pass real numbers or text")
-        batch.note(f"the shape of an example in {name} (do_checks=False allows any)", array.shape[1:])
-        if name in ("target", "preds", "values", *OUTPUTS) and is_float(array.dtype):
-            batch.flag(
-                np.isnan(array).reshape(len(array), -1).max(axis=1, initial=False),
-                lambda _, who: f"{name} of {who} is NaN",
-            )
+    def under(self, name: str) -> Metric:
+        return replace(self, name=name) if self.default_name == "lambda" else self
 
-
-def _pack(name: str, item: Any) -> bytes:
-    try:
-        return codec.encode(widen(item) if isinstance(item, np.ndarray) else item, strict=True)
-    except TypeError as error:
-        raise InputError(f"{name} can hold arrays, numbers, text, lists and dicts: {error}") from None
+    def score(self, rows: Rows) -> Any:
+        mass = rows.totals(example_mass)["mass"]
+        means = {name: ratio(total, mass) for name, total in rows.totals(sums).items()}
+        return means[ONLY] if ONLY in means else Several({k.removeprefix("values."): v for k, v in means.items()})
 
 
 def _float_dtype(cast: Any) -> np.dtype[Any]:

@@ -11,44 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.batch import Batch
 from steelyard.core.exact import Exact, rounded, sum_of_quotients, total
-from steelyard.core.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.core.intervals import critical_value
+from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.classes import Outputs, class_id, class_name
-from steelyard.metrics.label_counts import MISSING
-from steelyard.metrics.per_class import check_positive
-from steelyard.metrics.proportions import critical_value
-from steelyard.metrics.registry import check_choice, register
-from steelyard.metrics.softmax_kernels import log_odds
-from steelyard.metrics.sweep import Sweep, running
-
-KIND = "the kind of class scores"
-
-
-@dataclass(frozen=True)
-class ClassScores(Statistic):
-    """The `target` and the `scores` at each position, as they came. Any metric of classes can be made from them.
-
-    Without targets only the scores are kept, and their last axis holds the classes.
-    """
-
-    folds = False
-
-    def measure(self, batch: Batch) -> Rows:
-        if "target" not in batch:
-            outputs = Outputs.without_target(batch, "scores", "logits", "probs")
-            batch.note(KIND, outputs.kind)
-            return outputs.positions.rows(scores=outputs.reduce(lambda block, *_: block))
-        outputs = Outputs.read(batch, "scores", "logits", "probs")
-        batch.note(KIND, outputs.kind)
-        scores = outputs.reduce(lambda block, *_: block) if outputs.width else outputs.single()
-        if outputs.multilabel:
-            return Rows({"target": outputs.by_label(outputs.target, MISSING), "scores": outputs.by_label(scores, 0)})
-        if not len(scores):  # nothing says how many classes there are, and null goes with any number
-            return outputs.positions.rows(target=np.zeros(0, object), scores=np.zeros(0, object))
-        return outputs.positions.rows(target=outputs.target, scores=scores)
+from steelyard.metrics.kernels.softmax import log_odds
+from steelyard.metrics.kernels.sums import running
+from steelyard.metrics.registry import register
+from steelyard.metrics.statistics.class_scores import KIND, ClassScores, ScoreBins, Sweep, bin_counts
+from steelyard.metrics.statistics.classes import MISSING, check_positive, class_id, class_name
 
 
 def _two_labels(target: Array) -> list[Any]:
@@ -215,7 +187,50 @@ class PRCurve(Curve):
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class BinnedAUROC(Metric):
+    """AUROC for two classes in constant memory, with the scores in one bin taken as tied.
+
+    It is off by at most half the share of pairs of a positive and a negative that have one bin. The report states
+    that bound; one more of the `bits` about halves it.
+    """
+
+    bits: int = 8
+    folds = (bin_counts,)
+
+    def __post_init__(self) -> None:
+        check_number(self, "bits", 0, 19, whole=True)
+
+    @property
+    def statistic(self) -> Statistic:
+        return ScoreBins(self.bits)
+
+    def area_and_bound(self, rows: Rows) -> tuple[Exact, Exact]:
+        """The binned area, and how far from it the exact one can be."""
+        counts = rows.totals(bin_counts)
+        positives = negatives = wins = ties = 0
+        for key in sorted(counts):
+            if key % 2:
+                positives += counts[key]
+                wins += counts[key] * negatives
+                ties += counts[key] * counts.get(key - 1, 0)
+            else:
+                negatives += counts[key]
+        reason = f"no target is {'negative' if positives else 'positive'}"
+        return ratio(2 * wins - ties, 2 * positives * negatives, reason), ratio(ties, 2 * positives * negatives)
+
+    def score(self, rows: Rows) -> Exact:
+        return self.area_and_bound(rows)[0]
+
+    def notes(self, rows: Rows) -> list[str]:
+        try:
+            return [f"the binned AUROC is within {rounded(self.area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
+        except Undefined:
+            return []
+
+
 for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):
     register(**{_name: _kind(), f"{_name}_per_class": _kind(average=None)})
     register(**{f"{_name}_{average}": _kind(average=average) for average in ("macro", "weighted", "micro")})
 register(roc_curve=ROCCurve(), pr_curve=PRCurve())
+register(auroc_binned=BinnedAUROC())

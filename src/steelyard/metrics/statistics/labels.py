@@ -15,9 +15,8 @@ from steelyard.core.exact import total, totals_by
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, Totals, offsets_of
 from steelyard.errors import InputError
-from steelyard.metrics.classes import Outputs, narrow, read_labels
-
-MISSING = -1  # a multilabel position that does not count
+from steelyard.metrics.statistics.classes import MISSING, narrow, read_labels
+from steelyard.metrics.statistics.outputs import Outputs
 
 
 @dataclass(frozen=True)

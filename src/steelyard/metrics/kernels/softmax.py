@@ -133,17 +133,3 @@ def log_odds(logits: Array, ordered: Array) -> Array:
             else:
                 odds[row, column] = logit - first - math.log(everything - math.exp(logit - first))
     return odds
-
-
-@kernel
-def sums_by_example(values: Array, offsets: Array) -> Array:
-    """Each example's sum, compensated, in the order of its own entries."""
-    sums = np.empty(len(offsets) - 1)
-    for example in range(len(sums)):
-        total = lost = 0.0
-        for value in values[offsets[example] : offsets[example + 1]]:
-            new = total + value
-            lost += (total - new) + value if abs(total) >= abs(value) else (value - new) + total
-            total = new
-        sums[example] = total + lost if math.isfinite(total) else total
-    return sums

@@ -1,0 +1,144 @@
+"""Predicted texts and their references, read from a batch: their matches, shared words and edits."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.core.batch import BadValue, Batch
+from steelyard.core.protocol import Statistic
+from steelyard.core.rows import Rows, offsets_of
+from steelyard.errors import InputError, require
+from steelyard.metrics.statistics.classes import read_labels
+from steelyard.metrics.statistics.means import one_score_each
+from steelyard.metrics.statistics.outputs import Outputs
+
+EXTRA = "text-metrics"
+_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]+")
+_ARTICLES = re.compile(r"\b(?:an?|the)\b")
+
+
+def _lists_of_text(batch: Batch, name: str) -> list[list[str]]:
+    array = batch[name]
+    if array.size and array.dtype.kind != "O":
+        raise InputError(f"{name} must hold text, not {array.dtype}; decode token ids to strings first")
+    if array.ndim > 2:
+        raise InputError(f"{name} has shape {array.shape}; give whole texts, not lists of tokens")
+    lists: list[list[Any]] = array.reshape(batch.size, -1).tolist()
+    if name in batch.present:
+        lists = [own[:length] for own, length in zip(lists, batch.present[name].sum(axis=1).tolist(), strict=True)]
+    for at, own in enumerate(lists):
+        for text in own:
+            if not isinstance(text, str):
+                raise BadValue(f"{name} of {batch.who(at)} holds {text!r:.60}, which is not a string")
+    return lists
+
+
+def read_texts(batch: Batch, *, may_lack_reference: bool = False) -> tuple[list[str], list[list[str]]]:
+    """Each example's text in `preds`, and its references in `target`, where it has one text or a list of them."""
+    if read_texts not in batch.shared:
+        if batch.mask is not None:
+            raise InputError(
+                f"mask has shape {batch.mask.shape}, and a text has no positions; give one flag an example"
+            )
+        preds, references = _lists_of_text(batch, "preds"), _lists_of_text(batch, "target")
+        if set(map(len, preds)) != {1}:
+            raise InputError("preds takes one string an example; join its tokens, or choose one of its candidates")
+        batch.shared[read_texts] = [own[0] for own in preds], references
+    texts: tuple[list[str], list[list[str]]] = batch.shared[read_texts]
+    if not (may_lack_reference or all(texts[1])):
+        at = texts[1].index([])
+        raise BadValue(f"target of {batch.who(at)} is an empty list; give a reference, or leave it out with mask=")
+    return texts
+
+
+def overlap_f1(said: Sequence[Hashable], true: Sequence[Hashable]) -> float:
+    """The F1 of two bags of tokens, where a token matches as often as both have it; 0 if either is empty."""
+    if not (said and true):
+        return 0.0
+    left, shared = Counter(true), 0
+    for token in said:
+        if left.get(token):
+            left[token] -= 1
+            shared += 1
+    return 2 * shared / (len(said) + len(true))
+
+
+def _as_squad(text: str) -> str:
+    return " ".join(_ARTICLES.sub(" ", _PUNCTUATION.sub("", text.lower())).split())
+
+
+NORMALIZERS: dict[str | None, Callable[[str], str]] = {None: str, "squad": _as_squad}
+
+
+def _read_answers(batch: Batch, normalize: str | None) -> list[tuple[str, list[str]]]:
+    """Each prediction with its references. A question without references has the empty answer."""
+    key, plain = (_read_answers, normalize), NORMALIZERS[normalize]
+    if key not in batch.shared:
+        pairs = zip(*read_texts(batch, may_lack_reference=True), strict=True)
+        batch.shared[key] = [(plain(pred), list(map(plain, references)) or [""]) for pred, references in pairs]
+    answers: list[tuple[str, list[str]]] = batch.shared[key]
+    return answers
+
+
+@dataclass(frozen=True)
+class Matches(Statistic):
+    """Whether the prediction is one of the references, as `sum`, with a `count` of 1."""
+
+    normalize: str | None = None
+
+    def measure(self, batch: Batch) -> Rows:
+        if self.normalize is None and all(batch[name].dtype.kind != "O" for name in ("target", "preds")):
+            return _matching_ids(batch)
+        return one_score_each([pred in references for pred, references in _read_answers(batch, self.normalize)])
+
+
+def _matching_ids(batch: Batch) -> Rows:
+    if batch["target"].ndim > 1 and batch["target"].shape[1:] != batch["preds"].shape[1:] != ():
+        raise InputError(
+            f"preds has shape {batch['preds'].shape} and target has {batch['target'].shape}; "
+            "ids are compared place by place, so decode sequences of other lengths to strings"
+        )
+    outputs = Outputs.read(batch, "preds")
+    wrong, offsets = read_labels(outputs.positions, "preds") != outputs.target, outputs.positions.offsets
+    if offsets is None:
+        return one_score_each(~wrong)
+    some = np.diff(offsets) > 0
+    return Rows(one_score_each(np.diff(offsets_of(wrong)[offsets])[some] == 0).columns, offsets_of(some))
+
+
+@dataclass(frozen=True)
+class TokenOverlap(Statistic):
+    """The prediction's best token F1 over the references, as `sum`, with a `count` of 1."""
+
+    normalize: str | None = None
+
+    def measure(self, batch: Batch) -> Rows:
+        scores = []
+        for pred, references in _read_answers(batch, self.normalize):
+            said = pred.split()
+            scores.append(max(1.0 if true == said else overlap_f1(said, true) for true in map(str.split, references)))
+        return one_score_each(scores)
+
+
+@dataclass(frozen=True)
+class Edits(Statistic):
+    """The fewest edits from the reference to the prediction (`sum`), and the reference's length (`count`)."""
+
+    unit: str
+
+    def measure(self, batch: Batch) -> Rows:
+        distance = require("rapidfuzz", EXTRA).distance.Levenshtein.distance
+        preds, references = read_texts(batch)
+        if max(map(len, references)) > 1:
+            raise InputError("target takes one string an example, not several references or a list of words")
+        units = str.split if self.unit == "word" else str.strip
+        true = [units(own[0]) for own in references]
+        edits = map(distance, true, map(units, preds))
+        return Rows({"sum": np.fromiter(edits, np.int32), "count": np.fromiter(map(len, true), np.int32)})

@@ -1,0 +1,231 @@
+"""Scores of generated text: exact match, answer F1, WER, CER, ROUGE, BLEU and chrF."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from steelyard.core.exact import Exact, quotient
+from steelyard.core.intervals import wilson
+from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.core.rows import Rows
+from steelyard.errors import require
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.statistics.means import MeanOverPositions, sums
+from steelyard.metrics.statistics.ngrams import (
+    BLEU_TOKENIZERS,
+    CHRF_COUNTS,
+    ROUGE_TOKENIZERS,
+    CharacterGrams,
+    RougeScores,
+    WordGrams,
+)
+from steelyard.metrics.statistics.texts import (
+    EXTRA,
+    NORMALIZERS,
+    Edits,
+    Matches,
+    TokenOverlap,
+)
+
+_NO_REFERENCES = "the references are empty"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerMetric(MeanOverPositions):
+    """The mean over examples of the best score against any of an example's references, from 0 to 1.
+
+    An empty list of references marks a question with no answer, where only an empty prediction is right.
+
+    Attributes:
+        normalize: None takes texts as they are. `"squad"` lowers the case, drops ASCII punctuation and the words
+            a, an and the, and evens out white space.
+    """
+
+    normalize: str | None = None
+    greater_is_better = True
+
+    def __post_init__(self) -> None:
+        check_choice(self, "normalize", NORMALIZERS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactMatch(AnswerMetric):
+    """The share of predictions that equal a reference: to the letter, or after SQuAD's normalisation if asked.
+
+    Sequences of token ids match if they agree at every position that is neither masked nor `ignore_index`.
+
+    >>> import steelyard as sy
+    >>> dict(sy.evaluate(["exact_match", "exact_match_squad"], preds=["the Nile."], target=[["Nile", "Nile river"]]))
+    {'exact_match': 0.0, 'exact_match_squad': 1.0}
+    """
+
+    @property
+    def statistic(self) -> Statistic:
+        return Matches(self.normalize)
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        totals = rows.totals(sums)
+        return wilson(totals["sum"], totals["count"], level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerF1(AnswerMetric):
+    """The mean F1 of the words that a prediction shares with its best reference, after SQuAD's normalisation.
+
+    Two empty answers score 1. `normalize=None` compares the words as they are.
+    """
+
+    normalize: str | None = "squad"
+
+    @property
+    def statistic(self) -> Statistic:
+        return TokenOverlap(self.normalize)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WER(MeanOverPositions):
+    """The words substituted, dropped and inserted in the whole set, over the words in its references.
+
+    0 is perfect, and insertions can take it past 1. Words are parted by white space; case and punctuation count.
+
+    >>> import steelyard as sy
+    >>> sy.evaluate([WER()], preds=["a cat sat", "down"], target=["the cat sat", "down"])["wer"]
+    0.25
+    """
+
+    statistic = Edits("word")
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(sums)
+        return ratio(totals["sum"], totals["count"], "the references are empty")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CER(WER):
+    """The characters substituted, dropped and inserted in the whole set, over the characters in its references.
+
+    A character is a Unicode code point. White space counts, except at the two ends of a text.
+    """
+
+    statistic = Edits("character")
+
+
+@dataclass(frozen=True)
+class ROUGE(MeanOverPositions):
+    """The mean F1, from 0 to 1, of the n-grams (or for L, the longest subsequence) shared with the best reference.
+
+    Words are not stemmed, and a text is one sequence however many sentences it has. A text without words scores 0.
+
+    Attributes:
+        order: n, or `"L"`.
+        tokenize: `"ascii"` takes the runs of a to z and 0 to 9 in lower case, as rouge-score does; the report warns if
+            that loses many letters. `"unicode"` takes the words of any script, and each letter of Chinese, Japanese,
+            Thai and others that have no spaces. `"none"` parts at white space and keeps the case.
+    """
+
+    order: int | str = "L"
+    tokenize: str = "ascii"
+    greater_is_better = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.order, str):
+            check_choice(self, "order", ("L",))
+        else:
+            check_number(self, "order", 1, whole=True)
+        check_choice(self, "tokenize", ROUGE_TOKENIZERS)
+
+    @property
+    def default_name(self) -> str:
+        return f"rouge_{self.order}".lower()
+
+    @property
+    def statistic(self) -> Statistic:
+        return RougeScores(self.order, self.tokenize)
+
+    def notes(self, rows: Rows) -> list[str]:
+        advice = 'ROUGE dropped many letters outside a to z, as rouge-score does; ROUGE(tokenize="unicode") keeps them'
+        return [advice] if rows.totals(sums)["lost"] else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class BLEU(Metric):
+    """sacreBLEU's corpus BLEU, from 0 to 100: the geometric mean of n-gram precisions, less a penalty for brevity.
+
+    An order with no match is smoothed as sacreBLEU does by default. That depends on the size of the counts, so weights
+    are refused.
+
+    Attributes:
+        order: the longest n-gram.
+        tokenize: `"13a"`, `"intl"`, `"zh"`, `"ja-mecab"`, `"ko-mecab"`, `"char"`, or `"none"` for white space alone.
+    """
+
+    order: int = 4
+    tokenize: str = "13a"
+    lowercase: bool = False
+    folds = (sums,)
+    takes_weights = False
+
+    def __post_init__(self) -> None:
+        check_number(self, "order", 1, 100, whole=True)
+        check_choice(self, "tokenize", BLEU_TOKENIZERS)
+
+    @property
+    def statistic(self) -> Statistic:
+        return WordGrams(self.order, self.tokenize, self.lowercase)
+
+    def score(self, rows: Rows) -> float:
+        totals = rows.totals(sums)
+        if not (totals["true_length"] or totals["said_length"]):
+            raise Undefined(_NO_REFERENCES)
+        hit, said = ([totals[f"{name}_{n}"] for n in range(1, self.order + 1)] for name in ("hit", "said"))
+        result = require("sacrebleu", EXTRA).BLEU.compute_bleu(
+            hit, said, totals["said_length"], totals["true_length"], smooth_method="exp", max_ngram_order=self.order
+        )
+        return min(float(result.score), 100.0)  # its logarithms take a perfect score a few steps past 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChrF(Metric):
+    """sacreBLEU's corpus chrF, from 0 to 100: the F-score of the mean precision and recall of character n-grams.
+
+    Attributes:
+        order: the longest n-gram of characters. White space is left out.
+        word_order: the longest n-gram of words; 2 makes it chrF++.
+        beta: how many times as much recall counts as precision.
+    """
+
+    order: int = 6
+    word_order: int = 0
+    beta: float = 2
+    lowercase: bool = False
+    folds = (sums,)
+    default_name = "chrf"
+
+    def __post_init__(self) -> None:
+        check_number(self, "order", 1, 100, whole=True)
+        check_number(self, "word_order", 0, 100, whole=True)
+        check_number(self, "beta", 0, 1e100)
+
+    @property
+    def statistic(self) -> Statistic:
+        return CharacterGrams(self.order, self.word_order, self.beta, self.lowercase)
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(sums)
+        if not totals["true_1"]:
+            raise Undefined(_NO_REFERENCES)
+        counts = ([totals[f"{name}_{n}"] for name in CHRF_COUNTS] for n in range(1, self.order + self.word_order + 1))
+        shares = [(quotient(hit, said), quotient(hit, true)) for said, true, hit in counts if said and true]
+        if not any(precision for precision, _ in shares):
+            return 0
+        precision, recall = (sum(side) / len(shares) for side in zip(*shares, strict=True))
+        square = Fraction(self.beta) ** 2
+        return 100 * (1 + square) * precision * recall / (square * precision + recall)
+
+
+register(exact_match=ExactMatch(), exact_match_squad=ExactMatch(normalize="squad"), answer_f1=AnswerF1())
+register(wer=WER(), cer=CER())
+register(rouge_l=ROUGE("L"), rouge_1=ROUGE(1), rouge_2=ROUGE(2))
+register_numbered("rouge_{}", ROUGE)
+register(bleu=BLEU(), chrf=ChrF(), **{"chrf++": ChrF(word_order=2)})
