@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import multinomial, norm
 
 import steelyard as sy
-from steelyard.analysis.paired_bootstrap import estimate_from
+from steelyard.analysis.comparing.resampling import estimate_from
 
 LIMIT = 0.05
 

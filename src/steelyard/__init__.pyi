@@ -3,7 +3,7 @@ from . import nested as nested
 from . import parity as parity
 from . import testing as testing
 from . import text as text
-from .analysis.comparison import compare as compare
+from .analysis.comparing.comparison import compare as compare
 from .analysis.report import Report as Report
 from .analysis.scoring import score as score
 from .collector import Collector as Collector

@@ -9,7 +9,8 @@ import torch
 
 from steelyard import parity
 from steelyard.arrays import from_numpy, to_numpy
-from steelyard.parity import checking, device
+from steelyard.parity import checking
+from steelyard.parity.measuring import device
 from tests.parity.samples import noisy
 from tests.parity.test_measuring import check
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steelyard import parity
-from steelyard.parity import chunks
+from steelyard.parity.measuring import chunks
 from tests.parity.samples import FLOATS, noisy, rounded
 
 LARGE = (700, 800)  # several chunks, and float32 arithmetic

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import steelyard as sy
-from steelyard.analysis.compared_run import Side, compare_runs
+from steelyard.analysis.comparing.runs import Side, compare_runs
 from tests.render.browser import chromium, opened
 
 MARKUP = '</td></table><script>alert(1)</script><img src="x" onerror="alert(2)">{{7*7}}'

@@ -13,8 +13,8 @@ from steelyard.errors import InputError, suggest
 from steelyard.render.console import print_json, tell
 
 if TYPE_CHECKING:
-    from steelyard.analysis.compared_run import ComparedRun, Side
-    from steelyard.analysis.margins import Margin
+    from steelyard.analysis.comparing.margins import Margin
+    from steelyard.analysis.comparing.runs import ComparedRun, Side
     from steelyard.files.run_folder import RunWriter
 
 MarginOption = Annotated[
@@ -38,7 +38,7 @@ OutOption = Annotated[
 
 def read_margin(given: list[str] | None) -> Margin:
     """The margin that `--margin` spells."""
-    from steelyard.analysis.margins import check_margin
+    from steelyard.analysis.comparing.margins import check_margin
 
     if not given:
         return None
@@ -58,7 +58,7 @@ def read_margin(given: list[str] | None) -> Margin:
 
 
 def _read_run(path: Path, wanted: list[str]) -> dict[str, Side]:
-    from steelyard.analysis.compared_run import Side
+    from steelyard.analysis.comparing.runs import Side
     from steelyard.core.record import Record
     from steelyard.files.run_folder import RunFolder
 
@@ -82,7 +82,7 @@ def compare_paths(
     a: Path, b: Path, metrics: list[str] | None, margin: list[str] | None, sets: list[str] | None
 ) -> ComparedRun:
     """Compare two `--out` folders, or files of records, as the options say."""
-    from steelyard.analysis.compared_run import compare_runs
+    from steelyard.analysis.comparing.runs import compare_runs
 
     limit = read_margin(margin)
     runs = _read_run(a, several(sets)), _read_run(b, several(sets))

@@ -9,11 +9,11 @@ from typing import Any
 
 from steelyard.arrays.device import on_device
 from steelyard.errors import InputError
-from steelyard.parity.criteria import Limits
 from steelyard.parity.judging import judge_tensor
 from steelyard.parity.measures import Measures
-from steelyard.parity.measuring import measure_tensor
+from steelyard.parity.measuring.tensor import measure_tensor
 from steelyard.parity.policies import Policy
+from steelyard.parity.policies.criteria import Limits
 from steelyard.parity.results import FORMAT, Result
 from steelyard.parity.tensors import as_tensor, named
 
@@ -88,7 +88,7 @@ def _measure(name: str, sides: Mapping[str, Mapping[str, Any]], policy: Policy, 
         return Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; exclude it if that is intended")
     leaves = {word: tensors[name] for word, tensors in sides.items()}
     if not policy.tolerances and all(map(on_device, leaves.values())):
-        from steelyard.parity.device import measure_on_device
+        from steelyard.parity.measuring.device import measure_on_device
 
         if (found := measure_on_device(name, leaves)) is not None:
             return found

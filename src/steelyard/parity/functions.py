@@ -16,8 +16,8 @@ from steelyard.arrays.tree import leaves, map_leaves
 from steelyard.errors import InputError
 from steelyard.parity.backends import arguments_of, backend_of, is_inexact, is_torch_module, seeded
 from steelyard.parity.checking import check_named
-from steelyard.parity.criteria import Limits
 from steelyard.parity.policies import Policy
+from steelyard.parity.policies.criteria import Limits
 from steelyard.parity.results import Result, TensorResult
 from steelyard.parity.tensors import LONE, named
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from steelyard.parity.criteria import Criterion
 from steelyard.parity.formats import format_of
 from steelyard.parity.measures import Measures
 from steelyard.parity.policies import Policy
+from steelyard.parity.policies.criteria import Criterion
 from steelyard.parity.results import TensorResult, Verdict, overall
 
 Reason = tuple[Verdict, str]

@@ -10,6 +10,9 @@ from typing import Any
 
 from steelyard.core.strict_json import jsonable
 
+EDGES = tuple(2.0**power for power in range(-2, 14))
+"""Upper edges of the histogram's bins, in units. One more bin holds the rest."""
+
 
 @dataclass(frozen=True)
 class Errors:
@@ -47,7 +50,7 @@ class Errors:
     small_wrong: int
     """Elements under that floor that are off by more than Ascend allows them."""
     histogram: tuple[int, ...]
-    """Counts of errors up to each of `HISTOGRAM_EDGES` units, and beyond the last."""
+    """Counts of errors up to each of `EDGES` units, and beyond the last."""
 
 
 @dataclass(frozen=True)

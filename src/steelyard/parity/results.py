@@ -11,10 +11,9 @@ from typing import Any, Literal, TypeAlias
 from steelyard.core.plain import plain
 from steelyard.core.strict_json import jsonable
 from steelyard.errors import suggest
-from steelyard.parity.criteria import Criterion
-from steelyard.parity.measures import Measures
+from steelyard.parity.measures import EDGES, Measures
 from steelyard.parity.policies import Policy
-from steelyard.parity.tallies import EDGES
+from steelyard.parity.policies.criteria import Criterion
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 

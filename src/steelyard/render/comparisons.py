@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
-from steelyard.analysis import wording
-from steelyard.analysis.wording import Json, Line
+from steelyard.analysis.comparing import wording
+from steelyard.analysis.comparing.wording import Json, Line
 from steelyard.core.plain import plain
 from steelyard.render.console import console
 from steelyard.render.parity import VERDICT_COLOURS

@@ -26,7 +26,7 @@ def remember(reading: Reading) -> str:
 
 def p_value(remembered: str, reading: Reading, metric: Any) -> float:
     """The two-sided p of the paired comparison between a remembered record and a reading's."""
-    from steelyard.analysis.comparison import compare
+    from steelyard.analysis.comparing.comparison import compare
     from steelyard.analysis.serving import stored_metrics
     from steelyard.core.record import Record
 

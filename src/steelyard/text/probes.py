@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.changes import Outputs, compare_outputs
+from steelyard.analysis.comparing.changes import Outputs, compare_outputs
 from steelyard.arrays.frameworks import Array, to_numpy, widen
 from steelyard.errors import require
 from steelyard.text.models import machine

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.changes import Outputs, compare_outputs
-from steelyard.analysis.compared_run import ComparedRun, Side, compare_runs, margin_without_targets
-from steelyard.analysis.comparison import CHANGED, MOVED
-from steelyard.analysis.margins import Margin, check_margin
-from steelyard.analysis.paired import LEVEL
+from steelyard.analysis.comparing.changes import Outputs, compare_outputs
+from steelyard.analysis.comparing.comparison import CHANGED, MOVED
+from steelyard.analysis.comparing.estimates import LEVEL
+from steelyard.analysis.comparing.margins import Margin, check_margin
+from steelyard.analysis.comparing.runs import ComparedRun, Side, compare_runs, margin_without_targets
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError, suggest
 from steelyard.metrics.registry import resolve

@@ -15,8 +15,8 @@ from typing import Any
 import jinja2
 
 import steelyard
-from steelyard.analysis.compared_run import ComparedRun, Side
-from steelyard.analysis.differences import Comparison
+from steelyard.analysis.comparing.results import Comparison
+from steelyard.analysis.comparing.runs import ComparedRun, Side
 from steelyard.analysis.report import Report
 from steelyard.analysis.run import FORMAT, Run
 from steelyard.analysis.scoring import score

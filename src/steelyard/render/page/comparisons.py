@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from steelyard.analysis import wording
-from steelyard.analysis.compared_run import Side
-from steelyard.analysis.wording import Json
+from steelyard.analysis.comparing import wording
+from steelyard.analysis.comparing.runs import Side
+from steelyard.analysis.comparing.wording import Json
 from steelyard.render.page import evidence
 from steelyard.render.page.blocks import Block, Content, Notes, Section, Table, first_of, flattened
 from steelyard.render.page.parities import layer_section

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis import wording
-from steelyard.analysis.changes import by_example, label_rows, labeller
-from steelyard.analysis.choosing import built_in, suited
-from steelyard.analysis.compared_run import Side
+from steelyard.analysis.comparing import wording
+from steelyard.analysis.comparing.changes import by_example, label_rows, labeller
+from steelyard.analysis.comparing.choosing import built_in, suited
+from steelyard.analysis.comparing.runs import Side
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.arrays import Array
 from steelyard.core.columns import from_column

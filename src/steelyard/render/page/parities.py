@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from steelyard.analysis.wording import Json
+from steelyard.analysis.comparing.wording import Json
 from steelyard.render.page import plots
 from steelyard.render.page.blocks import Block, Content, Notes, Plots, Section, Table, first_of, flattened
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.analysis.pairing import class_places, hash_sums
+from steelyard.analysis.comparing.pairing import class_places, hash_sums
 from steelyard.analysis.serving import rows_for
 from steelyard.arrays import Array
 from steelyard.core.columns import Column, from_column, to_column, whole

@@ -6,8 +6,8 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.jit import kernel
-from steelyard.parity import tallies as t
-from steelyard.parity.simd import add, add_product, binade, decode, larger
+from steelyard.parity.measuring import tallies as t
+from steelyard.parity.measuring.simd import add, add_product, binade, decode, larger
 
 # Rows of `work`. A weight is sign(g) over the element's unit.
 OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from numbers import Real
 
 from steelyard.errors import InputError, suggest
-from steelyard.parity import criteria, default_policy
-from steelyard.parity.criteria import Criterion, Limits
 from steelyard.parity.formats import FLOAT8, Format, format_of
 from steelyard.parity.measures import Errors, Measures
+from steelyard.parity.policies import criteria, default
+from steelyard.parity.policies.criteria import Criterion, Limits
 
 INTEGER_LIMIT = "max_integer_difference"
 
@@ -38,7 +38,7 @@ def _level(largest: float, others: float) -> _Rules:
 
 
 _POLICIES = {
-    "default": _Rules(default_policy.criteria, default_policy.limits),
+    "default": _Rules(default.criteria, default.limits),
     "classic": _Rules(criteria.classic, _classic_limits, plain_floats_only=True),
     "L0": _level(10, 2),
     "L1": _level(5, 1.5),

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.analysis.changes import PREDICTION, TARGET
-from steelyard.analysis.comparison import CHANGED, MOVED, compare
-from steelyard.analysis.differences import Comparison
-from steelyard.analysis.margins import Margin, overall
+from steelyard.analysis.comparing.changes import PREDICTION, TARGET
+from steelyard.analysis.comparing.comparison import CHANGED, MOVED, compare
+from steelyard.analysis.comparing.margins import Margin, overall
+from steelyard.analysis.comparing.results import Comparison
+from steelyard.analysis.comparing.wording import run_findings
 from steelyard.analysis.run import FORMAT
 from steelyard.analysis.values import blaming
-from steelyard.analysis.wording import run_findings
 from steelyard.core.columns import Column, Table, to_column
 from steelyard.core.context import ID, TARGET_HASH
 from steelyard.core.record import Record

@@ -6,9 +6,9 @@ import os
 from typing import Any
 
 from steelyard.errors import require
-from steelyard.parity.criteria import Limits
-from steelyard.parity.layer_results import LayersResult
+from steelyard.parity.models.results import LayersResult
 from steelyard.parity.policies import Policy
+from steelyard.parity.policies.criteria import Limits
 
 
 def layers(
@@ -33,7 +33,7 @@ def layers(
     folder to keep them in, as `candidate.safetensors` and so on. The other options are those of `check`.
     """
     require("torch", "text")
-    from steelyard.parity.replay import judge_layers
+    from steelyard.parity.models.replay import judge_layers
 
     others = {} if baseline is None else {"baseline": baseline}
     return judge_layers(
@@ -47,6 +47,6 @@ def dump_layers(model: Any, inputs: Any, path: str | os.PathLike[str]) -> None:
     A tensor is named by its module's path, with `#2` on a second call, and `[0]` or `:logits` within a nested output.
     """
     require("torch", "text")
-    from steelyard.parity.capture import dump
+    from steelyard.parity.models.capture import dump
 
     dump(model, inputs, path)

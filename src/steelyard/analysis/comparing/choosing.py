@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from steelyard.analysis.pairing import class_places
+from steelyard.analysis.comparing.pairing import class_places
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.core.protocol import Metric
 from steelyard.core.record import Record

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from steelyard.analysis import wording
-from steelyard.analysis.changes import Changes, Outputs
-from steelyard.analysis.margins import overall
+from steelyard.analysis.comparing import wording
+from steelyard.analysis.comparing.changes import Changes, Outputs
+from steelyard.analysis.comparing.margins import overall
 from steelyard.core.plain import plain
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable

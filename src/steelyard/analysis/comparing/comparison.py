@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from steelyard.analysis.changes import PREDICTION, Changes, find_changes, find_outputs, labeller
-from steelyard.analysis.choosing import Pairs, choose_metrics
-from steelyard.analysis.differences import Comparison, Difference, SliceDifference
-from steelyard.analysis.margins import Margin, check_margin, judge
-from steelyard.analysis.paired import Estimate, closed_form, holm, of_share, unknown
-from steelyard.analysis.paired_bootstrap import paired_bootstrap
-from steelyard.analysis.pairing import pair
+from steelyard.analysis.comparing.changes import PREDICTION, Changes, find_changes, find_outputs, labeller
+from steelyard.analysis.comparing.choosing import Pairs, choose_metrics
+from steelyard.analysis.comparing.estimates import Estimate, closed_form, holm, of_share, unknown
+from steelyard.analysis.comparing.margins import Margin, check_margin, judge
+from steelyard.analysis.comparing.pairing import pair
+from steelyard.analysis.comparing.resampling import paired_bootstrap
+from steelyard.analysis.comparing.results import Comparison, Difference, SliceDifference
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.analysis.values import blaming, values_of

@@ -18,7 +18,7 @@ from steelyard.arrays import Array
 from steelyard.arrays.tree import leaves, map_leaves
 from steelyard.errors import InputError
 from steelyard.parity.backends import arguments_of, seeded
-from steelyard.parity.spool import Spool
+from steelyard.parity.models.stash import Stash
 from steelyard.parity.tensors import as_tensor, named
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -176,14 +176,14 @@ def outputs_of(output: Any) -> dict[str, Array]:
     }
 
 
-def record(model: Model, inputs: Any, spool: Spool) -> dict[str, Call]:
-    """Run the model, with every module's outputs going to the spool. Returns the calls, in the order they ended."""
+def record(model: Model, inputs: Any, stash: Stash) -> dict[str, Call]:
+    """Run the model, with every module's outputs going to the stash. Returns the calls, in the order they ended."""
     calls: dict[str, Call] = {}
 
     def keep(call: Call, output: Any) -> None:
         calls[call.name] = call
         for suffix, array in outputs_of(output).items():
-            spool.add(call.name + suffix, array)
+            stash.add(call.name + suffix, array)
 
     model.run(inputs, keep)
     return calls
@@ -192,6 +192,6 @@ def record(model: Model, inputs: Any, spool: Spool) -> dict[str, Call]:
 def dump(module: Any, inputs: Any, path: str | os.PathLike[str]) -> None:
     """Write every module's output to one safetensors file."""
     model = Model(module, "model")
-    with contextlib.closing(Spool()) as spool, model.evaluating():
-        record(model, inputs, spool)
-        spool.save(path)
+    with contextlib.closing(Stash()) as stash, model.evaluating():
+        record(model, inputs, stash)
+        stash.save(path)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.parity import chunks, kernels
-from steelyard.parity import tallies as t
-from steelyard.parity.chunks import Span
 from steelyard.parity.formats import Format
+from steelyard.parity.measuring import chunks, kernels
+from steelyard.parity.measuring import tallies as t
+from steelyard.parity.measuring.chunks import Span
 
 WORST = 5
 _LONGEST_ROW = 1 << 18

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, percentiles, resample
-from steelyard.analysis.paired import LEVEL, Estimate, Interval, tango, unknown
+from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Interval, tango, unknown
 from steelyard.analysis.values import anything_scored, values_of
 from steelyard.arrays import Array
 from steelyard.core.protocol import Metric

@@ -20,7 +20,7 @@ from steelyard.parity.tensor_files import map_array
 _CODES = {name: code for code, name in SAFETENSORS_DTYPES.items()}
 
 
-class Spool:
+class Stash:
     """A temporary file of named tensors. It is gone once closed."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from steelyard.analysis.paired import LEVEL
+from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.report import spell_value
 from steelyard.core.plain import plain
 

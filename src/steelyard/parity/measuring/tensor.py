@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.parity import chunks, clusters
-from steelyard.parity import tallies as t
 from steelyard.parity.formats import format_of
-from steelyard.parity.measures import Element, Errors, Finding, Measures
-from steelyard.parity.scan import WORST, Scan, Totals
+from steelyard.parity.measures import EDGES, Element, Errors, Finding, Measures
+from steelyard.parity.measuring import chunks, clusters
+from steelyard.parity.measuring import tallies as t
+from steelyard.parity.measuring.scan import WORST, Scan, Totals
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
     # An error stands out if it is more than a step, and twice the baseline's largest.
     notable = 2 * max(baseline.max_units, 1.0)
     chosen = [span for span, top in zip(scan.spans, totals.tops, strict=True) if top > notable]
-    everywhere = sum(candidate.histogram[np.searchsorted(t.EDGES, notable) + 1 :]) > 0.6 * judged
+    everywhere = sum(candidate.histogram[np.searchsorted(EDGES, notable) + 1 :]) > 0.6 * judged
     positions = (np.unique(scan.beyond(span, notable)) for span in ([] if everywhere else chosen))
     return dataclasses.replace(
         known,

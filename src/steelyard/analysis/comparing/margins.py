@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from steelyard.analysis.paired import LEVEL, Estimate, Z
+from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Z
 from steelyard.core.intervals import wilson
 from steelyard.errors import InputError
 

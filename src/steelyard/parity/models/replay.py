@@ -14,16 +14,15 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError
-from steelyard.parity import default_policy
-from steelyard.parity.capture import Call, Model, cast, outputs_of, record
 from steelyard.parity.formats import format_of
 from steelyard.parity.judging import judge_tensor
-from steelyard.parity.layer_results import Layer, LayersResult
 from steelyard.parity.measures import Measures
-from steelyard.parity.measuring import measure_tensor
-from steelyard.parity.policies import Policy
+from steelyard.parity.measuring.tensor import measure_tensor
+from steelyard.parity.models.capture import Call, Model, cast, outputs_of, record
+from steelyard.parity.models.results import Layer, LayersResult
+from steelyard.parity.models.stash import Stash
+from steelyard.parity.policies import Policy, default
 from steelyard.parity.results import TensorResult, overall
-from steelyard.parity.spool import Spool
 
 _OTHER_FUNCTION = 0.05  # a relative error that no rounding of one module explains
 _BEYOND_QUANTISATION = 0.5
@@ -39,15 +38,15 @@ def judge_layers(
         warnings.append(f"the baseline is {theirs} and the candidate {ours}, so the baseline was not used")
         del models["baseline"]
     with contextlib.ExitStack() as stack:
-        spools = {role: stack.enter_context(contextlib.closing(Spool())) for role in models}
+        stashes = {role: stack.enter_context(contextlib.closing(Stash())) for role in models}
         for model in models.values():
             stack.enter_context(model.evaluating())
-        calls = {role: record(model, inputs, spools[role]) for role, model in models.items() if role != "golden"}
-        judge = _Judge(models, calls, spools, policy, keep_golden=dump is not None)
+        calls = {role: record(model, inputs, stashes[role]) for role, model in models.items() if role != "golden"}
+        judge = _Judge(models, calls, stashes, policy, keep_golden=dump is not None)
         models["golden"].run(inputs, judge.after, keep_arguments=True)
-        for role, spool in spools.items():
+        for role, stash in stashes.items():
             if dump is not None:
-                spool.save(Path(dump, f"{role}.safetensors"))
+                stash.save(Path(dump, f"{role}.safetensors"))
     return judge.result(warnings)
 
 
@@ -55,7 +54,7 @@ def judge_layers(
 class _Judge:
     models: Mapping[str, Model]
     calls: Mapping[str, Mapping[str, Call]]
-    spools: Mapping[str, Spool]
+    stashes: Mapping[str, Stash]
     policy: Policy
     keep_golden: bool
     layers: dict[str, Layer] = dataclasses.field(default_factory=dict)
@@ -66,13 +65,13 @@ class _Judge:
         outputs = outputs_of(output)
         for suffix, array in outputs.items():
             if self.keep_golden:
-                self.spools["golden"].add(call.name + suffix, array)
+                self.stashes["golden"].add(call.name + suffix, array)
         own = self.calls["candidate"].get(call.name)
         layer = Layer(call.name, call.path, type((own or call).module).__name__, not call.children)
         if absent := [role for role, calls in self.calls.items() if call.name not in calls]:
             self.layers[call.name] = dataclasses.replace(layer, note=f"not called in the {' or the '.join(absent)}")
             return
-        stored = {role: {key: self.spools[role].get(call.name + key) for key in outputs} for role in self.calls}
+        stored = {role: {key: self.stashes[role].get(call.name + key) for key in outputs} for role in self.calls}
         so_far = self._measure(call, {**stored, "golden": outputs})
         layer = dataclasses.replace(
             layer, accumulated=_error(so_far, "candidate"), baseline_accumulated=_error(so_far, "baseline")
@@ -120,7 +119,7 @@ class _Judge:
     def _judge(self, measures: Measures, composite: bool) -> TensorResult:
         policy, form = self.policy, format_of(measures.dtype)
         if composite and form and policy.name == "default":
-            wider = default_policy.composite_limits(form, measures.live)
+            wider = default.composite_limits(form, measures.live)
             policy = dataclasses.replace(policy, limits={**wider, **policy.limits})
         judged = judge_tensor(measures, policy)
         error = _error([measures], "candidate")

@@ -10,11 +10,10 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.jit import kernel
-from steelyard.parity.simd import add, add_product, binade, larger
+from steelyard.parity.measures import EDGES
+from steelyard.parity.measuring.simd import add, add_product, binade, larger
 
 BLOCK = 1024
-EDGES = tuple(2.0**power for power in range(-2, 14))
-"""Upper edges of the histogram's bins, in units. One more bin holds the rest."""
 
 # Places in `constants`. The last five are multiplied by whatever the values are.
 ZERO, UNITY, ROUNDOFF, SLACK, LOST, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(10)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from steelyard.arrays import Array, dtype_named, to_numpy
-from steelyard.parity import tallies as t
-from steelyard.parity.chunks import Span
-from steelyard.parity.kernels import ENOUGH_INEXACT, MASK
-from steelyard.parity.measures import Measures
-from steelyard.parity.measuring import measure_tensor
-from steelyard.parity.scan import WORST, Scan, Totals
+from steelyard.parity.measures import EDGES, Measures
+from steelyard.parity.measuring import tallies as t
+from steelyard.parity.measuring.chunks import Span
+from steelyard.parity.measuring.kernels import ENOUGH_INEXACT, MASK
+from steelyard.parity.measuring.scan import WORST, Scan, Totals
+from steelyard.parity.measuring.tensor import measure_tensor
 
 _CHUNK = 1 << 22
 _CANDIDATES = (torch.float16, torch.bfloat16, torch.float32)
@@ -146,7 +146,7 @@ class _DeviceScan(Scan):
             t.LEAN: lean.sum(),
             t.LEAN_SQUARE: lean.square().sum(),
             t.LEAN_LIVE: (lean * live).sum(),
-            **{t.OVER_EDGE + place: (units > edge).sum() for place, edge in enumerate(t.EDGES)},
+            **{t.OVER_EDGE + place: (units > edge).sum() for place, edge in enumerate(EDGES)},
         }
         peaks = {
             t.MAX_ABSOLUTE: error.max(),

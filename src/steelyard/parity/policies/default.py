@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 
-from steelyard.parity.criteria import Criterion, Limits, ratio
 from steelyard.parity.formats import Format
 from steelyard.parity.measures import Errors, Measures
+from steelyard.parity.policies.criteria import Criterion, Limits, ratio
 
 # Each limit for 16 bits or fewer, and for more. A sound 16-bit kernel computes in float32 and rounds once or twice, so
 # it stays close to its baseline. In float32 the order of a sum shows: in order, 16,000 terms have over a hundred times

@@ -1,0 +1,1 @@
+"""Two evaluations of one set, example by example."""
