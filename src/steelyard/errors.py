@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import shlex
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,10 +32,17 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def require(module: str, extra: str) -> Any:
-    """Import an optional dependency, or say which extra brings it."""
+    """Import an optional dependency, or give the command that adds it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f'this needs {error.name}, which is not installed; in Steelyard\'s checkout, run: pip install ".[{extra}]"'
-        ) from error
+        raise InputError(f"this needs {error.name}, which is not installed; {_how_to_add(extra)}") from error
+
+
+def _how_to_add(extra: str) -> str:
+    from importlib import metadata
+
+    # Steelyard is on no index, so its name is safe only with the pip of an environment that already has it.
+    if not any(metadata.distributions(name="steelyard")):
+        return f'in Steelyard\'s checkout, run: pip install ".[{extra}]"'
+    return f'run: {shlex.quote(sys.executable)} -m pip install "steelyard[{extra}]"'
