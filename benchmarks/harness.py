@@ -5,7 +5,6 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from memory import extra_memory

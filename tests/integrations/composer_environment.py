@@ -19,7 +19,7 @@ INSTALLS = [
         *("coolname<3", "tabulate==0.9.0", "py-cpuinfo<10", "packaging<25.1", "importlib-metadata<9"),
         *("mosaicml-cli<0.8", "pillow<12"),
         # What Steelyard's evaluator and stopper import. The package itself comes from the checkout.
-        *("ml_dtypes", "numba", "pyarrow", "scipy"),
+        *("lazy-loader", "ml_dtypes", "numba", "pyarrow", "scipy"),
     ],
     ["--no-deps", "mosaicml==0.32.1", "torchvision==0.28.0"],
 ]
