@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from steelyard.analysis.coverage import check_expect
-from steelyard.analysis.report import Report
+from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
 from steelyard.analysis.scoring import check_level, score
 from steelyard.core.merging import merge, settle
 from steelyard.core.protocol import Statistic
@@ -21,7 +21,7 @@ from steelyard.distributed import exchange
 from steelyard.errors import InputError
 from steelyard.metrics.registry import Metrics, resolve
 
-STATE_FORMAT = 1
+_STATE_FORMAT = 1
 _TOPIC = "Evaluator.compute"
 
 
@@ -65,6 +65,8 @@ class Evaluator:
             raise InputError(f"budget={budget!r} is not a number of bytes")
         if not isinstance(ignore_index, numbers.Integral | str | None):
             raise InputError(f"ignore_index={ignore_index!r} is not a label; pass one class id or name, or None")
+        if not (isinstance(also, Sequence) and all(isinstance(statistic, Statistic) for statistic in also)):
+            raise InputError(f"also={also!r} is not a list of statistics; pass one such as [sy.metrics.ClassScores()]")
         self.metrics = resolve(metrics)
         if not (self.metrics or also):
             raise InputError('name at least one metric, such as ["accuracy"]')
@@ -74,6 +76,9 @@ class Evaluator:
         budget = _usual_budget(group) if budget is None else budget
         self._stream = Stream(self.metrics, also, ignore_index=ignored, keep=keep, budget=budget)
         self.reset()
+
+    def __repr__(self) -> str:
+        return f"<Evaluator of {self._settings()}>"
 
     def reset(self) -> None:
         """Start afresh, as for the next epoch."""
@@ -139,19 +144,20 @@ class Evaluator:
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state so far, as plain values for a checkpoint."""
-        return {"format": STATE_FORMAT, "record": bytes(self._stream.record().to_bytes()), "computed": self._computed}
+        return {"format": _STATE_FORMAT, "record": bytes(self._stream.record().to_bytes()), "computed": self._computed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`; if its evaluation was computed, entering `with` starts the next.
 
         Its rows are dropped as repeats if they come again with their ids. Totals cannot be: go on where they end.
         """
-        if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT or "record" not in state:
-            raise InputError(f"this is not an Evaluator's state of format {STATE_FORMAT}; pass what state_dict() gave")
-        record = Record.from_bytes(bytes(state["record"]))
+        data = state.get("record") if isinstance(state, Mapping) and state.get("format") == _STATE_FORMAT else None
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InputError(f"this is not an Evaluator's state of format {_STATE_FORMAT}; pass what state_dict() gave")
+        record = Record.from_bytes(bytes(data))
         merge(dataclasses.replace(record, table=self._stream.empty.table), self._stream.empty)  # refuses other settings
         self.reset()
-        self._stream.restart(record)
+        self._stream.restart(dataclasses.replace(record, metrics=self._stream.empty.metrics))
         self._computed = bool(state.get("computed"))
         self._just_loaded = not self._computed
 
@@ -236,7 +242,7 @@ def compute_all(
             except InputError as error:
                 raise InputError(f"{name}: {error}" if name else str(error)) from None
             wholes[name] = report.record
-            packed.append(memoryview(report.to_bytes()))
+            packed.append(memoryview(report_to_bytes(report)))
         return bytes(_frame(packed))
 
     for evaluator in evaluators.values():
@@ -247,7 +253,7 @@ def compute_all(
     result = exchange.reduce(
         payload, combine, topic=_TOPIC, agree=agree, group=first.group, timeout=timeout, since=since
     )
-    reports = dict(zip(names, map(Report.from_bytes, _unframe(memoryview(result), len(names))), strict=True))
+    reports = dict(zip(names, map(report_from_bytes, _unframe(memoryview(result), len(names))), strict=True))
     for name, evaluator in evaluators.items():
         evaluator._gathered = wholes.get(name, evaluator._stream.empty)
     return {name: dataclasses.replace(reports[name], record=wholes.get(name)) for name in evaluators}

@@ -126,3 +126,26 @@ def test_the_digest_tells_apart_any_change_to_the_scored_rows():
     changes = [{}, {"preds": [0, 1, 1]}, {"target": [1, 0, 1]}, {"ids": [0, 1, 3]}, {"weight": [1, 1, 2]}]
     changes += [{"preds": base["target"], "target": base["preds"]}, {"mask": [1, 1, 0]}]
     assert len({record(**{**base, **change}).digest for change in changes}) == len(changes)
+
+
+def test_take_gives_the_record_of_some_rows():
+    made = record(["sum"], values=[1, 2, 4])
+    parts = [made.take(rows) for rows in ([2, 0], pd.Series([False, True, True]), [])]
+    assert [sy.score(part)["sum"] for part in parts] == [5, 6, 0]
+    with pytest.raises(sy.InputError, match="has 3 rows"):
+        made.take([3])
+
+
+def test_a_folder_and_an_option_of_a_later_version_are_refused_with_advice(tmp_path):
+    with pytest.raises(sy.InputError, match="it is a folder; name a file"):
+        sy.Record.load(tmp_path)
+    later = {"sum": {"module": "steelyard", "class": "Sum", "options": {"novel": 1}}}
+    with pytest.raises(sy.InputError, match=r"'novel'.*upgrade"):
+        sy.score(dataclasses.replace(record(["sum"], values=[1]), metrics=later))
+
+
+def test_a_loaded_state_is_recorded_for_the_metrics_of_the_evaluator_that_loads_it():
+    first, second = sy.Evaluator(["sum"]), sy.Evaluator(["max"])
+    first.update(values=[1, 2])
+    second.load_state_dict(first.state_dict())
+    assert sy.score(second.record()) == {"max": 2}

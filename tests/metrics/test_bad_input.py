@@ -66,7 +66,13 @@ IDS = {"ids": ["q-1", "q-2"]}
         ("top_0_accuracy", {}, "k=0 is not a whole number of at least 1"),
         ("accuracy", {"preds": [1], "target": [1], "interval": 95}, "such as 0.95"),
         (sy.metrics.F1, {}, r"pass F1\(\)"),
-        (len, {}, "wrap a function"),
+        (len, {}, "give a name such as 'accuracy'.*wrap a function"),
+        ("roc_auc", {}, "did you mean 'auroc'"),
+        ("macro-F1", {}, "did you mean 'f1_macro'"),
+        ("accuracy,f1", {}, "each name apart"),
+        ("accuracy", {"preds": [1], "labels": [1]}, "labels=; pass target="),
+        ("f1", {"preds": [1], "target": [1], "average": "macro"}, "give it to a metric"),
+        ("accuracy", {"also": ["auroc"]}, "not a list of statistics"),
     ],
 )
 def test_is_refused(name, inputs, message):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DistributedSampler
 
 import steelyard as sy
+from steelyard.testing import check_metric
 
 
 def one(name, **inputs):
@@ -189,3 +190,37 @@ def test_auroc_and_delong_interval_match_proc(shared_data):
         report = sy.evaluate(metrics, scores=[float(p[column]) for p in patients], target=target, interval=0.95)
         assert report["auroc"] == pytest.approx(area, rel=1e-14)
     assert report.intervals["auroc"] == pytest.approx((0.501244999271703, 0.722670989888189), rel=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (["accuracy", "hamming", "f1_macro", "confusion_matrix"], {"keep": "totals"}),
+        (["accuracy", "confusion_matrix", "average_precision"], {}),
+        (["f1_macro"], {"interval": 0.9}),
+    ],
+)
+def test_multilabel_filler_is_left_out_alike_by_a_mask_and_by_ignore_index(names, options):
+    random, real = np.random.default_rng(0), np.arange(24) % 4 > 0
+    inputs = {"logits": random.normal(size=(24, 3)), "weight": random.random(24), "multilabel": True}
+    target = np.where(np.arange(72).reshape(24, 3) % 11 == 5, -100, random.integers(0, 2, (24, 3)))
+    ways = [{"target": target, "mask": real}, {"target": np.where(real[:, None], target, -100)}]
+    masked, ignored = (sy.evaluate(names, **way, **inputs, **options) for way in ways)
+    assert (masked, masked.digest, masked.intervals) == (ignored, ignored.digest, ignored.intervals)
+
+
+def test_multilabel_filler_passes_the_suite_and_is_left_out_of_metrics_made_later():
+    inputs = {"probs": [[0.9, 0.2], [0.4, 0.8], [0.7, 0.7], [0.1, 0.6]], "multilabel": True}
+    inputs["target"] = [[1, 0], [-100, -100], [-100, 0], [0, 1]]
+    check_metric("hamming", expected=1 / 5, **inputs)
+    record = check_metric("auroc_micro", expected=5 / 6, **inputs).record
+    assert sy.score(record, ["hamming", "accuracy"]) == {"hamming": 1 / 5, "accuracy": 2 / 3}
+
+
+@pytest.mark.parametrize("name", ["accuracy", "f1_macro", "mcc", "cohen_kappa_linear", "span_f1"])
+def test_the_scale_of_the_weights_does_not_matter_up_to_the_largest_float(name):
+    inputs = {"target": [[1, 1, 1, 0], [0, 0, 1, 1], [1, 0, 0, 0]], "preds": [[1, 1, 1, 1], [0, 0, 1, 0], [1, 1, 0, 0]]}
+    inputs |= {"classes": ["O", "B-X"], "multilabel": False, "interval": 0.8 if name == "f1_macro" else None}
+    usual, heavy = (sy.evaluate([name], weight=np.ldexp([1.5, 1, 0.25], scale), **inputs) for scale in (0, 1023))
+    assert heavy == usual
+    assert all(0 < low < heavy[name] < high < 1 for low, high in heavy.intervals.values())

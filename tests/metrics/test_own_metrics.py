@@ -148,3 +148,51 @@ def test_the_suite_catches_a_measurement_that_depends_on_its_batch_and_a_wrong_v
         check_metric(Faulty(), values=PAIRS["preds"])
     with pytest.raises(AssertionError, match="mean is not as expected"):
         check_metric("mean", expected=1.5 + 1e-9, values=[1, 2])
+
+
+def test_a_record_tells_unnamed_lambdas_apart():
+    record = sy.evaluate([PerExample(lambda values: values + 1)], values=[1]).record
+    assert sy.score(record, [PerExample(lambda values: values + 1)]) == {"lambda": 2}
+    other = PerExample(lambda values: values + 2)
+    with pytest.raises(sy.InputError, match="evaluate again"):
+        sy.score(record, [other])
+    with pytest.raises(sy.InputError, match="different metrics"):
+        sy.merge(record, sy.evaluate([other], values=[1]).record)
+
+
+def test_the_keys_of_a_field_may_hold_dots():
+    spy, keys = Spy(fields=["outputs"]), ["layer", "layer.0", "100%2E"]
+    sy.evaluate([spy], outputs={key: [at] for at, key in enumerate(keys)})
+    assert {key: array.tolist() for key, array in spy.seen[0].items()} == {key: [at] for at, key in enumerate(keys)}
+
+
+@dataclass(frozen=True)
+class Optioned(Faulty):
+    option: object = None
+
+
+def test_a_metrics_key_is_the_same_in_every_process_whatever_its_options():
+    options = [np.array([1, 2]), torch.tensor([0.5, 2]), set("cab"), object()]
+    assert [Optioned(option).key for option in options] == [
+        f"Optioned(option={text})" for text in ("[1, 2]", "[0.5, 2.0]", "['a', 'b', 'c']", "'object'")
+    ]
+
+
+@dataclass(frozen=True)
+class Summed(Statistic):
+    def measure(self, batch):
+        return Rows({"value": batch["values"].sum(keepdims=True)})
+
+
+def test_mistakes_with_the_protocol_are_named():
+    def faulty(**members):
+        return type("Own", (Faulty,), members)()
+
+    with pytest.raises(sy.InputError, match=r"Summed\.measure must return Rows with one entry for each of the 2"):
+        sy.evaluate([faulty(statistic=Summed())], values=[1, 2])
+    with pytest.raises(sy.InputError, match="own: score returned None"):
+        sy.evaluate([faulty(score=lambda self, rows: None)], values=[1, 2])
+    with pytest.raises(sy.InputError, match="<lambda> is taken"):
+        sy.Evaluator([faulty(folds=(lambda rows: {"a": 1}, lambda rows: {"a": 2}))], keep="totals")
+    with pytest.raises(sy.InputError, match=r"needs y_true=.*fields="):
+        sy.evaluate([WholeSet(lambda y_true, y_pred: 0)], **PAIRS)

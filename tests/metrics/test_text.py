@@ -124,3 +124,16 @@ def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rapidfuzz", None)
     with pytest.raises(sy.InputError, match="text-metrics"):
         sy.evaluate(["wer"], preds=["a"], target=["a"])
+
+
+@pytest.mark.parametrize("word_order", [0, 2])
+def test_chrf_equals_sacrebleus_on_marks_short_texts_and_tied_references(word_order):
+    random, pieces = np.random.default_rng(0), [*"ab(.' \u00a0\té猫", "İ", " a ", "(a)"]
+    peer = sacrebleu.CHRF(word_order=word_order, lowercase=True)
+    preds, *streams = [["".join(random.choice(pieces, random.integers(0, 9))) for _ in range(300)] for _ in range(4)]
+    groups = {"part": np.arange(300) // 5}
+    metrics = {"chrf": ChrF(word_order=word_order, lowercase=True)}
+    report = sy.evaluate(metrics, preds=preds, target=list(zip(*streams, strict=True)), groups=groups)
+    parts = [slice(start, start + 5) for start in range(0, 300, 5)]
+    expected = [peer.corpus_score(preds[part], [stream[part] for stream in streams]).score for part in parts]
+    assert [part["chrf"] for part in report.slices["part"].values()] == pytest.approx(expected, rel=1e-12)

@@ -15,6 +15,7 @@ import numpy as np
 from steelyard.analysis.values import anything_scored, values_of
 from steelyard.arrays import Array
 from steelyard.core.columns import to_column
+from steelyard.core.exact import HEAVY
 from steelyard.core.hashing import hash_rows
 from steelyard.core.protocol import Metric
 from steelyard.core.rows import Rows
@@ -76,7 +77,9 @@ class Resampler:
 
 def resample(rows: Rows, examples: Array, times: Array, *, as_weights: bool) -> Rows:
     """The rows of one draw: with weights for a metric that takes them, else with each example repeated."""
-    return rows.take(examples, times) if as_weights else rows.take(np.repeat(examples, times))
+    if as_weights and (rows.weight is None or rows.weight.max() <= HEAVY):
+        return rows.take(examples, times)
+    return rows.take(np.repeat(examples, times))
 
 
 def percentiles(values: list[float], level: float, resamples: int = RESAMPLES) -> tuple[float, float]:
@@ -99,10 +102,7 @@ def bootstrap(metrics: Mapping[str, Metric], rows: Rows, level: float) -> dict[s
             own = drawn[metric.takes_weights]
             try:
                 values = values_of(name, metric, own if anything_scored(own) else None)[0]
-            except (
-                ValueError,
-                ArithmeticError,
-            ):  # how users' functions say that a draw, of one class say, has no score
+            except (ValueError, ArithmeticError):  # a user's function found no score, as for a draw of one class
                 continue
             for key, value in values.items():
                 if isinstance(value, float):

@@ -43,13 +43,16 @@ class Report(Mapping[str, Any]):
     """Each metric's value by its name: a float, or a dict or array for scores by class, matrices and curves.
 
     Attributes:
+        scores: those values, as a plain dict.
         examples: how many distinct examples there were.
         digest: a hash of the scored rows that ignores their order.
+        greater_is_better: each value's direction.
         intervals: (low, high) for each number, at the confidence `level`.
         slices: `slices[group][value]` is the report of the examples with that value.
         reasons: why a value is NaN or infinite.
         repeats: how many rows were dropped because their id had been seen.
         warnings: what the reader should know, such as that coverage was not checked.
+        signature: how the outputs were made, as far as the record says.
         record: the rows behind it. With several ranks, only the group's first has them; elsewhere it is None.
     """
 
@@ -82,22 +85,22 @@ class Report(Mapping[str, Any]):
         return _same(self, other)
 
     def lines(self) -> list[tuple[str, str, str]]:
-        """For each metric, as text: its name, its value, and its interval or the reason that it has no value."""
-        return [
-            (plain(name), spell_value(value), plain(self.reasons.get(name) or spell_interval(self.intervals.get(name))))
-            for name, value in self.items()
-        ]
+        return lines_of(self)
+
+    def _notes(self) -> list[str]:
+        sliced = (f"slices[{group!r}] has {len(parts):,} reports" for group, parts in self.slices.items())
+        return [*sliced, *self.warnings]
 
     def __repr__(self) -> str:
         width = max(map(len, self.scores), default=0)
-        lines = [f"  {name:{width}}  {value}  {beside}".rstrip() for name, value, beside in self.lines()]
-        return "\n".join(
-            [f"Report of {self.examples:,} examples", *lines, *(f"  note: {plain(w)}" for w in self.warnings)]
-        )
+        lines = [f"  {name:{width}}  {value}  {beside}".rstrip() for name, value, beside in lines_of(self)]
+        notes = [f"  note: {plain(note)}" for note in self._notes()]
+        return "\n".join([f"Report of {self.examples:,} examples", *lines, *notes])
 
     def _repr_html_(self) -> str:
-        rows = "".join(f"<tr>{''.join(f'<td>{html.escape(cell)}</td>' for cell in line)}</tr>" for line in self.lines())
-        notes = "".join(f"<p>{html.escape(warning)}</p>" for warning in self.warnings)
+        cells = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines_of(self))
+        rows = "".join(f"<tr>{line}</tr>" for line in cells)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
         return f"<table><caption>{self.examples:,} examples</caption>{rows}</table>{notes}"
 
     def to_json(self) -> dict[str, Any]:
@@ -117,22 +120,39 @@ class Report(Mapping[str, Any]):
         return result
 
     def to_bytes(self) -> bytes:
-        """Everything but the record, for the wire."""
-        return codec.encode(self._pack())
+        return report_to_bytes(self)
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Report:
-        """The report that `to_bytes` wrote."""
-        return cls._unpack(codec.decode(bytes(data)))
+        return report_from_bytes(data)
 
-    def _pack(self) -> dict[str, Any]:
-        state = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "record"}
-        return {
-            **state,
-            "slices": {g: {v: part._pack() for v, part in parts.items()} for g, parts in self.slices.items()},
-        }
 
-    @classmethod
-    def _unpack(cls, state: Mapping[str, Any]) -> Report:
-        slices = {g: {v: cls._unpack(part) for v, part in parts.items()} for g, parts in state["slices"].items()}
-        return cls(**{**state, "slices": slices})
+def lines_of(report: Report) -> list[tuple[str, str, str]]:
+    """For each metric, as text: its name, its value, and its interval or the reason that it has no value."""
+    return [
+        (plain(name), spell_value(value), plain(report.reasons.get(name) or spell_interval(report.intervals.get(name))))
+        for name, value in report.items()
+    ]
+
+
+def _pack(report: Report) -> dict[str, Any]:
+    state = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.name != "record"}
+    slices = {group: {value: _pack(part) for value, part in parts.items()} for group, parts in report.slices.items()}
+    return {**state, "slices": slices}
+
+
+def _unpack(state: Mapping[str, Any]) -> Report:
+    slices = {
+        group: {value: _unpack(part) for value, part in parts.items()} for group, parts in state["slices"].items()
+    }
+    return Report(**{**state, "slices": slices})
+
+
+def report_to_bytes(report: Report) -> bytes:
+    """Everything but the record, for the wire."""
+    return codec.encode(_pack(report))
+
+
+def report_from_bytes(data: bytes | memoryview) -> Report:
+    """The report that `report_to_bytes` wrote."""
+    return _unpack(codec.decode(bytes(data)))

@@ -14,7 +14,7 @@ from steelyard.analysis.report import Report
 from steelyard.analysis.serving import rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of
 from steelyard.core.merging import settle
-from steelyard.core.protocol import Metric
+from steelyard.core.protocol import Metric, refuses_weights
 from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
@@ -37,8 +37,8 @@ def condensed_rows(record: Record, metrics: Mapping[str, Metric]) -> dict[str, R
             key = metric.statistic.key
             if key not in shared or record.folded:
                 shared[key] = rows_for(record, metric)
-            if shared[key].weight is not None and not (metric.takes_weights or "weight" in metric.statistic.fields):
-                raise InputError("weights have no meaning here, and the record has them")
+            if shared[key].weight is not None and refuses_weights(metric):
+                raise InputError("weights have no meaning here, and the record has them; evaluate again without")
             if anything_scored(shared[key]):
                 found[name] = metric.condense(shared[key])
     return found
@@ -63,7 +63,8 @@ def _intervals(
             intervals[name] = closed
         elif folded:
             raise InputError(
-                f'{name}: its interval is a bootstrap, which needs the rows that keep="totals" does not hold'
+                f'{name}: its interval is a bootstrap, which needs the rows that keep="totals" does not hold; '
+                'use keep="rows", or leave out interval='
             )
         else:
             left.setdefault(own, {})[name] = metric
@@ -72,7 +73,20 @@ def _intervals(
     return intervals
 
 
-def _report(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
+def _slices(
+    record: Record, metrics: Mapping[str, Metric], rows: Mapping[str, Rows | None], level: float | None
+) -> dict[str, dict[Any, Report]]:
+    facts = dict(record.facts)
+    for name, metric in metrics.items():
+        facts.update({} if (own := rows[name]) is None else metric._facts_for_slices(own))
+    whole = dataclasses.replace(record, facts=facts)
+    return {
+        group: {value: _report(part, metrics, level) for value, part in slices_of(whole, group)}
+        for group in record.groups
+    }
+
+
+def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, *, sliced: bool = False) -> Report:
     rows = condensed_rows(record, metrics)
     scores: dict[str, Any] = {}
     values, reasons, directions, notes = {}, {}, {}, []
@@ -86,13 +100,19 @@ def _report(record: Record, metrics: Mapping[str, Metric], level: float | None) 
         directions.update(dict.fromkeys(values[name], metric.greater_is_better))
         notes += [] if (own := rows[name]) is None else metric.notes(own)
     intervals = {} if level is None else _intervals(metrics, rows, values, level, folded=record.folded is not None)
-    return Report(scores, len(record), record.digest, directions, reasons, level, intervals, warnings=tuple(notes))
+    slices = _slices(record, metrics, rows, level) if sliced else {}
+    return Report(
+        scores, len(record), record.digest, directions, reasons, level, intervals, slices, warnings=tuple(notes)
+    )
 
 
 def score(
     record: Record, metrics: Metrics | None = None, *, interval: float | None = None, expect: int | None = None
 ) -> Report:
-    """The report of a record, for the metrics that it was made for, or for any others that it can serve."""
+    """The report of a record, for the metrics that it was made for, or for any others that it can serve.
+
+    `interval` is a confidence level, and `expect` the number of distinct examples that it must hold.
+    """
     if not isinstance(record, Record):
         raise InputError("score takes a record; get one from evaluator.record(), Record.load(path) or merge")
     check_level(interval)
@@ -101,16 +121,19 @@ def score(
     record = settle(record)
     if expect is not None:
         check_count(record, expect)
-    report = _report(record, chosen, interval)
+    report = score_settled(record, chosen, interval)
+    if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
+        note = f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it"
+        return dataclasses.replace(report, warnings=(*report.warnings, note))
+    return report
+
+
+def score_settled(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
+    """The report of a record that holds each id once. Their order matters only to a `WholeSet`."""
+    report = _report(record, metrics, level, sliced=True)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]
     if record.facts.get(UNSTATED) == "multilabel":
         notes.append(READ_AS_MULTILABEL)
-    if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
-        notes.append(f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it")
-    slices = {
-        group: {value: _report(part, chosen, interval) for value, part in slices_of(record, group)}
-        for group in record.groups
-    }
     return dataclasses.replace(
-        report, slices=slices, repeats=record.repeats, warnings=tuple(notes), signature=record.signature, record=record
+        report, repeats=record.repeats, warnings=tuple(notes), signature=record.signature, record=record
     )

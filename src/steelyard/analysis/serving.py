@@ -6,9 +6,10 @@ import dataclasses
 
 import numpy as np
 
+from steelyard.arrays import Array
 from steelyard.core.batch import Batch
 from steelyard.core.inputs import Inputs
-from steelyard.core.protocol import Metric, Statistic
+from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
@@ -18,12 +19,26 @@ from steelyard.metrics.statistics.classes import MISSING
 from steelyard.metrics.statistics.pairs import Pairs
 
 
-def stored_metrics(record: Record) -> dict[str, Metric]:
+def built_in(record: Record) -> dict[str, Metric]:
     """The built-in ones among the metrics that the record was made for. It holds no code, so no user's own."""
-    metrics = {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
+    return {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
+
+
+def stored_metrics(record: Record) -> dict[str, Metric]:
+    """The metrics to score a record by when none are named."""
+    metrics = built_in(record)
     if record.metrics and not metrics:
         raise InputError(f"the record was made for your own metrics ({', '.join(record.metrics)}); pass them again")
     return metrics
+
+
+def _padded(columns: dict[str, Array], lengths: Array) -> dict[str, Array]:
+    """Flat entries as (examples, positions), with their `mask`."""
+    mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    arrays = {name: np.zeros(mask.shape + entries.shape[1:], entries.dtype) for name, entries in columns.items()}
+    for name, entries in columns.items():
+        arrays[name][mask] = entries
+    return {**arrays, "mask": mask}
 
 
 def _replay(record: Record) -> tuple[Rows, Inputs] | None:
@@ -34,26 +49,22 @@ def _replay(record: Record) -> tuple[Rows, Inputs] | None:
             if source == Pairs() and rows.offsets is not None:  # pooled, so outputs and positions cannot be told apart
                 return None
             if "target" not in rows.columns:
-                raise InputError("needs targets, and the record has none")
+                raise InputError("needs targets, and the record has none; evaluate again with target=")
             arrays = {"target": rows["target"]}
             arrays.update({rows.facts[KIND]: rows["scores"]} if "scores" in rows.columns else {"preds": rows["pred"]})
             multilabel = "scores" in rows.columns and rows["target"].ndim == 2
             if rows.offsets is not None:
-                lengths = np.diff(rows.offsets)
-                mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-                for name, entries in arrays.items():
-                    arrays[name] = np.zeros(mask.shape + entries.shape[1:], entries.dtype)
-                    arrays[name][mask] = entries
-                arrays["mask"] = mask
-            elif multilabel:
-                arrays["mask"] = rows["target"] != MISSING
+                arrays = _padded(arrays, np.diff(rows.offsets))
+            if multilabel:  # an example has one row of labels, or none
+                arrays = {name: array.reshape(len(rows), -1) for name, array in arrays.items()}
+                arrays["mask"] = (arrays["target"] != MISSING) & arrays.get("mask", True)
             return rows, Inputs(arrays, len(rows), multilabel=multilabel)
     return None
 
 
 def rows_for(record: Record, metric: Metric) -> Rows:
     """The rows of the metric's statistic: those held, or else measured now from the class scores or values held."""
-    statistic: Statistic = metric.statistic
+    statistic = metric.statistic
     if record.folded and (
         not metric.folds
         or any(fold.__name__ not in record.folded["totals"].get(statistic.key, {}) for fold in metric.folds)
@@ -66,7 +77,8 @@ def rows_for(record: Record, metric: Metric) -> Rows:
             measured = statistic.measure(Batch(inputs, ignore_index=None, first=0))
         except InputError as error:
             raise InputError(
-                f"cannot be made from what the record holds ({', '.join(record.statistics)}): {error}"
+                f"cannot be made from what the record holds ({', '.join(record.statistics)}): {error}; "
+                "evaluate again with this metric"
             ) from None
         return dataclasses.replace(source, columns=measured.columns, offsets=measured.offsets)
     return record.rows(statistic)

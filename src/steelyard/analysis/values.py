@@ -29,6 +29,8 @@ def _round(value: Any) -> Any:
         return {key: _round(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | list):
         return np.asarray(value)
+    if not hasattr(value, "__float__"):
+        raise InputError(f"score returned {value!r:.60}; return a number, or a dict or an array of numbers")
     number = rounded(value) + 0.0  # no negative zero, and one NaN, so that equal scores have equal bits
     return math.nan if math.isnan(number) else number
 

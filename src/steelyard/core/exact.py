@@ -16,6 +16,7 @@ from steelyard.errors import InputError
 # An int or a Fraction; a float only where an infinity or NaN went in.
 Exact: TypeAlias = Any
 
+HEAVY = 2.0**900  # a weight up to this, times any count, is within the range of float64
 _BLOCK = 1 << 15  # narrower values are widened in pieces that stay in the cache
 
 
@@ -70,8 +71,18 @@ def _total_with_infinities(factors: Array) -> Exact:
         return float(np.sign(factors[:, odd]).prod(axis=0).dot(np.full(odd.sum(), np.inf)))
 
 
-def totals_by(keys: Array, size: int, values: Array | None) -> list[Exact]:
-    """For each key from 0 to `size` - 1, the exact sum of its finite, non-negative values; or its count, for None."""
+def totals_by(keys: Array, size: int, values: Array | None = None, weight: Array | None = None) -> list[Exact]:
+    """For each key from 0 to `size` - 1, the exact sum of its finite, non-negative values; or its count, for None.
+
+    With `weight`, each value is first multiplied by its own, which rounds once and never overflows.
+    """
+    if values is not None and weight is not None:
+        if weight.max(initial=0) <= HEAVY:
+            return totals_by(keys, size, values * weight)
+        heavy = weight > HEAVY
+        light_sums = totals_by(keys[~heavy], size, values[~heavy], weight[~heavy])
+        heavy_sums = totals_by(keys[heavy], size, values[heavy], weight[heavy] / HEAVY)
+        return [light + int(HEAVY) * scaled for light, scaled in zip(light_sums, heavy_sums, strict=True)]
     if values is None or (values.dtype.kind in "iub" and values.sum(dtype=np.float64) < 2**52):
         counts: list[Exact] = np.bincount(keys, values, size).astype(np.int64).tolist()
         return counts

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -18,6 +19,21 @@ FIELDS = frozenset(
     {"target", "preds", *OUTPUTS, "values", "ids", "mask", "weight", "groups", "query", "cluster", "inputs"}
 )
 OPTIONS = frozenset({"class_axis", "classes", "multilabel"})
+# What other libraries call the keywords.
+_ELSEWHERE = {
+    **dict.fromkeys(("labels", "label", "label_ids", "references", "targets", "y", "y_true", "gold"), "pass target="),
+    **dict.fromkeys(
+        ("predictions", "pred", "y_pred", "y_hat", "y_score", "output", "outputs", "input"),
+        "say what they are with preds= (labels or values), logits=, probs= or scores=",
+    ),
+    **dict.fromkeys(("loss", "losses", "value"), "pass values=, with one value an example or a position"),
+    **dict.fromkeys(("index", "indices", "idx", "id"), "pass ids="),
+    **dict.fromkeys(("num_classes", "num_labels", "task"), "leave it out, as the shapes say it"),
+    **dict.fromkeys(("average", "threshold", "positive"), "give it to a metric, as in sy.metrics.F1(average='macro')"),
+    "sample_weight": "pass weight=",
+    "attention_mask": "pass mask=",
+    "indexes": "pass query=",
+}
 
 
 def _objects(items: Sequence[Any]) -> Array:
@@ -87,7 +103,18 @@ def check_names(keywords: Mapping[str, Any], known: frozenset[str]) -> None:
     """Refuse a keyword that nothing takes."""
     for name in keywords:
         if name not in known and name not in OPTIONS:
-            raise InputError(f"no metric takes {name}=; {suggest(name, sorted(known | OPTIONS))}")
+            advice = _ELSEWHERE.get(name) or suggest(name, sorted(known | OPTIONS))
+            raise InputError(f"no metric takes {name}=; {advice}")
+
+
+def entry_name(keyword: str, key: object) -> str:
+    """The name under which an entry of a dict stands. `path_of` takes it apart again, so a key's dots are quoted."""
+    return f"{keyword}.{key if keyword == 'groups' else str(key).replace('%', '%25').replace('.', '%2E')}"
+
+
+def path_of(name: str) -> list[str]:
+    """The keyword and the keys that `entry_name` put together."""
+    return name.split(".", 1) if name.startswith("groups.") else list(map(unquote, name.split(".")))
 
 
 @dataclass(slots=True)
@@ -136,7 +163,7 @@ class Inputs:
             if name in ("ids", "mask", "weight", "query", "cluster", "inputs"):
                 raise InputError(f"{name} is a dict; pass a list or an array, one entry an example")
             for key, item in value.items():
-                self._add(f"{name}.{key}", item, note_frameworks)
+                self._add(entry_name(name, key), item, note_frameworks)
             return
         if name == "groups":
             raise InputError('groups is a dict of a name to one value an example, such as groups={"lang": languages}')

@@ -8,8 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
+from steelyard.arrays import is_array, to_numpy
 from steelyard.core.exact import Exact, quotient
 from steelyard.core.rows import Fold, Rows
 from steelyard.errors import InputError
@@ -33,12 +32,21 @@ def ratio(above: Exact, below: Exact, reason: str = "no example was scored") -> 
     return quotient(above, below)
 
 
+def _comparable(value: Any) -> Any:
+    """An option as a value that compares plainly, and whose text is the same in every process."""
+    if is_array(value):
+        return to_numpy(value).tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    shows_its_address = type(value).__repr__ is object.__repr__ and not callable(value)  # type: ignore[comparison-overlap]
+    return type(value).__name__ if shows_its_address else value
+
+
 def options_of(configuration: Any) -> dict[str, Any]:
     """A dataclass's fields that are off their defaults, so that a field added later changes no stored name."""
     fields = dataclasses.fields(configuration) if dataclasses.is_dataclass(configuration) else ()
-    values = {field.name: (getattr(configuration, field.name), field.default) for field in fields if field.repr}
-    changed = {name: value for name, (value, default) in values.items() if value != default}
-    return {name: value.item() if isinstance(value, np.generic) else value for name, value in changed.items()}
+    values = ((field, _comparable(getattr(configuration, field.name))) for field in fields if field.repr)
+    return {field.name: value for field, value in values if value != _comparable(field.default)}
 
 
 def _spell(name: str, configuration: Any) -> str:
@@ -118,7 +126,11 @@ class Metric(ABC):
         """Its class and configuration, the same in every process."""
         return _spell(type(self).__name__, self)
 
-    def under(self, name: str) -> Metric:
+    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+        """What a slice must know of the whole set, whose rows these are. `score` finds it in `rows.facts`."""
+        return {}
+
+    def _under(self, name: str) -> Metric:
         """The metric to use when the caller gives it this name."""
         return self
 
@@ -139,6 +151,11 @@ class Metric(ABC):
         return []
 
 
+def refuses_weights(metric: Metric) -> bool:
+    """Whether weights mean nothing to the metric, and its statistic does not hand them to a user's function."""
+    return not metric.takes_weights and "weight" not in metric.statistic.fields
+
+
 def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
     """Refuse a metric's option that is not one of these."""
     value, choices = getattr(owner, option), list(choices)
@@ -149,7 +166,7 @@ def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
 def check_number(owner: object, option: str, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
     """Refuse a metric's option that is not a number from `low` to `high`."""
     value = getattr(owner, option)
-    if hasattr(value, "item"):  # a number from NumPy or torch
+    if is_array(value) and to_numpy(value).size == 1:
         object.__setattr__(owner, option, value := value.item())
     if not (isinstance(value, int if whole else int | float) and low <= value <= high):
         span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"

@@ -7,16 +7,17 @@ import dataclasses
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from steelyard.arrays import device, is_array, to_numpy
 from steelyard.core.batch import same_layout
-from steelyard.core.inputs import OPTIONS, OUTPUTS, Inputs, check_names
+from steelyard.core.inputs import OPTIONS, OUTPUTS, Inputs, check_names, entry_name
 from steelyard.errors import InputError
 
 _BULK_BYTES, _BULK_BATCHES = 1 << 25, 512
+_Places: TypeAlias = dict[str, tuple[str, tuple[int, ...]]]  # for each tensor of a batch, its lane and its shape
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class _Staged:
     frameworks: dict[str, str]
 
 
-def _flatten(keywords: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in keywords.items():
         if not is_array(value) and isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
+            yield from _flatten({entry_name(name, key): item for key, item in value.items()})
         elif value is not None:
-            yield f"{prefix}{name}", value
+            yield name, value
 
 
 def holds_device_tensors(keywords: Mapping[str, Any]) -> bool:
@@ -50,9 +51,7 @@ class Staging:
         self._known, self._reductions = known, reductions
         self._waiting: list[_Staged] = []
         self._bytes = 0
-        self._moving: deque[tuple[list[_Staged], list[dict[str, tuple[str, tuple[int, ...]]]], device.Transfer]] = (
-            deque()
-        )
+        self._moving: deque[tuple[list[_Staged], list[_Places], device.Transfer]] = deque()
 
     def __bool__(self) -> bool:
         return bool(self._waiting or self._moving)

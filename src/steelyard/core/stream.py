@@ -18,10 +18,10 @@ from steelyard.core.context import ID, WEIGHT, context_columns
 from steelyard.core.folding import fold_record
 from steelyard.core.inputs import FIELDS, Inputs
 from steelyard.core.merging import agree_on_facts
-from steelyard.core.protocol import Metric, Statistic, options_of
+from steelyard.core.protocol import Metric, Statistic, options_of, refuses_weights
 from steelyard.core.queue import Queue
 from steelyard.core.record import Record
-from steelyard.core.rows import add_totals
+from steelyard.core.rows import Fold, Rows, add_totals, entries
 from steelyard.core.staging import Staging, holds_device_tensors
 from steelyard.errors import InputError
 
@@ -38,6 +38,28 @@ def _shared_statistics(metrics: Mapping[str, Metric], also: Sequence[Statistic])
         if known != statistic:
             raise InputError(f"{other} and {name} measure different things under one name; give each its own name=")
     return found
+
+
+def _fits(rows: Rows, examples: int) -> bool:
+    size = examples if rows.offsets is None else rows.offsets[-1]
+    columns = rows.columns.values()
+    return (
+        all(isinstance(c, np.ndarray) and c.shape[:1] == (size,) for c in columns)
+        and bool(columns)
+        and len(rows) == examples
+    )
+
+
+def _check_folding(metrics: Mapping[str, Metric], also: Sequence[Statistic]) -> None:
+    if need_rows := [name for name, m in metrics.items() if not m.folds] + [s.key for s in also if not s.folds]:
+        raise InputError(f'{", ".join(need_rows)}: needs every row, which keep="totals" does not hold; use keep="rows"')
+    known: dict[tuple[str, str], Fold] = {}
+    for name, metric in metrics.items():
+        for fold in (entries, *metric.folds):
+            if known.setdefault((metric.statistic.key, fold.__name__), fold) != fold:
+                raise InputError(
+                    f"{name}: totals are kept by their fold's name, and {fold.__name__} is taken; rename it"
+                )
 
 
 def _describe(metric: Metric) -> dict[str, Any]:
@@ -66,11 +88,8 @@ class Stream:
         self._reductions = None if None in asked else {name for names in asked for name in names or ()}
         if keep not in ("rows", "totals"):
             raise InputError(f'keep is "rows" or "totals", not {keep!r}')
-        need_rows = [name for name, m in metrics.items() if not m.folds] + [s.key for s in also if not s.folds]
-        if keep == "totals" and need_rows:
-            raise InputError(
-                f'{", ".join(need_rows)}: needs every row, which keep="totals" does not hold; use keep="rows"'
-            )
+        if keep == "totals":
+            _check_folding(metrics, also)
         self.empty = Record(
             pa.table({}),
             {key: statistic.version for key, (statistic, _) in self._statistics.items()},
@@ -175,7 +194,7 @@ class Stream:
     def _table_of(self, batch: Batch) -> Table:
         if WEIGHT in batch:
             for name, metric in self._metrics.items():
-                if not metric.takes_weights and WEIGHT not in metric.statistic.fields:
+                if refuses_weights(metric):
                     raise InputError(f"{name}: weights have no meaning here; leave out weight=, or this metric")
         columns = {}
         for key, (statistic, name) in self._statistics.items():
@@ -183,6 +202,11 @@ class Stream:
                 rows = statistic.measure(batch)
             except InputError as error:
                 raise type(error)(f"{name}: {error}") from None
+            if not (isinstance(rows, Rows) and _fits(rows, batch.size)):
+                raise InputError(
+                    f"{name}: {type(statistic).__name__}.measure must return Rows with one entry for each of the "
+                    f"{batch.size} examples, or with offsets; batch.positions(...).rows(...) makes those"
+                )
             for column, values in rows.columns.items():
                 borrowed = any(np.may_share_memory(values, array) for array in batch.inputs.arrays.values())
                 columns[f"{key}.{column}"] = to_column(values.copy() if borrowed else values, rows.offsets)

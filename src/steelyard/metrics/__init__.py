@@ -14,7 +14,7 @@ from steelyard.metrics.own import PerExample, WholeSet
 from steelyard.metrics.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
 from steelyard.metrics.probabilities import BitsPerByte, Brier, CalibrationError, CrossEntropy, Perplexity, TopKAccuracy
 from steelyard.metrics.ranking import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
-from steelyard.metrics.registry import names, register
+from steelyard.metrics.registry import names
 from steelyard.metrics.regression import (
     MAE,
     MAPE,
@@ -103,5 +103,4 @@ __all__ = [
     "Undefined",
     "WholeSet",
     "names",
-    "register",
 ]

@@ -45,7 +45,7 @@ class RankMetric(Metric):
     average: str | None = "macro"
     positive: Any = None
     statistic = ClassScores()
-    needs_negatives: ClassVar[bool] = True
+    _needs_negatives: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_choice(self, "average", ("macro", "weighted", "micro", None))
@@ -81,7 +81,7 @@ class RankMetric(Metric):
         )
 
     @abstractmethod
-    def read(self, sweep: Sweep) -> Any:
+    def _read(self, sweep: Sweep) -> Any:
         """The value for one class."""
 
     def _value(self, truth: Array, scores: Array, weight: Array | None) -> Any:
@@ -89,9 +89,9 @@ class RankMetric(Metric):
             known = truth != MISSING
             truth, scores, weight = truth[known], scores[known], None if weight is None else weight[known]
         sweep = Sweep.of(scores, truth.view(bool), weight)
-        if not len(sweep.positives) or (self.needs_negatives and not len(sweep.negatives)):
+        if not len(sweep.positives) or (self._needs_negatives and not len(sweep.negatives)):
             raise Undefined(f"no target is {'negative' if len(sweep.positives) else 'positive'}")
-        return self.read(sweep)
+        return self._read(sweep)
 
     def score(self, rows: Rows) -> Any:
         truth, scores, weight = rows["truth"], rows["scores"], rows.entry_weight
@@ -110,7 +110,7 @@ class RankMetric(Metric):
             try:
                 values[name] = self._value(column, own, weight)
             except Undefined as reason:
-                if shares[-1] and self.average is not None and self.needs_negatives:
+                if shares[-1] and self.average is not None and self._needs_negatives:
                     raise Undefined(f"for class {name!r}, {reason}") from None
                 values[name] = math.nan if self.average is None else 0
         if self.average is None:
@@ -123,7 +123,7 @@ class RankMetric(Metric):
 class AUROC(RankMetric):
     """The chance that a positive scores above a negative, with ties counting half. Its interval is DeLong's."""
 
-    def read(self, sweep: Sweep) -> Exact:
+    def _read(self, sweep: Sweep) -> Exact:
         return sweep.area()
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
@@ -140,9 +140,9 @@ class AUROC(RankMetric):
 class AveragePrecision(RankMetric):
     """The mean, over the positives, of the precision at their score; with no interpolation."""
 
-    needs_negatives = False
+    _needs_negatives = False
 
-    def read(self, sweep: Sweep) -> Exact:
+    def _read(self, sweep: Sweep) -> Exact:
         return sweep.average_precision()
 
 
@@ -164,7 +164,7 @@ class ROCCurve(Curve):
 
     default_name = "roc_curve"
 
-    def read(self, sweep: Sweep) -> dict[str, Array]:
+    def _read(self, sweep: Sweep) -> dict[str, Array]:
         thresholds, hits, misses = sweep.steps
         found, false = np.append(0, running(hits)), np.append(0, running(misses))
         return {"fpr": false / false[-1], "tpr": found / found[-1], "thresholds": np.append(np.inf, thresholds) + 0.0}
@@ -175,9 +175,9 @@ class PRCurve(Curve):
     """`precision` and `recall` at each of the rising `thresholds`, and then the end point (1, 0)."""
 
     default_name = "pr_curve"
-    needs_negatives = False
+    _needs_negatives = False
 
-    def read(self, sweep: Sweep) -> dict[str, Array]:
+    def _read(self, sweep: Sweep) -> dict[str, Array]:
         thresholds, hits, misses = sweep.steps
         found = running(hits)
         return {
@@ -205,7 +205,7 @@ class BinnedAUROC(Metric):
     def statistic(self) -> Statistic:
         return ScoreBins(self.bits)
 
-    def area_and_bound(self, rows: Rows) -> tuple[Exact, Exact]:
+    def _area_and_bound(self, rows: Rows) -> tuple[Exact, Exact]:
         """The binned area, and how far from it the exact one can be."""
         counts = rows.totals(bin_counts)
         positives = negatives = wins = ties = 0
@@ -220,11 +220,11 @@ class BinnedAUROC(Metric):
         return ratio(2 * wins - ties, 2 * positives * negatives, reason), ratio(ties, 2 * positives * negatives)
 
     def score(self, rows: Rows) -> Exact:
-        return self.area_and_bound(rows)[0]
+        return self._area_and_bound(rows)[0]
 
     def notes(self, rows: Rows) -> list[str]:
         try:
-            return [f"the binned AUROC is within {rounded(self.area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
+            return [f"the binned AUROC is within {rounded(self._area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
         except Undefined:
             return []
 

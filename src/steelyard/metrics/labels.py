@@ -15,11 +15,12 @@ from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, 
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
 from steelyard.metrics.registry import register
-from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, UNSTATED
+from steelyard.metrics.statistics.classes import UNSTATED
 from steelyard.metrics.statistics.labels import (
     Labels,
     agreement,
     class_counts,
+    classes_of,
     is_multilabel,
     other_labels,
     pair_counts,
@@ -148,8 +149,8 @@ class CohenKappa(LabelMetric):
 class ConfusionMatrix(LabelMetric):
     """Counts, with a row for each target and a column for each prediction.
 
-    The classes are 0, 1, ... if their number is known, and else those that occur, sorted. Multilabel targets give a
-    2 by 2 matrix for each label.
+    The classes are 0, 1, ... if their number is known, and else those that occur, sorted; a slice has those of the
+    whole set. Multilabel targets give a 2 by 2 matrix for each label.
     """
 
     folds = (class_counts, pair_counts)
@@ -158,20 +159,18 @@ class ConfusionMatrix(LabelMetric):
         if is_multilabel(rows):
             cells = [_two_by_two(counts) for _, counts in sorted(rows.totals(class_counts).items())]
             return np.array([[rounded(n) for n in four] for four in cells], self._dtype(rows)).reshape(-1, 2, 2)
-        place = {label: at for at, label in enumerate(self.classes(rows))}
+        place = {label: at for at, label in enumerate(rows.facts.get(self.key) or classes_of(rows))}
         if len(place) > 10_000:
             raise Undefined(f"a matrix of {len(place):,} classes is too large; use f1_per_class")
         matrix: Array = np.zeros((len(place), len(place)), self._dtype(rows))
         for (target, pred), mass in rows.totals(pair_counts).items():
-            matrix[place[target], place[pred]] = mass
+            matrix[place[target], place[pred]] = mass if rows.weight is None else rounded(mass)
         return matrix
 
-    @staticmethod
-    def classes(rows: Rows) -> list[Any]:
-        """The labels of the matrix's rows and columns."""
-        known = rows.facts.get(CLASS_COUNT) or len(rows.facts.get(CLASS_NAMES, ()))
-        found = set(rows.totals(class_counts))
-        return sorted(found.union(range(known)))
+    classes = staticmethod(classes_of)
+
+    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+        return {self.key: classes_of(rows)}
 
     @staticmethod
     def _dtype(rows: Rows) -> type:

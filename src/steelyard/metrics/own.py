@@ -13,7 +13,7 @@ from steelyard.core import codec
 from steelyard.core.protocol import Metric, Several, Statistic, ratio
 from steelyard.core.rows import Rows
 from steelyard.core.stream import Stream
-from steelyard.errors import InputError
+from steelyard.errors import InputError, suggest
 from steelyard.metrics.statistics.fields import (
     ONLY,
     Applied,
@@ -22,9 +22,12 @@ from steelyard.metrics.statistics.fields import (
     as_result,
     example_mass,
     fields_of,
+    fingerprint,
     name_of,
 )
 from steelyard.metrics.statistics.means import sums
+
+_OPTIONS = ("name", "fields", "greater_is_better", "main_metric", "cast", "do_checks")
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,21 @@ class PerExample(Metric):
     main_metric: str | None = None
     folds = (sums, example_mass)
 
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"PerExample takes a function of one example, not {self.function!r}")
+
     @property
     def default_name(self) -> str:
         return self.name or name_of(self.function)
 
     @property
     def statistic(self) -> Statistic:
-        return Applied(self.default_name, self.function, fields_of(self.function, self.fields))
+        name = self.default_name  # by which a record knows the function, so one without a name goes by its code
+        name += f" {fingerprint(self.function)}" if name == "lambda" else ""
+        return Applied(name, self.function, fields_of(self.function, self.fields))
 
-    def under(self, name: str) -> Metric:
+    def _under(self, name: str) -> Metric:
         return replace(self, name=name) if self.default_name == "lambda" else self
 
     def score(self, rows: Rows) -> Any:
@@ -107,10 +116,10 @@ class WholeSet(Metric):
         elif function is not None:
             self._function = function
         for option, value in options.items():
-            if option not in ("name", "fields", "greater_is_better", "main_metric", "cast", "do_checks"):
-                raise InputError(f"WholeSet has no option {option}=")
+            if option not in _OPTIONS:
+                raise InputError(f"WholeSet has no option {option}=; {suggest(option, _OPTIONS)}")
             setattr(self, option, value)
-        if self._function is None and type(self).compute is WholeSet.compute:
+        if not callable(self._function) and type(self).compute is WholeSet.compute:
             raise InputError("WholeSet needs a function, or a subclass that defines compute")
         self.name = self.default_name
         self.main_metric = self.main_metric or self.name

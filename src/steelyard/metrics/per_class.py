@@ -33,8 +33,8 @@ class ClassMetric(LabelMetric):
     average: str | None = "binary"
     positive: Any = 1
     folds = (class_counts, agreement, other_labels)
-    empty: ClassVar[str]  # why the quotient is 0/0
-    is_proportion: ClassVar[bool] = True
+    _empty: ClassVar[str]  # why the quotient is 0/0
+    _is_proportion: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,7 +45,7 @@ class ClassMetric(LabelMetric):
         return super().default_name + _SUFFIXES[self.average]
 
     @abstractmethod
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         """The numerator and the denominator."""
 
     def _classes(self, rows: Rows) -> dict[Any, tuple[Exact, ...]]:
@@ -61,19 +61,19 @@ class ClassMetric(LabelMetric):
     def _pooled(self, rows: Rows) -> tuple[Exact, Exact]:
         classes = self._classes(rows)
         if self.average == "micro" or is_multilabel(rows):
-            return self.fraction(*(sum(counts[at] for counts in classes.values()) for at in range(4)))
+            return self._fraction(*(sum(counts[at] for counts in classes.values()) for at in range(4)))
         if (count := max(len(classes), rows.facts.get(CLASS_COUNT, 0))) > 2:
             name = self.default_name
             raise InputError(f"this is for two classes, and there are {count}; use {name}_macro, _micro or _weighted")
         positive = class_id(self.positive, rows)
         check_positive(positive, list(classes), rows)
-        return self.fraction(*classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"])))
+        return self._fraction(*classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"])))
 
     def score(self, rows: Rows) -> Any:
         if self.average in ("binary", "micro"):
-            return ratio(*self._pooled(rows), self.empty)
+            return ratio(*self._pooled(rows), self._empty)
         classes = self._classes(rows)
-        fractions = {label: self.fraction(*counts) for label, counts in classes.items()}
+        fractions = {label: self._fraction(*counts) for label, counts in classes.items()}
         if self.average is None:
             return {class_name(label, rows): quotient(a, b) if b else math.nan for label, (a, b) in fractions.items()}
         if not any(true or said for _, true, said, _ in classes.values()):
@@ -86,7 +86,7 @@ class ClassMetric(LabelMetric):
         independent = not (is_multilabel(rows) or rows.totals(agreement)["several"])
         return (
             wilson(*self._pooled(rows), level)
-            if self.is_proportion and self.average == "binary" and independent
+            if self._is_proportion and self.average == "binary" and independent
             else None
         )
 
@@ -98,9 +98,9 @@ class ClassMetric(LabelMetric):
 class Precision(ClassMetric):
     """Of the predictions of a class, the share that are right."""
 
-    empty = "nothing was predicted positive"
+    _empty = "nothing was predicted positive"
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return hit, said
 
 
@@ -108,9 +108,9 @@ class Precision(ClassMetric):
 class Recall(ClassMetric):
     """Of the targets of a class, the share that were found."""
 
-    empty = "no target is positive"
+    _empty = "no target is positive"
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return hit, true
 
 
@@ -118,9 +118,9 @@ class Recall(ClassMetric):
 class Specificity(ClassMetric):
     """Of the targets outside a class, the share not predicted as it."""
 
-    empty = "no target is negative"
+    _empty = "no target is negative"
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return everything - true - said + hit, everything - true
 
 
@@ -128,10 +128,10 @@ class Specificity(ClassMetric):
 class F1(ClassMetric):
     """The harmonic mean of precision and recall."""
 
-    empty = "no target and no prediction is positive"
-    is_proportion = False
+    _empty = "no target and no prediction is positive"
+    _is_proportion = False
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return 2 * hit, true + said
 
 
@@ -149,7 +149,7 @@ class FBeta(F1):
     def default_name(self) -> str:
         return f"f{self.beta:g}{_SUFFIXES[self.average]}"
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         above, below = (Fraction(self.beta) ** 2).as_integer_ratio()
         return (above + below) * hit, above * true + below * said
 
@@ -158,9 +158,9 @@ class FBeta(F1):
 class Jaccard(ClassMetric):
     """A class's intersection of targets and predictions, over their union."""
 
-    empty = F1.empty
+    _empty = F1._empty
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return hit, true + said - hit
 
 

@@ -39,21 +39,21 @@ class RankingMetric(Metric):
     k: int | None = None
     empty: str = field(default="zero", kw_only=True)
     statistic = Candidates()
-    stem: ClassVar[str]
-    needs_k: ClassVar[bool] = False
-    needs_relevant: ClassVar[bool] = False  # whether it is 0/0 for a query with nothing relevant
+    _stem: ClassVar[str]
+    _needs_k: ClassVar[bool] = False
+    _needs_relevant: ClassVar[bool] = False  # whether it is 0/0 for a query with nothing relevant
 
     def __post_init__(self) -> None:
-        if self.k is not None or self.needs_k:
+        if self.k is not None or self._needs_k:
             check_number(self, "k", 1, _EVERY_RANK, whole=True)
         check_choice(self, "empty", ("zero", "skip"))
 
     @property
     def default_name(self) -> str:
-        return self.stem if self.k is None else f"{self.stem}@{self.k}"
+        return self._stem if self.k is None else f"{self._stem}@{self.k}"
 
     @abstractmethod
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         """Each query's score."""
 
     def condense(self, rows: Rows) -> Rows:
@@ -66,7 +66,7 @@ class RankingMetric(Metric):
         above, tied = (queries[name][real].astype(np.int64, copy=False) for name in ("above", "tied"))
         relevance = queries["relevance"][real].astype(np.float64, copy=False)
         values = np.zeros(len(relevant))
-        values[relevant] = self.of_queries(
+        values[relevant] = self._of_queries(
             Places(relevance, above, tied, offsets_of(counts[some][relevant]), self.k or _EVERY_RANK)
         )
         columns = {"value": np.minimum(values, 1), "relevant": relevant.view(np.int8)}
@@ -76,7 +76,7 @@ class RankingMetric(Metric):
         return rows["relevant"] if self.empty == "skip" else np.ones_like(rows["relevant"])
 
     def score(self, rows: Rows) -> Any:
-        if (self.needs_relevant or self.empty == "skip") and not rows["relevant"].any():
+        if (self._needs_relevant or self.empty == "skip") and not rows["relevant"].any():
             raise Undefined(_NOTHING_RELEVANT)
         return ratio(total(rows["value"], rows.entry_weight), total(self._counted(rows), rows.entry_weight))
 
@@ -95,14 +95,14 @@ class NDCG(RankingMetric):
     """
 
     gain: str = field(default="linear", kw_only=True)
-    stem = "ndcg"
-    needs_relevant = True
+    _stem = "ndcg"
+    _needs_relevant = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice(self, "gain", ("linear", "exponential"))
 
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         gains = places.relevance
         if self.gain == "exponential":
             if (highest := gains.max(initial=0)) > _HIGHEST_EXPONENT:
@@ -128,9 +128,9 @@ def _first_hits(places: Places, *, reciprocal: bool) -> Array:
 class MRR(RankingMetric):
     """1 / the rank of the first relevant candidate, averaged over queries and over all orders of ties."""
 
-    stem = "mrr"
+    _stem = "mrr"
 
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         return _first_hits(places, reciprocal=True)
 
 
@@ -142,10 +142,10 @@ class MAP(RankingMetric):
     past it add 0 and still count in the mean, as in trec_eval; a tie that k cuts counts by the share that is inside.
     """
 
-    stem = "map"
-    needs_relevant = True
+    _stem = "map"
+    _needs_relevant = True
 
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         (before, together), chances = places.ties(), places.chances()
         precisions = (before + together * chances) / np.minimum(places.above + places.tied, places.k)
         values: Array = places.sums(chances * precisions) / places.counts
@@ -164,10 +164,10 @@ class PrecisionAtK(RankingMetric):
     """
 
     k: int = 10
-    stem = "precision"
-    needs_k = True
+    _stem = "precision"
+    _needs_k = True
 
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         return places.sums(places.chances()) / places.k
 
 
@@ -176,10 +176,10 @@ class RecallAtK(RankingMetric):
     """The share of relevant candidates that are among the `k` highest, averaged over queries and orders of ties."""
 
     k: int = 10
-    stem = "recall"
-    needs_k = needs_relevant = True
+    _stem = "recall"
+    _needs_k = _needs_relevant = True
 
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         values: Array = places.sums(places.chances()) / places.counts
         return values
 
@@ -189,10 +189,10 @@ class HitRate(RankingMetric):
     """The share of queries with a relevant candidate among the `k` highest, averaged over all orders of ties."""
 
     k: int = 10
-    stem = "hit_rate"
-    needs_k = True
+    _stem = "hit_rate"
+    _needs_k = True
 
-    def of_queries(self, places: Places) -> Array:
+    def _of_queries(self, places: Places) -> Array:
         return _first_hits(places, reciprocal=False)
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
@@ -203,5 +203,5 @@ class HitRate(RankingMetric):
 
 register(ndcg=NDCG(), mrr=MRR(), map=MAP())
 for _kind in (NDCG, MRR, MAP, PrecisionAtK, RecallAtK, HitRate):
-    register_numbered(_kind.stem + "@{}", _kind)
-    register_numbered(_kind.stem + "_at_{}", _kind)
+    register_numbered(_kind._stem + "@{}", _kind)
+    register_numbered(_kind._stem + "_at_{}", _kind)

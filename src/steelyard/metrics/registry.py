@@ -13,6 +13,30 @@ from steelyard.errors import InputError, suggest
 Metrics: TypeAlias = "str | Metric | Iterable[Any] | Mapping[str, Any]"
 _NAMED: dict[str, Metric] = {}
 _NUMBERED: dict[str, Callable[[Any], Metric]] = {}
+# What other libraries call ours, where the nearest spelling would mislead or be too far.
+_ELSEWHERE = {
+    **dict.fromkeys(("auc", "roc_auc", "roc_auc_score"), "auroc"),
+    **dict.fromkeys(("ap", "auprc", "pr_auc"), "average_precision"),
+    **dict.fromkeys(("loss", "log_loss", "nll"), "cross_entropy"),
+    **dict.fromkeys(("matthews_correlation", "matthews_corrcoef"), "mcc"),
+    **dict.fromkeys(("iou", "miou"), "mean_iou"),
+    **{
+        f"{average}_{name}": f"{name}_{average}"
+        for average in ("macro", "micro", "weighted")
+        for name in ("f1", "precision", "recall")
+    },
+    "acc": "accuracy",
+    "ece": "calibration_error",
+    "f1_score": "f1",
+    "mean_absolute_error": "mae",
+    "mean_squared_error": "mse",
+    "ppl": "perplexity",
+    "r2_score": "r2",
+    "root_mean_squared_error": "rmse",
+    "sensitivity": "recall",
+    "seqeval": "span_f1",
+    "squad": "answer_f1",
+}
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 
 
@@ -27,7 +51,7 @@ def register_numbered(template: str, make: Callable[[Any], Metric]) -> None:
 
 
 def names() -> list[str]:
-    """Every plain name."""
+    """The names of the built-in metrics, but for those that take a number, such as `top_5_accuracy`."""
     return list(_NAMED)
 
 
@@ -44,7 +68,8 @@ def named(name: str) -> Metric:
     if (number := _NUMBER.search(folded)) and (make := _NUMBERED.get(_NUMBER.sub("{}", folded, count=1))):
         return make(float(number.group()) if number.group(1) else int(number.group()))
     options = [*_NAMED, *(template.format(number.group() if number else 5) for template in _NUMBERED)]
-    raise InputError(f"there is no metric named {name!r}; {suggest(name, options)}")
+    advice = "give each name apart, in a list" if "," in name else suggest(_ELSEWHERE.get(folded, name), options)
+    raise InputError(f"there is no metric named {name!r}; {advice}")
 
 
 def _one(item: Any) -> Metric:
@@ -54,7 +79,10 @@ def _one(item: Any) -> Metric:
         return item
     if isinstance(item, type) and issubclass(item, Metric):
         raise InputError(f"{item.__name__} is a class; pass {item.__name__}()")
-    raise InputError(f"{item!r} is not a metric; wrap a function in sy.metrics.WholeSet or sy.metrics.PerExample")
+    raise InputError(
+        f"{item!r:.80} is not one of Steelyard's metrics; give a name such as 'accuracy' (sy.metrics.names() lists "
+        "them), or wrap a function in sy.metrics.WholeSet or sy.metrics.PerExample"
+    )
 
 
 def _name_of(item: str | Metric) -> str:
@@ -66,7 +94,7 @@ def _name_of(item: str | Metric) -> str:
 def resolve(metrics: Metrics) -> dict[str, Metric]:
     """Metrics by their names in a report. Different metrics that would share a name are named by their options."""
     if isinstance(metrics, Mapping):
-        resolved = {str(name): _one(item).under(str(name)) for name, item in metrics.items()}
+        resolved = {str(name): _one(item)._under(str(name)) for name, item in metrics.items()}
     else:
         items = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
         found = [(_one(item), _name_of(item)) for item in items]
@@ -83,5 +111,10 @@ def rebuild(stored: Mapping[str, Any]) -> Metric | None:
     known = [*_NAMED.values(), *(make(1) for make in _NUMBERED.values())]
     for metric in known:
         if type(metric).__name__ == stored["class"] and stored["module"] == "steelyard":
-            return type(metric)(**stored["options"])
+            try:
+                return type(metric)(**stored["options"])
+            except TypeError as error:
+                raise InputError(
+                    f"the record has an option that is not known here ({error}); upgrade Steelyard"
+                ) from None
     return None

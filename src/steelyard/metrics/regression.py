@@ -40,7 +40,7 @@ class RegressionMetric(Metric):
         return pairs.Pairs(columns=self.outputs != "pooled")
 
     @abstractmethod
-    def of_output(self, output: Any) -> Exact:
+    def _of_output(self, output: Any) -> Exact:
         """The score of one output: from its totals of the metric's fold, or else from its (targets, predictions)."""
 
     def score(self, rows: Rows) -> Any:
@@ -49,12 +49,12 @@ class RegressionMetric(Metric):
             if rows.offsets is not None:
                 raise InputError("a mask of positions pools the outputs; for missing targets, evaluate each apart")
             return {at: self._or_nan(output) for at, output in enumerate(outputs)}
-        values = [quotient(self.of_output(output), 1) for output in outputs]
+        values = [quotient(self._of_output(output), 1) for output in outputs]
         return quotient(sum(values), len(values))
 
     def _or_nan(self, output: Any) -> Exact:
         try:
-            return self.of_output(output)
+            return self._of_output(output)
         except Undefined:
             return math.nan
 
@@ -66,7 +66,7 @@ class MSE(RegressionMetric):
     outputs: str = "pooled"
     folds = (pairs.squared_errors,)
 
-    def of_output(self, output: Totals) -> Exact:
+    def _of_output(self, output: Totals) -> Exact:
         return ratio(output["sum"], output["mass"])
 
 
@@ -76,8 +76,8 @@ class RMSE(MSE):
 
     outputs: str = "mean"
 
-    def of_output(self, output: Totals) -> Exact:
-        return root(super().of_output(output))
+    def _of_output(self, output: Totals) -> Exact:
+        return root(super()._of_output(output))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class MAE(RegressionMetric):
     outputs: str = "pooled"
     folds = (pairs.signed_errors,)
 
-    def of_output(self, output: Totals) -> Exact:
+    def _of_output(self, output: Totals) -> Exact:
         return ratio(output["over"] + output["under"], output["mass"])
 
 
@@ -101,7 +101,7 @@ class Pinball(MAE):
         super().__post_init__()
         check_number(self, "q", 0, 1)
 
-    def of_output(self, output: Totals) -> Exact:
+    def _of_output(self, output: Totals) -> Exact:
         return ratio((1 - Fraction(self.q)) * output["over"] + Fraction(self.q) * output["under"], output["mass"])
 
 
@@ -112,7 +112,7 @@ class MAPE(RegressionMetric):
     outputs: str = "pooled"
     folds = (pairs.relative_errors,)
 
-    def of_output(self, output: Totals) -> Exact:
+    def _of_output(self, output: Totals) -> Exact:
         if output["zero"]:
             raise Undefined("a target is zero")
         return ratio(output["sum"], output["mass"])
@@ -126,7 +126,7 @@ class MaxError(RegressionMetric):
     folds = (pairs.largest_error,)
     takes_weights = False
 
-    def of_output(self, output: Totals) -> Exact:
+    def _of_output(self, output: Totals) -> Exact:
         return float(output["size"])
 
 
@@ -136,7 +136,7 @@ class MedianError(RegressionMetric):
 
     takes_weights = False
 
-    def of_output(self, output: tuple[Array, Array]) -> Exact:
+    def _of_output(self, output: tuple[Array, Array]) -> Exact:
         return quantile(np.abs(pairs.errors(*output)), 0.5)
 
 
@@ -152,20 +152,20 @@ class R2(RegressionMetric):
     greater_is_better = True
     folds = (pairs.moments,)
 
-    def unexplained(self, moments: Totals) -> Exact:
+    def _unexplained(self, moments: Totals) -> Exact:
         """The mean squared error, times the squared mass."""
         return moments["mass"] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
 
-    def of_output(self, output: Totals) -> Exact:
-        return 1 - ratio(self.unexplained(output), _spread(output, "t", "t"), "all targets are equal")
+    def _of_output(self, output: Totals) -> Exact:
+        return 1 - ratio(self._unexplained(output), _spread(output, "t", "t"), "all targets are equal")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainedVariance(R2):
     """One less the errors' variance over the targets'. Unlike R2, it forgives a constant offset."""
 
-    def unexplained(self, moments: Totals) -> Exact:
-        return super().unexplained(moments) - (moments["p"] - moments["t"]) ** 2
+    def _unexplained(self, moments: Totals) -> Exact:
+        return super()._unexplained(moments) - (moments["p"] - moments["t"]) ** 2
 
 
 def _correlation(moments: Totals) -> float:
@@ -181,7 +181,7 @@ class Pearson(RegressionMetric):
     greater_is_better = True
     folds = (pairs.moments,)
 
-    def of_output(self, output: Totals) -> Exact:
+    def _of_output(self, output: Totals) -> Exact:
         return _correlation(output)
 
 
@@ -198,7 +198,7 @@ class Spearman(RegressionMetric):
     greater_is_better = True
     takes_weights = False
 
-    def of_output(self, output: tuple[Array, Array]) -> Exact:
+    def _of_output(self, output: tuple[Array, Array]) -> Exact:
         return _correlation(pairs.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
 
 
@@ -206,7 +206,7 @@ class Spearman(RegressionMetric):
 class Kendall(Spearman):
     """Kendall's tau-b: pairs in the same order less pairs in opposite order, corrected for ties."""
 
-    def of_output(self, output: tuple[Array, Array]) -> Exact:
+    def _of_output(self, output: tuple[Array, Array]) -> Exact:
         from scipy.stats import kendalltau
 
         for name, values in zip(("targets", "predictions"), output, strict=True):

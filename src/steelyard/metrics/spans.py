@@ -34,7 +34,7 @@ class SpanMetric(Metric):
     average: str | None = "micro"
     scheme: str = "conlleval"
     folds = (span_counts,)
-    empty: ClassVar[str]  # why the quotient is 0/0
+    _empty: ClassVar[str]  # why the quotient is 0/0
 
     def __post_init__(self) -> None:
         if isinstance(self.scheme, str):
@@ -53,7 +53,7 @@ class SpanMetric(Metric):
         )
 
     @abstractmethod
-    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
         """The numerator and the denominator."""
 
     def condense(self, rows: Rows) -> Rows:
@@ -61,23 +61,23 @@ class SpanMetric(Metric):
 
     def score(self, rows: Rows) -> Any:
         counts = dict(sorted(rows.totals(span_counts).items()))
-        fractions = {kind: self.fraction(**own) for kind, own in counts.items()}
+        fractions = {kind: self._fraction(**own) for kind, own in counts.items()}
         if self.average is None:
             return {kind: quotient(above, below) if below else math.nan for kind, (above, below) in fractions.items()}
         if self.average == "micro":
-            return ratio(sum(a for a, _ in fractions.values()), sum(b for _, b in fractions.values()), self.empty)
+            return ratio(sum(a for a, _ in fractions.values()), sum(b for _, b in fractions.values()), self._empty)
         shares = {kind: 1 if self.average == "macro" else own["true"] for kind, own in counts.items()}
         weighed = sum_of_quotients((shares[kind] * above, below) for kind, (above, below) in fractions.items())
-        return ratio(weighed, sum(shares.values()), SpanRecall.empty if counts else _NO_SPANS)
+        return ratio(weighed, sum(shares.values()), SpanRecall._empty if counts else _NO_SPANS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpanPrecision(SpanMetric):
     """Of the predicted spans, the share that the target has with the same type and bounds."""
 
-    empty = "no span was predicted"
+    _empty = "no span was predicted"
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
         return hit, said
 
 
@@ -85,9 +85,9 @@ class SpanPrecision(SpanMetric):
 class SpanRecall(SpanMetric):
     """Of the target's spans, the share that were predicted with the same type and bounds."""
 
-    empty = "no span is in the targets"
+    _empty = "no span is in the targets"
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
         return hit, true
 
 
@@ -100,9 +100,9 @@ class SpanF1(SpanMetric):
     0.5
     """
 
-    empty = _NO_SPANS
+    _empty = _NO_SPANS
 
-    def fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
         return 2 * hit, true + said
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fractions import Fraction
 
-from steelyard.core.exact import Exact, quotient
+from steelyard.core.exact import Exact
 from steelyard.core.intervals import wilson
 from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
@@ -19,14 +19,9 @@ from steelyard.metrics.statistics.ngrams import (
     CharacterGrams,
     RougeScores,
     WordGrams,
+    chrf,
 )
-from steelyard.metrics.statistics.texts import (
-    EXTRA,
-    NORMALIZERS,
-    Edits,
-    Matches,
-    TokenOverlap,
-)
+from steelyard.metrics.statistics.texts import EXTRA, NORMALIZERS, Edits, Matches, TokenOverlap
 
 _NO_REFERENCES = "the references are empty"
 
@@ -98,7 +93,7 @@ class WER(MeanOverPositions):
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(sums)
-        return ratio(totals["sum"], totals["count"], "the references are empty")
+        return ratio(totals["sum"], totals["count"], _NO_REFERENCES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,13 +210,8 @@ class ChrF(Metric):
         totals = rows.totals(sums)
         if not totals["true_1"]:
             raise Undefined(_NO_REFERENCES)
-        counts = ([totals[f"{name}_{n}"] for name in CHRF_COUNTS] for n in range(1, self.order + self.word_order + 1))
-        shares = [(quotient(hit, said), quotient(hit, true)) for said, true, hit in counts if said and true]
-        if not any(precision for precision, _ in shares):
-            return 0
-        precision, recall = (sum(side) / len(shares) for side in zip(*shares, strict=True))
-        square = Fraction(self.beta) ** 2
-        return 100 * (1 + square) * precision * recall / (square * precision + recall)
+        orders = range(1, self.order + self.word_order + 1)
+        return chrf(([Fraction(totals[f"{name}_{n}"]) for name in CHRF_COUNTS] for n in orders), Fraction(self.beta))
 
 
 register(exact_match=ExactMatch(), exact_match_squad=ExactMatch(normalize="squad"), answer_f1=AnswerF1())

@@ -15,7 +15,7 @@ from steelyard.analysis.scoring import score
 from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy
 from steelyard.core import codec
 from steelyard.core.folding import fold_record
-from steelyard.core.inputs import FIELDS, OPTIONS
+from steelyard.core.inputs import OPTIONS, Inputs
 from steelyard.core.merging import merge
 from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
@@ -167,13 +167,12 @@ def check_metric(
     """
     metrics = resolve([metric])
     name = next(iter(metrics))
-    sizes: list[int] = []
-    _each_array(lambda _, value: sizes.append(len(value)), inputs)
-    if not any(sizes) or "ids" in inputs:
-        raise InputError(
-            f"check_metric takes a few examples as keywords, such as {', '.join(sorted(FIELDS - {'ids'}))}"
-        )
-    inputs["ids"] = np.arange(sizes[0])
+    inputs = {keyword: value for keyword, value in inputs.items() if value is not None}
+    if not (size := Inputs.read(inputs, frozenset(inputs) - OPTIONS).size if inputs else 0):
+        raise InputError("check_metric needs a few examples; pass them as to update, such as preds= and target=")
+    if "ids" in inputs:
+        raise InputError("check_metric numbers the examples itself; leave out ids=")
+    inputs["ids"] = np.arange(size)
     before = _as_text(inputs)
     suite = _Suite(metrics, inputs, {"ignore_index": ignore_index}, np.random.default_rng(seed))
     record = suite.record([inputs])

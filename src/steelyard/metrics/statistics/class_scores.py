@@ -16,7 +16,6 @@ from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
 from steelyard.metrics.kernels.sums import running, sums_by_example
 from steelyard.metrics.kernels.sweep import doubled_wins, merge_sorted, partition
-from steelyard.metrics.statistics.classes import MISSING
 from steelyard.metrics.statistics.outputs import Outputs
 
 KIND = "the kind of class scores"
@@ -40,7 +39,7 @@ class ClassScores(Statistic):
         batch.note(KIND, outputs.kind)
         scores = outputs.reduce(lambda block, *_: block) if outputs.width else outputs.single()
         if outputs.multilabel:
-            return Rows({"target": outputs.by_label(outputs.target, MISSING), "scores": outputs.by_label(scores, 0)})
+            return outputs.by_label("scores", scores, 0)
         if not len(scores):  # nothing says how many classes there are, and null goes with any number
             return outputs.positions.rows(target=np.zeros(0, object), scores=np.zeros(0, object))
         return outputs.positions.rows(target=outputs.target, scores=scores)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from steelyard.arrays import Array, from_numpy, is_array, is_float, to_numpy, widen
 from steelyard.core import codec
 from steelyard.core.batch import BadValue, Batch
-from steelyard.core.inputs import OUTPUTS
+from steelyard.core.inputs import OUTPUTS, path_of
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
@@ -40,6 +42,18 @@ def name_of(function: object) -> str:
     return name.strip("<>")
 
 
+def _code_of(code: object) -> object:
+    if isinstance(code, CodeType):
+        return code.co_code, code.co_names, code.co_varnames, [_code_of(constant) for constant in code.co_consts]
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else code
+
+
+def fingerprint(function: object) -> str:
+    """A short hash of a function's code, the same in every process of one Python version."""
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return hashlib.sha256(repr(_code_of(code)).encode()).hexdigest()[:8]
+
+
 def arrays_of(batch: Batch, fields: Sequence[str]) -> dict[str, Array]:
     """The batch's arrays for these fields; those of a dict stand under `field.key`."""
     if batch.mask is not None and "mask" not in fields:
@@ -62,7 +76,7 @@ def as_arguments(values: Mapping[str, Any], fields: Sequence[str]) -> list[Any]:
     """One argument a field, with the dicts put together again."""
     nested: dict[str, Any] = {}
     for path, value in values.items():
-        *parents, last = path.split(".")
+        *parents, last = path_of(path)
         node = nested
         for key in parents:
             node = node.setdefault(key, {})

@@ -15,7 +15,7 @@ from steelyard.core.exact import total, totals_by
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, Totals, offsets_of
 from steelyard.errors import InputError
-from steelyard.metrics.statistics.classes import MISSING, narrow, read_labels
+from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, MISSING, narrow, read_labels
 from steelyard.metrics.statistics.outputs import Outputs
 
 
@@ -44,7 +44,7 @@ class Labels(Statistic):
             else:
                 pred = self._above_threshold(outputs).astype(np.int8)
         if outputs.multilabel:
-            return Rows({"target": outputs.by_label(outputs.target, MISSING), "pred": outputs.by_label(pred, MISSING)})
+            return outputs.by_label("pred", pred, MISSING)
         return _count_pairs(outputs.target, pred, outputs.positions.offsets)
 
     def _above_threshold(self, outputs: Outputs) -> Array:
@@ -69,7 +69,7 @@ def _read_preds(outputs: Outputs) -> Array:
     return pred
 
 
-def encode(target: Array, pred: Array) -> tuple[list[Any], Array, Array]:
+def _encode(target: Array, pred: Array) -> tuple[list[Any], Array, Array]:
     """Labels in order, perhaps with some that do not occur, and the index among them of each target and prediction."""
     if not len(target):
         return [], np.zeros(0, np.intp), np.zeros(0, np.intp)
@@ -101,7 +101,7 @@ def _count_pairs(target: Array, pred: Array, offsets: Array | None) -> Rows:
         )
     if offsets is None or np.diff(offsets).max() == 1:
         return Rows({"target": target, "pred": pred, "count": np.ones(len(target), np.int8)}, offsets)
-    labels, keys, said = encode(target, pred)
+    labels, keys, said = _encode(target, pred)
     size, examples = len(labels), len(offsets) - 1
     keys *= size
     keys += said
@@ -117,12 +117,10 @@ def is_multilabel(rows: Rows) -> bool:
     return rows["target"].ndim == 2
 
 
-def _mass(rows: Rows) -> Array | None:
-    """What each entry counts for; None if all count once."""
-    count, weight = rows["count"], rows.entry_weight
-    if count.max(initial=1) == 1:
-        return weight
-    return count if weight is None else count * weight
+def _mass(rows: Rows) -> list[Array]:
+    """The factors of what each entry counts for; none if all count once."""
+    count = rows["count"] if rows["count"].max(initial=1) > 1 else None
+    return [factor for factor in (count, rows.entry_weight) if factor is not None]
 
 
 def agreement(rows: Rows) -> Totals:
@@ -131,13 +129,13 @@ def agreement(rows: Rows) -> Totals:
     if is_multilabel(rows):
         width = wrong.shape[1]
         missed, asked = wrong.sum(axis=1), (rows["target"] != MISSING).sum(axis=1)
-        by_missed, by_asked = (totals_by(keys, width + 1, rows.weight) for keys in (missed, asked))
+        by_missed, by_asked = (totals_by(keys, width + 1, rows.entry_weight) for keys in (missed, asked))
         wrong_cells, cells = (sum(at * mass for at, mass in enumerate(masses)) for masses in (by_missed, by_asked))
         right, everything = by_missed[0] - by_asked[0], sum(by_asked[1:])
         return {"right": right, "all": everything, "wrong_cells": wrong_cells, "cells": cells, "several": 0}
     mass = _mass(rows)
-    missed_mass = int(np.count_nonzero(wrong)) if mass is None else total(wrong, mass)
-    everything = len(wrong) if mass is None else total(mass)
+    missed_mass = int(np.count_nonzero(wrong)) if not mass else total(wrong, *mass)
+    everything = len(wrong) if not mass else total(*mass)
     right = everything - missed_mass
     several = 0 if rows.offsets is None else int((np.diff(rows.offsets) > 1).sum())
     several += int(np.count_nonzero(rows["count"] > 1))
@@ -158,36 +156,43 @@ def class_counts(rows: Rows) -> Totals:
     if is_multilabel(rows):
         target, width = rows["target"], rows["target"].shape[1]
         outcomes = np.where(target == MISSING, 4, 2 * target + rows["pred"]) + 5 * np.arange(width)
-        masses = totals_by(outcomes.ravel(), 5 * width, None if rows.weight is None else np.repeat(rows.weight, width))
+        weight = rows.entry_weight
+        masses = totals_by(outcomes.ravel(), 5 * width, None if weight is None else np.repeat(weight, width))
         cells = [masses[5 * label : 5 * label + 4] for label in range(width)]
         return {
             at: {"hit": c[3], "true": c[2] + c[3], "said": c[1] + c[3], "all": sum(c)} for at, c in enumerate(cells)
         }
-    labels, target, pred = encode(rows["target"], rows["pred"])
+    labels, target, pred = _encode(rows["target"], rows["pred"])
     mass, size = _mass(rows), len(labels)
-    if mass is None and size**2 < len(target):
+    if not mass and size**2 < len(target):
         target *= size
         target += pred
         matrix = np.bincount(target, minlength=size**2).reshape(size, size)
         hit, true, said = matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist()
         occurs = matrix.any(axis=0) | matrix.any(axis=1)
     else:
-        split, said = totals_by(2 * target + (target == pred), 2 * size, mass), totals_by(pred, size, mass)
+        split, said = totals_by(2 * target + (target == pred), 2 * size, *mass), totals_by(pred, size, *mass)
         hit, true = split[1::2], [wrong + right for wrong, right in zip(split[::2], split[1::2], strict=True)]
         occurs = np.zeros(size, bool)
         occurs[target], occurs[pred] = True, True
     return {labels[at]: {"hit": hit[at], "true": true[at], "said": said[at]} for at in np.flatnonzero(occurs).tolist()}
 
 
+def classes_of(rows: Rows) -> list[Any]:
+    """The labels in order: 0, 1, ... if their number is known, and any others that occur."""
+    known = rows.facts.get(CLASS_COUNT) or len(rows.facts.get(CLASS_NAMES, ()))
+    return sorted({*rows.totals(class_counts), *range(known)})
+
+
 def pair_counts(rows: Rows) -> Totals:
     """How often each pair of target and prediction occurs."""
     if is_multilabel(rows):
         return {}
-    labels, target, pred = encode(rows["target"], rows["pred"])
+    labels, target, pred = _encode(rows["target"], rows["pred"])
     size = len(labels)
     keys = target * size + pred
     pairs, _ = _tally(keys, size**2)
-    masses = totals_by(np.searchsorted(pairs, keys), len(pairs), _mass(rows))
+    masses = totals_by(np.searchsorted(pairs, keys), len(pairs), *_mass(rows))
     return {
         (labels[pair // size], labels[pair % size]): mass for pair, mass in zip(pairs.tolist(), masses, strict=True)
     }

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
+import operator
 import re
+import string
 import unicodedata
-from abc import abstractmethod
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -86,51 +87,85 @@ class RougeScores(Statistic):
 
 
 @cache
-def _counter(name: str, **options: Any) -> Any:
+def _bleu(order: int, tokenize: str, lowercase: bool) -> Any:
     """One object for each configuration, because its tokenizer's cache goes with it."""
+    options = {"force": True, "effective_order": True}  # these silence warnings, and change no count
     try:
-        return getattr(require("sacrebleu", EXTRA), name)(**options)
+        return require("sacrebleu", EXTRA).BLEU(lowercase, tokenize=tokenize, max_ngram_order=order, **options)
     except RuntimeError as error:  # a tokenizer whose own package is missing
         raise InputError(" ".join(str(error).split())) from error
 
 
-class _SegmentCounts(Statistic):
-    @abstractmethod
-    def counter(self) -> tuple[Any, list[str]]:
-        """sacreBLEU's metric, and a name for each of its counts."""
-
-    def measure(self, batch: Batch) -> Rows:
-        counter, names = self.counter()
-        preds, references = read_texts(batch)
-        # It takes the first references of all segments, then the second ones, with None where a segment has fewer.
-        counts = np.array(counter._extract_corpus_statistics(preds, list(itertools.zip_longest(*references))), np.int32)
-        return Rows(dict(zip(names, counts.T, strict=True)))
-
-
 @dataclass(frozen=True)
-class WordGrams(_SegmentCounts):
+class WordGrams(Statistic):
     """The lengths of the prediction and the nearest reference; and for each n, the n-grams said and those that hit."""
 
     order: int = 4
     tokenize: str = "13a"
     lowercase: bool = False
 
-    def counter(self) -> tuple[Any, list[str]]:
+    def measure(self, batch: Batch) -> Rows:
+        segments = map(_bleu(self.order, self.tokenize, self.lowercase).sentence_score, *read_texts(batch))
+        counts = np.array([(own.sys_len, own.ref_len, *own.counts, *own.totals) for own in segments], np.int32)
         names = [f"{name}_{n}" for name in ("hit", "said") for n in range(1, self.order + 1)]
-        options = {"max_ngram_order": self.order, "tokenize": self.tokenize, "lowercase": self.lowercase}
-        return _counter("BLEU", force=True, **options), ["said_length", "true_length", *names]
+        return Rows(dict(zip(["said_length", "true_length", *names], counts.T, strict=True)))
+
+
+def _chrf_words(text: str) -> list[str]:
+    """The words, each with one mark parted from its end, or failing that from its start."""
+    words = []
+    for word in text.split():
+        cut = -1 if word[-1] in string.punctuation else 1 if word[0] in string.punctuation else 0
+        words += filter(None, (word[:cut], word[cut:]))
+    return words
+
+
+def _chrf_counts(said: Counter[Any], true: Counter[Any]) -> tuple[int, int, int]:
+    """The `CHRF_COUNTS` of one order. If the reference is too short for it, what was said does not count."""
+    shared = said.keys() & true.keys()
+    hits = sum(map(min, map(said.__getitem__, shared), map(true.__getitem__, shared)))
+    return said.total() if true else 0, true.total(), hits
+
+
+def chrf(counts: Iterable[Sequence[Any]], beta: Any) -> Any:
+    """chrF from the `CHRF_COUNTS` of each order: exact, if they and `beta` are fractions."""
+    precision = recall = orders = 0
+    for said, true, hit in counts:
+        if said and true:
+            precision, recall, orders = precision + hit / said, recall + hit / true, orders + 1
+    if not precision:
+        return 0
+    precise, found = precision / orders, recall / orders
+    return 100 * ((1 + beta**2) * precise * found / (beta**2 * precise + found))
 
 
 @dataclass(frozen=True)
-class CharacterGrams(_SegmentCounts):
-    """For each order of characters and then of words, the n-grams in the prediction, the best reference, and both."""
+class CharacterGrams(Statistic):
+    """For each order of characters and then of words, the n-grams in the prediction, the best reference, and both.
+
+    They are counted here, since sacreBLEU has no public way to these counts. Tests hold the scores equal to its own.
+    """
 
     order: int = 6
     word_order: int = 0
     beta: float = 2
     lowercase: bool = False
 
-    def counter(self) -> tuple[Any, list[str]]:
+    def _bags(self, text: str) -> list[Counter[Any]]:
+        text = text.lower() if self.lowercase else text
+        letters, words = "".join(text.split()), _chrf_words(text) if self.word_order else []
+        bags: list[Counter[Any]] = [Counter(letters)]
+        grams: Sequence[str] = letters
+        for start in range(1, self.order):
+            grams = list(map(operator.add, grams, letters[start:]))
+            bags.append(Counter(grams))
+        return bags + [Counter(_grams(words, n)) for n in range(1, self.word_order + 1)]
+
+    def measure(self, batch: Batch) -> Rows:
+        best = []
+        for pred, references in zip(*read_texts(batch), strict=True):
+            said = self._bags(pred)
+            each = (list(map(_chrf_counts, said, self._bags(reference))) for reference in references)
+            best.append(max(each, key=lambda counts: chrf(counts, self.beta)))
         names = [f"{name}_{n}" for n in range(1, self.order + self.word_order + 1) for name in CHRF_COUNTS]
-        options = {"word_order": self.word_order, "beta": self.beta, "lowercase": self.lowercase}
-        return _counter("CHRF", char_order=self.order, **options), names
+        return Rows(dict(zip(names, np.array(best, np.int32).reshape(batch.size, -1).T, strict=True)))

@@ -11,11 +11,13 @@ import numpy as np
 
 from steelyard.arrays import Array, is_float, widen
 from steelyard.core.batch import Batch, Positions, same_layout, spell
+from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 from steelyard.metrics.kernels.reductions import REDUCTIONS, pick, winners
 from steelyard.metrics.statistics.classes import (
     CLASS_COUNT,
     CLASS_NAMES,
+    MISSING,
     UNSTATED,
     read_labels,
 )
@@ -201,13 +203,20 @@ class Outputs:
             (sums,) = self.summary("sum")
             self._flag(np.abs(sums - 1) > 0.1, 0, lambda at: f"sum to {sums[at]:.3g}, not 1; normalise them")
 
-    def by_label(self, values: Array, missing: int) -> Array:
-        """Flat values of a multilabel batch as (examples, labels), with `missing` where a position does not count."""
-        if self.positions.keep is None:
-            return values.reshape(self.positions.shape)
-        table = np.full(self.positions.shape, missing, values.dtype)
-        table[self.positions.keep] = values
-        return table
+    def by_label(self, name: str, values: Array, filler: int) -> Rows:
+        """A multilabel batch's `target` and these flat values, as one row of labels an example.
+
+        Where a position does not count they hold `MISSING` and `filler`. An example in which none counts has no entry.
+        """
+        shape, keep = self.positions.shape, self.positions.keep
+        if keep is None:
+            return Rows({"target": self.target.reshape(shape), name: values.reshape(shape)})
+        some = keep.any(axis=1)
+        keep, columns = keep[some], {}
+        for column, flat, gap in (("target", self.target, MISSING), (name, values, filler)):
+            columns[column] = np.full(keep.shape, gap, flat.dtype if len(flat) else np.int8)
+            columns[column][keep] = flat
+        return Rows(columns, None if some.all() else offsets_of(some))
 
 
 def _is_multilabel(batch: Batch, kind: str) -> bool:

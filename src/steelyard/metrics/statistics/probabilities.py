@@ -127,7 +127,7 @@ def calibration_bins(rows: Rows) -> Totals:
     size = int(place.max(initial=0)) + 1
     parts = {"mass": totals_by(place, size, weight)}
     for name in ("confidence", "right"):
-        parts[name] = totals_by(place, size, rows[name] if weight is None else rows[name] * weight)
+        parts[name] = totals_by(place, size, rows[name], weight)
     return {at: {name: part[at] for name, part in parts.items()} for at in range(size) if parts["mass"][at]}
 
 

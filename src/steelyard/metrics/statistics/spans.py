@@ -113,10 +113,7 @@ def span_counts(rows: Rows) -> Totals:
     """For each type that occurs, its totals of `hit`, `true` and `said`."""
     rows = rows if _TYPES in rows.facts else with_type_ids(rows)
     types, weight = rows.facts[_TYPES], rows.entry_weight
-    sums = {
-        name: totals_by(rows["type"], len(types), rows[name] if weight is None else rows[name] * weight)
-        for name in _COUNTS
-    }
+    sums = {name: totals_by(rows["type"], len(types), rows[name], weight) for name in _COUNTS}
     return {
         kind: {name: sums[name][at] for name in _COUNTS}
         for at, kind in enumerate(types)
