@@ -113,7 +113,7 @@ def distributed_concat(
     result = tensor
     if exchange.position(group)[1] > 1:
         options = {"topic": "distributed_concat", "group": group, "timeout": timeout}
-        result = exchange.gather_and_read(lambda: _encode(tensor), read, **options)
+        result = exchange.gather(lambda: _encode(tensor), read, **options)
     return result if num_total_examples is None else nested_truncate(result, num_total_examples)
 
 

@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import gc
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
 import ml_dtypes
 import numpy as np
@@ -351,3 +352,9 @@ def test_parquet_opens_in_pandas_in_id_order_across_windows(tmp_path, monkeypatc
 def test_bad_options_are_refused(options):
     with pytest.raises(sy.InputError, match=next(iter(options))):
         sy.Collector(**options)
+
+
+def test_a_new_collector_can_go_to_a_spawned_process():
+    collector = ForkingPickler.loads(ForkingPickler.dumps(sy.Collector()))
+    collector.add([1, 2])
+    assert collector.gather().to_list() == [1, 2]

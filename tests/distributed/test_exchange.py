@@ -65,9 +65,7 @@ def no_room(rank, size):
             raise MemoryError("no room")
         return np.empty(size, np.uint8)
 
-    return attempt(
-        lambda: exchange.gather_and_read(lambda: bytes(100_000), list, topic="test", allocate=allocate)
-    ), hello(rank)
+    return attempt(lambda: exchange.gather(lambda: bytes(100_000), list, topic="test", allocate=allocate)), hello(rank)
 
 
 def failure_posted(rank, size):

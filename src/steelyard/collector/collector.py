@@ -138,7 +138,7 @@ class Collector:
             options = {"group": self._group, "timeout": self._timeout, "since": self._since, "allocate": allocate}
             try:
                 agree = f"order={order!r}, total={total}"
-                result = exchange.gather_and_read(payload, read, topic=_TOPIC, agree=agree, to=to, **options)
+                result = exchange.gather(payload, read, topic=_TOPIC, agree=agree, to=to, **options)
             finally:
                 self._since = time.time()
         self._gathered = True

@@ -63,7 +63,7 @@ class SteadyRun:
     def _matcher(self, model: Any, layout: Layout) -> _Matcher | None:
         kind = type(model)
         if model is None:
-            return lambda value, arrays: value is None
+            return _match_none
         if layout.kind == "array" and is_array(model) and (sample := to_numpy(model)).dtype == layout.dtype:
             dtype, ndim = sample.dtype, sample.ndim
             self._blocks.append([])
@@ -90,3 +90,7 @@ class SteadyRun:
             return all(map(operator.call, matchers, fields[1].values(), itertools.repeat(arrays)))
 
         return match_container
+
+
+def _match_none(value: Any, arrays: list[Array]) -> bool:
+    return value is None

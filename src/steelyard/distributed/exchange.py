@@ -20,7 +20,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from steelyard.distributed.meeting import LEADER, Meeting, MismatchError, name_r
 from steelyard.distributed.transport import find
 from steelyard.errors import InputError
 
-T = TypeVar("T")
 Buffer: TypeAlias = Any  # bytes, memoryview, pyarrow.Buffer: anything contiguous that has the buffer protocol
 Allocate: TypeAlias = Callable[[int], Array]
 
@@ -64,21 +63,7 @@ def _in_memory(size: int) -> Array:
 
 def gather(
     payload: Callable[[], Buffer],
-    *,
-    topic: str,
-    agree: str = "",
-    group: Any = None,
-    timeout: float = 600,
-    to: int | None = None,
-    since: float | None = None,
-) -> list[memoryview] | None:
-    """Every rank's bytes in rank order: on all ranks, or only on the group's rank `to`, with None elsewhere."""
-    return gather_and_read(payload, list, topic=topic, agree=agree, group=group, timeout=timeout, to=to, since=since)
-
-
-def gather_and_read(
-    payload: Callable[[], Buffer],
-    read: Callable[[list[memoryview]], T],
+    read: Callable[[list[memoryview]], Any] = list,
     *,
     topic: str,
     agree: str = "",
@@ -87,10 +72,11 @@ def gather_and_read(
     to: int | None = None,
     since: float | None = None,
     allocate: Allocate = _in_memory,
-) -> T | None:
-    """As `gather`, but each rank that receives returns `read(parts)`, and an error in that reaches every rank.
+) -> Any:
+    """`read` of every rank's bytes in rank order: on all ranks, or on the group's rank `to` with None elsewhere.
 
-    `allocate(size)` gives the uint8 array that receives the parts, which may be a mapped file.
+    An error in `read` reaches every rank. `allocate(size)` gives the uint8 array that receives the bytes, which may be
+    a mapped file.
     """
     transport = find(group)
     if transport is None or transport.size == 1:

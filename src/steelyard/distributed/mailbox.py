@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from steelyard.distributed.background import Job
-from steelyard.distributed.transport import Transport
+from steelyard.distributed.transport import Transport, first_line
 from steelyard.errors import RankError
 
 _PIECE_BYTES = 4 << 20  # torch's store refuses values over 8 MiB
@@ -76,7 +76,7 @@ class Mailbox:
             except TimeoutError:
                 pass
             except RuntimeError as error:
-                cause = str(error).splitlines()[0]
+                cause = first_line(error)
             raise RankError(f"rank {self._rank} lost the group's store: its host has exited or is cut off ({cause})")
         for rank, (count, quiet) in list(self._pulses.items()):
             if count == 0 and quiet > self._timeout:

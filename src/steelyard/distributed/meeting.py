@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from steelyard.distributed.background import Job, pauses, repeating
-from steelyard.distributed.transport import LostRankError, Store, Transport
+from steelyard.distributed.transport import LostRankError, Store, Transport, first_line
 from steelyard.errors import InputError, RankError
 
 T = TypeVar("T")
@@ -250,7 +250,7 @@ class Meeting:
                 self._store_error, self._ended = error, True
         raise RankError(
             f"{self._topic}: {self._name} lost the group's store, which rank 0 or its launcher hosts: rank 0 has "
-            f"exited, was killed or is cut off ({str(self._store_error).splitlines()[0]}). If it only skipped this "
+            f"exited, was killed or is cut off ({first_line(self._store_error)}). If it only skipped this "
             "call: every rank must make it, or pass local=True."
         ) from self._store_error
 

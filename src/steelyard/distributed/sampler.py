@@ -41,20 +41,20 @@ class ShardSampler:
     ) -> None:
         if not isinstance(dataset, Sized | int | np.integer):
             raise InputError(f"ShardSampler needs a dataset with a length, which {type(dataset).__name__} lacks")
-        self.total = len(dataset) if isinstance(dataset, Sized) else int(dataset)
-        if self.total < 0:
-            raise InputError(f"ShardSampler: a dataset cannot have {self.total} examples")
+        self._total = len(dataset) if isinstance(dataset, Sized) else int(dataset)
+        if self._total < 0:
+            raise InputError(f"ShardSampler: a dataset cannot have {self._total} examples")
         if rank is None and size is None:
             rank, size = position(group)
         if rank is None or size is None or not 0 <= rank < size:
             raise InputError(f"ShardSampler: pass both rank and size, with 0 <= rank < size; got {rank} and {size}")
-        self._slots = range(rank, self.total + (-self.total % size if even else 0), size)
+        self._slots = range(rank, self._total + (-self._total % size if even else 0), size)
 
     def __len__(self) -> int:
         return len(self._slots)
 
     def __iter__(self) -> Iterator[int]:
-        return (slot % self.total for slot in self._slots)
+        return (slot % self._total for slot in self._slots)
 
     @property
     def ids(self) -> Array:
@@ -93,4 +93,4 @@ class ShardSampler:
     def _ids_and_mask(self, span: slice) -> tuple[Array, Array]:
         part = self._slots[span]
         slots = np.arange(part.start, part.stop, part.step)
-        return slots % max(self.total, 1), slots < self.total
+        return slots % max(self._total, 1), slots < self._total

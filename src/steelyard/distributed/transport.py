@@ -66,6 +66,11 @@ class LostRankError(RuntimeError):
         self.rank = rank
 
 
+def first_line(error: BaseException) -> str:
+    """What a backend's error says, without the C++ stack that follows."""
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
 def outside_group() -> InputError:
     """The error for a group that the calling rank is no member of."""
     return InputError("this rank is not a member of `group`; give each rank the group that it belongs to")

@@ -14,10 +14,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from steelyard.distributed.background import pauses
-from steelyard.errors import RankError, require
+from steelyard.distributed.transport import first_line
+from steelyard.errors import InputError, RankError, require
 
 _LOOPBACK = "127.0.0.1"
 _START_SECONDS = 600
@@ -29,27 +28,6 @@ _NO_THREADS = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
 }
-
-
-def _cgroup(name: str) -> list[int]:
-    """The numbers in one of this container's limits; none if there is no such limit."""
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
-
-
-def usable_cores() -> int:
-    """Physical cores, as far as this process's affinity and its container's quota allow."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _cgroup("cpu.max")
-    return max(1, min(allowed, psutil.cpu_count(logical=False) or allowed, quota[0] // quota[1] if quota else allowed))
-
-
-def usable_memory() -> int:
-    """Bytes that more processes could take."""
-    limits = [limit - psutil.Process().memory_info().rss for limit in _cgroup("memory.max")]
-    return max(0, min([psutil.virtual_memory().available, *limits]))
 
 
 def describe_exit(status: int) -> str:
@@ -80,14 +58,14 @@ def join_group(
         if store.add("arrived", 0) == size:
             break
     else:
-        raise RankError(f"the workers did not start within {_START_SECONDS} s")
+        raise RankError(f"the workers did not start within {_START_SECONDS} s; try fewer --workers")
     before = os.environ.pop("GLOO_SOCKET_IFNAME", None)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
     try:
         _init_group(store=store, rank=rank, world_size=size, timeout=_JOIN)
     except RuntimeError as error:
         check()
-        raise RankError(f"the workers could not form a group: {str(error).splitlines()[0]}") from error
+        raise RankError(f"the workers could not form a group ({first_line(error)}); try --workers 1") from error
     finally:
         del os.environ["GLOO_SOCKET_IFNAME"]
         os.environ.update({} if before is None else {"GLOO_SOCKET_IFNAME": before})
@@ -96,13 +74,21 @@ def join_group(
 @contextlib.contextmanager
 def launched_group(timeout: float) -> Iterator[None]:
     """Join the group that torchrun or a scheduler has described in the environment, if there is one."""
-    if int(os.environ.get("WORLD_SIZE") or 1) < 2 or not {"RANK", "MASTER_ADDR"} <= os.environ.keys():
+    if os.environ.get("WORLD_SIZE", "").strip() in ("", "0", "1") or not {"RANK", "MASTER_ADDR"} <= os.environ.keys():
         yield
         return
     try:
         _init_group(timeout=timedelta(seconds=timeout))
+    except ValueError as error:
+        raise InputError(
+            f"the environment describes a group of ranks only in part ({first_line(error)}); start the command with "
+            "torchrun, or unset WORLD_SIZE to run it alone"
+        ) from error
     except RuntimeError as error:
-        raise RankError(f"the ranks could not form a group: {str(error).splitlines()[0]}") from error
+        raise RankError(
+            f"the ranks could not form a group ({first_line(error)}); check that every rank started, and can reach "
+            "MASTER_ADDR at MASTER_PORT"
+        ) from error
     yield
     require("torch.distributed", "text").destroy_process_group()
 

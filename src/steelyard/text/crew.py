@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from steelyard.arrays.frameworks import Array
 from steelyard.distributed.background import pauses
+from steelyard.distributed.capacity import usable_cores, usable_memory
 from steelyard.distributed.mailbox import Mailbox
 from steelyard.distributed.transport import find
-from steelyard.distributed.workers import LocalWorkers, usable_cores, usable_memory
+from steelyard.distributed.workers import LocalWorkers
 from steelyard.errors import InputError, RankError
 from steelyard.text import worker
 from steelyard.text.batching import deal
