@@ -100,6 +100,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if "RANK" not in os.environ:
         parser.error("start this with: torchrun --nproc-per-node 2")
+    if sy.BestCheckpoints(options.out, "cross_entropy", "dev").kept:
+        parser.error(f"{options.out} holds an earlier run's checkpoint; remove it, or pass another --out")
     dist.init_process_group("gloo")
     rank = dist.get_rank()
     folder, report = train(options)

@@ -1,7 +1,12 @@
 """The same 41 predictions, scored on 1, 2 and 3 ranks: the usual ways give three answers, and Steelyard one.
 
-torchrun --standalone --nproc-per-node 3 examples/rank_counts.py
+    torchrun --nproc-per-node 3 examples/rank_counts.py
+
+It needs torch and torchmetrics.
 """
+
+import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -29,6 +34,8 @@ def validate(group, size):
     return usual.compute().item(), mean_of_means.item(), report["accuracy"], report["cross_entropy"]
 
 
+if "RANK" not in os.environ:
+    sys.exit("start this with: torchrun --nproc-per-node 3 examples/rank_counts.py")
 dist.init_process_group("gloo")
 if dist.get_rank() == 0:
     print("ranks  torchmetrics  averaged loss  Steelyard accuracy  Steelyard loss")

@@ -1,5 +1,9 @@
 """Lightning's other schedules, in one process."""
 
+import gc
+import runpy
+import weakref
+
 import pytest
 from torch.utils.data import DataLoader
 
@@ -37,3 +41,96 @@ def test_checks_within_an_epoch_stop_and_resume_at_the_right_step(tmp_path):
 
 def test_a_limited_validation_is_not_taken_for_lost_examples(tmp_path):
     assert fit(tmp_path, None, limit_val_batches=2, max_epochs=1)[1].examples == 8
+
+
+def parts(*callbacks, **options):
+    import lightning
+
+    from tests.integrations.trainers.lightning_trainer import QUIET, Module
+
+    table, train, sets = course.torch_parts()
+    options = {**QUIET, "devices": 1, "logger": False, "enable_checkpointing": False, "max_epochs": 9, **options}
+    trainer = lightning.Trainer(callbacks=list(callbacks), **options)
+    return trainer, Module(table), DataLoader(train, 41), DataLoader(sets["dev"], 4)
+
+
+def steelyard(**options):
+    from steelyard.integrations.lightning import Steelyard
+
+    return Steelyard(course.METRICS, **options)
+
+
+def test_a_stop_is_explained_once_and_again_on_resuming(tmp_path, caplog):
+    for resume in (None, tmp_path / "step=22.ckpt"):
+        fit(tmp_path, sy.EarlyStopper("cross_entropy", patience="1check"), resume, max_epochs=5)
+    first, second = (entry.message for entry in caplog.records if (entry.name, entry.levelno) == ("steelyard", 30))
+    assert "no gain for 1 check" in first
+    assert "had already stopped: no gain for 1 check" in second
+
+
+def test_lightning_s_own_early_stopping_and_progress_bar_see_the_values():
+    from lightning.pytorch.callbacks import EarlyStopping
+
+    trainer, *arguments = parts(EarlyStopping("val/cross_entropy", patience=2), steelyard(prog_bar=True))
+    trainer.fit(*arguments)
+    assert trainer.global_step == 3
+    assert "val/accuracy" in trainer.progress_bar_metrics
+
+
+def test_a_set_that_is_not_there_is_refused_by_the_sanity_check():
+    trainer, *arguments = parts(steelyard(stopper=sy.EarlyStopper("accuracy", "dev")))
+    with pytest.raises(sy.InputError, match="pass dataloader_label='val'"):
+        trainer.fit(*arguments)
+    assert trainer.global_step == 0
+
+
+@pytest.mark.parametrize("returned", [None, {"loss": 1.0}])
+def test_a_step_that_returns_no_outputs_is_told_what_to_return(returned):
+    trainer, module, _, dev = parts(steelyard())
+    module.validation_step = lambda *arguments: returned
+    with pytest.raises(sy.InputError, match=r"validation_step.*fields="):
+        trainer.validate(module, dev)
+
+
+def test_nested_loaders_are_refused():
+    trainer, module, _, dev = parts(steelyard())
+    with pytest.raises(sy.InputError, match="one flat dict or list"):
+        trainer.validate(module, {"dev": [dev, dev]})
+
+
+def test_a_share_that_lightning_shares_out_again_is_no_score():
+    from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+
+    trainer, module, _, dev = parts(steelyard())
+    share = sy.ShardSampler(dev.dataset, rank=0, size=2)
+    twice = DataLoader(dev.dataset, 4, sampler=DistributedSamplerWrapper(share, num_replicas=2, rank=0))
+    with pytest.raises(sy.InputError, match="use_distributed_sampler=False"):
+        trainer.validate(module, twice)
+
+
+def test_reloaded_loaders_are_let_go():
+    trainer, module, train, dev = parts(steelyard(), reload_dataloaders_every_n_epochs=1, max_epochs=4)
+    made, alive = [], []
+
+    def val_dataloader():
+        gc.collect()
+        alive.append(sum(loader() is not None for loader in made))
+        loader = DataLoader(dev.dataset, 41)
+        made.append(weakref.ref(loader))
+        return loader
+
+    module.val_dataloader = val_dataloader
+    trainer.fit(module, train)
+    assert alive == [0, 1, 1, 1]
+
+
+def test_it_is_a_callback_of_both_packages_when_both_are_loaded():
+    import lightning
+    import pytorch_lightning
+
+    from steelyard.integrations import lightning as adapter
+
+    callback = runpy.run_path(adapter.__file__)["Steelyard"](["accuracy"])
+    for package in (lightning, pytorch_lightning):
+        assert isinstance(callback, package.Callback)
+        assert callback in package.Trainer(callbacks=[callback], logger=False).callbacks

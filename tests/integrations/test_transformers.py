@@ -1,5 +1,7 @@
 """How the outputs of real transformers models are read. The oracle is each model's own loss on one batch."""
 
+import copy
+
 import pytest
 import torch
 
@@ -59,3 +61,43 @@ def test_it_stops_between_epochs_on_the_trainer_s_own_loss_and_compute_metrics_s
     for _ in range(2):  # a second run starts afresh
         assert trainer.train().global_step == 6
     assert trainer.evaluate()["eval_rows"] == 7
+
+
+def test_a_token_classifier_is_not_shifted_for_having_a_generate(tmp_path):
+    import transformers
+
+    from steelyard.integrations.transformers import attach
+
+    class AsUnderPeft(transformers.BertForTokenClassification):
+        def __getattr__(self, name):
+            return print if name == "generate" else super().__getattr__(name)
+
+    model, labels = AsUnderPeft(transformers.BertConfig(**SMALL, num_labels=3, initializer_range=1.0)), TOKENS % 3
+    trainer = trainer_of(model, labels, tmp_path)
+    attach(trainer, ["cross_entropy"])
+    value = trainer.evaluate()["eval_cross_entropy"]
+    assert value == pytest.approx(model(input_ids=TOKENS, labels=labels).loss.item(), rel=1e-5)
+
+
+def test_what_a_callback_evaluates_or_predicts_is_no_check(tmp_path):
+    import transformers
+
+    import steelyard as sy
+    from steelyard.integrations.transformers import attach
+
+    class Curious(transformers.TrainerCallback):
+        def on_epoch_end(self, args, state, control, **kwargs):
+            due = copy.copy(control)
+            trainer.evaluate(trainer.train_dataset[:2], metric_key_prefix="train")
+            return due
+
+        def on_evaluate(self, args, state, control, **kwargs):
+            trainer.predict([{"input_ids": TOKENS[0]}])
+
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(**SMALL))
+    trainer = trainer_of(model, TOKENS[:, 0] % 2, tmp_path, eval_strategy="epoch", num_train_epochs=1)
+    trainer.add_callback(Curious())
+    validation = attach(trainer, ["cross_entropy"], stopper=sy.EarlyStopper("cross_entropy"))
+    trainer.train()
+    assert validation.reports["train"].examples == 2
+    assert validation.stopper.best == validation.reports["eval"]["cross_entropy"]

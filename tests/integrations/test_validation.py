@@ -1,6 +1,10 @@
 """Loaders of every shape, in one process."""
 
 import json
+import re
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +12,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SubsetRandomSampler, TensorDataset
 
 import steelyard as sy
+from steelyard import integrations
 from steelyard.integrations import Validation
 from tests.integrations import course
 
@@ -113,3 +118,66 @@ def test_tensorboard_sees_the_values(tmp_path):
         validation.run({"dev": DataLoader(DATA, 4)}, step, batch=7)
     (event,) = EventAccumulator(str(tmp_path)).Reload().Scalars("dev/accuracy")
     assert (event.step, event.value) == (7, np.float32(validation.reports["dev"]["accuracy"]))
+
+
+def test_a_list_of_loaders_is_several_sets():
+    reports = Validation(["accuracy"]).score([DataLoader(DATA, 4), DataLoader(DATA, 5)], step)
+    assert {name: report.examples for name, report in reports.items()} == {"val0": 41, "val1": 41}
+
+
+def test_a_metric_with_only_fields_of_its_own_gets_ids_too():
+    validation = Validation({"size": sy.metrics.PerExample(lambda answer: len(answer))})
+    loader = DataLoader(["a", "bbb"], batch_sampler=[[0, 1], [0]])
+    report = validation.score(loader, lambda batch: {"answer": batch})["val"]
+    assert (report["size"], report.repeats) == (2, 1)
+
+
+def test_values_by_class_are_logged():
+    logged = {}
+    validation = Validation(["f1_per_class", "roc_curve"], log=lambda values, step: logged.update(values))
+    validation.run([None], lambda batch: {"logits": [1.0, 2.0, -1.0], "target": [1, 0, 0]})
+    assert logged == {"val/f1_per_class/0": 2 / 3, "val/f1_per_class/1": 2 / 3}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"stopper": "accuracy"}, "takes a steelyard.EarlyStopper, not str"),
+        ({"checkpoints": "runs/best"}, "takes a steelyard.BestCheckpoints"),
+        ({"log": True}, "TensorBoard writer"),
+        ({"stoper": None}, "did you mean 'stopper'"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_training(options, words):
+    with pytest.raises(sy.InputError, match=words):
+        Validation(["accuracy"], **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_new_run_in_an_old_folder_is_warned_and_a_resumed_one_is_not(tmp_path):
+    def validation():
+        best = sy.BestCheckpoints(tmp_path, "accuracy", save=lambda folder: (folder / "model").touch())
+        return Validation(["accuracy"], checkpoints=best)
+
+    first, resumed, loader = validation(), validation(), DataLoader(DATA, 41)
+    resumed.load_state_dict(first.state_dict())
+    for run in (first, first, resumed):
+        run.run(loader, step)
+    with pytest.warns(UserWarning, match="checkpoints of an earlier run"):
+        validation().run(loader, step)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "command"),
+    [
+        ("lightning", "[lightning]"),
+        ("transformers", "[transformers]"),
+        ("paddle", "[paddle]"),
+        ("composer", "pip install mosaicml"),
+    ],
+)
+def test_a_missing_trainer_is_named_with_the_command_that_adds_it(trainer, command, monkeypatch):
+    for name in (trainer, "lightning.pytorch", "pytorch_lightning"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(sy.InputError, match=re.escape(command)):
+        runpy.run_path(Path(integrations.__file__).with_name(f"{trainer}.py"))

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from composer import Callback
-
 from steelyard.analysis.report import Report
 from steelyard.errors import InputError
+from steelyard.integrations.naming import scalars
 from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed
-from steelyard.integrations.validation import Validation, scalars
+from steelyard.integrations.validation import Validation
+
+try:
+    from composer import Callback
+except ModuleNotFoundError as error:  # it pins an older torch, so no extra can bring it
+    raise InputError(f"this needs {error.name}, which is not installed; run: pip install mosaicml") from error
 
 
 class Steelyard(Callback):
@@ -46,7 +50,7 @@ class Steelyard(Callback):
         self._fitting = False
 
     def batch_end(self, state: Any, logger: Any) -> None:
-        if self.validation.watches_training:
+        if self.validation._watches_training:
             values = {**state.total_loss_dict, **self._watched(state.train_metrics)}
             self.validation.after_batch({"loss": values.get("loss/train/total"), **values}, **_moment(state))
             self._obey(state)
@@ -61,7 +65,7 @@ class Steelyard(Callback):
     def eval_start(self, state: Any, logger: Any) -> None:
         loader, limit = state.dataloader, state.dataloader_len
         whole = limit is None or (hasattr(loader, "__len__") and int(limit) >= len(loader))
-        self._pass = self.validation.begin(state.dataloader_label, Feed(loader), whole)
+        self._pass = self.validation._begin(state.dataloader_label, Feed(loader), whole)
 
     def eval_batch_start(self, state: Any, logger: Any) -> None:
         if self._pass is not None:
@@ -82,30 +86,27 @@ class Steelyard(Callback):
         current, self._pass = self._pass, None
         if current is not None:
             current.feed.close()
-            self._reports[current.name] = self.validation.finish(current)
+            self._reports[current.name] = self.validation._finish(current)
             logger.log_metrics(scalars({current.name: self._reports[current.name]}, "metrics/{set}/{metric}"))
 
     def eval_after_all(self, state: Any, logger: Any) -> None:
-        watchers = filter(None, [self.validation.stopper, self.validation.checkpoints])
         resting = {evaluator.label for evaluator in state.evaluators} - set(self._reports)  # each has its own interval
-        if self._fitting and not any(watcher.watch.label in resting for watcher in watchers):
+        if self._fitting and not any(watch.label in resting for watch in self.validation._watches):
             own = {
                 f"{label}/{name}" if len(self._reports) > 1 else name: value
                 for label in self._reports
                 for name, value in self._watched(state.eval_metrics.get(label)).items()
             }
-            self.validation.check(self._reports, own, **_moment(state))
+            self.validation._check(self._reports, own, **_moment(state))
             self._obey(state)
 
     def _watched(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
         """The model's own metrics. Only those that are watched are computed; the others are named for an error."""
-        wanted = {
-            watcher.watch.monitor for watcher in (self.validation.stopper, self.validation.checkpoints) if watcher
-        }
+        wanted = {watch.monitor for watch in self.validation._watches}
         return {name: metric.compute() if name in wanted else None for name, metric in (metrics or {}).items()}
 
     def _obey(self, state: Any) -> None:
-        if self.validation.stopped:
+        if self.validation._ends_training():
             state.stop_training()
 
 

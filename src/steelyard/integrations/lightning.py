@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import re
 import sys
 import warnings
@@ -9,18 +10,34 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from steelyard.analysis.report import Report
-from steelyard.errors import require
+from steelyard.errors import InputError, require
+from steelyard.integrations.naming import named, numbered, scalars
 from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed
-from steelyard.integrations.validation import Validation, named, scalars
+from steelyard.integrations.validation import TRAIN, Validation
 
-# Lightning ships under two names, and a trainer takes only callbacks of its own.
-_OLD_NAME = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
-_Callback: Any = require("pytorch_lightning" if _OLD_NAME else "lightning.pytorch", "lightning").Callback
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+
+
+def _callback_classes() -> tuple[type, ...]:
+    """Lightning ships under two names, and a trainer takes only callbacks of its own: so all that may be in use."""
+    names = [name for name in _PACKAGES if name in sys.modules]
+    names = names or [name for name in _PACKAGES if importlib.util.find_spec(name.partition(".")[0])]
+    return tuple(require(name, "lightning").Callback for name in names or _PACKAGES)
+
+
+_Callback: Any = type("_Callback", _callback_classes(), {})
 
 
 def _returned(outputs: Any, batch: Any) -> Any:
-    return {key: value for key, value in outputs.items() if key != "loss"} if isinstance(outputs, Mapping) else outputs
+    fields = {key: value for key, value in outputs.items() if key != "loss"} if isinstance(outputs, Mapping) else {}
+    if not fields:
+        given = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else type(outputs).__name__
+        raise InputError(
+            f"validation_step or test_step returned {given}; return {{'logits': ..., 'target': ...}} from it, or pass"
+            " Steelyard(..., fields=lambda outputs, batch: {...})"
+        )
+    return fields
 
 
 class Steelyard(_Callback):
@@ -28,12 +45,15 @@ class Steelyard(_Callback):
 
     `validation_step` returns the keywords of `Evaluator.update`, such as `{"logits": ..., "target": ...}`; or
     `fields(outputs, batch)` makes them from what it does return. Sets are named by the keys of a dict of loaders;
-    else `val`, or `val0`, `val1`, ..., and likewise `test`. Other keywords are those of `Validation`.
+    else `val`, or `val0`, `val1`, ..., and likewise `test`. `prog_bar` shows the values in the progress bar. Other
+    keywords are those of `Validation`.
     """
 
-    def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] = _returned, **options: Any) -> None:
+    def __init__(
+        self, metrics: Any, *, fields: Callable[[Any, Any], Any] = _returned, prog_bar: bool = False, **options: Any
+    ) -> None:
         self.validation = Validation(metrics, **options)
-        self._fields = fields
+        self._fields, self._prog_bar = fields, prog_bar
         self._feeds: dict[int, Feed] = {}
         self._passes: list[Pass] = []
         self._reports: dict[str, Report] = {}
@@ -71,11 +91,11 @@ class Steelyard(_Callback):
         self._stepped = trainer.global_step
         if trainer.global_step == 0:
             self.validation.reset()
-        trainer.should_stop |= self.validation.stopped
+        self._obey(trainer)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         stopper = self.validation.stopper
-        if stopper is None or not self.validation.watches_training:
+        if stopper is None or not self.validation._watches_training:
             return
         values = dict(outputs) if isinstance(outputs, Mapping) else {}
         if "loss" in values and pl_module.automatic_optimization:
@@ -85,50 +105,65 @@ class Steelyard(_Callback):
                 return
             self._stepped = trainer.global_step
             values = {**trainer.callback_metrics, **values}
-        elif stopper.watch.find(values) is None:
+        elif stopper._watch.find(values) is None:
             return  # a value from self.log, which Lightning itself reduces over the epoch
-        trainer.should_stop |= self.validation.after_batch(values, **_moment(trainer)).stop
+        self.validation.after_batch(values, **_moment(trainer))
+        self._obey(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if self.validation.watches_training:
-            trainer.should_stop |= self.validation.after_epoch(trainer.callback_metrics, **_moment(trainer)).stop
+        if self.validation._watches_training:
+            self.validation.after_epoch(trainer.callback_metrics, **_moment(trainer))
+            self._obey(trainer)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         stage = "test" if trainer.testing else "val"
         loaders = getattr(trainer, f"{stage}_dataloaders")
-        if isinstance(loaders, list | tuple):
-            loaders = {f"{stage}{index if len(loaders) > 1 else ''}": loader for index, loader in enumerate(loaders)}
+        sets = numbered(loaders, stage) if isinstance(loaders, list | tuple) else named(loaders, stage)
+        for stale in self._feeds.keys() - map(id, sets.values()):  # Lightning has reloaded its loaders
+            self._feeds.pop(stale).close()
         limit = getattr(trainer, f"limit_{stage}_batches")
         whole = not trainer.sanity_checking and isinstance(limit, float) and limit == 1
         self._passes = [
-            self.validation.begin(name, self._feeds.get(id(loader)) or Feed(None), whole)
-            for name, loader in named(loaders, stage).items()
+            self.validation._begin(name, self._feeds.get(id(loader)) or Feed(None), whole)
+            for name, loader in sets.items()
         ]
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
+        if dataloader_idx >= len(self._passes):
+            raise InputError("these loaders are nested, so their sets have no names; pass one flat dict or list")
         current = self._passes[dataloader_idx]
         current.feed.next_batch()
         current.update(self._fields(outputs, batch))
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         passes, self._passes = self._passes, []
-        self._reports = {current.name: self.validation.finish(current) for current in passes}
+        self._reports = {current.name: self.validation._finish(current) for current in passes}
         for key, value in scalars(self._reports).items():
             # The value is final and equal on all ranks, so Lightning's advice to reduce it again is wrong.
             warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({key!r}"))
-            pl_module.log(key, value, add_dataloader_idx=False)
+            pl_module.log(key, value, prog_bar=self._prog_bar, add_dataloader_idx=False)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            trainer.should_stop |= self.validation.check(
-                self._reports, trainer.callback_metrics, **_moment(trainer)
-            ).stop
+        if trainer.sanity_checking:
+            self._try_names(trainer)
+        elif trainer.state.fn == "fit":
+            self.validation._check(self._reports, trainer.callback_metrics, **_moment(trainer))
+            self._obey(trainer)
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
+
+    def _try_names(self, trainer: Any) -> None:
+        """Refuse one of our metrics on a set that is not there now, not after an epoch."""
+        for watch in self.validation._watches:
+            if watch.label != TRAIN and any(watch.monitor in report for report in self._reports.values()):
+                watch.read({**trainer.callback_metrics, **self._reports})
+
+    def _obey(self, trainer: Any) -> None:
+        trainer.should_stop |= self.validation._ends_training()
 
 
 def _moment(trainer: Any) -> dict[str, int]:

@@ -14,7 +14,8 @@ from typing import Any
 from steelyard.core import strict_json
 from steelyard.core.atomic import whole_file
 from steelyard.errors import InputError, require
-from steelyard.integrations.validation import Validation, named, scalars
+from steelyard.integrations.naming import named, scalars
+from steelyard.integrations.validation import Validation
 
 paddle = require("paddle", "paddle")
 _Callback: Any = paddle.callbacks.Callback
@@ -100,7 +101,7 @@ class _Hooks(_Callback):
         self.validation.after_epoch(**self._done)
         if self._sets and (self._done["epoch"] - 1) % self._every == 0:
             self._evaluate()
-        self.model.stop_training |= self.validation.stopped
+        self.model.stop_training |= self.validation._ends_training()
 
     def _evaluate(self) -> None:
         network, inputs = self.model.network, len(self.model._inputs)

@@ -12,7 +12,12 @@ from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, compute_all
 from steelyard.integrations.samplers import Feed
 
-_PER_EXAMPLE = ("target", "values", "preds", "scores", "probs", "logits")
+_USUAL = ("target", "values", "preds", "scores", "probs", "logits")
+_SETTINGS = ("classes", "class_axis", "multilabel")  # the keywords of `update` that hold no value an example
+_TWICE = (
+    "The loader's sampler gives each rank a share, and the trainer shares that out again; build the loader without the"
+    " sampler (or, in Lightning, pass use_distributed_sampler=False)"
+)
 
 
 class Pass:
@@ -34,11 +39,9 @@ class Pass:
 
     def update(self, fields: Any, partly: bool = False) -> None:
         """Take the keywords of `Evaluator.update` for the feed's current batch, or `partly` for its next examples."""
-        rows = (
-            next((fields[key] for key in _PER_EXAMPLE if key in fields), None) if isinstance(fields, Mapping) else None
-        )
+        rows = _rows(fields)
         if rows is None:
-            given = f"the keys {', '.join(map(str, fields))}" if isinstance(fields, Mapping) else type(fields).__name__
+            given = f"the keys {list(fields)}" if isinstance(fields, Mapping) else type(fields).__name__
             raise InputError(
                 f"{self.name}: each batch must give a dict such as {{'logits': ..., 'target': ...}}, but gave {given}"
             )
@@ -55,11 +58,27 @@ class Pass:
 
     def finish(self, interval: float | None, local: bool) -> Report:
         """Every rank must call this."""
-        report = compute_all({self.name: self._evaluator}, interval, local)[self.name]
+        try:
+            report = compute_all({self.name: self._evaluator}, interval, local)[self.name]
+        except InputError as error:
+            if self.feed.shards_twice:
+                error.args = (f"{error}. {_TWICE}",)
+            raise
         if self._size is not None and report.examples < self._size and self.feed.drops_last:
             problem = f"only {report.examples:,} of the set's {self._size:,} examples were scored"
             warnings.warn(f"{self.name}: {problem}; turn drop_last off for validation", stacklevel=2)
         return report
+
+
+def _rows(fields: Any) -> Any:
+    """A field with one value an example: a usual one, or else one that a user's own metric takes."""
+    if not isinstance(fields, Mapping):
+        return None
+    for key in (*_USUAL, *fields):
+        value = fields.get(key)
+        if value is not None and key not in _SETTINGS:
+            return _rows(value) if isinstance(value, Mapping) else value
+    return None
 
 
 def _first(fields: Mapping[str, Any], count: int) -> dict[str, Any]:
@@ -68,6 +87,6 @@ def _first(fields: Mapping[str, Any], count: int) -> dict[str, Any]:
     def cut(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return _first(value, count)
-        return value[:count] if key != "classes" and hasattr(value, "__len__") else value
+        return value[:count] if key not in _SETTINGS and hasattr(value, "__len__") else value
 
     return {key: cut(key, value) for key, value in fields.items()}

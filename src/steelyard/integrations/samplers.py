@@ -17,6 +17,8 @@ from steelyard.errors import InputError
 
 # Samplers that, over all ranks, visit every example. By name, so that no framework is imported.
 _WHOLE = {"DistributedBatchSampler", "DistributedSampler", "SequenceSampler", "SequentialSampler", "ShardSampler"}
+# Those that give a rank only its share. The last two are Accelerate's and Lightning's.
+_SHARDING = {"DistributedSampler", "ShardSampler", "BatchSamplerShard", "DistributedSamplerWrapper"}
 
 
 class _Tap:
@@ -74,6 +76,10 @@ class Feed:
     @property
     def drops_last(self) -> bool:
         return any(getattr(link, "drop_last", False) for link in self._chain)
+
+    @property
+    def shards_twice(self) -> bool:
+        return sum(type(link).__name__ in _SHARDING for link in self._chain) > 1
 
     @property
     def size(self) -> int | None:
@@ -152,4 +158,6 @@ def _chain(sampler: Any) -> Iterator[Any]:
         sampler = sampler.wrapped if type(sampler) is _Tap else sampler
         yield sampler
         inner = getattr(sampler, "batch_sampler", None)
+        if type(sampler).__name__ == "DistributedSamplerWrapper":  # Lightning's, around a sampler of the user's
+            inner = getattr(sampler.dataset, "_sampler", None)
         sampler = getattr(sampler, "sampler", None) if inner is None else inner

@@ -10,9 +10,10 @@ from typing import Any
 
 from steelyard.analysis.report import Report
 from steelyard.errors import InputError, require
+from steelyard.integrations.naming import scalars
 from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed
-from steelyard.integrations.validation import Validation, scalars
+from steelyard.integrations.validation import Validation
 
 _Callback: Any = require("transformers", "transformers").TrainerCallback
 _STATE_KEY = "steelyard"
@@ -49,9 +50,14 @@ def _by_model(trainer: Any, logits: Any, labels: Any) -> dict[str, Any]:
         return {"logits": logits, "target": labels, "multilabel": True}
     if kind == "regression" or (kind is None and labels.is_floating_point() and logits.shape[1:] in ((), (1,))):
         return {"preds": logits.reshape(labels.shape), "target": labels}
-    if hasattr(model, "generate") and logits.ndim == 3 and not getattr(config, "is_encoder_decoder", False):
+    if logits.ndim == 3 and _generates(model) and not getattr(config, "is_encoder_decoder", False):
         return {"logits": logits[:, :-1], "target": labels[:, 1:]}
     return {"logits": logits, "target": labels}
+
+
+def _generates(model: Any) -> bool:
+    # PEFT's wrapper has a `generate` whatever it wraps, a token classifier too, but passes this question on.
+    return bool(model.can_generate()) if hasattr(model, "can_generate") else hasattr(model, "generate")
 
 
 class _Hooks(_Callback):
@@ -70,23 +76,29 @@ class _Hooks(_Callback):
             logged = original(*args, **kwargs)
         finally:
             self._reports = None
-        if self._trainer.is_in_train:
-            self.validation.check(reports, logged, **self._moment())
-            self._publish()
+        # A callback may evaluate other data, such as the training set, before or within this call. That is no check.
+        given = args[0] if args else kwargs.get("eval_dataset")
+        own = self._trainer.eval_dataset
+        if self._trainer.is_in_train and (given is None or given is own):
+            names = {str(name) for name in own} if isinstance(own, dict) else {"eval"}
+            if checked := {name: report for name, report in reports.items() if name in names}:
+                self.validation._check(checked, logged, **self._moment())
+                self._publish()
         return logged
 
     def evaluation_loop(self, original: Any, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._reports is None:  # `predict`, whose data need have no labels
+        if self._reports is None or kwargs.get("description") == "Prediction":  # whose data need have no labels
             return original(dataloader, *args, **kwargs)
         prefix = kwargs.get("metric_key_prefix", "eval")
         name = prefix.removeprefix("eval_")
-        with contextlib.closing(Feed(dataloader)) as feed, self.validation.begin(name, feed) as self._pass:
+        with contextlib.closing(Feed(dataloader)) as feed, self.validation._begin(name, feed) as self._pass:
             try:
                 output = original(dataloader, *args, **kwargs)
-                self._reports[name] = self.validation.finish(self._pass)
+                report = self.validation._finish(self._pass)
             finally:
                 self._pass = None
-        output.metrics.update(scalars({prefix: self._reports[name]}, "{set}_{metric}"))
+        self._reports.setdefault(name, report)
+        output.metrics.update(scalars({prefix: report}, "{set}_{metric}"))
         return output
 
     def prediction_step(self, original: Any, model: Any, inputs: Any, prediction_loss_only: bool, **kwargs: Any) -> Any:
@@ -101,7 +113,7 @@ class _Hooks(_Callback):
 
     def training_step(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         loss = original(*args, **kwargs)
-        if self.validation.watches_training:
+        if self.validation._watches_training:
             self._loss = self._loss + loss  # each is already its share of the accumulated step
         return loss
 
@@ -118,7 +130,7 @@ class _Hooks(_Callback):
         self._publish()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.validation.watches_training:
+        if self.validation._watches_training:
             loss, self._loss = self._loss, 0.0
             self.validation.after_batch({"loss": loss}, **self._moment())
             if state.epoch == self._moment()["epoch"]:  # here, because a save by steps comes before on_epoch_end
@@ -128,7 +140,7 @@ class _Hooks(_Callback):
     def _publish(self) -> None:
         # Not as an ExportableState: the Trainer restores those only on request, and by making new objects.
         self._trainer.state.stateful_callbacks[_STATE_KEY] = self.validation.state_dict()
-        self._trainer.control.should_training_stop |= self.validation.stopped
+        self._trainer.control.should_training_stop |= self.validation._ends_training()
 
     def _moment(self) -> dict[str, int]:
         state = self._trainer.state

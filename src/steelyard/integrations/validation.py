@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import logging
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import check_level
-from steelyard.errors import InputError
+from steelyard.errors import InputError, suggest
 from steelyard.evaluator import Evaluator
+from steelyard.integrations.naming import named, scalars
 from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed
 from steelyard.stopping import BestCheckpoints, Decision, EarlyStopper
 from steelyard.stopping.clock import Moment
 from steelyard.stopping.ranks import Ranks, mean
-from steelyard.stopping.watch import to_json
+from steelyard.stopping.watch import Watch, to_json
 
 FORMAT = 1
 TRAIN = "train"  # the dataloader_label of training metrics
-SOLE_SET = "val"  # the name of a set that was given none
+_UNCHECKED = Decision(False, False, "nothing has been checked")
 
 
 class Validation:
@@ -49,17 +52,17 @@ class Validation:
         local: bool = False,
         **options: Any,
     ) -> None:
+        _check_options(stopper, checkpoints, log, options)
         self.stopper, self.checkpoints = stopper, checkpoints
         self.reports: dict[str, Report] = {}
-        self.decision = Decision(False, False, "nothing has been checked")
-        self._metrics, self._options, self._log, self._partial = metrics, options, log, partial
+        self._metrics, self._options, self._logger, self._partial = metrics, options, log, partial
         self._by_set = isinstance(metrics, Mapping) and all(
             isinstance(entry, list | tuple | Mapping) for entry in metrics.values()
         )
         self._interval = interval
         check_level(interval)
         self._ranks = Ranks(options.get("group"), options.get("timeout", 600), local)
-        self._epoch_total, self._epoch_batches = 0.0, 0
+        self._start_run()
         for entry in metrics.values() if self._by_set else [metrics]:
             Evaluator(entry, **options)  # a misspelt metric is refused now, not after an epoch
 
@@ -68,46 +71,42 @@ class Validation:
         """Whether training should stop; after `load_state_dict` too."""
         return self.stopper is not None and self.stopper.stopped
 
-    @property
-    def watches_training(self) -> bool:
-        return self.stopper is not None and self.stopper.dataloader_label == TRAIN
-
     def run(self, sets: Any, step: Callable[[Any], Any], *, epoch: Any = None, batch: Any = None) -> Decision:
-        """Score `sets`, a loader or a dict of them by name, then log and check. Every rank must call it.
+        """Score `sets`, a loader or a list or dict of them, then log and check. Every rank must call it.
 
         `step(batch)` runs the model, and returns the keywords of `Evaluator.update` as a dict, with no need of `ids`.
         """
         reports = self.score(sets, step)
-        self.log(reports, Moment.of(epoch, batch))
-        return self.check(reports, epoch=epoch, batch=batch)
+        self._log(reports, Moment.of(epoch, batch))
+        return self._check(reports, epoch=epoch, batch=batch)
 
     def score(self, sets: Any, step: Callable[[Any], Any]) -> dict[str, Report]:
         """As `run`, but only the reports: nothing is logged or checked. For a test set."""
         reports = {}
         for name, loader in named(sets).items():
-            with contextlib.closing(Feed(loader)) as feed, self.begin(name, feed) as current:
+            with contextlib.closing(Feed(loader)) as feed, self._begin(name, feed) as current:
                 for batch in loader:
                     feed.next_batch()
                     current.update(step(batch))
-                reports[name] = self.finish(current)
+                reports[name] = self._finish(current)
         return reports
 
     def after_batch(self, values: Any, *, epoch: Any = None, batch: Any = None) -> Decision:
         """Take a training batch's metrics, on every rank. They are checked now if the patience is in batches."""
         stopper = self.stopper
-        if stopper is None or not self.watches_training:
+        if stopper is None or not self._watches_training:
             return self.decision
         if stopper.patience.counter == "batch":
             return self._step(stopper, values, Moment.of(epoch, batch), sync=True)
         # Averaged over ranks at once, so that a checkpoint in mid-epoch, which one rank writes, holds all there is.
-        self._epoch_total += self._ranks.settle("after_batch", lambda: stopper.watch.read(values).value, mean)
+        self._epoch_total += self._ranks.settle("after_batch", lambda: stopper._watch.read(values).value, mean)
         self._epoch_batches += 1
         return self.decision
 
     def after_epoch(self, values: Any = None, *, epoch: Any = None, batch: Any = None) -> Decision:
         """Check the mean of the epoch's `after_batch` values; `values`, if there were none."""
         stopper = self.stopper
-        if stopper is None or not self.watches_training or stopper.patience.counter == "batch":
+        if stopper is None or not self._watches_training or stopper.patience.counter == "batch":
             return self.decision
         if self._epoch_batches:
             values = self._epoch_total / self._epoch_batches
@@ -129,70 +128,108 @@ class Validation:
         if self.stopper is not None and state["stopper"] is not None:
             self.stopper.load_state_dict(state["stopper"])
         self._epoch_total, self._epoch_batches = float(state["epoch_total"]), state["epoch_batches"]
-        self.decision = Decision(self.stopped, False, "as loaded from a checkpoint")
+        self._is_new = self._announced = False
+        cause = self.stopper and self.stopper._cause_to_stop()
+        reason = f"this run had already stopped: {cause}; to train on, loosen the stopper's settings"
+        self.decision = Decision(self.stopped, False, reason if cause else "as loaded from a checkpoint")
 
     def reset(self) -> None:
         """Begin a new training run."""
-        self.load_state_dict({"format": FORMAT, "stopper": None, "epoch_total": 0, "epoch_batches": 0})
         if self.stopper is not None:
             self.stopper.reset()
-        self.decision = Decision(False, False, "nothing has been checked")
+        self._start_run()
 
-    # The steps of `run`, for trainers that own the loop.
+    def _start_run(self) -> None:
+        self.decision = _UNCHECKED
+        self._epoch_total, self._epoch_batches = 0.0, 0
+        self._is_new, self._announced = True, False
 
-    def begin(self, name: str, feed: Feed, whole: bool = True) -> Pass:
+    # From here on, the steps of `run`. The adapters call them too, for trainers that own the loop.
+
+    @property
+    def _watches_training(self) -> bool:
+        return self.stopper is not None and self.stopper.dataloader_label == TRAIN
+
+    @property
+    def _watches(self) -> list[Watch]:
+        return [watcher._watch for watcher in (self.stopper, self.checkpoints) if watcher is not None]
+
+    def _begin(self, name: str, feed: Feed, whole: bool = True) -> Pass:
         if self._by_set and name not in self._metrics:
-            raise InputError(f"no metrics are given for the set {name!r}, only for {', '.join(self._metrics)}")
+            raise InputError(
+                f"no metrics are given for the set {name!r}, only for {', '.join(self._metrics)}; add it to the dict"
+            )
         metrics = self._metrics[name] if self._by_set else self._metrics
         return Pass(name, feed, metrics, whole and not self._partial, self._options)
 
-    def finish(self, current: Pass) -> Report:
+    def _finish(self, current: Pass) -> Report:
         self.reports[current.name] = current.finish(self._interval, self._ranks.local)
         return self.reports[current.name]
 
-    def log(self, reports: Mapping[str, Report], moment: Moment) -> None:
-        if self._log is None or not self._ranks.leads:
+    def _log(self, reports: Mapping[str, Report], moment: Moment) -> None:
+        if self._logger is None or not self._ranks.leads:
             return
         step = moment.epoch if moment.batch is None else moment.batch
-        if hasattr(self._log, "add_scalar"):
+        if hasattr(self._logger, "add_scalar"):
             for key, value in scalars(reports).items():
-                self._log.add_scalar(key, value, step)
+                self._logger.add_scalar(key, value, step)
         else:
-            self._log(scalars(reports), step=step)
+            self._logger(scalars(reports), step=step)
 
-    def check(
+    def _check(
         self, reports: Mapping[str, Report], logged: Mapping[str, Any] | None = None, *, epoch: Any, batch: Any
     ) -> Decision:
         """Step the stopper and offer the model. `logged` are the trainer's own values, which may be watched too."""
         everything, moment = {**(logged or {}), **reports}, Moment.of(epoch, batch)
-        if self.stopper is not None and not self.watches_training:
-            ours = self.stopper.watch.find(reports) is not None
+        if self.stopper is not None and not self._watches_training:
+            ours = self.stopper._watch.find(reports) is not None
             sync = not ours or bool(self.stopper.beyond_noise)
             self._step(self.stopper, reports if ours else everything, moment, sync)
         if self.checkpoints is not None:
-            ours = self.checkpoints.watch.find(reports) is not None
+            if self._is_new and self._ranks.leads and self.checkpoints.kept:
+                warnings.warn(
+                    f"{self.checkpoints.folder} holds checkpoints of an earlier run, which this one competes with;"
+                    " give a new run a new folder, or resume the earlier one with its saved state",
+                    stacklevel=3,
+                )
+            self._is_new = False
+            ours = self.checkpoints._watch.find(reports) is not None
             self.checkpoints.offer(reports if ours else everything, epoch=epoch, batch=batch)
         return self.decision
 
     def _step(self, stopper: EarlyStopper, values: Any, moment: Moment, sync: bool) -> Decision:
         # Trainers repeat the evaluation at which they resume; that is no new check.
-        if moment.batch is not None and moment == stopper.last_checked:
+        if moment.batch is not None and moment == stopper._history.moment:
             self.decision = replace(self.decision, improved=False)
         else:
             self.decision = stopper.step(values, **moment._asdict(), sync=sync and not self._ranks.local)
         return self.decision
 
+    def _ends_training(self) -> bool:
+        """`stopped`, for a trainer that is about to obey it. Its user sees no decision, so is told why, once."""
+        if not self.stopped:
+            return False
+        if not self._announced and self._ranks.leads:
+            logging.getLogger("steelyard").warning("Steelyard stops training: %s", self.decision.reason)
+        self._announced = True
+        return True
 
-def named(sets: Any, sole: str = SOLE_SET) -> dict[str, Any]:
-    """Loaders by name, from a dict of them or from one."""
-    return {str(name): loader for name, loader in sets.items()} if isinstance(sets, Mapping) else {sole: sets}
 
-
-def scalars(reports: Mapping[str, Report], pattern: str = "{set}/{metric}") -> dict[str, float]:
-    """The values that a logger can take: a confusion matrix or a value by class stays in the report."""
-    return {
-        pattern.format(set=name, metric=metric): float(value)
-        for name, report in reports.items()
-        for metric, value in report.items()
-        if isinstance(value, Real)
-    }
+def _check_options(stopper: Any, checkpoints: Any, log: Any, options: Mapping[str, Any]) -> None:
+    for option, value, kind in (("stopper", stopper, EarlyStopper), ("checkpoints", checkpoints, BestCheckpoints)):
+        if not (value is None or isinstance(value, kind)):
+            raise InputError(
+                f"{option}= takes a steelyard.{kind.__name__}, not {type(value).__name__}; a trainer's own callback"
+                " stays in its list of callbacks, where it can watch the logged values"
+            )
+    if not (log is None or callable(log) or hasattr(log, "add_scalar")):
+        raise InputError(f"log= takes a TensorBoard writer or a function of (values, step=), not {log!r}")
+    known = [
+        name
+        for owner in (Validation, Evaluator)
+        for name, parameter in inspect.signature(owner).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    ]
+    for option in options:
+        if option not in known:
+            raise InputError(f"there is no option {option}=; {suggest(option, known)}")

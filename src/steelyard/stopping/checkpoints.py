@@ -13,7 +13,7 @@ from steelyard.errors import InputError
 from steelyard.stopping.clock import Moment
 from steelyard.stopping.direction import Comp
 from steelyard.stopping.ranks import Ranks, mean
-from steelyard.stopping.shelf import Checkpoint, Shelf, flush_tree
+from steelyard.stopping.shelf import Checkpoint, Shelf, flush_tree, from_entry, read_checkpoint
 from steelyard.stopping.watch import Watch, as_number, to_json
 
 
@@ -44,9 +44,11 @@ class BestCheckpoints:
         if isinstance(keep, bool) or not hasattr(keep, "__index__") or keep < 1:
             raise InputError(f"keep must be a whole number from 1, not {keep!r}")
         self.folder = Path(folder).expanduser().absolute()
+        if not (save is None or callable(save)):
+            raise InputError(f"save must be a function that writes into the folder it is given, not {save!r}")
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file; give a folder for the checkpoints")
-        self.watch = Watch(monitor, dataloader_label, comp)
+        self._watch = Watch(monitor, dataloader_label, comp)
         self._save, self._keep, self._sharded = save, int(keep), sharded
         self._ranks, self._shelf = Ranks(group, timeout, local), Shelf(self.folder)
         self._ranked([])  # a folder kept for another metric is refused now, not after an epoch
@@ -69,18 +71,18 @@ class BestCheckpoints:
         entry: dict[str, Any] = {}
 
         def mine() -> float:
-            if not callable(self._save):
+            if self._save is None:
                 raise InputError("offer needs BestCheckpoints(..., save=), a function that writes into a given folder")
-            reading = self.watch.read(value_or_report)
+            reading = self._watch.read(value_or_report)
             entry.update(Moment.of(epoch, batch)._asdict(), report=_describe(value_or_report))
-            entry.update(watched=str(self.watch), greater_is_better=reading.greater_is_better)
+            entry.update(watched=str(self._watch), greater_is_better=reading.greater_is_better)
             return reading.value
 
         def plan(values: list[float]) -> str | None:
             entry["value"] = mean(values)
-            offered = Checkpoint(self.folder, **entry)
+            offered = from_entry(self.folder, entry)
             self._prune()
-            void = self.watch.direction(offered.greater_is_better).is_void(offered.value)
+            void = self._watch.direction(offered._greater_is_better).is_void(offered.value)
             wanted = not void and offered in self._ranked([offered])[: self._keep]
             return self._shelf.begin().name if wanted else None
 
@@ -89,7 +91,7 @@ class BestCheckpoints:
             self._prune()
             return final.name
 
-        alike = f"{self.watch}, keep={self._keep}, sharded={self._sharded}"
+        alike = f"{self._watch}, keep={self._keep}, sharded={self._sharded}"
         name = self._ranks.settle("BestCheckpoints.offer", mine, plan, alike)
         if name is None:
             return None
@@ -114,7 +116,7 @@ class BestCheckpoints:
 
         path = self.folder / self._ranks.settle("BestCheckpoints.restore", lambda: None, choose)
         self._ranks.settle("BestCheckpoints.load", read)
-        return Checkpoint.read(path)
+        return read_checkpoint(path)
 
     def _write(self, scratch: Path) -> None:
         if self._save is not None and (self._sharded or self._ranks.leads):
@@ -130,14 +132,14 @@ class BestCheckpoints:
     def _ranked(self, offered: list[Checkpoint]) -> list[Checkpoint]:
         checkpoints = self._shelf.checkpoints() + offered
         for checkpoint in checkpoints:
-            if checkpoint.watched != str(self.watch):
+            if checkpoint._watched != str(self._watch):
                 raise InputError(
-                    f"{checkpoint.path} was kept for its {checkpoint.watched}, not {self.watch}; give another folder"
+                    f"{checkpoint.path} was kept for its {checkpoint._watched}, not {self._watch}; give another folder"
                 )
-        reported = next((c.greater_is_better for c in checkpoints if c.greater_is_better is not None), None)
+        reported = next((c._greater_is_better for c in checkpoints if c._greater_is_better is not None), None)
 
         def order(a: Checkpoint, b: Checkpoint) -> int:
-            beats = self.watch.direction(reported).beats
+            beats = self._watch.direction(reported).beats
             return beats(b.value, a.value) - beats(a.value, b.value)
 
         checkpoints.reverse()  # the sort is stable, so the later then leads a tie

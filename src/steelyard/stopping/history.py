@@ -26,6 +26,11 @@ class History:
     greater_is_better: bool | None = None  # as a report gave it
     record: str | None = None  # of the last gain, in base64; only with `beyond_noise`
 
+    @property
+    def moment(self) -> Moment:
+        """The `epoch` and `batch` of the latest step."""
+        return Moment(self.now["epoch"], self.now["batch"])
+
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,

@@ -35,19 +35,24 @@ class Checkpoint:
     epoch: int | None
     batch: int | None
     report: Any = field(repr=False)
-    watched: str = field(repr=False)
-    greater_is_better: bool | None = field(repr=False)
+    _watched: str = field(repr=False)
+    _greater_is_better: bool | None = field(repr=False)
 
-    @classmethod
-    def read(cls, path: Path) -> Checkpoint:
-        try:
-            entry = json.loads((path / ENTRY).read_text())
-            if entry["format"] != FORMAT:
-                raise ValueError(f"its format is {entry['format']!r}, and this version reads {FORMAT}")
-            rest = (entry[key] for key in ("epoch", "batch", "report", "watched", "greater_is_better"))
-            return cls(path, float(entry["value"]), *rest)
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"cannot read {path / ENTRY} ({error}); move that checkpoint out of its folder") from error
+
+def from_entry(path: Path, entry: dict[str, Any]) -> Checkpoint:
+    """The checkpoint that the contents of an entry file describe."""
+    rest = (entry[key] for key in ("epoch", "batch", "report", "watched", "greater_is_better"))
+    return Checkpoint(path, float(entry["value"]), *rest)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        entry = json.loads((path / ENTRY).read_text())
+        if entry["format"] != FORMAT:
+            raise ValueError(f"its format is {entry['format']!r}, and this version reads {FORMAT}")
+        return from_entry(path, entry)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read {path / ENTRY} ({error}); move that checkpoint out of its folder") from error
 
 
 class Shelf:
@@ -60,7 +65,7 @@ class Shelf:
         """Oldest first."""
         while True:
             try:
-                return [Checkpoint.read(path) for _, path in self._numbered() if (path / ENTRY).exists()]
+                return [read_checkpoint(path) for _, path in self._numbered() if (path / ENTRY).exists()]
             except FileNotFoundError:  # a running job dropped one just now
                 continue
 

@@ -69,8 +69,8 @@ class EarlyStopper:
         group: Any = None,
         timeout: float = 600,
     ) -> None:
-        self.watch = Watch(monitor, dataloader_label, comp)
-        self.monitor, self.dataloader_label = self.watch.monitor, dataloader_label
+        self._watch = Watch(monitor, dataloader_label, comp)
+        self.monitor, self.dataloader_label = self._watch.monitor, dataloader_label
         self.min_delta, self.relative = abs(_finite("min_delta", min_delta)), relative
         self.patience = Span.parse("patience", patience)
         self.warmup = None if warmup is None else Span.parse("warmup", warmup)
@@ -80,7 +80,7 @@ class EarlyStopper:
         self.beyond_noise = 0.05 if beyond_noise is True else _finite("beyond_noise", beyond_noise or 0)
         if not 0 <= self.beyond_noise <= 0.5:
             raise InputError(f"beyond_noise must be True or a level of at most 0.5, such as 0.05, not {beyond_noise}")
-        self.ranks = Ranks(group, timeout)
+        self._ranks = Ranks(group, timeout)
         self._history = History()
 
     @property
@@ -94,14 +94,9 @@ class EarlyStopper:
         return self._history.best_occurred
 
     @property
-    def last_checked(self) -> Moment:
-        """The `epoch` and `batch` of the latest step."""
-        return Moment(self._history.now["epoch"], self._history.now["batch"])
-
-    @property
     def direction(self) -> Direction:
         """Which way is better. It prints with where that came from."""
-        return self.watch.direction(self._history.greater_is_better)
+        return self._watch.direction(self._history.greater_is_better)
 
     @property
     def stopped(self) -> bool:
@@ -114,11 +109,11 @@ class EarlyStopper:
         `epoch` and `batch` count from the start of training. Nothing is communicated unless `sync`, which every rank
         must then pass, and which takes the mean of their values. A step that raises changes nothing.
         """
-        reading, ranks, before = Reading(math.nan), self.ranks if sync else Ranks(local=True), self._history
+        reading, ranks, before = Reading(math.nan), self._ranks if sync else Ranks(local=True), self._history
 
         def mine() -> tuple[float, bool | None, dict[str, Any]]:
             nonlocal reading
-            reading = self.watch.read(value_or_report)
+            reading = self._watch.read(value_or_report)
             return reading.value, reading.greater_is_better, self._advance(Moment.of(epoch, batch))
 
         record = before.record
@@ -127,17 +122,17 @@ class EarlyStopper:
             nonlocal record
             value, (_, reported, now) = mean([part[0] for part in parts]), parts[0]
             reported = before.greater_is_better if reported is None else reported
-            shortfall = self._shortfall(replace(reading, value=value), self.watch.direction(reported))
+            shortfall = self._shortfall(replace(reading, value=value), self._watch.direction(reported))
             if self.beyond_noise and shortfall is None:
                 record = noise.remember(reading)
             return value, reported, now, shortfall
 
-        alike = json.dumps([str(self.watch), str(self.patience), replace(before, record=None).to_json()])
+        alike = json.dumps([str(self._watch), str(self.patience), replace(before, record=None).to_json()])
         value, reported, now, shortfall = ranks.settle("EarlyStopper.step", mine, decide, alike)
         self._history = replace(before, now=now, latest=value, greater_is_better=reported, record=record)
         self._note(value, gained=shortfall is None)
         cause = self._cause_to_stop()
-        reason = "; ".join(filter(None, [f"{self.watch} is {value:.6g}: {shortfall or 'a gain'}", cause]))
+        reason = "; ".join(filter(None, [f"{self._watch} is {value:.6g}: {shortfall or 'a gain'}", cause]))
         decision = Decision(cause is not None, shortfall is None, f"{reason} ({self.direction})")
         if decision.stop or now["check"] == 1:
             log.info("%s", decision.reason)
@@ -163,7 +158,7 @@ class EarlyStopper:
         self._history = history
 
     def __repr__(self) -> str:
-        return f"EarlyStopper({self.watch}; {self.direction}; patience {self.patience}; best {self.best})"
+        return f"EarlyStopper({self._watch}; {self.direction}; patience {self.patience}; best {self.best})"
 
     def _advance(self, moment: Moment) -> dict[str, Any]:
         before = self._history.now
@@ -195,7 +190,7 @@ class EarlyStopper:
         if not abs(value - last_gain) > margin:
             return f"within min_delta of {last_gain:.6g}"
         if self.beyond_noise and self._history.record is not None:
-            p = noise.p_value(self._history.record, reading, self.watch.metric)
+            p = noise.p_value(self._history.record, reading, self._watch.metric)
             if not p < self.beyond_noise:
                 return f"within noise of {last_gain:.6g}, p = {p:.2g}"
         return None
@@ -203,7 +198,7 @@ class EarlyStopper:
     def _note(self, value: float, gained: bool) -> None:
         history, direction = self._history, self.direction
         if not direction.is_void(value) and (history.best is None or direction.beats(value, history.best)):
-            history = replace(history, best=value, best_occurred=self.last_checked)
+            history = replace(history, best=value, best_occurred=self._history.moment)
         if gained:
             history = replace(history, last_gain=value)
         if gained or self._warming_up():

@@ -70,9 +70,14 @@ class Watch:
         sets = _sets(source)
         present = [f"{name}/{key}" for name, values in sets.items() for key in values]
         present += [str(key) for key in source if key not in sets]
-        if self.label is None and sum(self.monitor in values for values in sets.values()) > 1:
-            raise InputError(f"several sets have {self.monitor}; pass one as dataloader_label: {', '.join(sets)}")
-        raise InputError(f"there is no {self} to watch; the names present are: {', '.join(present) or 'none'}")
+        holding = [str(name) for name, values in sets.items() if self.monitor in values]
+        if self.label is None and len(holding) > 1:
+            raise InputError(f"several sets have {self.monitor}; pass one as dataloader_label: {', '.join(holding)}")
+        advice = f"pass dataloader_label={holding[0]!r}" if holding else "pass one of them as monitor"
+        names = ", ".join(dict.fromkeys(present))
+        raise InputError(
+            f"there is no {self} to watch; the names present are: " + (f"{names}; {advice}" if names else "none")
+        )
 
     def find(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
         """The mapping that holds the watched value and its key there, or None."""

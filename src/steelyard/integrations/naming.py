@@ -1,0 +1,34 @@
+"""The names of sets, and of their values in a logger."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from steelyard.analysis.report import Report
+
+
+def numbered(loaders: list[Any] | tuple[Any, ...], stem: str) -> dict[str, Any]:
+    """`val` for a lone loader; else `val0`, `val1`, and so on."""
+    return {f"{stem}{index if len(loaders) > 1 else ''}": loader for index, loader in enumerate(loaders)}
+
+
+def named(sets: Any, stem: str = "val") -> dict[str, Any]:
+    """Loaders by name: from a dict of them, a list of them, or one. Any other list is one set's batches."""
+    if isinstance(sets, Mapping):
+        return {str(name): loader for name, loader in sets.items()}
+    if isinstance(sets, list | tuple) and sets and all(hasattr(item, "batch_sampler") for item in sets):
+        return numbered(sets, stem)
+    return {stem: sets}
+
+
+def scalars(reports: Mapping[str, Report], pattern: str = "{set}/{metric}") -> dict[str, float]:
+    """The values that a logger can take, with those by class as `metric/class`. Matrices and curves are left out."""
+    values = {}
+    for name, report in reports.items():
+        for metric, value in report.items():
+            key = pattern.format(set=name, metric=metric)
+            parts = {f"{key}/{part}": item for part, item in value.items()} if isinstance(value, Mapping) else {}
+            values.update({key: value, **parts})
+    return {key: float(value) for key, value in values.items() if isinstance(value, Real)}
