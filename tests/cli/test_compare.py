@@ -58,6 +58,7 @@ def test_the_status_is_the_verdict(run, scored):
     shown = run("compare", a, b, "--margin", "0.05")[1]
     assert "20 broken, 1 fixed" in shown
     assert "examples would settle it" in shown
+    assert "to settle it, add examples; or bound the labels that change" in shown
     assert "\x1b" not in shown
 
 
@@ -86,7 +87,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(run, scored, tmp_path):
         (["compare", a, a, "--out", a], "holds another run"),
         (["compare", a, a, "--out", "mine.html"], "is not a Steelyard page"),
         (["report", a, "--out", "a.csv"], "is not a Steelyard page"),
-        (["report", "a.csv"], "neither a record nor"),
+        (["report", "a.csv"], "first run: steelyard score"),
         (["report", "odd.json"], "odd.json is damaged"),
     ]:
         status, printed, told = run(*arguments)

@@ -207,3 +207,23 @@ def test_no_framework_is_loaded():
     code = "import sys, steelyard as sy; sy.parity.check([1.0], golden=[1.0]); "
     code += "print({'torch', 'jax', 'paddle'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(("factor", "words"), [(0.9995, "toward zero, by 0.05%"), (2, "away from zero, by 100%")])
+def test_a_wrong_scale_is_named(factor, words):
+    x, b, g = rounded(dtype=np.float32)
+    assert words in str(parity.check(x * np.float32(factor), baseline=b, golden=g))
+    x[3] = 0
+    assert "lean" not in str(parity.check(x, baseline=b, golden=g))
+
+
+def test_swapped_sides_are_suspected():
+    x, b, g = rounded()
+    assert "not swapped" in str(parity.check(g, golden=x))
+    assert "not swapped" not in str(parity.check(x + 1, baseline=b, golden=g))
+
+
+def test_a_result_lists_its_names_and_text_is_no_baseline_of_numbers():
+    result = parity.check({"w": 1.0}, baseline={"w": "1.0"}, golden={"w": 1.0})
+    assert (list(result), "w" in result, "v" in result) == (["w"], True, False)
+    assert "dtypes differ" in result["w"].reasons[0]

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -127,3 +129,33 @@ def test_gradients_in_other_frameworks(framework):
     assert {tensor.measures.golden_dtype for tensor in sound.tensors} == {"float64"}
     faulty = parity.check_function(lambda x: library.sin(x * 1.001), library.sin, values, gradients=True)
     assert len(names(faulty, "fail")) == 2
+
+
+def test_a_parameter_with_a_default_is_not_the_seed():
+    def shapes(maker):
+        return [each.measures.shape for each in parity.check_function(np.exp, np.exp, maker, seeds=[1, 2]).tensors]
+
+    assert shapes(lambda size=5: np.ones(size, np.float32)) == [(5,), (5,)]
+    assert shapes(functools.partial(np.ones, 5, dtype=np.float32)) == [(5,), (5,)]
+    assert shapes(lambda size=5, seed=0: np.ones(size + seed, np.float32)) == [(6,), (7,)]
+    assert shapes(lambda number: np.ones(number, np.float32)) == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("view", [np.s_[:, :8], np.s_[::-1, ::2]])
+def test_a_numpy_kernel_gets_the_strides_of_its_input(view):
+    values, seen = np.arange(128, dtype=np.float32).reshape(8, 16)[view], []
+    assert parity.check_function(lambda x: seen.append(x) or x + 1, lambda x: x + 1, values)
+    assert (seen[0].strides, np.shares_memory(seen[0], values)) == (values.strides, False)
+
+
+def test_a_reference_that_cannot_run_in_float64_is_told_why_it_had_to():
+    weight = torch.ones(4, 4)
+    with pytest.raises(RuntimeError, match="Pass its weights among the inputs"):
+        parity.check_function(lambda x: x @ weight, lambda x: x @ weight, torch.ones(2, 4))
+
+
+def test_a_failure_on_many_seeds_is_told_in_full_once():
+    told = str(parity.check_function(lambda a, b: a @ b + 1, torch.matmul, operands, seeds=25))
+    assert told.count("largest ULPs") == 1
+    assert "seed 1: output: fail: rms_ratio is" in told
+    assert told.endswith("and 4 more")

@@ -141,6 +141,8 @@ def test_memory_does_not_grow_with_the_tensor():
         ((32, 64), np.s_[-1, -5:], "in the tail: the last 5 elements"),
         ((1000,), np.s_[-8:], "in the tail: the last 8 elements"),
         ((4, 8, 64), np.s_[2], "all in axis 0 position 2"),
+        ((100, 32), np.s_[32:], "none in rows 0 to 31"),
+        ((32, 64), np.s_[:, :56], "none in columns 56 to 63"),
         (LARGE, np.s_[:, 3], "700 errors stand out, all in column 3"),
     ],
 )
@@ -156,3 +158,15 @@ def test_scattered_errors_make_no_cluster():
         candidate, baseline, golden = rounded()
         candidate.flat[np.random.default_rng(seed).choice(candidate.size, 2 + 5 * seed)] += 1
         assert check(candidate, baseline, golden).tensors[0].measures.clusters == ()
+
+
+def test_values_that_are_not_finite_and_the_largest_of_many_errors_are_placed():
+    candidate, baseline, golden = rounded()
+    candidate[0] = np.nan
+    assert check(candidate, baseline, golden).tensors[0].measures.clusters == (
+        "64 values are not finite, all in row 0",
+    )
+    candidate = baseline + np.float16(0.02)
+    candidate[-4:] += 3
+    (found,) = check(candidate, baseline, golden).tensors[0].measures.clusters
+    assert found.endswith("stand out most, all in rows 28 to 31 (the tail)")

@@ -113,3 +113,22 @@ def test_nothing_to_read_is_an_error(tmp_path):
     for path, words in ((tmp_path, "holds no tensors"), (tmp_path / "absent.npy", "does not exist")):
         with pytest.raises(InputError, match=words):
             read(path)
+
+
+def test_a_raw_file_without_a_shape_takes_that_of_another_side(tmp_path):
+    for name in ("x.bin", "x.npy"):
+        WRITERS[name](tmp_path / name, VALUES)
+    for other, shape in (("x.npy", (30, 20)), ("x.bin", (600,))):
+        sides = open_sides({"a": (tmp_path / "x.bin", Layout("float64")), "b": (tmp_path / other, Layout("float64"))})
+        assert sides["a"]["output"].shape == shape
+
+
+def test_links_in_a_folder_are_followed(tmp_path):
+    for name in ("side", "elsewhere"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "x", VALUES)
+    (tmp_path / "side/block").symlink_to(tmp_path / "elsewhere")
+    assert list(read(tmp_path / "side")) == ["block/x", "x"]
+    (tmp_path / "side/gone.npy").symlink_to(tmp_path / "gone.npy")
+    with pytest.raises(InputError, match=r"gone\.npy"):
+        read(tmp_path / "side")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from steelyard.cli.options import VERDICT_STATUS, several
-from steelyard.errors import InputError, suggest
-from steelyard.render.console import print_json, tell
+from steelyard.errors import InputError
+from steelyard.render.console import print_json, tell, warn
 
 if TYPE_CHECKING:
     from steelyard.analysis.comparing.margins import Margin
@@ -57,25 +57,17 @@ def read_margin(given: list[str] | None) -> Margin:
     return margin
 
 
-def _read_run(path: Path, wanted: list[str]) -> dict[str, Side]:
+def read_run(path: Path, sets: list[str] | None) -> dict[str, Side]:
+    """The sets of an `--out` folder that `--sets` asks for, or the one of a record's file."""
     from steelyard.analysis.comparing.runs import Side
-    from steelyard.core.record import Record
-    from steelyard.files.run_folder import RunFolder
+    from steelyard.render.loading import load_folder, load_record
 
     if path.is_file():
-        try:
-            return {path.stem: Side(Record.load(path))}
-        except InputError as error:
-            raise InputError(
-                f"{error}; for a file of predictions, first run: steelyard score FILE --out FOLDER"
-            ) from None
-    folder = RunFolder(path)
-    if not folder.sets or folder.report().get("kind") == "comparison":
-        what = "a comparison" if folder.sets else "one shard (`steelyard merge` joins them)"
-        raise InputError(f"{path} holds {what}, not an evaluation")
-    for name in (name for name in wanted if name not in folder.sets):
-        raise InputError(f"{path} has no set {name!r}; {suggest(name, folder.sets)}")
-    return {name: Side(folder.record(name), folder.predictions(name)) for name in wanted or folder.sets}
+        return {path.stem: Side(load_record(path))}
+    report, sides = load_folder(path, several(sets))
+    if report.get("kind") == "comparison":
+        raise InputError(f"{path} holds a comparison, not an evaluation; `steelyard report` shows it")
+    return sides
 
 
 def compare_paths(
@@ -85,7 +77,7 @@ def compare_paths(
     from steelyard.analysis.comparing.runs import compare_runs
 
     limit = read_margin(margin)
-    runs = _read_run(a, several(sets)), _read_run(b, several(sets))
+    runs = read_run(a, sets), read_run(b, sets)
     return compare_runs(*runs, (str(a), str(b)), several(metrics) or None, limit)
 
 
@@ -124,7 +116,9 @@ def keep(run: ComparedRun, out: Path | None, folder: RunWriter | None) -> None:
             sets[f"{name}.{letter}"] = SetOutput(side.record, side.predictions)
         if comparison.changes:
             scratch = folder.parts / "changed.csv"
-            write_csv(pa.Table.from_pylist(run.with_text(name, comparison.changes.examples())), scratch)
+            examples = run._with_text(name, comparison.changes.examples())
+            keys = dict.fromkeys(key for example in examples for key in example)  # the first may lack its text
+            write_csv(pa.table({key: [example.get(key) for example in examples] for key in keys}), scratch)
             extras[f"changed-{name}.csv"] = scratch.read_bytes()
     folder.write(run.to_json(), sets, extras)
 
@@ -133,8 +127,7 @@ def finish(run: ComparedRun, out: Path | None, *, as_json: bool) -> NoReturn:
     """Show the result, and exit with the status of its verdict."""
     from steelyard.render.comparisons import show_comparison
 
-    for warning in run.warnings:
-        tell(f"warning: {warning}")
+    warn(run.warnings)
     (print_json if as_json else show_comparison)(run.to_json())
     if out is not None:
         tell(f"wrote {out}")

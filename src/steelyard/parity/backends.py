@@ -40,6 +40,16 @@ def _host_copy(value: Any, wide: bool) -> Any:
     return from_numpy(array.astype(complex if array.dtype.kind == "c" else float), framework_of(value) or "numpy")
 
 
+def _numpy_copy(value: Any, wide: bool) -> Any:
+    if wide or type(value) is not np.ndarray or value.flags.forc or value.dtype.hasobject:
+        return _host_copy(value, wide)
+    # A kernel must be tried on the strides that it was given, which a plain copy would tidy.
+    low, high = np.lib.array_utils.byte_bounds(value)
+    twin = np.ndarray(value.shape, value.dtype, np.zeros(high - low, np.uint8), value.ctypes.data - low, value.strides)
+    twin[...] = value
+    return twin
+
+
 def _torch_copy(tensor: Any, wide: bool) -> Any:
     torch = sys.modules["torch"]
     tensor = tensor.detach()
@@ -48,8 +58,7 @@ def _torch_copy(tensor: Any, wide: bool) -> Any:
         return tensor.to("cpu" if tensor.is_mps else tensor.device).to(dtype or tensor.dtype, copy=True)
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_contiguous():
         return tensor.clone()
-    # A kernel must be tried on the strides that it was given, which `clone` would tidy.
-    storage = tensor.untyped_storage().clone()
+    storage = tensor.untyped_storage().clone()  # `clone` of the tensor would tidy its strides
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
@@ -82,7 +91,10 @@ def _jax_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> l
 
 
 def _no_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
-    raise InputError("gradients need float inputs that are torch, JAX or Paddle tensors")
+    raise InputError(
+        "gradients need float inputs that are torch, JAX or Paddle tensors; leave gradients= out, and judge the "
+        "backward pass as a function of its own"
+    )
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,7 @@ class Backend:
 
 
 _BACKENDS = {
+    "numpy": Backend(_numpy_copy),
     "torch": Backend(_torch_copy, _torch_gradients),
     "paddle": Backend(gradients=_paddle_gradients),
     "jax": Backend(gradients=_jax_gradients, allow_float64=lambda: importlib.import_module("jax").enable_x64(True)),
@@ -103,7 +116,7 @@ _BACKENDS = {
 
 
 def backend_of(value: Any) -> Backend:
-    """The backend of an array. Anything else gets NumPy's."""
+    """The backend of an array. Anything else is copied on the host, and has no gradients."""
     return _BACKENDS.get(framework_of(value) or "", Backend())
 
 

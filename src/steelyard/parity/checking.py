@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from steelyard.arrays.device import on_device
@@ -14,7 +14,7 @@ from steelyard.parity.measures import Measures
 from steelyard.parity.measuring.tensor import measure_tensor
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Limits
-from steelyard.parity.results import FORMAT, Result
+from steelyard.parity.results import FORMAT, Result, TensorResult
 from steelyard.parity.tensors import as_tensor, named
 
 _NO_GOLDEN = (
@@ -62,6 +62,7 @@ def check_named(
     policy: Policy,
     exclude: str | Iterable[str] = (),
     threads: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Result:
     """Judge tensors that already have names. Each is fetched when its turn comes, and then let go."""
     if "golden" not in sides and (policy.name != "tolerance" or "baseline" not in sides):
@@ -70,10 +71,14 @@ def check_named(
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
     kept = [name for name in names if not any(_matches(name, pattern) for pattern in patterns)]
     if names and not kept:
-        raise InputError("every tensor is excluded, so there is nothing to judge")
+        raise InputError(f"every tensor is excluded, so there is nothing to judge; narrow {', '.join(patterns)}")
     idle = [pattern for pattern in patterns if not any(_matches(name, pattern) for name in names)]
-    tensors = tuple(judge_tensor(_measure(name, sides, policy, threads), policy) for name in kept)
-    return Result(tensors, policy, tuple(f"no tensor is named {pattern!r}, so it excludes nothing" for pattern in idle))
+    tensors: list[TensorResult] = []
+    for name in kept:
+        tensors.append(judge_tensor(_measure(name, sides, policy, threads), policy))
+        progress(len(tensors), len(kept))
+    warnings = (f"no tensor is named {pattern!r}, so it excludes nothing" for pattern in idle)
+    return Result(tuple(tensors), policy, tuple(warnings))
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -85,7 +90,8 @@ def _matches(name: str, pattern: str) -> bool:
 def _measure(name: str, sides: Mapping[str, Mapping[str, Any]], policy: Policy, threads: int | None) -> Measures:
     absent = [word for word, tensors in sides.items() if name not in tensors]
     if absent:
-        return Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; exclude it if that is intended")
+        advice = "give it the same name on every side, or exclude it"
+        return Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; {advice}")
     leaves = {word: tensors[name] for word, tensors in sides.items()}
     if not policy.tolerances and all(map(on_device, leaves.values())):
         from steelyard.parity.measuring.device import measure_on_device
@@ -104,18 +110,18 @@ def judge(
 ) -> Result:
     """Judge a result, or its JSON, again under another policy or other limits. The tensors are not needed."""
     chosen = Policy.of(policy, limits, warn)
-    measures = [tensor.measures for tensor in stored.tensors] if isinstance(stored, Result) else _restore(stored)
-    if chosen.name != "tolerance" and not all(each.has_golden for each in measures):
-        raise InputError(_NO_GOLDEN)
-    return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen)
+    try:
+        measures = [tensor.measures for tensor in stored.tensors] if isinstance(stored, Result) else _restore(stored)
+        if chosen.name != "tolerance" and not all(each.has_golden for each in measures):
+            raise InputError(_NO_GOLDEN)
+        return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"this parity result is damaged ({error!r}); check the tensors again") from error
 
 
 def _restore(stored: Mapping[str, Any]) -> list[Measures]:
     if not isinstance(stored, Mapping) or stored.get("kind") != "parity":
         raise InputError("this is not a parity result; store one with `steelyard parity --json` or `result.to_json()`")
-    if stored.get("format") != FORMAT:
-        raise InputError(f"this parity result has format {stored.get('format')!r}; this Steelyard reads {FORMAT}")
-    try:
-        return [Measures.from_json(tensor) for tensor in stored["tensors"]]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"this parity result is damaged ({error!r}); check the tensors again") from error
+    if (found := stored.get("format")) != FORMAT:
+        raise InputError(f"this parity result has format {found!r}, and this Steelyard reads {FORMAT}; upgrade it")
+    return [Measures.from_json(tensor) for tensor in stored["tensors"]]

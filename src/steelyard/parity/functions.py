@@ -21,6 +21,11 @@ from steelyard.parity.policies.criteria import Limits
 from steelyard.parity.results import Result, TensorResult
 from steelyard.parity.tensors import LONE, named
 
+_NOT_IN_FLOAT64 = (
+    "steelyard: the reference raised this on float64 copies of the inputs, which make the golden. Pass its weights "
+    "among the inputs, so that they are cast too; or compute a golden yourself, and pass tensors with golden="
+)
+
 
 def check_function(
     candidate: Callable[..., Any],
@@ -50,11 +55,13 @@ def check_function(
     'pass'
     """
     chosen = Policy.of(policy, limits, warn)
-    numbers = list(range(seeds) if isinstance(seeds, int) else seeds)
+    numbers = list(range(seeds) if isinstance(seeds, int | np.integer) else seeds)
     if not (callable(candidate) and callable(reference)):
-        raise InputError("the candidate and the reference must be functions; to judge tensors, pass a golden instead")
+        raise InputError(
+            "the candidate and the reference must be functions; to judge tensors, pass baseline= and golden="
+        )
     if not numbers:
-        raise InputError("seeds must be at least 1")
+        raise InputError(f"seeds={seeds!r} runs nothing; give at least 1")
     if len(numbers) > 1 and not callable(inputs):
         raise InputError("several seeds need new inputs for each: pass a function, as in inputs=lambda seed: (a, b)")
     wide_reference = copy.deepcopy(reference).double() if is_torch_module(reference) else reference  # type: ignore[attr-defined]
@@ -63,8 +70,13 @@ def check_function(
     for seed in numbers:
         with seeded(seed):
             given = _make(inputs, seed) if callable(inputs) else inputs
-        runs = {"candidate": candidate, "baseline": reference, "golden": wide_reference}
-        sides = {word: _run(function, given, seed, word == "golden", gradients) for word, function in runs.items()}
+        sides = {"candidate": _run(candidate, given, seed, False, gradients)}
+        sides["baseline"] = _run(reference, given, seed, False, gradients)
+        try:
+            sides["golden"] = _run(wide_reference, given, seed, True, gradients)
+        except Exception as error:
+            error.add_note(_NOT_IN_FLOAT64)
+            raise
         if not any(sides.values()):
             raise InputError("the functions return no tensor; if they work in place, have them return what they wrote")
         result = check_named(sides, chosen, exclude, threads)
@@ -75,7 +87,12 @@ def check_function(
 
 
 def _make(maker: Callable[..., Any], seed: int) -> Any:
-    return maker(seed) if inspect.signature(maker).parameters else maker()
+    """A parameter with a default, as in `lambda size=64:`, is not the seed unless it is called so."""
+    parameters = inspect.signature(maker).parameters
+    if "seed" in parameters and parameters["seed"].kind != inspect.Parameter.POSITIONAL_ONLY:
+        return maker(seed=seed)
+    takes_one = any(each.default is each.empty and each.kind != each.VAR_KEYWORD for each in parameters.values())
+    return maker(seed) if takes_one else maker()
 
 
 def _renamed(tensor: TensorResult, name: str) -> TensorResult:

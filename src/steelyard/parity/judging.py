@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
+from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.parity.formats import format_of
 from steelyard.parity.measures import Measures
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Criterion
-from steelyard.parity.results import TensorResult, Verdict, overall
+from steelyard.parity.results import TensorResult
 
 Reason = tuple[Verdict, str]
+
+_MOSTLY_ONE_WAY = 0.75  # bias over RMS error; a wrong scale alone gives 0.9 on normal values
 
 _FINDINGS: dict[str, Reason] = {
     "not_finite": ("fail", "the candidate is not finite where the golden is"),
@@ -39,12 +43,13 @@ def judge_tensor(measures: Measures, policy: Policy) -> TensorResult:
     ]
     criteria = policy.criteria(measures)
     if measures.judged:
-        reasons += _against_limits(measures, policy, [criterion for criterion in criteria if not criterion.passes])
+        past = _against_limits(measures, policy, [criterion for criterion in criteria if not criterion.passes])
+        reasons += [*past, *((verdict, lead) for verdict, _ in past if verdict == "fail" for lead in _leads(measures))]
     else:
         criteria = ()
         reasons = reasons or [("inconclusive", "no finite value is left to judge")]
     warnings = tuple(f"past its warning level: {criterion}" for criterion in criteria if criterion.warns)
-    verdict = overall(verdict for verdict, _ in reasons)
+    verdict = overall(verdict for verdict, _ in reasons) or "pass"
     return TensorResult(measures, verdict, tuple(text for _, text in reasons), criteria, warnings)
 
 
@@ -61,14 +66,38 @@ def _against_limits(measures: Measures, policy: Policy, broken: list[Criterion])
     form, golden_form = format_of(measures.dtype), format_of(measures.golden_dtype)
     if not broken:
         if form and golden_form and golden_form.roundoff > form.roundoff and measures.worst:
-            return [("inconclusive", f"a {measures.golden_dtype} golden is too coarse to judge {measures.dtype}")]
+            coarse = f"a {measures.golden_dtype} golden is too coarse to judge {measures.dtype}"
+            return [("inconclusive", f"{coarse}; compute it in float64")]
         return []
     lost = measures.findings.get("baseline_not_finite")
     if measures.has_baseline and not (lost and lost.count > measures.judged / 8):
         return [("fail", text)]
     if _is_gross(measures):
         return [("fail", f"{text}; the error is gross, whatever a baseline would show")]
-    return [("inconclusive", f"{text}; without a sound baseline, this may be the operation's own error")]
+    return [("inconclusive", f"{text}; without a sound baseline, this may be the operation's own error: give one")]
+
+
+def _leads(measures: Measures) -> Iterator[str]:
+    """Where to look for the cause of a fail, if the measures tell."""
+    form, golden_form, errors = format_of(measures.dtype), format_of(measures.golden_dtype), measures.candidate
+    if form is None or errors is None:
+        return
+    if measures.has_golden and golden_form and golden_form.roundoff >= max(form.roundoff, 2.0**-24):
+        yield (
+            f"the golden is {measures.golden_dtype}, which is no finer than the candidate; check that the sides are "
+            "not swapped, and that the reference does not cast its result"
+        )
+    # Half the evenness is the mean of abs(g) over its unit's scale, so this turns units into a share of the value.
+    change = 2 * errors.bias_units * form.roundoff / (measures.evenness or math.inf)
+    if (
+        measures.live >= 24
+        and abs(errors.bias_units) > _MOSTLY_ONE_WAY * errors.rms_units
+        and 0 < abs(change) < math.inf
+    ):
+        yield (
+            f"the errors lean {'away from' if change > 0 else 'toward'} zero, by {100 * abs(change):.3g}% of a value "
+            f"on average; look for a wrong scale or constant{', or truncation' * (-2 * form.roundoff < change < 0)}"
+        )
 
 
 def _is_gross(measures: Measures) -> bool:

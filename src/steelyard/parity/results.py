@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
+from steelyard.analysis.verdicts import WORST_FIRST, Verdict, overall, tally
 from steelyard.core.plain import plain
 from steelyard.core.strict_json import jsonable
 from steelyard.errors import suggest
@@ -15,21 +16,14 @@ from steelyard.parity.measures import EDGES, Measures
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Criterion
 
-Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
-
 FORMAT = 1
-_WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
-_MOST_SHOWN = 10
-
-
-def overall(verdicts: Iterable[Verdict]) -> Verdict:
-    """Any fail is a fail; otherwise any inconclusive is inconclusive."""
-    return min(verdicts, key=_WORST_FIRST.index, default="pass")
+_MOST_IN_FULL, _MOST_LISTED = 3, 20
+_SEED = re.compile(r"^seed \d+: ")
 
 
 @dataclass(frozen=True)
 class TensorResult:
-    """The verdict on one tensor."""
+    """The verdict on one tensor. `print` shows its `criteria` and the main ones of its `measures`."""
 
     measures: Measures
     verdict: Verdict
@@ -48,7 +42,7 @@ class TensorResult:
         judged = {"verdict": self.verdict, "reasons": self.reasons, "warnings": self.warnings, "criteria": criteria}
         return {"name": self.name, **jsonable(judged), **self.measures.to_json()}
 
-    def side_by_side(self) -> list[tuple[str, str, str, str, str, str]]:
+    def _side_by_side(self) -> list[tuple[str, str, str, str, str, str]]:
         """Rows of (measure, candidate, baseline, value, limit, remark), as text."""
 
         def text(*numbers: float | None) -> list[Any]:
@@ -72,7 +66,7 @@ class TensorResult:
     def __str__(self) -> str:
         measures = self.measures
         lines = [*self.reasons, *self.warnings]
-        if rows := self.side_by_side():
+        if rows := self._side_by_side():
             header = ("", "candidate", "baseline" if measures.has_baseline else "rounding", "value", "limit", "")
             lines += ["{:<24}{:>11}{:>11}{:>11}{:>11}  {}".format(*row).rstrip() for row in (header, *rows)]
         lines += [*measures.clusters, *(f"worst {element}" for element in measures.worst)]
@@ -91,11 +85,15 @@ class Result:
     @property
     def verdict(self) -> Verdict:
         """`"pass"`, `"fail"` or `"inconclusive"`."""
-        return overall(tensor.verdict for tensor in self.tensors)
+        return overall(tensor.verdict for tensor in self.tensors) or "pass"
 
     def __bool__(self) -> bool:
         """Whether it passed, so that `assert check(...)` cannot succeed by accident."""
         return self.verdict == "pass"
+
+    def __iter__(self) -> Iterator[str]:
+        """The tensors' names."""
+        return (tensor.name for tensor in self.tensors)
 
     def __getitem__(self, name: str) -> TensorResult:
         by_name: Mapping[str, TensorResult] = {tensor.name: tensor for tensor in self.tensors}
@@ -115,17 +113,28 @@ class Result:
             "warnings": list(self.warnings),
         }
 
-    def headline(self) -> str:
+    def _headline(self) -> str:
         """The verdict and the counts, in one line."""
-        counts = Counter(tensor.verdict for tensor in self.tensors)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _WORST_FIRST if counts[verdict])
-        return f"{self.verdict} under the {self.policy.name} policy (tensors: {tally or 'none on any side'})"
+        counts = tally(tensor.verdict for tensor in self.tensors) or "none on any side"
+        return f"{self.verdict} under the {self.policy.name} policy (tensors: {counts})"
 
-    def notable(self) -> list[TensorResult]:
-        """The tensors to show in full: those that did not pass cleanly, worst first, or the only one."""
+    def _troubled(self) -> list[TensorResult]:
+        """The tensors that did not pass cleanly, worst first."""
         troubled = [tensor for tensor in self.tensors if tensor.verdict != "pass" or tensor.warnings]
-        troubled.sort(key=lambda tensor: _WORST_FIRST.index(tensor.verdict))
-        return list(self.tensors) if len(self.tensors) == 1 else troubled[:_MOST_SHOWN]
+        return sorted(troubled, key=lambda tensor: WORST_FIRST.index(tensor.verdict))
+
+    def _notable(self) -> list[TensorResult]:
+        """The tensors to show in full: the first troubled ones, each on one seed only; or the only one."""
+        firsts: dict[str, TensorResult] = {}
+        for tensor in self._troubled():
+            firsts.setdefault(_SEED.sub("", tensor.name), tensor)
+        return list(self.tensors) if len(self.tensors) == 1 else list(firsts.values())[:_MOST_IN_FULL]
 
     def __repr__(self) -> str:
-        return "\n".join([self.headline(), *map(plain, self.warnings), *map(str, self.notable())])
+        notable = self._notable()
+        shown = {tensor.name for tensor in notable}
+        rest = [tensor for tensor in self._troubled() if tensor.name not in shown]
+        lines = [f"{each.name}: {each.verdict}: {(*each.reasons, *each.warnings)[0]}" for each in rest[:_MOST_LISTED]]
+        if len(rest) > _MOST_LISTED:
+            lines.append(f"and {len(rest) - _MOST_LISTED:,} more")
+        return plain("\n".join([self._headline(), *self.warnings, *map(str, notable), *lines]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import glob
 import json
 import math
 import re
@@ -20,7 +21,7 @@ from typing import IO, Any
 import numpy as np
 import safetensors
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, is_array
 from steelyard.errors import InputError, require
 from steelyard.parity.formats import SAFETENSORS_DTYPES, parse_dtype
 from steelyard.parity.tensors import LONE, named
@@ -41,14 +42,23 @@ class Layout:
     option: str = "--dtype"
 
 
+@dataclass(frozen=True)
+class _Shapeless:
+    """The values of a raw file whose shape nobody gave."""
+
+    flat: Array
+
+
 class TensorFiles(Mapping[str, Any]):
     """The tensors of a file or a folder, by name. In a folder, a name begins with its file's path."""
 
     def __init__(self, path: Path, layout: Layout) -> None:
         self.skipped: list[Path] = []
         """Files of the folder that are of no known kind."""
+        self.others: list[TensorFiles] = []
+        """The other sides, which may know the shape of a raw file."""
         if not path.exists():
-            raise InputError(f"{path} does not exist")
+            raise InputError(f"{path} does not exist; name a tensor file, or a folder of them")
         self._openers = self._list_folder(path, layout) if path.is_dir() else _list_file(path, layout)
         if not self._openers:
             raise InputError(f"{path} holds no tensors; the kinds of file known are {', '.join(_READERS)}")
@@ -63,9 +73,10 @@ class TensorFiles(Mapping[str, Any]):
 
     def _list_folder(self, folder: Path, layout: Layout) -> dict[str, Opener]:
         openers: dict[str, Opener] = {}
-        for path in sorted(folder.rglob("*"), key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), str(path))):
-            relative = path.relative_to(folder)
-            if path.is_dir() or any(part.startswith(".") for part in relative.parts):
+        # Unlike `Path.rglob`, this follows links to folders, and leaves hidden files out.
+        found = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
+        for relative in map(Path, sorted(found, key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(20), name))):
+            if (path := folder / relative).is_dir():
                 continue
             if path.suffix.lower() not in _READERS:
                 self.skipped.append(path)
@@ -82,7 +93,12 @@ class TensorFiles(Mapping[str, Any]):
         return openers
 
     def __getitem__(self, name: str) -> Any:
-        return self._openers[name]()
+        tensor = self._openers[name]()
+        if not isinstance(tensor, _Shapeless):
+            return tensor
+        others = (side._openers[name]() for side in self.others if name in side)
+        shapes = (other.shape for other in others if is_array(other) and math.prod(other.shape) == tensor.flat.size)
+        return tensor.flat.reshape(next(shapes, -1))
 
     def __contains__(self, name: object) -> bool:
         return name in self._openers
@@ -95,18 +111,19 @@ class TensorFiles(Mapping[str, Any]):
 
 
 def open_sides(paths: Mapping[str, tuple[Path, Layout]]) -> dict[str, TensorFiles]:
-    """Open each side. A tensor without a name takes that of another side's only tensor."""
+    """Open each side. A tensor without a name takes that of another side's only one; a raw one, also its shape."""
     sides = {word: TensorFiles(*given) for word, given in paths.items()}
     name = next((name for side in sides.values() if len(side) == 1 and not side.unnamed for name in side), LONE)
     for side in sides.values():
         side.rename_unnamed(name)
+        side.others = [other for other in sides.values() if other is not side]
     return sides
 
 
 def _list_file(path: Path, layout: Layout) -> dict[str, Opener]:
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
-        raise InputError(f"{path} is not a kind of tensor file that is known; these are: {', '.join(_READERS)}")
+        raise InputError(f"{path} is not a known kind of tensor file; save it as one of {', '.join(_READERS)}")
     openers = _guarded(path, reader, path, layout)
     return {name: functools.partial(_guarded, path, opener) for name, opener in openers.items()}
 
@@ -116,8 +133,8 @@ def _guarded(path: Path, work: Callable[..., Any], *arguments: Any) -> Any:
         return work(*arguments)
     except InputError:
         raise
-    except PermissionError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(f"cannot read {path} ({error.strerror}); check its permissions, or its link") from error
     except (ValueError, EOFError, struct.error, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is cut short, or is not a {path.suffix} file ({error}); write it again") from error
 
@@ -225,13 +242,14 @@ def _raw(path: Path, layout: Layout) -> dict[str, Opener]:
         raise InputError(f"{path} is raw bytes: give {layout.option} and --shape, or name it like x.float16.64x256.bin")
     dtype, size = parse_dtype(name), path.stat().st_size
     shape = tuple(map(int, described["shape"].split("x"))) if described and described["shape"] else layout.shape
-    shape = (size // dtype.itemsize,) if shape is None else shape
-    if (needed := math.prod(shape) * dtype.itemsize) != size:
+    lengths = (size // dtype.itemsize,) if shape is None else shape
+    if (needed := math.prod(lengths) * dtype.itemsize) != size:
         raise InputError(
-            f"{path} has {size:,} bytes, but {list(shape)} of {dtype.name} takes {needed:,}; "
+            f"{path} has {size:,} bytes, but {list(lengths)} of {dtype.name} takes {needed:,}; "
             f"it is cut short, or {layout.option} or --shape is wrong"
         )
-    return {_UNNAMED: functools.partial(map_array, path, dtype, 0, shape)}
+    opener = functools.partial(map_array, path, dtype, 0, lengths)
+    return {_UNNAMED: (lambda: _Shapeless(opener())) if shape is None else opener}
 
 
 _OLD_TORCH = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8"

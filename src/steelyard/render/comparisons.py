@@ -63,3 +63,5 @@ def show_comparison(run: Json) -> None:
     for name, result in run["sets"].items():
         for reason in wording.reasons(result):
             out.print(f"  {plain(name)}, {reason}" if len(run["sets"]) > 1 else f"  {reason}", soft_wrap=True)
+    for line in wording.advice(run):
+        out.print(line, style="dim", soft_wrap=True)

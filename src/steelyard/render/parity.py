@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from steelyard.core.plain import plain
-from steelyard.render.console import console, tell
+from steelyard.render.console import console, warn
 
 if TYPE_CHECKING:
     from steelyard.parity import LayersResult, Result
@@ -19,15 +19,15 @@ VERDICT_COLOURS = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"
 
 
 def show_parity(result: Result, *, details: bool = False) -> None:
-    """One line a tensor, then the troubled ones in full (all of them, with `details`), then the verdict."""
+    """One line a tensor, then the first troubled ones in full (all, with `details`), then the verdict."""
     out = console()
-    table = _table(["tensor", "dtype", "verdict", "nearest limit"], ["ULPs", "cosine"])
+    table = _table(["tensor", "dtype", "verdict", "nearest limit"], ["mean ULPs", "cosine"])
     for tensor in result.tensors:
         errors = tensor.measures.candidate if tensor.measures.judged else None
-        numbers = [f"{errors.max_ulps:.3g}", f"{errors.cosine:.6f}"] if errors else []
+        numbers = [f"{errors.mean_ulps:.3g}", f"{errors.cosine:.6f}"] if errors else []
         table.add_row(plain(tensor.name), tensor.measures.dtype, _verdict(tensor.verdict), _nearest(tensor), *numbers)
     out.print(table)
-    _finish(result, list(result.tensors) if details else result.notable())
+    _finish(result, list(result.tensors) if details else result._notable())
 
 
 def show_layers(result: LayersResult) -> None:
@@ -42,16 +42,15 @@ def show_layers(result: LayersResult) -> None:
         verdict = _verdict(layer.verdict) if layer.verdict else ""
         table.add_row(name, verdict, *("" if error is None else f"{error:.1e}" for error in errors))
     console().print(table)
-    _finish(result, result.notable())
+    _finish(result, result._notable())
 
 
 def _finish(result: Result, in_full: list[TensorResult]) -> None:
     out = console()
     for tensor in in_full:
         out.print(f"\n{tensor}", soft_wrap=True)
-    for warning in result.warnings:
-        tell(f"warning: {warning}")
-    out.print(Text(f"\n{plain(result.headline())}", VERDICT_COLOURS[result.verdict]), soft_wrap=True)
+    warn(result.warnings)
+    out.print(Text(f"\n{plain(result._headline())}", VERDICT_COLOURS[result.verdict]), soft_wrap=True)
 
 
 def _table(words: list[str], numbers: list[str]) -> Table:

@@ -214,3 +214,48 @@ def test_a_users_own_metric_and_one_that_was_not_asked_for_at_the_time(logits):
 def test_a_notebook_shows_names_as_text():
     sides = (sy.evaluate({"<b>": "accuracy"}, preds=[0], target=[0], ids=[0]) for _ in "ab")
     assert "<td>&lt;b&gt;</td>" in sy.compare(*sides)._repr_html_()
+
+
+def test_one_logit_against_two_changes_no_label(logits):
+    target, a, _ = logits
+    sides = [
+        sy.evaluate(["accuracy", "auroc"], logits=x, target=target, ids=range(300)) for x in (a[:, 1] - a[:, 0], a)
+    ]
+    assert sy.compare(*sides).flips == sy.compare(*sides[::-1]).flips == 0
+
+
+def test_labels_as_text_pair_with_named_class_scores(logits):
+    target, a, b = logits
+    names = np.array(["yes", "no"])
+    old = sy.evaluate("accuracy", logits=a, target=target, classes=list(names), ids=range(300))
+    new = sy.evaluate("accuracy", preds=names[b.argmax(1)], target=names[target], ids=range(300))
+    assert sy.compare(old, new).flips == sy.compare(new, old).flips == (a.argmax(1) != b.argmax(1)).sum()
+    other = sy.evaluate("accuracy", preds=names[target], target=names[1 - target], ids=range(300))
+    with pytest.raises(sy.InputError, match="targets of 300"):
+        sy.compare(old, other)
+
+
+def test_a_users_function_may_refuse_a_resample():
+    def gap(scores, target):
+        return scores[target == 1].max() - scores.mean()
+
+    own, random = sy.metrics.WholeSet(gap), np.random.default_rng(0)
+    given = {"target": 1 * (np.arange(30) < 4), "ids": range(30)}
+    a, b = (sy.evaluate([own], scores=random.normal(size=30), **given) for _ in "ab")
+    assert np.isfinite(sy.compare(a, b, [own]).metrics["gap"].interval).all()
+
+
+def test_spearman_of_resamples_is_the_metrics_own():
+    class Plain(sy.metrics.Spearman):
+        pass
+
+    random = np.random.default_rng(0)
+    target = random.integers(0, 5, 40)
+    a, b = (sy.evaluate("spearman", preds=(target + random.normal(size=40)).round(1), target=target) for _ in "ab")
+    quick, plain = sy.compare(a, b, {"quick": sy.metrics.Spearman(), "plain": Plain()}).metrics.values()
+    assert (*quick.interval, quick.p) == pytest.approx((*plain.interval, plain.p), rel=1e-9)
+
+
+def test_a_margin_in_the_place_of_the_metrics_is_refused():
+    with pytest.raises(sy.InputError, match=r"write margin=0\.01"):
+        sy.compare(*pair(10, 1, 0), 0.01)

@@ -1,4 +1,4 @@
-"""What changed example by example: the predicted labels, and the outputs behind them."""
+"""The examples whose predicted labels changed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.analysis.comparing.pairing import class_places, hash_sums
+from steelyard.analysis.comparing.pairing import class_places, hash_sums, spelled
 from steelyard.analysis.serving import rows_for
 from steelyard.arrays import Array
 from steelyard.core.columns import Column, from_column, to_column, whole
@@ -20,53 +20,46 @@ from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 from steelyard.metrics.labels import Accuracy, LabelMetric
-from steelyard.metrics.statistics.class_scores import KIND, ClassScores
-from steelyard.metrics.statistics.classes import CLASS_NAMES
+from steelyard.metrics.statistics.class_scores import ClassScores
 from steelyard.metrics.statistics.labels import is_multilabel
 
 PREDICTION, TARGET = "predicted.pred", "predicted.target"
 """Columns in which a record may hold labels as they were written, without a statistic of labels."""
-_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """The examples whose predicted labels differ, in id order.
+    """The examples whose predicted labels differ. `ids` is an array of their ids, in order."""
 
-    Attributes:
-        among: how many examples have a predicted label.
-        rows: where each stands in the paired records.
-        gain: 1 where b has fewer labels wrong than a, -1 where more, else 0; None without targets.
-        labels: `a`, `b` and `target` for each, where an example has one label.
-    """
-
-    among: int
-    rows: Array = field(repr=False)
-    ids: Array = field(repr=False)
-    gain: Array | None = field(repr=False)
-    labels: dict[str, Array] = field(repr=False)
+    ids: Array
+    _among: int = field(repr=False)
+    """How many examples have a predicted label."""
+    _gain: Array | None = field(repr=False)
+    """1 where b has fewer labels wrong than a, -1 where more, else 0; None without targets."""
+    _labels: dict[str, Array] = field(repr=False)
+    """`a`, `b` and `target` for each, where an example has one label."""
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.ids)
 
     @property
     def broken(self) -> list[Any] | None:
         """The ids of the examples that b made worse."""
-        return None if self.gain is None else self.ids[self.gain < 0].tolist()
+        return None if self._gain is None else self.ids[self._gain < 0].tolist()
 
     @property
     def fixed(self) -> list[Any] | None:
         """The ids of the examples that b made better."""
-        return None if self.gain is None else self.ids[self.gain > 0].tolist()
+        return None if self._gain is None else self.ids[self._gain > 0].tolist()
 
     def examples(self, limit: int | None = None) -> list[dict[str, Any]]:
         """For each, its `id`, its `change` (broken, fixed or changed) and its labels: the broken ones first."""
-        gain = np.zeros(len(self), np.int8) if self.gain is None else self.gain
+        gain = np.zeros(len(self), np.int8) if self._gain is None else self._gain
         kinds = [np.flatnonzero(gain == kind)[:limit] for kind in (-1, 1, 0)]
         # The kinds take turns, so that a short list shows some of each.
         turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
         order = np.concatenate(kinds)[np.sort(np.argsort(turns, kind="stable")[:limit])]
-        columns = {"id": self.ids, "change": np.array(["changed", "fixed", "broken"])[gain], **self.labels}
+        columns = {"id": self.ids, "change": np.array(["changed", "fixed", "broken"])[gain], **self._labels}
         cells = zip(*(column[order].tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in cells]
 
@@ -94,20 +87,22 @@ def _named(record: Record, rows: Rows, labels: Array) -> Array | None:
     if labels.ndim > 1 or not len(labels) or (rows.offsets is not None and np.diff(rows.offsets).max() > 1):
         return None
     labels = labels if rows.offsets is None else labels[np.minimum(rows.offsets[:-1], len(labels) - 1)]
-    names = record.facts.get(CLASS_NAMES, ())
-    known = labels.dtype.kind == "i" and 0 <= labels.min() <= labels.max() < len(names)
-    return np.array(names, object)[labels] if known else labels
+    return spelled(record, labels)
 
 
-def _of_labels(record: Record, rows: Rows, places: Array | None) -> _Said:
+def _of_labels(record: Record, rows: Rows, other: Rows, places: Array | None) -> _Said:
+    """The hashes hold only what the `other` side's rows can tell too, so that equal predictions hash alike."""
     pred, target = rows["pred"], rows.columns.get("target")
-    count = rows.columns.get("count", np.ones(len(pred), np.int8))
     if target is not None and is_multilabel(rows):
-        return _Said(hash_column(to_column(pred)), (pred != target).sum(axis=1))
-    columns = [pred if places is None else places[pred], count, *([] if target is None else [pred == target])]
-    entries = hash_rows(to_column(column.astype(np.int8) if column.dtype == bool else column) for column in columns)
-    ordered = "count" not in rows.columns  # pairs that are only counted come in the order of each side's class ids
-    hashes = hash_column(to_column(entries, rows.offsets)) if ordered else hash_sums(entries, rows.offsets)
+        return _Said(hash_column(to_column(pred, rows.offsets)), by_example(rows, (pred != target).sum(axis=1)))
+    count = rows.columns.get("count", np.ones(len(pred), np.int8))
+    comparable = spelled(record, pred) if other["pred"].dtype.kind == "O" else pred if places is None else places[pred]
+    hits = [] if target is None or "target" not in other.columns else [(pred == target).astype(np.int8)]
+    entries = hash_rows(map(to_column, [comparable, *hits]))
+    if "count" in rows.columns or "count" in other.columns:  # pairs that are only counted have lost their order
+        hashes = hash_sums(entries * count.astype(np.uint64), rows.offsets)
+    else:
+        hashes = hash_column(to_column(entries, rows.offsets))
     wrong = None if target is None else by_example(rows, (pred != target) * count.astype(np.int64))
     if count.max(initial=1) > 1:
         return _Said(hashes, wrong)
@@ -158,7 +153,7 @@ def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric, LabelMetric])
     """The changed labels of two paired records, as these metrics decide them; None if either side has no labels."""
     rows = label_rows(a, metrics[0]), label_rows(b, metrics[1])
     if rows[0] is not None and rows[1] is not None:
-        old, new = _of_labels(a, rows[0], None), _of_labels(b, rows[1], class_places(a, b))
+        old, new = _of_labels(a, rows[0], rows[1], None), _of_labels(b, rows[1], rows[0], class_places(a, b))
     elif (first := _of_columns(a)) and (second := _of_columns(b)):
         old, new = first, second
     else:
@@ -167,65 +162,4 @@ def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric, LabelMetric])
     gain = None if old.wrong is None or new.wrong is None else np.sign(old.wrong - new.wrong)[changed].astype(np.int8)
     named = {"target": old.target, "a": old.pred, "b": new.pred}
     labels = {name: values[changed] for name, values in named.items() if values is not None}
-    return Changes(int(np.count_nonzero(old.hashes)), changed, from_column(a.table[ID])[0][changed], gain, labels)
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """How far two models' outputs are apart, over all positions. It needs no targets.
-
-    Attributes:
-        kl_divergence: the mean of KL(a || b), in nats; None where the outputs are not a distribution.
-        top1_agreement: the share of positions with the same highest class; None likewise.
-        sampled: whether the positions are only a sample.
-    """
-
-    positions: int
-    largest_difference: float
-    kl_divergence: float | None = None
-    largest_kl_divergence: float | None = None
-    top1_agreement: float | None = None
-    sampled: bool = False
-
-
-def _log_probabilities(values: Array, kind: str) -> Array:
-    if values.shape[1] == 1:
-        values = np.hstack([np.zeros_like(values) if kind == "logits" else 1 - values, values])
-    logits = values if kind == "logits" else np.log(values)
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    normalised: Array = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return normalised
-
-
-def compare_outputs(a: Array, b: Array, kinds: tuple[str, str] = ("logits", "logits")) -> Outputs:
-    """Of two arrays with a row a position. Each holds `logits` or `probs`, or else values that are no distribution."""
-    a, b = a.reshape(len(a), -1), b.reshape(len(b), -1)
-    largest, total, worst, agreeing, step = 0.0, 0.0, 0.0, 0, max(_BLOCK // a.shape[1], 1)
-    distributions = {*kinds} <= {"logits", "probs"}
-    for start in range(0, len(a), step):
-        old, new = (side[start : start + step].astype(np.float64) for side in (a, b))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if distributions:
-                p, q = _log_probabilities(old, kinds[0]), _log_probabilities(new, kinds[1])
-                divergence = np.maximum(np.where(p > -np.inf, np.exp(p) * (p - q), 0).sum(axis=1), 0)
-                total, worst = total + float(divergence.sum()), max(worst, float(divergence.max()))
-                agreeing += int((p.argmax(axis=1) == q.argmax(axis=1)).sum())
-                old, new = (old, new) if kinds[0] == kinds[1] else (np.exp(p), np.exp(q))
-            largest = max(largest, float(np.where(old == new, 0, np.abs(new - old)).max()))
-    if not distributions:
-        return Outputs(len(a), largest)
-    return Outputs(len(a), largest, total / len(a), worst, agreeing / len(a))
-
-
-def find_outputs(a: Record, b: Record) -> Outputs | None:
-    """The distance of two paired records' class scores, if both have them for the same classes."""
-    if not (a.holds(ClassScores()) and b.holds(ClassScores())):
-        return None
-    rows = a.rows(ClassScores())
-    old, new, places = rows["scores"], b.rows(ClassScores())["scores"], class_places(a, b)
-    if old.shape != new.shape or not len(old) or (places is not None and (old.ndim < 2 or places.max() >= len(places))):
-        return None
-    new = new if places is None else new[:, np.argsort(places)]
-    if "target" in rows.columns and is_multilabel(rows):
-        old, new = old.ravel(), new.ravel()
-    return compare_outputs(old, new, (a.facts[KIND], b.facts[KIND]))
+    return Changes(from_column(a.table[ID])[0][changed], int(np.count_nonzero(old.hashes)), gain, labels)

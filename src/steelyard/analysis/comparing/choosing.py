@@ -8,17 +8,13 @@ from typing import Any, TypeAlias
 
 from steelyard.analysis.comparing.pairing import class_places
 from steelyard.analysis.scoring import condensed_rows
+from steelyard.analysis.serving import built_in
 from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.errors import InputError
-from steelyard.metrics.registry import Metrics, named, rebuild, resolve
+from steelyard.metrics.registry import Metrics, named, resolve
 
 Pairs: TypeAlias = dict[str, tuple[Metric, Metric]]
-
-
-def built_in(record: Record) -> dict[str, Metric]:
-    """The metrics that the record was made for, but for a user's own."""
-    return {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
 
 
 def suited(metric: Metric, record: Record) -> Any:

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from steelyard.analysis.comparing.changes import PREDICTION, Changes, find_changes, find_outputs, labeller
+from steelyard.analysis.comparing.changes import PREDICTION, Changes, find_changes, labeller
 from steelyard.analysis.comparing.choosing import Pairs, choose_metrics
 from steelyard.analysis.comparing.estimates import Estimate, closed_form, holm, of_share, unknown
 from steelyard.analysis.comparing.margins import Margin, check_margin, judge
+from steelyard.analysis.comparing.outputs import find_outputs
 from steelyard.analysis.comparing.pairing import pair
 from steelyard.analysis.comparing.resampling import paired_bootstrap
 from steelyard.analysis.comparing.results import Comparison, Difference, SliceDifference
@@ -61,7 +62,8 @@ def _measure(a: Record, b: Record, chosen: Pairs, effort: float = 1.0) -> dict[s
             (old, why_old), (new, why_new) = values_of(name, both[0], first), values_of(name, both[1], second)
             if first is not None and second is not None and len(first) != len(second):
                 raise InputError(
-                    f"a has {len(first):,} things to score and b {len(second):,}, so they cannot be paired"
+                    f"a has {len(first):,} things to score and b {len(second):,}, so they cannot be paired; "
+                    "evaluate both with the same mask, or leave this metric out"
                 )
         for key in {**old, **new}:
             x, y = old.get(key, math.nan), new.get(key, math.nan)
@@ -85,10 +87,8 @@ def _measure(a: Record, b: Record, chosen: Pairs, effort: float = 1.0) -> dict[s
 
 
 def _without_targets(a: Record, b: Record, changes: Changes | None) -> dict[str, _Found]:
-    if changes is not None and changes.among:
-        return {
-            CHANGED: _found(CHANGED, 0.0, len(changes) / changes.among, of_share(len(changes), changes.among), False)
-        }
+    if changes is not None and (among := changes._among):
+        return {CHANGED: _found(CHANGED, 0.0, len(changes) / among, of_share(len(changes), among), False)}
     if not all(PREDICTION in record.table.column_names for record in (a, b)):
         return {}
     old, new = (from_column(record.table[PREDICTION])[0].astype(np.float64) for record in (a, b))
@@ -158,7 +158,7 @@ def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> 
 
 
 def compare(
-    a: Record | Report, b: Record | Report, metrics: Metrics | None = None, margin: Margin = None
+    a: Record | Report, b: Record | Report, metrics: Metrics | None = None, *, margin: Margin = None
 ) -> Comparison:
     """Join two evaluations of one set by id, and say how far b is from a, and how surely.
 
@@ -177,6 +177,8 @@ def compare(
         margin: the loss that is too large, in the metric's units: a number, or a dict with one for each metric to be
             judged. Without targets, it bounds the share of changed labels. Without a margin there is no verdict.
     """
+    if isinstance(metrics, float):
+        raise InputError(f"the third argument names the metrics; for a margin, write margin={metrics}")
     check_margin(margin)
     notes: list[str] = []
     a, b = pair(a, b, notes)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Z
+from steelyard.analysis.verdicts import Verdict
 from steelyard.core.intervals import wilson
 from steelyard.errors import InputError
 
@@ -19,7 +20,7 @@ _MOST_TIMES = 1e9
 class Judgement(NamedTuple):
     """A verdict, why, and for an inconclusive one about how many examples would settle it."""
 
-    verdict: str
+    verdict: Verdict
     reason: str
     needed: int | None = None
 
@@ -34,12 +35,6 @@ def check_margin(margin: Any) -> None:
                 f"margin {value!r} is not a loss that can be accepted; give a number of at least 0, in the metric's "
                 "units, such as 0.01 for one point of accuracy"
             )
-
-
-def overall(verdicts: Iterable[str | None]) -> str | None:
-    """Any fail is a fail; otherwise any inconclusive is inconclusive. None if nothing was judged."""
-    found = set(verdicts)
-    return next((verdict for verdict in ("fail", "inconclusive", "pass") if verdict in found), None)
 
 
 def _about(count: float) -> int:

@@ -30,11 +30,14 @@ def _record_of(side: str, given: Any) -> Record:
     if isinstance(given, Report) and record is None:
         raise InputError(f"the report {side} holds no record: with several ranks, compare on the group's first")
     if not isinstance(record, Record):
-        raise InputError(f"{side} is a {type(given).__name__}; compare takes reports or records, as from Record.load")
+        source = "run.sets[NAME]" if hasattr(given, "sets") else "Record.load(path); `steelyard compare` takes folders"
+        raise InputError(f"{side} is a {type(given).__name__}; compare takes reports or records, as from {source}")
     if record.folded is not None:
         raise InputError(f'{side} was made with keep="totals", which holds no rows to pair; evaluate without it')
     if not len(record):
-        raise InputError(f"{side} has no examples")
+        raise InputError(
+            f"{side} has no examples; compare after `update`, and with several ranks, on the group's first"
+        )
     return settle(record)
 
 
@@ -100,6 +103,13 @@ def class_places(a: Record, b: Record) -> Array | None:
     return np.array([known.index(name) for name in theirs])
 
 
+def spelled(record: Record, labels: Array) -> Array:
+    """Class ids as their names, if the record has a name for each."""
+    names = record.facts.get(CLASS_NAMES, ())
+    known = labels.dtype.kind == "i" and labels.size and 0 <= labels.min() <= labels.max() < len(names)
+    return np.array(names, object)[labels] if known else labels
+
+
 def _targets(record: Record) -> Rows | None:
     held = (record.rows(statistic) for statistic in (ClassScores(), Labels()) if record.holds(statistic))
     return next((rows for rows in held if "target" in rows.columns), None)
@@ -108,12 +118,16 @@ def _targets(record: Record) -> Rows | None:
 def _same_targets_by_name(a: Record, b: Record) -> bool:
     """Whether the targets are the same classes, though one side numbers them in another order, or spells them out."""
     first, second, places = _targets(a), _targets(b), class_places(a, b)
-    if first is None or second is None or first["target"].dtype.kind + second["target"].dtype.kind != "ii":
+    if first is None or second is None:
         return False
-    theirs = second["target"] if places is None or second["target"].ndim > 1 else places[second["target"]]
+    ours, theirs = first["target"], second["target"]
+    if "O" in (ours.dtype.kind, theirs.dtype.kind):
+        ours, theirs = spelled(a, ours), spelled(b, theirs)
+    elif places is not None and theirs.ndim == 1:
+        theirs = places[theirs]
     same_offsets = np.array_equal(first.spread(np.arange(len(first))), second.spread(np.arange(len(second))))
     single = all("count" not in rows.columns or rows["count"].max(initial=1) == 1 for rows in (first, second))
-    return CLASS_NAMES in {*a.facts, *b.facts} and same_offsets and single and np.array_equal(first["target"], theirs)
+    return CLASS_NAMES in {*a.facts, *b.facts} and same_offsets and single and np.array_equal(ours, theirs)
 
 
 def _check_columns(a: Record, b: Record) -> None:
@@ -127,9 +141,12 @@ def _check_columns(a: Record, b: Record) -> None:
         differing = np.flatnonzero(hash_column(a.table[name]) != hash_column(b.table[name]))
         if len(differing) and not (name == TARGET_HASH and _same_targets_by_name(a, b)):
             ids = from_column(a.table[ID])[0][differing[:_SHOWN]].tolist()
+            stored = f". If you did, give the {what} in one form: the same dtype, and names or numbers on both sides"
             raise InputError(
                 f"{_OTHER_DATA}: the {what} of {len(differing):,} of the {len(a):,} examples differ "
                 f"(ids {_some(ids, len(differing))}); evaluate both on one set, with one id for each example"
+                + stored
+                * (len(differing) > 0.9 * len(a))
             )
 
 

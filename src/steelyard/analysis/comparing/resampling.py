@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from steelyard.analysis.values import anything_scored, values_of
 from steelyard.arrays import Array
 from steelyard.core.protocol import Metric
 from steelyard.core.rows import Rows, Totals, add_totals, entries
+from steelyard.metrics.regression import Spearman
 
 _METHOD = "paired bootstrap"
 _WORK = 30_000_000  # entries scored on each side, over all resamples; a large set gets fewer resamples
@@ -68,13 +70,42 @@ def _scores(metrics: Mapping[str, Metric], rows: Mapping[bool, Rows]) -> dict[st
     found: dict[str, Any] = {}
     for name, metric in metrics.items():
         own = rows[metric.takes_weights]
-        found |= values_of(name, metric, own if anything_scored(own) else None)[0]
+        with contextlib.suppress(ValueError, ArithmeticError):  # a user's function found no score for this draw
+            found |= values_of(name, metric, own if anything_scored(own) else None)[0]
     return found
 
 
-def _resampled(metrics: Mapping[str, Metric], rows: Rows, examples: Array, times: Array) -> dict[str, Any]:
-    ways = {metric.takes_weights for metric in metrics.values()}
-    return _scores(metrics, {way: resample(rows, examples, times, as_weights=way) for way in ways})
+def _spearman_of_draws(rows: Rows) -> Callable[[Array, Array], float]:
+    """Sorts once for all draws: a value's rank in a draw follows from how often the smaller ones were drawn."""
+    places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
+
+    def score(examples: Array, times: Array) -> float:
+        weights, centred = times.astype(np.float64), []
+        for place in (place[examples] for place in places):
+            counts = np.bincount(place, weights)
+            centred.append((2 * np.cumsum(counts) - counts - weights.sum())[place])
+        x, y = centred
+        spread = math.sqrt((weights * x * x).sum() * (weights * y * y).sum())
+        return float((weights * x * y).sum() / spread) if spread else math.nan
+
+    return score
+
+
+def _scorer(metrics: Mapping[str, Metric], rows: Rows) -> Callable[[Array, Array], dict[str, Any]]:
+    """From the examples of a draw, and how often each was drawn, to the metrics' values."""
+    quick = {
+        name: _spearman_of_draws(rows)
+        for name, metric in metrics.items()
+        if type(metric) is Spearman and rows.offsets is None and rows["pred"].ndim == 1
+    }
+    others = {name: metric for name, metric in metrics.items() if name not in quick}
+    ways = {metric.takes_weights for metric in others.values()}
+
+    def score(examples: Array, times: Array) -> dict[str, Any]:
+        drawn = {way: resample(rows, examples, times, as_weights=way) for way in ways}
+        return _scores(others, drawn) | {name: each(examples, times) for name, each in quick.items()}
+
+    return score
 
 
 def _each_left_out(metrics: Mapping[str, Metric], rows: Rows, blocks: list[Array]) -> Iterator[dict[str, Any]]:
@@ -130,7 +161,8 @@ def paired_bootstrap(
         blocks = _blocks(a, count)
         scores = list(zip(_each_left_out(ours, a, blocks), _each_left_out(theirs, b, blocks), strict=True))
     else:
-        scores = [(_resampled(ours, a, *draw), _resampled(theirs, b, *draw)) for draw in resampler.draws(resamples)]
+        of_a, of_b = _scorer(ours, a), _scorer(theirs, b)
+        scores = [(of_a(*draw), of_b(*draw)) for draw in resampler.draws(resamples)]
     estimates = {}
     for name, (old, new) in values.items():
         draws = [second.get(name, math.nan) - first.get(name, math.nan) for first, second in scores]

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from steelyard.analysis.comparing import wording
-from steelyard.analysis.comparing.changes import Changes, Outputs
-from steelyard.analysis.comparing.margins import overall
+from steelyard.analysis.comparing.changes import Changes
+from steelyard.analysis.comparing.outputs import Outputs
+from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.core.plain import plain
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable
@@ -39,7 +40,7 @@ class Difference:
     method: str
     greater_is_better: bool
     margin: float | None = None
-    verdict: str | None = None
+    verdict: Verdict | None = None
     reason: str | None = None
     needed: int | None = None
 
@@ -91,7 +92,7 @@ class Comparison:
     records: tuple[Record, Record]
 
     @property
-    def verdict(self) -> str | None:
+    def verdict(self) -> Verdict | None:
         """The worst of the metrics' verdicts: "fail", "inconclusive" or "pass". None without a margin."""
         return overall(metric.verdict for metric in self.metrics.values())
 
@@ -129,8 +130,8 @@ class Comparison:
         whole["metrics"] = {name: metric.to_json() for name, metric in self.metrics.items()}
         if (changes := self.changes) is not None:
             whole["flips"] = len(changes)
-            if changes.gain is not None:
-                whole |= {"broken": (changes.gain < 0).sum(), "fixed": (changes.gain > 0).sum()}
+            if changes._gain is not None:
+                whole |= {"broken": (changes._gain < 0).sum(), "fixed": (changes._gain > 0).sum()}
             whole["changed"] = changes.examples(_MOST_LISTED)
         whole |= {} if self.outputs is None else dataclasses.asdict(self.outputs)
         whole |= {"slices": [part.to_json() for part in self.slices]} if self.slices else {}

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from steelyard.analysis.comparing.changes import PREDICTION, TARGET
 from steelyard.analysis.comparing.comparison import CHANGED, MOVED, compare
-from steelyard.analysis.comparing.margins import Margin, overall
+from steelyard.analysis.comparing.margins import Margin
 from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.comparing.wording import run_findings
 from steelyard.analysis.run import FORMAT
 from steelyard.analysis.values import blaming
+from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.core.columns import Column, Table, to_column
 from steelyard.core.context import ID, TARGET_HASH
 from steelyard.core.record import Record
@@ -78,14 +79,14 @@ class ComparedRun:
     details: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def verdict(self) -> str | None:
+    def verdict(self) -> Verdict | None:
         """The worst of the sets' verdicts."""
         return overall(comparison.verdict for comparison in self.sets.values())
 
     def __repr__(self) -> str:
         return "\n".join([*(f"{name}: {each!r}" for name, each in self.sets.items()), *run_findings(self.details)])
 
-    def with_text(self, name: str, examples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def _with_text(self, name: str, examples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Changed examples of a set, with their text, and with their labels where the record has none to show."""
         old, new = (side.look_up([example[ID] for example in examples]) for side in self.sides[name])
         described = []
@@ -98,7 +99,7 @@ class ComparedRun:
         """What `--json` prints."""
         sets = {name: comparison.to_json() for name, comparison in self.sets.items()}
         for name, result in sets.items():
-            result |= {"changed": self.with_text(name, result["changed"])} if result.get("changed") else {}
+            result |= {"changed": self._with_text(name, result["changed"])} if result.get("changed") else {}
         a, b = next(iter(self.sides.values()))
         top = {"format": FORMAT, "kind": "comparison", "verdict": self.verdict, "a": self.names[0], "b": self.names[1]}
         about = {"signature": {"a": a.record.signature, "b": b.record.signature}, "warnings": self.warnings}
@@ -129,7 +130,7 @@ def compare_runs(
     for name in a:
         with blaming(name):
             labelled = TARGET_HASH in a[name].record.table.column_names or a[name].record.metrics
-            asked = (metrics, margin) if labelled else (None, margin_without_targets(margin))
-            sets[name] = compare(a[name].with_tags(), b[name].with_tags(), *asked)
+            own, limit = (metrics, margin) if labelled else (None, margin_without_targets(margin))
+            sets[name] = compare(a[name].with_tags(), b[name].with_tags(), own, margin=limit)
     warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)
     return ComparedRun(sets, {name: (a[name], b[name]) for name in a}, names, list(warnings))

@@ -68,6 +68,16 @@ def reasons(result: Json) -> Iterator[str]:
             yield plain(f"{name}: {metric['reason']}{more}")
 
 
+def advice(run: Json) -> Iterator[str]:
+    """What can be done about an inconclusive verdict."""
+    if run["verdict"] == "inconclusive":
+        labelled = any(each.get("broken") is not None for each in run["sets"].values())
+        unlabelled = (
+            "; or bound the labels that change, on any amount of unlabelled data (--margin changed_labels=0.01)"
+        )
+        yield f"to settle it, add examples{unlabelled * labelled}; widen --margin only if such a loss is acceptable"
+
+
 def findings(result: Json) -> Iterator[str]:
     """What changed example by example."""
     if "flips" in result:

@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 
 from steelyard.cli import comparing
-from steelyard.cli.options import Json
+from steelyard.cli.options import Json, several
+from steelyard.render.progress import showing_progress
+
+EXAMPLES = """
+steelyard compare runs/a runs/b --margin 0.01  # is a loss of one point ruled out?
+steelyard compare runs/a runs/b --margin accuracy=0.01,f1=0.02 --out runs/a-b
+"""
 
 
 def command(
@@ -24,8 +30,16 @@ def command(
 
     With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive.
     """
-    run = comparing.compare_paths(a, b, metrics, margin, sets)
-    digests = {name: [side.record.digest for side in sides] for name, sides in run.sides.items() if out is not None}
-    with comparing.claiming(out, {"command": "compare", "records": digests}) as folder:
-        comparing.keep(run, out, folder)
+    from steelyard.analysis.comparing.runs import compare_runs
+
+    limit = comparing.read_margin(margin)
+    with showing_progress("compare", if_slow=True) as progress:
+        progress.step(f"reading {a} and {b}")
+        runs = comparing.read_run(a, sets), comparing.read_run(b, sets)
+        digests = [{name: side.record.digest for name, side in sides.items()} for sides in runs if out is not None]
+        with comparing.claiming(out, {"command": "compare", "records": digests}) as folder:
+            progress.step("pairing and resampling")
+            run = compare_runs(*runs, (str(a), str(b)), several(metrics) or None, limit)
+            progress.step(f"writing {out}" if out else "summing up")
+            comparing.keep(run, out, folder)
     comparing.finish(run, out, as_json=as_json)

@@ -13,9 +13,16 @@ import typer
 from steelyard.cli.options import VERDICT_STATUS, Json, several
 from steelyard.core.atomic import whole_file
 from steelyard.errors import InputError
-from steelyard.render.console import print_json
+from steelyard.render.console import print_json, tell
 from steelyard.render.junit import junit_xml
 from steelyard.render.parity import show_parity
+from steelyard.render.progress import showing_progress
+
+EXAMPLES = """
+steelyard parity --candidate kernel.safetensors --baseline torch.safetensors --golden float64.safetensors
+steelyard parity --candidate npu/ --baseline gpu/ --golden cpu64/ --junit parity.xml
+steelyard parity --candidate out.bin --dtype float16 --baseline ref.npy --atol 0.001  # with no golden
+"""
 
 Option = typer.Option
 
@@ -29,10 +36,10 @@ def command(
     rtol: Annotated[float | None, Option(help="An explicit relative tolerance, in place of a policy.")] = None,
     limit: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Override a limit of the policy.")] = None,
     warn: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A lower limit that only warns.")] = None,
-    exclude: Annotated[list[str] | None, Option(help="Tensors to leave out, by name or pattern.")] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="NAME,...", help="Tensors or patterns to leave out.")] = None,
     dtype: Annotated[str | None, Option(help="The dtype of raw candidate and baseline files.")] = None,
     golden_dtype: Annotated[str | None, Option(help="The dtype of raw golden files.")] = None,
-    shape: Annotated[str | None, Option(help="The shape of raw files, such as 64,256. Flat if not given.")] = None,
+    shape: Annotated[str | None, Option(help="The shape of raw files, such as 64,256, if no side has it.")] = None,
     stored: Annotated[Path | None, Option(help="Judge an earlier --json output again, without its tensors.")] = None,
     threads: Annotated[int | None, Option(min=1, help="Threads to use. The result is the same for any.")] = None,
     details: Annotated[bool, Option("--details", help="Show every tensor in full.")] = False,
@@ -64,8 +71,11 @@ def command(
         own = Layout(dtype, _shape(shape))
         wide = Layout(golden_dtype, own.shape, "--golden-dtype")
         given = (("candidate", candidate, own), ("baseline", baseline, own), ("golden", golden, wide))
-        sides = open_sides({word: (path, layout) for word, path, layout in given if path})
-        result = check_named(sides, chosen, several(exclude), threads)
+        with showing_progress("parity", unit="tensors", if_slow=True) as progress:
+            progress.step("opening the files")
+            sides = open_sides({word: (path, layout) for word, path, layout in given if path})
+            progress.step("measuring")
+            result = check_named(sides, chosen, several(exclude), threads, progress)
         skipped = [f"{path} is not a tensor file, and was left out" for side in sides.values() for path in side.skipped]
         result = dataclasses.replace(result, warnings=(*result.warnings, *skipped))
     else:
@@ -75,6 +85,8 @@ def command(
             scratch.write_bytes(junit_xml(result))
     if out:
         page(result).save(out)
+    for written in filter(None, (junit, out)):
+        tell(f"wrote {written}")
     if as_json:
         print_json(result.to_json())
     else:
@@ -105,5 +117,6 @@ def _shape(text: str | None) -> tuple[int, ...] | None:
 def _read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path} as the --json output of steelyard parity: {error}") from error
+    except (OSError, ValueError, RecursionError) as error:
+        advice = "--stored takes a file of what `steelyard parity --json` printed"
+        raise InputError(f"cannot read {path} ({error}); {advice}") from None

@@ -11,9 +11,10 @@ from steelyard.arrays import Array
 
 _SAMPLE = 1 << 16
 _MOST = 0.9
+_BEYOND_CHANCE = 30  # errors that an even spread would put in a place
 
 
-def describe(positions: Iterable[Array], shape: tuple[int, ...]) -> tuple[str, ...]:
+def describe(positions: Iterable[Array], shape: tuple[int, ...], what: str = "errors stand out") -> tuple[str, ...]:
     """Say in words where the flat positions lie. They come in rising order, in pieces; many are thinned at random."""
     size, count, first, share = math.prod(shape), 0, None, 1.0
     sample: Array = np.empty(0, np.int64)
@@ -27,13 +28,29 @@ def describe(positions: Iterable[Array], shape: tuple[int, ...]) -> tuple[str, .
             sample, share = sample[random.random(len(sample)) < 0.5], share / 2
     if first is None or count < 2:
         return ()
-    places = [
-        place for axis, indices in enumerate(np.unravel_index(sample, shape)) if (place := _along(indices, axis, shape))
-    ]
+    axes = list(enumerate(np.unravel_index(sample, shape)))
+    places = [place for axis, indices in axes if (place := _along(indices, axis, shape))]
     tail = size - first
     if tail <= size // 2 and count >= 0.6 * tail and (tail % shape[-1] or not places):
         places = [f"in the tail: the last {tail:,} elements"]
-    return tuple(f"{count:,} errors stand out, {place}" for place in places)
+    places = places or [place for axis, indices in axes if (place := _spared(indices, axis, shape))]
+    return tuple(f"{count:,} {what}, {place}" for place in places)
+
+
+def _span(low: int, high: int, axis: int, shape: tuple[int, ...]) -> str:
+    return f"{_word(axis, shape)} {low}" if low == high else f"{_word(axis, shape)}s {low} to {high}"
+
+
+def _word(axis: int, shape: tuple[int, ...]) -> str:
+    return {len(shape) - 1: "column", len(shape) - 2: "row"}.get(axis, f"axis {axis} position")
+
+
+def _spared(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
+    """The start or the end of an axis, if it is free of errors beyond chance: a first block that is right, say."""
+    low, high, length = int(indices.min()), int(indices.max()), shape[axis]
+    start, stop = (0, low) if low > length - 1 - high else (high + 1, length)
+    expected = len(indices) * (stop - start) / length
+    return f"none in {_span(start, stop - 1, axis, shape)}" if expected >= _BEYOND_CHANCE else None
 
 
 def _along(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
@@ -43,13 +60,11 @@ def _along(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
     values, held = values[busy], counts[busy].sum() / len(indices)
     if held < _MOST or len(values) > shape[axis] / 2 or len(indices) < max(3 * len(values), 6 - shape[axis] // 4):
         return None
-    word = {len(shape) - 1: "column", len(shape) - 2: "row"}.get(axis, f"axis {axis} position")
     low, high = int(values[0]), int(values[-1])
-    if len(values) == 1:
-        where = f"{word} {low}"
-    elif high - low + 1 == len(values):
-        where = f"{word}s {low} to {high}"
+    if high - low + 1 == len(values):
+        where = _span(low, high, axis, shape)
     else:
-        where = f"{word}s {', '.join(map(str, values[:6]))}" + (f" and {len(values) - 6} more" * (len(values) > 6))
+        more = f" and {len(values) - 6} more" * (len(values) > 6)
+        where = f"{_word(axis, shape)}s {', '.join(map(str, values[:6]))}{more}"
     tail = " (the tail)" if high == shape[axis] - 1 == low + len(values) - 1 else ""
     return f"{'all' if held == 1 else 'nearly all'} in {where}{tail}"

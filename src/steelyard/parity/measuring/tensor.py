@@ -82,7 +82,7 @@ def _mismatch(sides: _Sides) -> str | None:
     for word, other in (("golden", g), ("baseline", b)):
         if other is not None and other.shape != x.shape:
             return f"shapes differ: the candidate is {list(x.shape)}, the {word} {list(other.shape)}"
-    if b is not None and b.dtype.name != x.dtype.name and b.dtype.kind != "U":
+    if b is not None and b.dtype.name != x.dtype.name and not b.dtype.kind == x.dtype.kind == "U":
         return f"dtypes differ: the candidate is {x.dtype.name}, the baseline {b.dtype.name}"
     if (g.dtype.kind == "c" and x.dtype.kind != "c") or (g.dtype.kind == "U") != (x.dtype.kind == "U"):
         return f"dtypes differ: the candidate is {x.dtype.name}, the golden {g.dtype.name}"
@@ -94,11 +94,10 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
     judged, rows = scan.size - totals.left_out, min(int(totals.golden[t.LIVE_ROWS]), scan.most_rows)
     with np.errstate(all="ignore"):
         candidate, baseline = (_errors(totals, side, judged, scan.gain) for side in (0, 1))
-    # An error stands out if it is more than a step, and twice the baseline's largest.
-    notable = 2 * max(baseline.max_units, 1.0)
-    chosen = [span for span, top in zip(scan.spans, totals.tops, strict=True) if top > notable]
-    everywhere = sum(candidate.histogram[np.searchsorted(EDGES, notable) + 1 :]) > 0.6 * judged
-    positions = (np.unique(scan.beyond(span, notable)) for span in ([] if everywhere else chosen))
+    places = _clusters(scan, totals, candidate, baseline, known.shape)
+    if "not_finite" in totals.odd:
+        lost = (at + np.flatnonzero(~np.isfinite(x) & np.isfinite(g)) for at, x, g in sides.pieces())
+        places = (*clusters.describe(lost, known.shape, "values are not finite"), *places)
     return dataclasses.replace(
         known,
         equals_baseline=known.has_baseline and not totals.differs,
@@ -112,8 +111,21 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
         baseline=baseline,
         findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in totals.odd.items()},
         worst=tuple(map(sides.at, dict.fromkeys(position // scan.parts for _, position in totals.worst))),
-        clusters=clusters.describe(positions, known.shape) if chosen else (),
+        clusters=places,
     )
+
+
+def _clusters(scan: Scan, totals: Totals, ours: Errors, theirs: Errors, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """Where the errors of more than a step and twice the baseline's largest lie; or else, the largest of them."""
+    notable, largest = 2 * max(theirs.max_units, 1.0), ours.max_units / 4
+    for bound in (notable, largest) if largest > 2 * notable else (notable,):
+        chosen = [span for span, top in zip(scan.spans, totals.tops, strict=True) if top > bound]
+        # To list most of a large tensor would take longer than all the measuring.
+        if chosen and sum(ours.histogram[np.searchsorted(EDGES, bound) + 1 :]) <= max(0.6 * scan.size, chunks.CHUNK):
+            positions = (np.unique(scan.beyond(span, bound)) for span in chosen)
+            if places := clusters.describe(positions, shape, "errors stand out" + " most" * (bound > notable)):
+                return places
+    return ()
 
 
 def _errors(totals: Totals, side: int, judged: int, gain: float) -> Errors:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.analysis.verdicts import overall
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.parity.formats import format_of
@@ -22,7 +23,7 @@ from steelyard.parity.models.capture import Call, Model, cast, outputs_of, recor
 from steelyard.parity.models.results import Layer, LayersResult
 from steelyard.parity.models.stash import Stash
 from steelyard.parity.policies import Policy, default
-from steelyard.parity.results import TensorResult, overall
+from steelyard.parity.results import TensorResult
 
 _OTHER_FUNCTION = 0.05  # a relative error that no rounding of one module explains
 _BEYOND_QUANTISATION = 0.5
@@ -159,7 +160,7 @@ class _Judge:
             warnings = [*warnings, f"{unjudged:,} calls were judged only as part of the modules around them"]
         tensors = tuple(tensor for judged in self.tensors.values() for tensor in judged)
         if not tensors:
-            raise InputError("no module returned a tensor, so there is nothing to judge")
+            raise InputError("no module returned a tensor, so there is nothing to judge; have the model return one")
         return LayersResult(tensors, self.policy, tuple(warnings), tuple(layers), "baseline" in self.models)
 
 

@@ -6,8 +6,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from steelyard.analysis.verdicts import Verdict
 from steelyard.core.strict_json import jsonable
-from steelyard.parity.results import Result, TensorResult, Verdict
+from steelyard.parity.results import Result, TensorResult
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class LayersResult(Result):
         ranking = [layer.name for layer in self.ranking]
         return {**super().to_json(), "culprit": self.culprit, "layers": layers, "ranking": ranking}
 
-    def headline(self) -> str:
+    def _headline(self) -> str:
         """The verdict, and the module at fault or those that add most."""
         if self.culprit is not None:
             return f"fail: the first module at fault is {self.culprit or 'the model itself, outside its modules'}"
@@ -68,6 +69,6 @@ class LayersResult(Result):
         most = ", ".join(f"{layer.name} ({layer.added:.2g})" for layer in self.ranking[:3])
         return f"{self.verdict}: no baseline of the same precision, so no culprit; most error is added by {most}"
 
-    def notable(self) -> list[TensorResult]:
+    def _troubled(self) -> list[TensorResult]:
         """The first output that failed. Those of the modules around it only repeat it."""
         return [tensor for tensor in self.tensors if tensor.verdict == "fail"][:1]

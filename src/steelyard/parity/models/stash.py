@@ -46,7 +46,7 @@ class Stash:
         header: dict[str, Any] = {"__metadata__": {"steelyard_layers": "1"}}
         for name, (dtype, shape, *offsets) in self._places.items():
             if dtype.name not in _CODES:
-                raise InputError(f"cannot dump {name}: safetensors has no {dtype.name}")
+                raise InputError(f"cannot dump {name}: safetensors has no {dtype.name}; run without a dump")
             header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": offsets}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)

@@ -62,7 +62,11 @@ class Policy:
         known = {option.casefold(): option for option in _POLICIES}
         if str(name).casefold() not in known:
             raise InputError(f"unknown policy {name!r}; {suggest(str(name), _POLICIES)}")
-        name = "tolerance" if explicit and name == "default" else known[name.casefold()]
+        name = known[name.casefold()]
+        name = "tolerance" if explicit and name == "default" else name
+        if explicit and name != "tolerance":
+            key = "atol" if "atol" in limits else "rtol"
+            raise InputError(f"the {name} policy has no limit {key!r}: tolerances take a policy's place; drop one")
         if name == "tolerance" and not explicit:
             raise InputError("the tolerance policy needs atol, rtol or both")
         single = format_of("float32")

@@ -24,7 +24,7 @@ from steelyard.core.atomic import whole_file
 from steelyard.core.plain import plain
 from steelyard.core.record import Record
 from steelyard.errors import InputError
-from steelyard.files.run_folder import RunFolder
+from steelyard.render.loading import SCORE_FIRST, load_folder, load_record
 from steelyard.render.page import comparisons, evaluations, parities
 from steelyard.render.page.blocks import Content
 
@@ -82,7 +82,7 @@ def _render(content: Content) -> Page:
 
 def _of_json(stored: Any, sides: Mapping[str, Side], where: object, *, resample: bool) -> Content:
     if not (isinstance(stored, Mapping) and ("sets" in stored or stored.get("kind") == "parity")):
-        raise InputError(f"{where} is not the --json output of a Steelyard command")
+        raise InputError(f"{where} is not the --json output of a Steelyard command, nor a result; {SCORE_FIRST}")
     if stored.get("format") != FORMAT:
         raise InputError(f"{where} has format {stored.get('format')!r}, and this Steelyard reads {FORMAT}; upgrade it")
     try:
@@ -100,18 +100,17 @@ def _of_json(stored: Any, sides: Mapping[str, Side], where: object, *, resample:
 
 def _of_path(path: Path, *, resample: bool) -> Content:
     if not path.is_file():
-        folder = RunFolder(path)
-        if not folder.sets:
-            raise InputError(f"{path} holds one shard; join the shards with `steelyard merge` first")
-        sides = {name: Side(folder.record(name), folder.predictions(name)) for name in folder.sets}
-        return _of_json(folder.report(), sides, path, resample=resample)
-    data = path.read_bytes()
-    if data.startswith(b"PAR1"):
-        return _content(Record.load(path))
+        return _of_json(*load_folder(path), path, resample=resample)
+    with path.open("rb") as file:
+        head = file.read(64)
+    if head.startswith(b"PAR1"):
+        return _content(load_record(path))
     try:
-        stored = json.loads(data)
+        stored = json.loads(path.read_bytes() if b"{" in head else head)  # a table of any size is told by its start
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is neither a record nor the --json output of a Steelyard command: {error}") from None
+        raise InputError(
+            f"{path} is neither a record nor the --json output of a Steelyard command ({error}); {SCORE_FIRST}"
+        ) from None
     return _of_json(stored, {}, path, resample=resample)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steelyard.analysis.comparing import wording
-from steelyard.analysis.comparing.choosing import built_in
 from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.comparing.runs import Side
 from steelyard.analysis.comparing.wording import Json
 from steelyard.analysis.scoring import condensed_rows, score
+from steelyard.analysis.serving import built_in
 from steelyard.core.context import GROUP
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable

@@ -9,9 +9,10 @@ import numpy as np
 
 from steelyard.analysis.comparing import wording
 from steelyard.analysis.comparing.changes import by_example, label_rows, labeller
-from steelyard.analysis.comparing.choosing import built_in, suited
+from steelyard.analysis.comparing.choosing import suited
 from steelyard.analysis.comparing.runs import Side
 from steelyard.analysis.scoring import condensed_rows
+from steelyard.analysis.serving import built_in
 from steelyard.arrays import Array
 from steelyard.core.columns import from_column
 from steelyard.core.context import ID
@@ -23,7 +24,7 @@ from steelyard.metrics.curves import PRCurve, ROCCurve
 from steelyard.metrics.labels import ConfusionMatrix
 from steelyard.metrics.probabilities import CalibrationError, CrossEntropy
 from steelyard.metrics.statistics.classes import CLASS_COUNT, class_name
-from steelyard.metrics.statistics.labels import is_multilabel, pair_counts
+from steelyard.metrics.statistics.labels import classes_of, is_multilabel, pair_counts
 from steelyard.metrics.statistics.pairs import Pairs, errors
 from steelyard.metrics.statistics.probabilities import calibration_bins
 from steelyard.metrics.statistics.spans import Spans
@@ -51,7 +52,7 @@ def _confusion(record: Record, side: str) -> Block | Plot | None:
     rows = None if _pairs(record) is not None else _rows(record, metric)
     if rows is None or is_multilabel(rows):
         return None
-    if len(classes := metric.classes(rows)) <= _MOST_IN_MATRIX:
+    if len(classes := classes_of(rows)) <= _MOST_IN_MATRIX:
         names = [class_name(label, rows) for label in classes]
         return plots.matrix(f"Confusion matrix{side}", metric.score(rows), names)
     wrong = sorted(((float(n), *pair) for pair, n in rows.totals(pair_counts).items() if pair[0] != pair[1]))[::-1]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from steelyard.analysis.comparing.wording import Json
+from steelyard.analysis.verdicts import WORST_FIRST, tally
 from steelyard.render.page import plots
 from steelyard.render.page.blocks import Block, Content, Notes, Plots, Section, Table, first_of, flattened
 
-_WORST_FIRST = ("fail", "inconclusive", "pass")
 _MOST_LISTED, _MOST_IN_FULL, _MOST_RANKED = 500, 8, 10
 _ERRORS = {
     "added": "added",
@@ -57,14 +55,8 @@ def layer_section(result: Json) -> Section:
         for key, label in _ERRORS.items()
     }
     lines = {label: line for label, line in lines.items() if any(error is not None for error in line)}
-    marked = next(
-        (
-            at
-            for at, each in enumerate(modules)
-            if culprit is not None and each["path"] == culprit and each["verdict"] == "fail"
-        ),
-        None,
-    )
+    at_fault = (at for at, each in enumerate(modules) if each["path"] == culprit and each["verdict"] == "fail")
+    marked = next(at_fault, None)
     headers = ("call", "module", "type", "verdict", *_ERRORS.values(), "note")
     cells = [
         (str(at + 1), each["name"], each["type"], each["verdict"] or "",
@@ -84,10 +76,9 @@ def layer_section(result: Json) -> Section:
 def content(result: Json) -> Content:
     """From what `steelyard parity --json` prints, or the `to_json` of a check of layers."""
     tensors = sorted(
-        result["tensors"], key=lambda tensor: (_WORST_FIRST.index(tensor["verdict"]), not tensor["warnings"])
+        result["tensors"], key=lambda tensor: (WORST_FIRST.index(tensor["verdict"]), not tensor["warnings"])
     )
-    counts = Counter(tensor["verdict"] for tensor in tensors)
-    reasons = ["tensors: " + ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())] if counts else []
+    reasons = [f"tensors: {tally(tensor['verdict'] for tensor in tensors)}"] if tensors else []
     if result.get("culprit") is not None:
         reasons.append(f"the first module at fault is {result['culprit'] or 'the model itself'}")
     headers = ("tensor", "verdict", "dtype", "shape", "RMS error, units", "baseline's", "largest ULPs", "baseline's")
