@@ -49,6 +49,13 @@ def test_a_bad_number_is_named(column, cell):
     assert f"table.csv, line 4, column 2 ('value'): {cell!r}" in str(raised.value)
 
 
+@pytest.mark.parametrize("odd", ["007", "-0", "0x1F", "+7", "-07", "1e3"])
+def test_ids_are_numbers_only_if_nothing_is_lost(column, odd):
+    plain = [str(number) for number in range(-1, 150)]
+    assert column(*plain).keys().to_pylist() == list(range(-1, 150))
+    assert column(*plain, odd).keys().to_pylist() == [*plain, odd]
+
+
 def test_infinity_where_it_is_allowed(column):
     assert column("-inf", "1").numbers(infinite=True).tolist() == [-np.inf, 1]
 

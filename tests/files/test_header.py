@@ -63,7 +63,3 @@ def test_a_header_repeated_by_cat_is_not_a_class(saved, rows):
 
 def test_a_label_may_be_its_columns_name(saved):
     assert read_table(saved("spam,pred\nspam,ham\nham,ham\n")).column("spam").labels().names == ["spam", "ham"]
-
-
-def test_a_row_of_totals_gives_a_warning(saved):
-    assert "'Total'" in read_table(saved("id,target,pred\na,1,2\nb,2,2\nTotal,3,4\n\n")).warnings[0]

@@ -67,7 +67,7 @@ def test_the_same_run_replaces_its_own_files_only(finished, output):
 def test_other_folders_are_refused_and_untouched(finished, tmp_path):
     before = contents(tmp_path)
     for path, message in [
-        (finished, r"another run \(it differs in: data\)"),
+        (finished, r"another run \(it differs in: data \(\"abc\" there, \"xyz\" here\)\)"),
         (tmp_path, "not a Steelyard run"),
         (finished / "old.txt", "is a file"),
         (finished / "old.txt" / "below", "cannot be written"),

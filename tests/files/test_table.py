@@ -57,7 +57,7 @@ def test_the_hash_is_of_the_unpacked_content(saved):
         (b"label,pred\n", "a.csv", "has no rows"),
         (b"[]", "a.json", "has no rows"),
         (gzip.compress(b"label\n1\n" * 50)[:-9], "a.csv.gz", "gzip data is damaged"),
-        (b"PAR1 and no more", "a.parquet", "not a whole Parquet file"),
+        (b"PAR1 and no more", "a.parquet", "cannot be read as Parquet"),
         (b"not a zip", "a.xlsx", "cannot be read as xlsx"),
         (b"\x80\x04\x95", "a.pkl", "pickle"),
         ("label\n1\n".encode("utf-16")[:-1], "a.csv", "--encoding"),
@@ -72,6 +72,9 @@ def test_files_that_hold_no_table(saved, content, name, message):
 def test_paths_that_are_not_files(tmp_path):
     with pytest.raises(InputError, match="no such file"):
         read_table(tmp_path / "absent.csv")
+    (tmp_path / "results.csv").touch()
+    with pytest.raises(InputError, match=r"did you mean .*results.csv"):
+        read_table(tmp_path / "result.csv")
     with pytest.raises(InputError, match="is a folder"):
         read_table(tmp_path)
 

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from steelyard.errors import InputError
+
 
 class Status(IntEnum):
     """The process's exit status."""
@@ -21,6 +23,14 @@ class Status(IntEnum):
 VERDICT_STATUS = {None: Status.DONE, "pass": Status.DONE, "fail": Status.FAIL, "inconclusive": Status.INCONCLUSIVE}
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of tables.")]
+
+
+def confidence_level(interval: float | None) -> float | None:
+    """The level that `--interval` gives, where 0 means none."""
+    if interval and not 0 < interval < 1:
+        example = interval / 100 if 50 <= interval < 100 else 0.95
+        raise InputError(f"--interval {interval:g} is not a confidence level; give one between 0 and 1: {example:g}")
+    return interval or None
 
 
 def several(values: list[str] | None) -> list[str]:

@@ -16,7 +16,11 @@ Quoting = Annotated[
         "--quoting/--no-quoting", help="Whether quotes enclose cells, or are text. Default: from the content."
     ),
 ]
-Separator = Annotated[str | None, typer.Option(help="One character, or tab, comma, semicolon or space.")]
-DecimalMark = Annotated[str | None, typer.Option("--decimal", help="The decimal mark: point or comma.")]
-Encoding = Annotated[str | None, typer.Option(help="The text encoding, if not UTF-8, UTF-16 or Windows-1252.")]
-Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx workbook that has several.")]
+Separator = Annotated[
+    str | None, typer.Option(metavar="MARK", help="One character, or tab, comma, semicolon or space.")
+]
+DecimalMark = Annotated[str | None, typer.Option("--decimal", metavar="MARK", help="The decimal mark: point or comma.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The text encoding, if not UTF-8, UTF-16 or Windows-1252.")
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook that has several.")]

@@ -12,13 +12,19 @@ from numpy.typing import NDArray
 
 from steelyard.errors import InputError
 from steelyard.files import convert
+from steelyard.files.cells import BadCellError, Cells, chunks, empty
 from steelyard.files.labels import Labels, join_labels, to_labels
-from steelyard.files.part import BadCellError, Cells, Part, Use, chunks
+from steelyard.files.part import Part, Use
 
 if TYPE_CHECKING:
+    from steelyard.files.store import Store
     from steelyard.files.table import Table
 
 Result = TypeVar("Result")
+
+
+class EmptyCellError(InputError):
+    """A cell that holds nothing where a label or a number is needed."""
 
 
 @dataclass(frozen=True)
@@ -33,41 +39,53 @@ class Column:
         """The name in the header, or else the number from 1."""
         return self.table.names[self.index] or str(self.index + 1)
 
+    @property
+    def _store(self) -> Store:
+        return self.table._store
+
     def __str__(self) -> str:
-        name = self.table.names[self.index]
-        return f"column {self.index + 1}" + (f" ({name[:60]!r})" if name else "")
+        return self._store.parts[0].title(self.index)
 
     def where(self, row: int) -> str:
         """The place of a cell, by its row from 0: "dev.tsv, line 7, column 2 ('label')"."""
-        part, inner = self.table.locate(row)
-        index = self.table.index_in(part, self.index)
-        return f"{part.source.name}, {part.place(inner)}, {Column(type(self.table)([part]), index)}"
+        part, inner, index = self._store.locate(row, self.index)
+        return f"{part.source.name}, {part.place(inner)}, {part.title(index)}"
 
     def error(self, row: int, problem: str) -> InputError:
-        """An error about a cell: its place, its content, and then `problem`, as in 'is not a number'."""
-        value = self._cell(row)
-        content = "a missing value" if value is None else "an empty cell" if value == "" else repr(value)
-        return InputError(f"{self.where(row)}: {content[:80]}{'...' * (len(content) > 80)} {problem}")
+        """An error about a cell: its place, its content, and then `problem`, as in 'is negative; correct it'."""
+        return InputError(self._message(row, self._cell(row), problem))
 
-    def _cell(self, row: int) -> Any:
-        part, inner = self.table.locate(row)
-        index = self.table.index_in(part, self.index)
-        return part.fetch({index: "text"})[index][inner].as_py()
+    def _message(self, row: int, cell: Cells, problem: str) -> str:
+        value = cell[0].as_py()
+        content = "a missing value" if value is None else "an empty cell" if value == "" else repr(value)
+        return f"{self.where(row)}: {content[:80]}{'...' * (len(content) > 80)} {problem}"
+
+    def _cell(self, row: int) -> Cells:
+        part, inner, index = self._store.locate(row, self.index)
+        return part.fetch({index: "text"})[index][inner : inner + 1]
 
     def _each(self, use: Use, change: Callable[[Cells, Part], Result]) -> list[Result]:
         pa.default_memory_pool().release_unused()  # what the last column held would otherwise stay with Arrow
         results, start = [], 0
-        for part, cells in zip(self.table.parts, self.table.cells(self.index, use), strict=True):
+        for part, cells in zip(self._store.parts, self._store.cells(self.index, use), strict=True):
             try:
                 if len(cells):
                     results.append(change(cells, part))
             except BadCellError as bad:
-                raise self.error(start + bad.row, bad.problem) from None
+                raise self._unconverted(start + bad.row, bad.problem, use) from None
             start += len(cells)
         return results
 
-    def _decimal(self, part: Part) -> convert.Decimal:
-        return convert.Decimal(self.table.decimal, likely_comma=part.separator == ";")
+    def _unconverted(self, row: int, problem: str, use: Use) -> InputError:
+        cell = self._cell(row)
+        if empty(cell, numbers=use == "numbers")[0].as_py():
+            return EmptyCellError(self._message(row, cell, f"{problem}; fill it in or remove the row"))
+        advice = "" if ";" in problem else "; correct it, or name another column"
+        return InputError(self._message(row, cell, problem + advice))
+
+    def _empty(self, *, numbers: bool) -> NDArray[np.bool_]:
+        """Which cells would raise `EmptyCellError`."""
+        return np.concatenate(self._each("text", lambda cells, _: np.asarray(empty(cells, numbers=numbers))))
 
     def strings(self, missing: str | None = None) -> Cells:
         """The cells as typed, in an Arrow array. A null is an error, unless `missing` stands in for it."""
@@ -79,21 +97,21 @@ class Column:
         return list(self.strings().to_pylist())
 
     def numbers(self, *, infinite: bool = False) -> NDArray[np.float64]:
-        """The cells as numbers, with a decimal point or comma. NaN is an error, and so is infinity unless allowed."""
-        pieces = self._each("numbers", lambda cells, part: convert.to_numbers(cells, self._decimal(part), infinite))
+        """The cells as numbers, as any spreadsheet shows them. NaN is an error, and so is infinity unless allowed."""
+        pieces = self._each("numbers", lambda cells, part: convert.to_numbers(cells, part.notation, infinite))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def labels(self, *, missing: bool = False) -> Labels:
-        """The cells as classes; see `label_key` for which spellings are one class.
+        """The cells as classes. Spellings that differ in case or outer spaces are one class, as are 1 and 1.0.
 
-        An empty cell is an error, or with `missing` has the code -1.
+        An empty cell, or a spreadsheet's #N/A, is an error, or with `missing` has the code -1.
         """
         pieces = self._each("labels", lambda cells, _: to_labels(cells, missing))
-        labels = join_labels(pieces, f"{self.table.name}, {self}", self.table.parts[0].source.warnings)
+        labels = join_labels(pieces, f"{self.table.name}, {self}", self._store.parts[0].source.warnings)
         if self.table.names[self.index] in labels.names:  # a column named spam may well hold spam
             row = labels.first_row(labels.names.index(self.name))
             named = [Column(self.table, at) for at, name in enumerate(self.table.names[:3]) if name]
-            if all(str(column._cell(row)).strip() == column.name for column in named):
+            if all(str(column._cell(row)[0].as_py()).strip() == column.name for column in named):
                 raise self.error(row, "repeats the header; remove that row, or give each file apart")
         return labels
 
@@ -117,12 +135,12 @@ class Column:
         """Cells that each hold equally many numbers, as an array with one row an example."""
         pieces = self._each("text", lambda cells, _: convert.to_vectors(cells, infinite))
         if len({piece.shape[1:] for piece in pieces}) > 1:
-            raise InputError(f"{self.table.name}: the lists in {self} do not have the same length in every file")
+            raise InputError(f"{self.table.name}: the lists in {self} differ in length by file; score each file apart")
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def peek(self) -> list[Any]:
         """The first cells, as Python values, without reading the others where that can be avoided."""
-        for part in self.table.parts:
-            if found := part.peek(self.table.index_in(part, self.index)):
+        for part in self._store.parts:
+            if found := part.peek(self._store.index_in(part, self.index)):
                 return found
-        raise InputError(f"{self.table.name} has no rows")
+        raise InputError(f"{self.table.name} has no rows; give a file with one row an example")

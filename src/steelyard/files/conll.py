@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
 from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.reader import Paths, format_of, open_sources
-from steelyard.files.source import Source
-from steelyard.files.table import content_hash
+from steelyard.files.source import Source, content_hash
 
 TAG = re.compile(r"O|[BIESLU](?:[-_].+)?", re.DOTALL)
 _GAP = re.compile(r"[ \t]+")
@@ -20,32 +18,63 @@ _BOUNDARIES = ("-DOCSTART-", "-X-")
 _SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
 
 
-@dataclass
 class Sentences:
     """Sentences in file order. Every token has `width` columns, of which the first is the word."""
 
-    sources: list[Source]
-    width: int = 0
-    rows: list[list[list[str]]] = field(default_factory=list)  # by sentence, token and column
-    starts: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each sentence
+    def __init__(self, sources: list[Source]) -> None:
+        self.width = 0
+        self._sources = sources
+        self._rows: list[list[list[str]]] = []  # by sentence, token and column
+        self._starts: list[tuple[str, int]] = []  # the file and line of each sentence
+        for source in sources:
+            self._add(source)
+        if not self._rows:
+            raise InputError(f"{self.name} has no sentences; give one token a line, with its tags to the right")
+
+    def _add(self, source: Source) -> None:
+        is_open = False
+        shared: dict[str, str] = {}  # tags and words repeat, so one copy of each saves most of the memory
+        for number, line in enumerate(source.lines(), 1):
+            cells = _cells(line)
+            if not cells or cells[0] in _BOUNDARIES:
+                is_open = False
+                continue
+            if not is_open and _is_comment(line, cells):
+                continue
+            limits.check_columns(len(cells), source.name)
+            if "\t" in line and len(cells) != self.width:
+                tabbed = [cell.strip(" ") for cell in line.rstrip(" \t\r\n").split("\t")]
+                if len(tabbed) == self.width or (not self.width and all(tabbed) and " " not in tabbed[-1]):
+                    cells = tabbed
+            self.width = self.width or len(cells)
+            if len(cells) != self.width:
+                raise InputError(
+                    f"{source.name}, line {number}: {line.strip()[:80]!r} has {len(cells)} columns where the lines "
+                    f"above have {self.width}; each token needs the same columns"
+                )
+            if not is_open:
+                self._rows.append([])
+                self._starts.append((source.name, number))
+                is_open = True
+            self._rows[-1].append(list(map(shared.setdefault, cells, cells)))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
 
     @property
     def name(self) -> str:
         """The first file, for messages."""
-        return self.sources[0].name
+        return self._sources[0].name
 
     @property
     def warnings(self) -> list[str]:
         """What was assumed in reading."""
-        return [warning for source in self.sources for warning in source.warnings]
+        return [warning for source in self._sources for warning in source.warnings]
 
     @cached_property
     def sha256(self) -> str:
         """The hash of the files' content."""
-        return content_hash(self.sources)
+        return content_hash(self._sources)
 
     @property
     def words(self) -> list[list[str]]:
@@ -54,13 +83,13 @@ class Sentences:
 
     def _index(self, number: int) -> int:
         if not 1 <= abs(number) <= self.width:
-            raise InputError(f"{self.name} has no column {number}; they run from 1 to {self.width}")
+            raise InputError(f"{self.name} has no column {number}; give one from 1 to {self.width}")
         return number - 1 if number > 0 else self.width + number
 
     def column(self, number: int) -> list[list[str]]:
         """One column of each sentence, by its number from 1, or from -1 for the last."""
         index = self._index(number)
-        return [[token[index] for token in sentence] for sentence in self.rows]
+        return [[token[index] for token in sentence] for sentence in self._rows]
 
     def tags(self, number: int = -1) -> list[list[str]]:
         """A column whose cells must all be tags, such as O or B-PER."""
@@ -69,13 +98,13 @@ class Sentences:
             at, token = next((at, i) for at, tags in enumerate(column) for i, tag in enumerate(tags) if tag in bad)
             raise InputError(
                 f"{self.where(at, token)}, column {self._index(number) + 1}: {column[at][token][:60]!r} is not a tag "
-                "such as O, B-PER or I-PER"
+                "such as O, B-PER or I-PER; correct it, or name another column"
             )
         return column
 
     def where(self, sentence: int, token: int = 0) -> str:
         """The file and line of a token, both counted from 0."""
-        name, line = self.starts[sentence]
+        name, line = self._starts[sentence]
         return f"{name}, line {line + token}"
 
 
@@ -93,7 +122,7 @@ def looks_like_conll(source: Source) -> bool:
     """Whether a file has a CoNLL suffix, or is lines that end in tags and that no header names."""
     if source.suffix in _SUFFIXES:
         return True
-    if source.suffix == ".csv" or format_of(source) != "delimited.read":
+    if source.suffix == ".csv" or format_of(source) != "delimited":
         return False
     lines = [(line, _cells(line)) for line in islice(source.lines(), 2000)]
     rows = [cells for line, cells in lines if cells and cells[0] not in _BOUNDARIES and not _is_comment(line, cells)]
@@ -110,37 +139,4 @@ def read_conll(paths: Paths, *, encoding: str | None = None) -> Sentences:
     Columns are parted by spaces or tabs; where there are tabs, a word may hold spaces. `-DOCSTART-` and conlleval's
     `-X-` lines end a sentence, and are not tokens. Nor are `# ` comments above a sentence.
     """
-    sentences = Sentences(open_sources(paths, encoding))
-    for source in sentences.sources:
-        _add(source, sentences)
-    if not sentences:
-        raise InputError(f"{sentences.name} has no sentences")
-    return sentences
-
-
-def _add(source: Source, sentences: Sentences) -> None:
-    is_open = False
-    shared: dict[str, str] = {}  # tags and words repeat, so one copy of each saves most of the memory
-    for number, line in enumerate(source.lines(), 1):
-        cells = _cells(line)
-        if not cells or cells[0] in _BOUNDARIES:
-            is_open = False
-            continue
-        if not is_open and _is_comment(line, cells):
-            continue
-        limits.check_columns(len(cells), source.name)
-        if "\t" in line and len(cells) != sentences.width:
-            tabbed = [cell.strip(" ") for cell in line.rstrip(" \t\r\n").split("\t")]
-            if len(tabbed) == sentences.width or (not sentences.width and all(tabbed) and " " not in tabbed[-1]):
-                cells = tabbed
-        sentences.width = sentences.width or len(cells)
-        if len(cells) != sentences.width:
-            raise InputError(
-                f"{source.name}, line {number}: {line.strip()[:80]!r} has {len(cells)} columns where the lines above "
-                f"have {sentences.width}; each token needs the same columns"
-            )
-        if not is_open:
-            sentences.rows.append([])
-            sentences.starts.append((source.name, number))
-            is_open = True
-        sentences.rows[-1].append(list(map(shared.setdefault, cells, cells)))
+    return Sentences(open_sources(paths, encoding))

@@ -8,7 +8,6 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from steelyard.files.part import BadCellError, Cells, chunks, is_list, is_text
+from steelyard.files.cells import BadCellError, Cells, chunks, is_list, is_text, refuse
+from steelyard.files.numerals import Notation, respell
 
-_GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?$"
-_SPACES = " \xa0\u202f\u2009'"
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Decimal:
-    """The decimal mark, if the user gave it. Files with semicolons come from where it is a comma."""
-
-    mark: str | None = None
-    likely_comma: bool = False
-
-
-def refuse(bad: Cells, problem: str) -> None:
-    """Raise for the first cell that is marked bad, if any is."""
-    if pc.any(bad).as_py():
-        raise BadCellError(pc.index(bad, True).as_py(), problem)
 
 
 def _cast(cells: Cells, to: Cells, problem: str) -> Cells:
@@ -71,7 +55,9 @@ def _as_integers(text: Cells) -> Cells | None:
         whole = text if pattern is None else pc.replace_substring_regex(text, pattern, "")
         with suppress(pa.ArrowInvalid):
             numbers = whole.cast(pa.int64())
-            return numbers if numbers.cast(text.type).equals(whole) else None
+            # Only what starts with a zero or a sign can be spelled in another way, and that sorts before "1".
+            odd = whole.filter(pc.less(whole, "1"))
+            return numbers if odd.cast(pa.int64()).cast(text.type).equals(odd) else None
     return None
 
 
@@ -86,48 +72,19 @@ def to_keys(cells: Cells) -> Cells:
     return pc.if_else(pc.equal(text, ""), None, text) if numbers is None else numbers
 
 
-def _with_points(text: Cells, decimal: Decimal) -> Cells:
-    """Numbers in any country's spelling, respelled with a decimal point and no groups of thousands."""
-    text = pc.utf8_trim_whitespace(text)
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring(text, "\u2212", "-")
-
-    def matching(pattern: str) -> Cells:
-        return pc.match_substring_regex(text, pattern)
-
-    mark = decimal.mark
-    if mark is None and pc.any(has_comma := pc.match_substring(text, ",")).as_py():
-        groups = matching(_GROUPED.format(",", "."))
-        if pc.any(pc.and_not(has_comma, groups)).as_py():  # some comma cannot part thousands
-            commas, points = (pc.sum(matching(rf"^[-+]?\d*[{sign}]\d")).as_py() for sign in ",.")
-            mark = "," if commas >= points or pc.any(matching(r"\.\d{3},")).as_py() else "."
-        elif pc.any(matching(r"\.|,.*,")).as_py() and not decimal.likely_comma:
-            mark = "."
-        elif decimal.likely_comma:
-            mark = ","
-        else:
-            refuse(has_comma, "may have a decimal comma or a comma between thousands; pass --decimal comma or point")
-    mark, other = (",", ".") if mark == "," else (".", ",")
-    grouped = matching(_GROUPED.format(other + _SPACES, mark))
-    if pc.any(grouped).as_py():
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{other}{_SPACES}]", ""), text)
-    if mark == ".":
-        return text
-    refuse(pc.match_substring(text, "."), "has a decimal point where this column has decimal commas; use one of them")
-    return pc.replace_substring(text, ",", ".")
-
-
-def to_numbers(cells: Cells, decimal: Decimal, infinite: bool) -> NDArray[np.float64]:
+def to_numbers(cells: Cells, notation: Notation, infinite: bool) -> NDArray[np.float64]:
     """Cells as float64, each rounded once from its digits."""
+    if not len(cells):
+        return np.zeros(0)
     if cells.null_count:
         refuse(cells.is_null(), "is not a number")
     if pa.types.is_dictionary(cells.type) or pa.types.is_decimal(cells.type):
         cells = to_text(cells)
     if is_text(cells):
         try:
-            cells = (_with_points(cells, decimal) if decimal.mark == "," else cells).cast(pa.float64())
+            cells = (respell(cells, notation) if notation.points_may_group else cells).cast(pa.float64())
         except pa.ArrowInvalid:
-            cells = _with_points(cells, decimal)
+            cells = respell(cells, notation)
     numbers = np.concatenate([chunk.to_numpy() for chunk in chunks(_cast(cells, pa.float64(), "is not a number"))])
     good = ~np.isnan(numbers) if infinite else np.isfinite(numbers)
     if not good.all():
@@ -157,7 +114,7 @@ def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
         raise BadCellError(int(other[0]), f"has {lengths[other[0]]} values where the first row has {lengths[0]}")
     items = pc.list_flatten(cells)
     flat = _within(
-        lengths, lambda: to_vectors(items, infinite) if is_list(items) else to_numbers(items, Decimal(), infinite)
+        lengths, lambda: to_vectors(items, infinite) if is_list(items) else to_numbers(items, Notation(), infinite)
     )
     return flat.reshape(len(lengths), lengths[0], *flat.shape[1:])
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from steelyard.core.plain import plain
-from steelyard.files.part import Cells, is_text
+from steelyard.files.cells import Cells, is_text
 
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # Windows opens these in any folder
 _FORMULA = r"^[\s\p{Z}]*[=+\-@＝＋－＠]|^[\t\r]"  # noqa: RUF001

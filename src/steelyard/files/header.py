@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from steelyard.files.names import HEADER_WORDS, name_key
+from steelyard.files.numerals import is_number
 from steelyard.files.part import Layout
 
 Row = Sequence[str]
 
-SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*+(?:[eE][-+]?\d+)?%?")
-_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "inf", "-inf"})
 
 
@@ -26,11 +23,6 @@ class Heading:
     start: int
     names: list[str]
     doubt: str | None = None
-
-
-def is_number(cell: str) -> bool:
-    """Whether a cell looks like a number, in any country's spelling."""
-    return _NUMBER.fullmatch(cell.strip()) is not None
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -57,14 +49,6 @@ def find_heading(rows: Sequence[Row], layout: Layout) -> Heading:
         first = next(at for at, row in enumerate(rows) if len(row) == width)
         return Heading(first + 1, list(rows[first]))
     return found or Heading(0, [""] * width)
-
-
-def totals_warning(name: str, last: Row) -> list[str]:
-    """A warning if the last row looks like a spreadsheet's totals. It stays, since it may be an example."""
-    cells = [cell.strip() for cell in last if cell.strip()]
-    if len(cells) > 2 and _TOTAL.fullmatch(cells[0]) and all(map(is_number, cells[1:])):
-        return [f"{name}: the last row, {cells[0]!r}, was scored as an example; if it holds totals, remove it"]
-    return []
 
 
 def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:

@@ -35,6 +35,7 @@ OBVIOUS = {
     "probs": _keys("prob probs proba probas probability probabilities y_prob y_proba pred_prob predicted_probability"),
     "logits": _keys("logit logits"),
     "values": _keys("value values"),
+    "bytes": _keys("bytes n_bytes num_bytes byte_count"),
     "ids": _keys("id ids idx index uid guid example_id sample_id row_id"),
     "query": _keys("query query_id qid"),
     "inputs": _keys("text sentence input inputs tokens words"),

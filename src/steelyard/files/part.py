@@ -5,15 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
-import pyarrow as pa
+import numpy as np
+from numpy.typing import NDArray
 
+from steelyard.errors import InputError
 from steelyard.files import limits
+from steelyard.files.cells import Cells
+from steelyard.files.names import name_key
+from steelyard.files.numerals import Notation
 from steelyard.files.source import Source
 
 Use = Literal["text", "numbers", "labels", "keys"]
-Cells = Any  # a pyarrow ChunkedArray or Array
+SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,8 @@ class Part(ABC):
     """The table in one file. Without a header, its names are empty."""
 
     doubt: str | None = None  # why it is unclear that the first row is a header
-    separator: str | None = None
+    notation = Notation()
+    last_row: Sequence[str] = ()  # in the formats of spreadsheets, where totals may stand
 
     def __init__(self, source: Source, names: Sequence[str]) -> None:
         limits.check_columns(len(names), source.name)
@@ -49,7 +56,22 @@ class Part(ABC):
 
     def peek(self, index: int) -> list[Any]:
         """A column's first cells, as Python values."""
-        return list(self.fetch({index: "text"})[index][:200].to_pylist())
+        return list(self.fetch({index: "text"})[index][:SAMPLE_ROWS].to_pylist())
+
+    def title(self, index: int) -> str:
+        """A column, for messages: "column 2 ('label')"."""
+        return f"column {index + 1}" + (f" ({self.names[index][:60]!r})" if self.names[index] else "")
+
+    def index_of(self, name: str) -> int | None:
+        """The column with this name as it is typed, or else in another spelling."""
+        key = name_key(name)
+        found = [at for at, other in enumerate(self.names) if other and other == name.strip()]
+        found = found or [at for at, other in enumerate(self.names) if key and name_key(other) == key]
+        if len(found) > 1:
+            raise InputError(
+                f"{self.source.name}: columns {found[0] + 1} and {found[1] + 1} are both named {name!r}; give a number"
+            )
+        return found[0] if found else None
 
 
 class HeldPart(Part):
@@ -72,23 +94,22 @@ class HeldPart(Part):
         return self._place(row)
 
 
-class BadCellError(Exception):
-    """A cell that cannot be converted. Whoever knows the file and column turns this into an `InputError`."""
+class Selection(Part):
+    """The rows of another part that are marked to keep."""
 
-    def __init__(self, row: int, problem: str) -> None:
-        self.row, self.problem = row, problem
+    def __init__(self, whole: Part, keep: NDArray[np.bool_]) -> None:
+        super().__init__(whole.source, whole.names)
+        self.doubt, self.notation = whole.doubt, whole.notation
+        self._whole, self._keep = whole, keep
 
+    def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
+        return {  # a column of another length is reported when the rows are counted
+            index: cells.filter(self._keep) if len(cells) == len(self._keep) else cells[:0]
+            for index, cells in self._whole.fetch(wanted).items()
+        }
 
-def is_list(cells: Cells) -> bool:
-    """Whether each cell is a list."""
-    return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    def place(self, row: int) -> str:
+        return self._whole.place(int(np.flatnonzero(self._keep)[row]))
 
-
-def is_text(cells: Cells) -> bool:
-    """Whether each cell is a string."""
-    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
-
-
-def chunks(cells: Cells) -> list[Cells]:
-    """The plain arrays that make up the cells."""
-    return list(cells.chunks) if isinstance(cells, pa.ChunkedArray) else [cells]
+    def peek(self, index: int) -> list[Any]:
+        return list(compress(self._whole.peek(index), self._keep)) or super().peek(index)

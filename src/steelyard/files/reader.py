@@ -6,23 +6,26 @@ import importlib
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from steelyard.errors import InputError
 from steelyard.files.formats import nemo
 from steelyard.files.part import Layout, Part
 from steelyard.files.source import PathLike, Source, open_source
+from steelyard.files.store import Store
 from steelyard.files.table import Table
+from steelyard.files.totals import without_totals
 
 Paths = PathLike | Source | Sequence[PathLike | Source]
 
 _JSON_START = re.compile(rb'\s*+(?:\{\s*+"|\[\s*+(?:\{\s*+"|\[))')
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _FOREIGN = {
-    b"\x80\x02": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
-    b"\x80\x03": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
-    b"\x80\x04": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
-    b"\x80\x05": "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
+    **dict.fromkeys(
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
+        "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
+    ),
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file; save it as xlsx or CSV",
     b"\xfd7zXZ": "packed with xz; unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it, or use gzip",
@@ -32,20 +35,20 @@ _FOREIGN = {
 
 # The first row that recognises a file reads it. Modules load at first use: most runs need only one.
 _FORMATS: dict[str, Callable[[Source], bool]] = {
-    "parquet.read": lambda source: source.data[:4] == b"PAR1" or source.suffix == ".parquet",
-    "archives.read": lambda source: source.data[:4] == b"PK\x03\x04" or source.suffix in (".xlsx", ".npz"),
-    "archives.read_array": lambda source: source.data[:6] == b"\x93NUMPY",
-    "json_rows.read": lambda source: (
+    "parquet": lambda source: source.data[:4] == b"PAR1" or source.suffix == ".parquet",
+    "archives": lambda source: source.data[:4] == b"PK\x03\x04" or source.suffix in (".xlsx", ".npz"),
+    "numpy_arrays": lambda source: source.data[:6] == b"\x93NUMPY",
+    "json_rows": lambda source: (
         source.suffix in (".json", ".jsonl", ".ndjson")
         or (source.suffix not in (".csv", ".tsv") and _JSON_START.match(source.text) is not None)
     ),
-    "nemo.read": nemo.recognises,
-    "delimited.read": lambda source: True,
+    "nemo": nemo.recognises,
+    "delimited": lambda source: True,
 }
 
 
 def format_of(source: Source) -> str:
-    """The module and function, within `formats`, that read a file."""
+    """The module in `formats` that reads a file."""
     for start, what in _FOREIGN.items():
         if source.data[: len(start)] == start:
             raise InputError(f"{source.name} is {what}")
@@ -56,20 +59,20 @@ def open_sources(paths: Paths, encoding: str | None = None) -> list[Source]:
     """The files of one set. A file named twice is an error, since its rows would count twice."""
     listed = [paths] if isinstance(paths, str | os.PathLike | Source) else list(paths)
     if not listed:
-        raise InputError("no file was given")
+        raise InputError("no file was given; name at least one")
     seen = set()
     for path in listed:
         if not isinstance(path, Source):
             if (real := Path(path).resolve()) in seen:
-                raise InputError(f"{path} is given twice, so its rows would count twice")
+                raise InputError(f"{path} is given twice, so its rows would count twice; give it once")
             seen.add(real)
     return [open_source(path, encoding) for path in listed]
 
 
 def _read_part(source: Source, layout: Layout) -> Part:
-    module, function = format_of(source).split(".")
-    part: Part = getattr(importlib.import_module(f"steelyard.files.formats.{module}"), function)(source, layout)
-    return part
+    part: Part = importlib.import_module(f"steelyard.files.formats.{format_of(source)}").read(source, layout)
+    part.notation = replace(part.notation, mark=layout.decimal)
+    return without_totals(part)
 
 
 def read_table(
@@ -87,7 +90,7 @@ def read_table(
 
     The formats are CSV, TSV, JSON Lines, JSON, Parquet, xlsx, npz and NeMo's two lines, each also in gzip. What is
     left at None is found from the content. `names` are columns that the caller is going to ask for, which helps to
-    find the header. Blank rows are not examples; no other row is left out, and lines above the header give a warning.
+    find the header. Blank rows are not examples; nor, with a warning, are lines above the header and rows of totals.
     """
     if separator is not None:
         separator = _SEPARATORS.get(separator.lower(), separator)
@@ -97,4 +100,4 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal {decimal!r}: give point or comma")
     layout = Layout(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
-    return Table([_read_part(source, layout) for source in open_sources(paths, encoding)], decimal)
+    return Table(Store([_read_part(source, layout) for source in open_sources(paths, encoding)]))

@@ -15,6 +15,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +25,8 @@ import pyarrow.parquet as pq
 from steelyard.core import strict_json
 from steelyard.core.atomic import flush_to_disk, whole_file
 from steelyard.errors import InputError, suggest
+from steelyard.files.cells import Cells
 from steelyard.files.export import safe_name, write_csv
-from steelyard.files.part import Cells
 from steelyard.files.source import PathLike
 
 if TYPE_CHECKING:
@@ -86,10 +87,21 @@ def check(path: PathLike, identity: Mapping[str, Any]) -> None:
         return
     theirs, ours = found["identity"], json.loads(strict_json.dumps(identity))
     if theirs != ours and (found["files"] or _has_files(folder / _WORK)):
-        differing = ", ".join(key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key))
         raise InputError(
-            f"--out {folder} holds another run (it differs in: {differing}); name another folder, or delete this one"
+            f"--out {folder} holds another run (it differs in: {', '.join(islice(_differences(theirs, ours), 6))}); "
+            "give the options that it was run with, name another folder, or delete this one"
         )
+
+
+def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any], above: str = "") -> Iterator[str]:
+    """Each entry that differs, with both values if they are short: a hash would tell nobody anything."""
+    for key in {**ours, **theirs}:
+        there, here = theirs.get(key), ours.get(key)
+        if isinstance(there, dict) and isinstance(here, dict):
+            yield from _differences(there, here, f"{above}{key}.")
+        elif there != here:
+            values = ["none" if value is None else json.dumps(value, ensure_ascii=False) for value in (there, here)]
+            yield above + key + " ({} there, {} here)".format(*values) * (max(map(len, values)) < 40)
 
 
 @contextmanager
@@ -224,7 +236,7 @@ class RunFolder:
         found = _manifest(self.path)
         if found is None:
             problem = "is not the --out folder of a Steelyard run" if self.path.exists() else "does not exist"
-            raise InputError(f"{self.path} {problem}")
+            raise InputError(f"{self.path} {problem}; give the folder that eval or score wrote with --out")
         if found.get("finished") is not True:
             raise InputError(f"{self.path} holds a run that has not finished; run its command again to finish it")
         self.identity: dict[str, Any] = found["identity"]

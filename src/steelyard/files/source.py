@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import difflib
 import gzip
 import hashlib
 import io
@@ -11,7 +12,8 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -67,7 +69,7 @@ class Source:
         try:
             return str(self.data, encoding).encode()
         except LookupError:
-            raise InputError(f"--encoding {encoding}: there is no such text encoding") from None
+            raise InputError(f"--encoding {encoding}: there is no such text encoding; give one like cp1251") from None
         except UnicodeError as error:
             raise InputError(f"{self.name}: not text in UTF-8 or {encoding} ({error}); pass --encoding") from None
 
@@ -105,6 +107,12 @@ class Source:
         for piece in _pieces(self.data):
             digest.update(piece)
         return digest.hexdigest()
+
+
+def content_hash(sources: Sequence[Source]) -> str:
+    """SHA-256 of a file's unpacked bytes; of several files, SHA-256 of their hashes in order."""
+    hashes = [source.sha256() for source in sources]
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 def release(data: Bytes, start: int, end: int) -> None:
@@ -154,7 +162,14 @@ def _gunzip(packed: Bytes, name: str) -> bytes:
             stream.seek(0)
             return stream.read(size)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name}: the gzip data is damaged or cut short ({error})") from None
+        raise InputError(f"{name}: the gzip data is damaged or cut short ({error}); copy the file again") from None
+
+
+def _nearest(path: Path) -> str:
+    with suppress(OSError):
+        for name in difflib.get_close_matches(path.name, [other.name for other in path.parent.iterdir()], 1, 0.75):
+            return f"did you mean {path.with_name(name)}?"
+    return "check the path"
 
 
 def _load(path: Path, name: str) -> Bytes:
@@ -166,11 +181,11 @@ def _load(path: Path, name: str) -> Bytes:
                 return file.read()
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except FileNotFoundError:
-        raise InputError(f"{name}: no such file") from None
+        raise InputError(f"{name}: no such file; {_nearest(path)}") from None
     except IsADirectoryError:
         raise InputError(f"{name} is a folder; name the files in it") from None
     except (OSError, ValueError) as error:
-        raise InputError(f"{name}: cannot be read ({error})") from None
+        raise InputError(f"{name}: cannot be read ({error}); check the path and its permissions") from None
 
 
 def open_source(path: PathLike | Source, encoding: str | None = None) -> Source:
@@ -183,5 +198,5 @@ def open_source(path: PathLike | Source, encoding: str | None = None) -> Source:
     if data[:2] == b"\x1f\x8b":
         data = _gunzip(data, name)
     if not len(data):
-        raise InputError(f"{name} is empty")
+        raise InputError(f"{name} is empty; check what wrote it")
     return Source(name, Path(given.lower().removesuffix(".gz")).suffix, data, encoding)

@@ -70,7 +70,7 @@ class _Bar(Progress):
         self._bar.update(task.id, completed=done, total=total, description=description, left=left)
 
     def _watch(self) -> None:
-        if not self._over.wait(self._delay):
+        if not (self._delay and self._over.wait(self._delay)):
             with self._bar:
                 self._over.wait()
 

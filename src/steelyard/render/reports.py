@@ -5,11 +5,11 @@ from __future__ import annotations
 from rich import box
 from rich.table import Table
 
-from steelyard.analysis.report import Report
+from steelyard.analysis.report import Report, lines_of
 from steelyard.analysis.run import Run
 from steelyard.core.plain import plain
 from steelyard.metrics.statistics.labels import Labels, agreement
-from steelyard.render.console import console
+from steelyard.render.console import console, print_json, warn
 
 _MOST_SLICES = 50
 
@@ -36,7 +36,7 @@ def _slice_table(group: str, report: Report) -> Table:
     made = table(group, "examples", *_headers(report))
     for value, part in list(report.slices[group].items())[:_MOST_SLICES]:
         lead = ["(missing)" if value is None else plain(value), f"{part.examples:,}"]
-        for line in part.lines() or [("", "", "")]:
+        for line in lines_of(part) or [("", "", "")]:
             made.add_row(*lead, *line)
             lead = ["", ""]
     return made
@@ -51,7 +51,7 @@ def show_report(name: str, report: Report) -> None:
     out = console()
     out.print(_headline(name, report), style="bold", soft_wrap=True)
     scores = table(*_headers(report))
-    for line in report.lines():
+    for line in lines_of(report):
         scores.add_row(*line)
     if report:
         out.print(scores)
@@ -63,8 +63,12 @@ def show_report(name: str, report: Report) -> None:
     out.print(f"digest {report.digest}", style="dim", soft_wrap=True)
 
 
-def show_run(run: Run) -> None:
-    """Every set's report, on standard output. The warnings are the caller's to tell."""
+def show_run(run: Run, *, as_json: bool) -> None:
+    """The warnings on standard error, and then every set's report on standard output."""
+    warn(run.warnings)
+    if as_json:
+        print_json(run.to_json())
+        return
     for at, (name, report) in enumerate(run.sets.items()):
         if at:
             console().print()

@@ -65,3 +65,29 @@ def test_records_made_apart_merge_with_each_example_once(tmp_path):
     assert (found["digest"], found["metrics"]["accuracy"]["value"], found["repeats"]) == (whole.digest, 0.6, 1)
     assert "f1" in call("merge", tmp_path / "out", "--metrics", "f1").stdout
     assert call("merge", files[0], "--expect", 5).returncode == 2
+
+
+def scored(tmp_path, name, rows, *more):
+    (tmp_path / f"{name}.csv").write_text(rows)
+    assert call("score", tmp_path / f"{name}.csv", *more, "--out", tmp_path / name).returncode == 0
+    return tmp_path / name
+
+
+def test_folders_that_score_wrote_merge_to_the_score_of_all_their_files(tmp_path):
+    one, two = scored(tmp_path, "a", "id,value\n1,2\n2,3\n"), scored(tmp_path, "b", "id,value\n3,7\n")
+    whole = json_of(call("score", tmp_path / "a.csv", tmp_path / "b.csv", "--json"))["sets"]["a"]
+    merged = json_of(call("merge", one, two, "--json"))["sets"]["merged"]
+    assert (merged["digest"], merged["metrics"]["mean"]["value"]) == (whole["digest"], 4)
+
+
+def test_parts_that_would_be_miscounted_are_refused(tmp_path):
+    plain = scored(tmp_path, "a", "value\n2\n3\n")
+    several = scored(tmp_path, "b", "value\n7\n", f"test={tmp_path / 'a.csv'}")
+    for arguments, message in [
+        ([plain, plain], "given twice"),
+        ([several, plain / "sets/a/record.parquet"], "has several sets"),
+        ([tmp_path / "a.csv", tmp_path / "b.csv"], "`steelyard score`"),
+        ([plain, "--expect", 1], "pass --ids"),
+    ]:
+        done = call("merge", *arguments)
+        assert (done.returncode, message in done.stderr) == (2, True), done.stderr

@@ -44,4 +44,5 @@ def test_a_bad_cell_is_one_message_and_status_2(steelyard, tmp_path):
     (tmp_path / "a.csv").write_text("label,score\n1,0.5\n0,\x1b[31mhigh\n1,0.2\n")
     done = steelyard("score", "a.csv", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
-    assert done.stderr == "error: a.csv, line 3, column 2 ('score'): '\\x1b[31mhigh' is not a number\n"
+    place, advice = "a.csv, line 3, column 2 ('score')", "correct it, or name another column"
+    assert done.stderr == f"error: {place}: '\\x1b[31mhigh' is not a number; {advice}\n"

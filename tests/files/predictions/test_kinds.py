@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 import steelyard as sy
@@ -22,6 +24,14 @@ def test_every_kind_of_metric_gives_the_librarys_value(score, name):
     inputs = INPUTS[kind_of(resolve(name)[name])]
     content = "\n".join("\t".join(map(str, row)) for row in [inputs, *zip(*inputs.values(), strict=True)])
     assert score(content, f"--metrics {name}", "a.tsv")[name] == sy.evaluate([name], **inputs)[name]
+
+
+def test_summed_losses_with_their_tokens_and_bytes(score):
+    content = "loss,n,bytes\n6,2,10\n2,2,6\n"
+    expected = {"cross_entropy": 2, "perplexity": math.exp(2), "bits_per_byte": 0.5 / math.log(2)}
+    assert score(content, "--values loss --tokens n --bytes bytes") == pytest.approx(expected)
+    assert score(content, "--values loss --metrics bits_per_byte")["bits_per_byte"] == expected["bits_per_byte"]
+    assert "Pass --bytes" in score.refusal("loss,n\n6,2\n", "--values loss --metrics bits_per_byte")
 
 
 def test_a_query_asks_for_ranking_metrics(score):

@@ -28,6 +28,15 @@ def test_shards_order_batches_and_out_change_no_bit(score, monkeypatch):
     assert score.set(f"{HEADER}\n{ROWS[2]}", "b --out out", b="\n".join([HEADER, *ROWS[:2]])) == whole
 
 
+@pytest.mark.parametrize("form", ["{}", "q{}"])
+@pytest.mark.parametrize("metrics", ["accuracy,auroc,average_precision", "mse,spearman", "ndcg --query g"])
+def test_ids_out_of_order_give_the_same_report_whether_or_not_the_record_is_saved(score, form, metrics):
+    rows = [f"{form.format(7 * n % 12)},{-100 if n == 5 else n % 2},{n // 3 % 2},{n % 5},{n % 3}" for n in range(12)]
+    content = "\n".join(["id,label,pred,score,g", *rows[6 * ("ndcg" in metrics) :]])
+    options = f"--by g --interval 0.9 --metrics {metrics}"
+    assert score.set(content, options) == score.set(content, f"{options} --out out")
+
+
 def test_named_sets_are_scored_apart(score):
     score(CONTENT, "other=b", b=f"{HEADER}\n{ROWS[0]}")
     assert {name: one["examples"] for name, one in json.loads(score.output)["sets"].items()} == {"a": 3, "other": 1}

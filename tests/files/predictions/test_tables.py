@@ -4,6 +4,7 @@ import pytest
 from sklearn import metrics as oracle
 
 import steelyard as sy
+from steelyard.files.run_folder import RunFolder
 
 
 def lines(*rows):
@@ -27,7 +28,9 @@ def test_obvious_names_need_no_flags_and_are_told(score, header):
         ("label,pred\n1,1\n", "--target 1 --preds label", "both as --target and as --preds"),
         ("label,pred\n1,1\n", "--metrics acuracy", "did you mean 'accuracy'"),
         ("label,pred\n1,1\n", "--metrics auroc", "--scores"),
-        ("label,pred\n1,1\n", "--interval 95", "between 0 and 1"),
+        ("label,pred\n1,1\n", "--interval 95", "--interval 95 is not a confidence level; give one between 0 and 1"),
+        ("label,pred\n1,1\n", "--threshold 0.3", "--threshold turns scores into labels"),
+        ("label,pred,w1,w2\n1,1,1,1\n", "--weight w*", "--weight takes one column"),
         ("label,score\n1,3\n0,1\n", "--metrics accuracy", "--threshold"),
         ("label,prob\n1,0.5\n0,1.5\n", "", "line 3, column 2 ('prob'): '1.5' is outside 0 to 1"),
         ("label,p0,p1\n1,0.5,0.5\n0,0.5,-1\n", "", "line 3, column 3 ('p1'): '-1' is outside 0 to 1"),
@@ -68,6 +71,11 @@ def test_values_alone(score):
 
 def test_a_threshold_turns_scores_into_labels(score):
     assert score("label,score\n1,3\n0,1\n0,2.5\n1,4\n", "--threshold 2")["accuracy"] == 0.75
+
+
+def test_a_threshold_outranks_saved_labels_in_the_export_too(score):
+    assert "preds" not in score.set("label,pred,prob\n1,0,0.4\n0,0,0.1\n", "--threshold 0.3 --out out")["columns"]
+    assert RunFolder(score.folder / "out").predictions("a")["prediction"].to_pylist() == [1, 0]
 
 
 def test_weights_slices_and_intervals_are_the_librarys(score):

@@ -11,6 +11,12 @@ from steelyard.cli import comparing
 from steelyard.cli.options import Json
 from steelyard.errors import InputError
 from steelyard.render.console import print_json, tell
+from steelyard.render.progress import showing_progress
+
+EXAMPLES = """
+steelyard report runs/a -o page.html
+steelyard report runs/a runs/b --margin 0.01  # their comparison
+"""
 
 
 def command(
@@ -26,18 +32,18 @@ def command(
 ) -> None:
     """Write one HTML page, which needs no network, for an evaluation, a comparison or a parity result."""
     from steelyard.analysis.run import FORMAT
-    from steelyard.render.page import NAME, page
+    from steelyard.render.page import NAME, check_path, page
 
-    if other is None:
-        if metrics or margin or sets:
-            raise InputError("--metrics, --margin and --sets are for a comparison; give two evaluations")
-        made = page(result)
-        out = out or (result if result.is_dir() else result.with_suffix(".html"))
-    else:
-        made = page(comparing.compare_paths(result, other, metrics, margin, sets))
-        out = out or Path("comparison.html")
-    out = out / NAME if out.is_dir() or not (out.suffix or out.exists()) else out
-    made.save(out)
+    if other is None and (metrics or margin or sets):
+        raise InputError("--metrics, --margin and --sets are for a comparison; give two evaluations")
+    if out is None:
+        out = Path("comparison.html") if other else result.with_suffix(".html") if result.is_file() else result / NAME
+    elif out.is_dir() or not (out.suffix or out.exists()):
+        out = out / NAME
+    check_path(out)  # before the work
+    with showing_progress("report", if_slow=True) as progress:
+        progress.step(f"making the page of {result}")
+        page(result if other is None else comparing.compare_paths(result, other, metrics, margin, sets)).save(out)
     tell(f"wrote {out}")
     if as_json:
         print_json({"format": FORMAT, "page": str(out)})

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from steelyard.cli.options import Json, several
+from steelyard.cli.options import Json, confidence_level, several
 from steelyard.cli.reading import DecimalMark, Encoding, Header, Quoting, Separator, Sheet
 from steelyard.cli.startup import quick_imports
-from steelyard.render.console import print_json, tell
+from steelyard.render.console import tell
+from steelyard.render.progress import showing_progress
 
-if TYPE_CHECKING:
-    from steelyard.analysis.run import Run
-
+EXAMPLES = """
+steelyard score predictions.csv  # with columns such as label and prediction
+steelyard score export.xlsx --target Actual --probs "Risk (%)" --positive Churned --by Region --interval 0.95
+steelyard score submission.jsonl --gold dev.tsv --ids id --metrics accuracy,f1_macro --out runs/a
+"""
 _MOST_CLASSES = 20
 
 
-def _column(meaning: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=meaning)
+def _column(meaning: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="COLUMN", help=meaning)
 
 
 def _sets(entries: list[str]) -> dict[str, list[str]]:
@@ -41,23 +44,14 @@ def _how_read(details: Any) -> str:
     return line + (f"; positive: {details['positive']}" if "positive" in details else "")
 
 
-def _show(run: Run, as_json: bool) -> None:
-    for name, details in run.details.items():
-        tell(f"{name}: {_how_read(details)}")
-    for warning in run.warnings:
-        tell(f"warning: {warning}")
-    if as_json:
-        print_json(run.to_json())
-    else:
-        from steelyard.render.reports import show_run
-
-        show_run(run)
-
-
 def command(
     files: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Shards of one set; NAME=FILE starts a set; - is standard input."),
+        typer.Argument(
+            metavar="FILE",
+            help="CSV, TSV, xlsx, JSON, Parquet, npz or CoNLL; - is standard input. "
+            "Several are one set; NAME=FILE starts another.",
+        ),
     ],
     target: Annotated[list[str] | None, _column("The right labels or values, by name or number from 1.")] = None,
     preds: Annotated[list[str] | None, _column("The predicted labels or values.")] = None,
@@ -65,6 +59,10 @@ def command(
     probs: Annotated[list[str] | None, _column("Probabilities: of the positive class, one a class, or lists.")] = None,
     logits: Annotated[list[str] | None, _column("Logits: of the positive class, one a class, or lists.")] = None,
     values: Annotated[list[str] | None, _column("Numbers to aggregate, such as losses.")] = None,
+    tokens: Annotated[
+        str | None, _column("For perplexity: how many losses each of the --values is the sum of.")
+    ] = None,
+    size: Annotated[str | None, _column("For bits_per_byte: the size of each example's text.", "--bytes")] = None,
     ids: Annotated[str | None, _column("Ids: each counts once, and they join --gold.")] = None,
     weight: Annotated[str | None, _column("Each example's weight.")] = None,
     by: Annotated[list[str] | None, _column("Also score each value of these columns apart.")] = None,
@@ -72,7 +70,10 @@ def command(
     cluster: Annotated[str | None, _column("For intervals: rows that are not independent of each other.")] = None,
     text: Annotated[str | None, _column("The input text, to keep in --out.")] = None,
     gold: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A second file, with the targets.")] = None,
-    metrics: Annotated[list[str] | None, typer.Option(metavar="NAME,...", help="Default: the usual ones.")] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME,...", help="Such as accuracy,f1,auroc or mae,r2. Default: the usual ones."),
+    ] = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The positive one of two classes.")] = None,
     classes: Annotated[
         list[str] | None,
@@ -82,8 +83,13 @@ def command(
     multilabel: Annotated[
         bool | None, typer.Option("--multilabel/--no-multilabel", help="Whether a list of 0 and 1 is one flag a label.")
     ] = None,
+    skip_empty: Annotated[
+        bool, typer.Option("--skip-empty", help="Leave out rows that lack a label or a number, with a warning.")
+    ] = False,
     interval: Annotated[float | None, typer.Option(help="Add confidence intervals at this level, as in 0.95.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for the report, record and predictions.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A folder for the report, record and predictions.")
+    ] = None,
     as_json: Json = False,
     conll: Annotated[
         bool | None, typer.Option("--conll/--no-conll", help="Whether it is CoNLL columns. Default: from the content.")
@@ -99,20 +105,35 @@ def command(
     with quick_imports():
         from steelyard.files.predictions.request import Request
         from steelyard.files.predictions.scoring import score_files
+        from steelyard.render.reports import show_run
 
     lists = {"target": target, "preds": preds, "scores": scores, "probs": probs, "logits": logits, "values": values}
     singles = {"ids": ids, "weight": weight, "query": query, "cluster": cluster, "text": text}
-    columns = {role: several(names) for role, names in {**lists, "by": by}.items() if several(names)}
+    singles |= {"tokens": tokens, "bytes": size}
+    columns = {role: names for role, names in {**lists, "by": by}.items() if names and several(names)}
     columns |= {role: [name] for role, name in singles.items() if name is not None}
     reading = {"header": header, "quoting": quoting, "separator": separator, "decimal": decimal}
-    reading |= {"encoding": encoding, "sheet": sheet}
     request = Request(
-        columns, several(metrics), several(classes), positive, threshold, multilabel, conll, interval or None, reading
+        columns=columns,
+        metrics=several(metrics),
+        classes=several(classes),
+        positive=positive,
+        threshold=threshold,
+        multilabel=multilabel,
+        conll=conll,
+        skip_empty=skip_empty,
+        interval=confidence_level(interval),
+        reading=reading | {"encoding": encoding, "sheet": sheet},
     )
     golds = [part for entry in gold or () for part in ([entry] if Path(entry).exists() else several([entry]))]
-    _show(score_files(_sets(files), golds, request, out), as_json)
-    if out is not None:
-        from steelyard.render.page import add_page
+    with showing_progress("score", if_slow=True) as progress:
+        run = score_files(_sets(files), golds, request, out, progress.step)
+        if out is not None:
+            from steelyard.render.page import add_page
 
-        add_page(out)
-        tell(f"wrote {out}")
+            add_page(out)
+    for name, details in run.details.items():
+        tell(f"{name}: {_how_read(details)}")
+    show_run(run, as_json=as_json)
+    if out is not None:
+        tell(f"wrote the folder {out}; open {out / 'report.html'}")

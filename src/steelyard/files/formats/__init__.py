@@ -1,1 +1,1 @@
-"""One module a file format. Each has `read(source, layout)`, which gives a `Part`."""
+"""The file formats. A module that `reader` lists has `read(source, layout)`, which gives a `Part`."""

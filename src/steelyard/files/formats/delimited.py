@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,13 +15,16 @@ from pyarrow import csv as arrow_csv
 
 from steelyard.errors import InputError
 from steelyard.files import limits
+from steelyard.files.cells import Cells, is_text
 from steelyard.files.convert import to_keys
-from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, Dialect, find_dialect
-from steelyard.files.header import SAMPLE_ROWS, find_heading, is_number, totals_warning
-from steelyard.files.part import Cells, Layout, Part, Use, is_text
+from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, STATED, Dialect, find_dialect
+from steelyard.files.header import find_heading
+from steelyard.files.numerals import Notation, has_decimal_comma, is_number
+from steelyard.files.part import SAMPLE_ROWS, Layout, Part, Use
 from steelyard.files.source import Source, release
 
 _TYPES = {"numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
+_TAIL_BYTES = 1 << 16  # a spreadsheet may end in hundreds of rows of separators
 _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
 
@@ -45,23 +48,30 @@ class DelimitedPart(Part):
     def __init__(self, source: Source, layout: Layout, dialect: Dialect) -> None:
         sample = _sample(source, dialect)
         if not sample:
-            raise InputError(f"{source.name} is empty")
+            raise InputError(f"{source.name} is empty; check what wrote it")
         rows = [cells for *_, cells in sample]
         limits.check_columns(max(map(len, rows)), source.name)
         heading = find_heading(rows, layout)
         super().__init__(source, heading.names)
-        self.dialect, self.separator, self.doubt = dialect, dialect.separator, heading.doubt
+        self.dialect, self.doubt = dialect, heading.doubt
         self.lines_above = sample[heading.start - 1][1] if heading.start else 0
         self.start = sum(len(line.encode()) for line in islice(source.lines(), self.lines_above))
         self.sample = [row for row in rows[heading.start :] if len(row) == len(self.names)]
-        if heading.start > 1:
+        self.notation = Notation(None, dialect.separator == ";", has_decimal_comma(chain(*self.sample)))
+        if heading.start > 1 + bool(STATED.match(next(source.lines()))):
             source.warnings.append(
                 f"{source.name}: the header is on line {sample[heading.start - 1][0]}; what stands above it is not data"
             )
-        for *_, last in list(dialect.rows(source.text[-1000:].decode(errors="ignore").splitlines()))[-1:]:
-            source.warnings += totals_warning(source.name, last)
+        self.last_row = self._last_row()
         if dialect.multiline:
             self._check_joined_lines()
+
+    def _last_row(self) -> list[str]:
+        """The last line that is not blank, cut as if it were a row: enough to tell whether it may hold totals."""
+        text = self.source.text
+        lines = text[max(self.start, len(text) - _TAIL_BYTES) :].splitlines()
+        rows = (cells for line in lines[::-1] for *_, cells in self.dialect.rows([line.decode(errors="ignore")]))
+        return next(rows, [])
 
     def rows(self) -> Iterator[tuple[int, int, list[str]]]:
         """The data rows, as `Dialect.rows` gives them."""
@@ -75,6 +85,8 @@ class DelimitedPart(Part):
         return [row[index] for row in self.sample]
 
     def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
+        if self.notation.points_may_group:
+            wanted = {index: "text" if use == "numbers" else use for index, use in wanted.items()}
         whole = [(self.start, len(self.source.text))]
         spans = whole if self.dialect.multiline else list(self.source.blocks(self.start))
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
@@ -90,9 +102,8 @@ class DelimitedPart(Part):
 
     def _block(self, span: tuple[int, int], wanted: Mapping[int, Use]) -> dict[int, Cells]:
         data = pa.py_buffer(self.source.text)[span[0] : span[1]]
-        if (
-            data.size < 3 or data[:3].to_pybytes() == codecs.BOM_UTF8
-        ):  # Arrow would drop such a mark, and refuses no bytes at all
+        # Arrow would drop a byte-order mark, and refuses no bytes at all.
+        if data.size < 3 or data[:3].to_pybytes() == codecs.BOM_UTF8:
             data = pa.py_buffer(b"\n" + data.to_pybytes())
         try:
             return self._columns(data, wanted)
@@ -144,7 +155,7 @@ class DelimitedPart(Part):
                     f"{self.source.name}, line {line}: {len(cells)} cells where the table has {width}, in "
                     f"{separator.join(cells)[:80]!r}; {advice}, or pass --separator or --quoting to settle it"
                 )
-        return InputError(f"{self.source.name}: cannot be read as a table ({error})")
+        return InputError(f"{self.source.name}: cannot be read as a table ({error}); pass --separator or --quoting")
 
     def _check_joined_lines(self) -> None:
         """Warn where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""

@@ -15,14 +15,15 @@ import pyarrow.compute as pc
 
 from steelyard.errors import InputError
 from steelyard.files import limits
-from steelyard.files.header import SAMPLE_ROWS, is_number, known_names, usual_width
-from steelyard.files.part import Layout
+from steelyard.files.header import known_names, usual_width
+from steelyard.files.numerals import is_number
+from steelyard.files.part import SAMPLE_ROWS, Layout
 from steelyard.files.source import Bytes, Source, release
 
 ONE_COLUMN = "\x1f"  # the separator of a file that has none
 BLANK = " \t\r\n\xa0"
 _SAMPLE_CHARACTERS = 1 << 20
-_STATED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
+STATED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that tells Excel the separator
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Dialect:
                 yield first, last, cells
 
 
-def sample_lines(source: Source) -> list[str]:
+def _sample_lines(source: Source) -> list[str]:
     """The first lines: enough to see the table's shape."""
     lines: list[str] = []
     size = 0
@@ -59,12 +60,12 @@ def sample_lines(source: Source) -> list[str]:
     return lines
 
 
-def find_separator(source: Source, layout: Layout) -> str:
+def _find_separator(source: Source, layout: Layout) -> str:
     """The separator that cuts most of the first rows into the same number of cells."""
     if layout.separator:
         return layout.separator
-    lines = sample_lines(source)
-    if lines and (stated := _STATED.match(lines[0])) and stated[1].isascii() and stated[1] != '"':
+    lines = _sample_lines(source)
+    if lines and (stated := STATED.match(lines[0])) and stated[1].isascii() and stated[1] != '"':
         return stated[1]
     if lines and '"' not in lines[0]:  # refuse a vast table before any time goes into cutting it
         limits.check_columns((lines[0].count("\t") or lines[0].count(";") or lines[0].count(",")) + 1, source.name)
@@ -127,7 +128,7 @@ def find_dialect(source: Source, layout: Layout) -> Dialect:
     With commas and semicolons, quotes are syntax. With tabs, they are text unless the file shows that its writer
     quoted cells, and never where that would join lines that are whole rows.
     """
-    separator = find_separator(source, layout)
+    separator = _find_separator(source, layout)
     plain = Dialect(separator, quoting=False)
     if layout.quoting is False or not source.holds(b'"'):
         return plain
@@ -152,7 +153,7 @@ def _writer_quotes(source: Source, plain: Dialect) -> bool:
 
 def _is_rectangle(source: Source, plain: Dialect) -> bool:
     """Whether every line with a quote is, by itself, a row of the usual width."""
-    width = usual_width(_sample(sample_lines(source), plain) or [[]])
+    width = usual_width(_sample(_sample_lines(source), plain) or [[]])
     return all(line.count(plain.separator) + 1 == width for line in source.lines() if '"' in line)
 
 

@@ -13,7 +13,8 @@ from pyarrow import json as arrow_json
 
 from steelyard.errors import InputError
 from steelyard.files import limits
-from steelyard.files.part import Cells, HeldPart, Layout, Part
+from steelyard.files.cells import Cells
+from steelyard.files.part import HeldPart, Layout, Part
 from steelyard.files.source import Source
 
 _SCHEMA_ROWS = 100
@@ -23,7 +24,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise ValueError(f"the key {repeated!r} comes twice in one object")
+        raise ValueError(f"the key {repeated!r} comes twice in one object; keep one")
     return found
 
 
@@ -39,7 +40,8 @@ def _decode(text: str, name: str, line: int | None = None) -> Any:
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20].strip()
         raise InputError(
-            f"{name}, line {line or error.lineno}, column {error.colno}: not valid JSON near {near!r} ({error.msg})"
+            f"{name}, line {line or error.lineno}, column {error.colno}: not valid JSON near {near!r} ({error.msg}); "
+            "correct it, or if the file was cut short, write it again"
         ) from None
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
@@ -134,15 +136,15 @@ def _from_document(source: Source, document: Any) -> Part:
     if tables:
         return _from_rows(source, lists[tables[0]], place)
     if lists:
-        return _from_columns(source, {key: cells_of(value) for key, value in lists.items()}, place)
+        return _from_columns(source, {key: _cells_of(value) for key, value in lists.items()}, place)
     values = list(document.values())
     if all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in values):  # pandas' default
         keys = list(dict.fromkeys(key for value in values for key in value))
         names = list(map(_text, document))
-        return HeldPart(source, names, lambda at: cells_of([values[at].get(key) for key in keys]), place)
+        return HeldPart(source, names, lambda at: _cells_of([values[at].get(key) for key in keys]), place)
     if all(isinstance(value, dict) for value in values):
         return _from_rows(source, [{"id": key, **value} for key, value in document.items()], place)
-    return _from_columns(source, {"id": cells_of(list(document)), "prediction": cells_of(values)}, place)
+    return _from_columns(source, {"id": _cells_of(list(document)), "prediction": _cells_of(values)}, place)
 
 
 def _from_columns(source: Source, columns: dict[str, Cells], place: Callable[[int], str]) -> Part:
@@ -154,22 +156,24 @@ def _from_rows(
     source: Source, rows: list[Any], place: Callable[[int], str], names: Sequence[str] | None = None
 ) -> Part:
     if not rows:
-        raise InputError(f"{source.name} has no rows")
+        raise InputError(f"{source.name} has no rows; give a list with one item an example")
     if not any(isinstance(row, dict) for row in rows):
         if names is None:
-            return HeldPart(source, [""], lambda _: cells_of(rows), place)
+            return HeldPart(source, [""], lambda _: _cells_of(rows), place)
         if any(len(row) != len(names) for row in rows):
-            raise InputError(f"{source.name}: not every row of 'data' has one value for each of 'columns'")
-        return HeldPart(source, list(map(_text, names)), lambda at: cells_of([row[at] for row in rows]), place)
+            raise InputError(f"{source.name}: give each row of 'data' one value for each of 'columns'")
+        return HeldPart(source, list(map(_text, names)), lambda at: _cells_of([row[at] for row in rows]), place)
     keys: dict[str, None] = {}
     for at, row in enumerate(rows):
         if not isinstance(row, dict):
-            raise InputError(f"{source.name}, {place(at)}: {json.dumps(row)[:60]} is not an object, as the others are")
+            raise InputError(
+                f"{source.name}, {place(at)}: {json.dumps(row)[:60]} is not an object, as the others are; correct it"
+            )
         rows[at] = _flat(row)
         keys.update(dict.fromkeys(rows[at]))
         limits.check_columns(len(keys), source.name)
     found = list(keys)
-    return HeldPart(source, list(map(_text, found)), lambda at: cells_of([row.get(found[at]) for row in rows]), place)
+    return HeldPart(source, list(map(_text, found)), lambda at: _cells_of([row.get(found[at]) for row in rows]), place)
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
@@ -190,7 +194,7 @@ def _text(value: Any) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def cells_of(values: list[Any]) -> Cells:
+def _cells_of(values: list[Any]) -> Cells:
     """Values as one Arrow array: of their own type if they share one, else as text, with NaN as null."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and dict not in kinds:

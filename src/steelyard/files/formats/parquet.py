@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from steelyard.errors import InputError
 from steelyard.files import limits
-from steelyard.files.part import Cells, HeldPart, Layout, Part
+from steelyard.files.cells import Cells
+from steelyard.files.formats.damage import reading
+from steelyard.files.part import HeldPart, Layout, Part
 from steelyard.files.source import Source
-
-
-@contextmanager
-def _reading(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{source.name}: not a whole Parquet file ({error})") from None
 
 
 def _paths(fields: Cells, above: tuple[str, ...], name: str) -> Iterator[tuple[str, ...]]:
@@ -37,7 +29,7 @@ def _paths(fields: Cells, above: tuple[str, ...], name: str) -> Iterator[tuple[s
 
 def read(source: Source, layout: Layout) -> Part:
     """The table in a Parquet file. Columns that nobody asks for, such as images, are never unpacked."""
-    with _reading(source):
+    with reading(source, "Parquet", pa.ArrowException):
         file = pq.ParquetFile(pa.BufferReader(source.data))
         paths = list(_paths(file.schema_arrow, (), source.name))
     # A run of equal values packs into a few bytes, so the count of rows bounds the size better than the bytes do.
@@ -46,7 +38,7 @@ def read(source: Source, layout: Layout) -> Part:
     def column(index: int) -> Cells:
         outer, *inner = paths[index]
         pieces, size = [], 0
-        with _reading(source):
+        with reading(source, "Parquet", pa.ArrowException):
             for batch in file.iter_batches(batch_size=8192, columns=[outer], use_threads=False):
                 batch.validate(full=True)
                 pieces.append(reduce(pc.struct_field, inner, batch.column(batch.schema.names.index(outer))))

@@ -14,9 +14,13 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.column import Column
 from steelyard.files.labels import Labels, is_numeral, label_key, recode
+from steelyard.files.numerals import is_number
 
-IGNORED = "-100"
+_IGNORED = "-100"
+_FEW = 5
 _PAIRS = [("false", "true"), ("no", "yes"), ("negative", "positive"), ("neg", "pos"), ("F", "T"), ("N", "Y")]
+_PAIRS += [("falsch", "wahr"), ("faux", "vrai"), ("onwaar", "waar")]  # a spreadsheet writes these in its language
+_PAIRS += [("falso", true) for true in ("verdadero", "vero", "verdadeiro")]
 _TRUTH = {word: str(truth) for pair in _PAIRS for truth, word in enumerate(pair)}
 _WHOLE = re.compile(r"-?\d{1,15}", re.ASCII)
 
@@ -50,7 +54,7 @@ def _plain_key(name: str) -> str:
 
 def _key_function(found: Found, width: int) -> Callable[[str], str]:
     """How labels are compared. If all of them mean yes or no, as 1, true and Positive do, they are those two."""
-    sides = [{_plain_key(name) for name in labels.names} - {IGNORED} for _, labels in found.values()]
+    sides = [{_plain_key(name) for name in labels.names} - {_IGNORED} for _, labels in found.values()]
     words = set().union(*sides) - {"0", "1"}
     one_pair_each = all(any(side - {"0", "1"} <= set(pair) for pair in _PAIRS) for side in sides)
     long_words = all(len(word) > 1 and word in _TRUTH for word in words)
@@ -99,9 +103,9 @@ def number_classes(
     names = list(given) or _order_found(found, outputs, width, key)
     keys = list(map(key, names))
     if len(set(keys)) < len(keys):
-        raise InputError("--classes names a class twice")
+        raise InputError("--classes names a class twice; list each once")
     if width > 1 and len(names) != width:
-        raise InputError(f"--classes has {len(names)} names, and there are {width} class scores an example")
+        raise InputError(f"--classes has {len(names)} names, and there are {width} class scores; give one name each")
     places = {each: at for at, each in enumerate(keys)}
     if not any(map(is_numeral, keys)):  # among names, a number stands for the class in that place
         places |= {str(at): at for at in range(len(keys))}
@@ -116,7 +120,7 @@ def number_classes(
         ids, shown = (ids, names) if chosen else (ids[::-1], names[::-1])
     elif width <= 1 and all(map(_WHOLE.fullmatch, names)):
         ids, shown = list(map(int, names)), []
-    lookup = {each: ids[place] for each, place in places.items()} | {IGNORED: int(IGNORED)}
+    lookup = {each: ids[place] for each, place in places.items()} | {_IGNORED: int(_IGNORED)}
     return Classes(
         {role: _ids(column, labels, key, lookup, names) for role, (column, labels) in found.items()},
         None if shown == list(map(str, range(len(shown)))) else shown,
@@ -142,7 +146,7 @@ def _ids(
 def _order_found(found: Found, outputs: Sequence[str], width: int, key: Callable[[str], str]) -> list[str]:
     """The classes in the order of their scores, or without one score a class, sorted."""
     spelling = {key(name): name for _, labels in reversed(list(found.values())) for name in reversed(labels.names)}
-    spelling.pop(IGNORED, None)
+    spelling.pop(_IGNORED, None)
     if width <= 1:
         return [spelling.get(each, each) for each in ("01" if spelling.keys() <= {"0", "1"} else _in_order(spelling))]
     if 0 < max(map(len, outputs), default=0) < 200 and (names := _order_of_columns(outputs, key, set(spelling))):
@@ -164,9 +168,9 @@ def _positive(label: str | None, key: Callable[[str], str], names: list[str], pl
         meanings = [_TRUTH.get(key(name), key(name)) for name in names]
         return meanings.index("1") if sorted(meanings) in (["0", "1"], ["-1", "1"]) else None
     if len(names) > 2:
-        raise InputError(f"--positive is for two classes, and there are {len(names)}: {_listed(names)}")
+        raise InputError(f"--positive is for two classes, and there are {len(names)}: {_listed(names)}; leave it out")
     if key(label) not in places and len(names) == 2:
-        raise InputError(f"--positive {label!r} is not one of the labels ({_listed(names)})")
+        raise InputError(f"--positive {label!r} is not one of the labels ({_listed(names)}); give one of them")
     return places.get(key(label), len(names))
 
 
@@ -187,4 +191,9 @@ def _check_labels(found: Found, key: Callable[[str], str]) -> list[str]:
         advice = f"is nothing like the targets ({_listed(found['target'][1].names)}); pass --classes with the names"
         raise column.error(0, f"{advice} in the order of their numbers, or use --probs or --scores if it is no label")
     strays = [name for name, each in zip(labels.names, keys["preds"], strict=True) if each not in targets]
-    return [f"{column.table.name}: no target has the predicted label {_listed(strays)}"] if strays else []
+    if not strays:
+        return []
+    warning = f"{column.table.name}: no target has the predicted label {_listed(strays)}"
+    if len(strays) > _FEW and all(map(is_number, strays)):
+        return [f"{warning}; they were scored as classes, so if they are values, pass --metrics mse,mae,r2"]
+    return [warning + "; so all count as wrong, and both columns must spell the classes alike" * (not shared)]

@@ -10,9 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from steelyard.core.hashing import hash_column
 from steelyard.errors import InputError
+from steelyard.files.cells import Cells
 from steelyard.files.column import Column
-from steelyard.files.part import Cells
+
+_SAME = "both files need the same ids"
 
 Order = NDArray[Any] | None  # for each prediction, its row in the gold file; None if that is its own row
 
@@ -37,7 +40,11 @@ def require_all(column: Column, keys: Cells) -> Cells:
 
 def first_repeat(keys: Cells) -> int | None:
     """The first row whose key an earlier row has."""
-    if pa.types.is_integer(keys.type) and pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py():
+    numbers = keys.to_numpy() if keys.type == pa.int64() and not keys.null_count else hash_column(keys)
+    if (numbers[1:] > numbers[:-1]).all():
+        return None
+    numbers = np.sort(numbers)  # many times as fast as the hash table below, and a tenth of its memory
+    if (numbers[1:] != numbers[:-1]).all():
         return None
     codes = keys.dictionary_encode(null_encoding="encode").indices.to_numpy()
     repeats = np.flatnonzero(codes != np.arange(len(codes)))  # codes count up until a key comes again
@@ -54,17 +61,18 @@ def join(ours: Column, keys: Cells, theirs: Column) -> Order:
     found = pc.index_in(keys, value_set=gold)
     if found.null_count:
         row = pc.index(found.is_null(), True).as_py()
-        raise ours.error(row, f"is not an id in {theirs.table.name} ({found.null_count:,} such in all)")
+        raise ours.error(row, f"is not an id in {theirs.table.name} ({found.null_count:,} such in all); {_SAME}")
     order: NDArray[Any] = found.to_numpy()
     if len(missing := np.flatnonzero(np.bincount(order, minlength=len(gold)) == 0)):
-        raise theirs.error(int(missing[0]), f"has no prediction in {ours.table.name} ({len(missing):,} such in all)")
+        problem = f"has no prediction in {ours.table.name} ({len(missing):,} such in all)"
+        raise theirs.error(int(missing[0]), f"{problem}; {_SAME}")
     return order
 
 
 def check_counts(name: str, count: int, gold_name: str, gold_count: int, unit: str = "rows") -> None:
     """Refuse to join by position two files of different lengths."""
     if count != gold_count:
-        advice = "; to join them by a column, pass --ids" * (unit == "rows")
+        advice = "; to join them by a column, pass --ids" if unit == "rows" else "; give both the same ones"
         raise InputError(
             f"{name} has {count:,} {unit} and {gold_name} has {gold_count:,}, so they do not line up{advice}"
         )

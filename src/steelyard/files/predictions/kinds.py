@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from steelyard.core.protocol import Metric
 from steelyard.errors import InputError
 from steelyard.files.column import Column
 from steelyard.files.conll import TAG
-from steelyard.files.header import is_number
 from steelyard.files.labels import label_key
+from steelyard.files.numerals import is_number
+from steelyard.metrics.registry import resolve
 
 # By the module of a metric's family. All others are of classes.
 _KINDS = {"aggregates": "values", "regression": "numbers", "ranking": "ranks", "spans": "tags", "text": "texts"}
-DEFAULT_METRICS = {
+_USUAL = {
     "numbers": ["mse", "rmse", "mae", "r2", "pearson", "spearman"],
     "ranks": ["ndcg", "mrr", "map"],
     "tags": ["span_f1", "span_precision", "span_recall", "span_f1_per_class"],
@@ -28,12 +29,17 @@ def kind_of(metric: Metric) -> str:
     return _KINDS.get(type(metric).__module__.rpartition(".")[2], "classes")
 
 
+def usual_metrics(kind: str, roles: Container[str] = ()) -> dict[str, Metric]:
+    """The metrics that are given if none are asked for. Values that come with tokens or bytes are losses."""
+    of_losses = ["cross_entropy", "perplexity"] * ("tokens" in roles) + ["bits_per_byte"] * ("bytes" in roles)
+    return resolve(of_losses or _USUAL[kind])
+
+
 def holds_lists(column: Column) -> bool:
     """Whether the first cells are lists, or text in square brackets."""
     cells = column.peek()
-    return 2 * sum(isinstance(c, list) or bool(isinstance(c, str) and re.match(r"\s*\[", c)) for c in cells) > len(
-        cells
-    )
+    lists = sum(isinstance(cell, list) or (isinstance(cell, str) and cell.lstrip().startswith("[")) for cell in cells)
+    return 2 * lists > len(cells)
 
 
 def _holds_tags(cells: Sequence[Any]) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from steelyard.core.inputs import OUTPUTS
 from steelyard.core.protocol import Metric
-from steelyard.files.part import Cells
+from steelyard.files.cells import Cells
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Request:
     threshold: float | None = None
     multilabel: bool | None = None
     conll: bool | None = None
+    skip_empty: bool = False
     interval: float | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
 
@@ -34,6 +36,7 @@ class Examples:
         options: its other keywords.
         texts: each example's input, as an Arrow array, if it was asked for and there is one.
         details: the `columns` taken for each role, and where they apply, the `classes` and the `positive` one.
+        distinct_ids: whether there are ids, and none repeats.
     """
 
     metrics: dict[str, Metric] = field(default_factory=dict)
@@ -42,3 +45,12 @@ class Examples:
     texts: Cells | None = None
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    distinct_ids: bool = False
+
+    def __len__(self) -> int:
+        return len(next(iter(self.fields.values())))
+
+    @property
+    def class_scores(self) -> str | None:
+        """The field that has scores of classes, if one does."""
+        return next((role for role in OUTPUTS if role in self.fields and "classes" in self.options), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from steelyard.core.inputs import OUTPUTS
@@ -23,15 +23,30 @@ _FAMILIES = {  # one column a class
     "scores": re.compile(r"scores?([\W_].+|\d+)", re.IGNORECASE),
 }
 _MEASURED = ("target", "preds", *OUTPUTS, "values")
+_SINGLE = ("ids", "weight", "query", "cluster", "text", "tokens", "bytes")
 
 
-def _named(table: Table, option: str, names: Sequence[str]) -> list[Column]:
-    columns = []
-    for name in names:
-        pattern = name.casefold() if "*" in name and not table.find(name) else None
-        matches = [at for at, other in enumerate(table.names) if pattern and fnmatchcase(other.casefold(), pattern)]
-        columns += [Column(table, at) for at in matches] or [table.column(name, f"--{option}")]
-    return columns
+def pieces(name: str) -> list[str]:
+    """The names that commas part."""
+    return [piece.strip() for piece in name.split(",") if piece.strip()]
+
+
+def _named(table: Table, option: str, name: str) -> list[Column]:
+    pattern = name.casefold() if "*" in name and not table.find(name) else None
+    matches = [at for at, other in enumerate(table.names) if pattern and fnmatchcase(other.casefold(), pattern)]
+    return [Column(table, at) for at in matches] or [table.column(name, f"--{option}")]
+
+
+def _given(table: Table, gold: Table | None, role: str, names: Sequence[str]) -> Iterator[Column]:
+    """The columns that an option names. Commas part several, unless a column has that very name."""
+    for whole in names:
+        is_one = role in _SINGLE or table.find(whole) or (gold is not None and gold.find(whole))
+        for name in [whole] if is_one else pieces(whole):
+            elsewhere = role == "target" or (role not in (*_MEASURED, "ids") and _only_in(gold, table, name))
+            found = _named(gold if gold is not None and elsewhere else table, role, name)
+            if role in _SINGLE and len(found) > 1:
+                raise InputError(f"--{role} takes one column, and {name!r} fits {len(found)}; name one of them")
+            yield from found
 
 
 def _obvious(table: Table, role: str, roles: Roles, *, like: str | None = None, strict: bool = True) -> list[Column]:
@@ -67,16 +82,18 @@ def find_roles(
     """The columns of each role. `gold ids` are the gold file's; targets come from there, and groups may."""
     roles: Roles = {}
     for role, names in given.items():
-        for name in names:
-            elsewhere = role == "target" or (role not in (*_MEASURED, "ids") and _only_in(gold, table, name))
-            roles.setdefault(role, []).extend(_named(gold if gold is not None and elsewhere else table, role, [name]))
+        _put(roles, role, list(_given(table, gold, role, names)))
     if gold is not None and "ids" in given:
-        roles["gold ids"] = _named(gold, "ids", given["ids"])
+        roles["gold ids"] = list(_given(gold, None, "ids", given["ids"]))
     kinds = set(map(kind_of, metrics.values()))
     if kinds != {"values"} and given.keys() & _MEASURED != {"values"}:
         _find_outputs(table, gold, roles, metrics)
     if "ranks" in kinds and "query" not in roles:
         _put(roles, "query", _obvious(table, "query", roles))
+    if "bytes" not in roles and any("bytes" in metric.statistic.fields for metric in metrics.values()):
+        _put(roles, "bytes", _obvious(table, "bytes", roles))
+        if "bytes" not in roles:
+            raise InputError(f"{table.name}: which column holds the bytes? Pass --bytes; it has {table.describe()}")
     if "values" not in roles and ("values" in kinds or not roles.keys() & _MEASURED):
         _put(roles, "values", _obvious(table, "values", roles) or _only(table, roles))
     _check(table, gold, roles, kinds)
@@ -142,7 +159,9 @@ def _check(table: Table, gold: Table | None, roles: Roles, kinds: set[str]) -> N
     for role in ("target", "preds", *OUTPUTS):
         for column in roles.get(role, ()):
             if column in seen and (seen[column] in ("target", role)):
-                raise InputError(f"{table.name}: {column} is given both as --{seen[column]} and as --{role}")
+                raise InputError(
+                    f"{table.name}: {column} is given both as --{seen[column]} and as --{role}; change one"
+                )
             seen[column] = role
 
 

@@ -16,11 +16,13 @@ from steelyard.files.conll import TAG
 from steelyard.files.part import Use
 from steelyard.files.predictions import class_metrics, keys
 from steelyard.files.predictions.classes import number_classes
-from steelyard.files.predictions.kinds import DEFAULT_METRICS, find_kind, holds_lists, kind_of
+from steelyard.files.predictions.kinds import find_kind, holds_lists, kind_of, usual_metrics
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.files.predictions.roles import find_roles, find_text
 from steelyard.files.table import Table
 from steelyard.metrics.registry import resolve
+
+_NUMERIC = (*OUTPUTS, "values", "weight", "tokens", "bytes")
 
 
 def _numbers(columns: list[Column], *, infinite: bool = False) -> NDArray[np.float64]:
@@ -39,7 +41,7 @@ def _check_range(columns: list[Column], values: NDArray[np.float64], high: float
         raise columns[at if len(columns) > 1 else 0].error(int(row), problem)
 
 
-class Reading:
+class TableReader:
     """The work of reading one set. Fields of the gold file are put in the order of the predictions."""
 
     def __init__(self, table: Table, gold: Table | None, request: Request) -> None:
@@ -58,6 +60,13 @@ class Reading:
         self.keeps_numbers = "numbers" in kinds
         if self.kind not in ("classes", "ranks") and "preds" in self.roles:
             self._drop_unasked_scores()
+        if request.threshold is not None:
+            self._decide_by_threshold()
+
+    def _decide_by_threshold(self) -> None:
+        if not self.roles.keys() & OUTPUTS:
+            raise InputError("--threshold turns scores into labels; name them with --scores, --probs or --logits")
+        self.roles.pop("preds", None)
 
     def _drop_unasked_scores(self) -> None:
         for role in set(OUTPUTS) - self.request.columns.keys():
@@ -67,11 +76,11 @@ class Reading:
     def read(self, *, texts: bool) -> Examples:
         """The examples, with their inputs if `texts`."""
         examples, roles = self.examples, self.roles
+        if self.request.skip_empty:
+            self._skip_empty()
         self._load()
-        self._read_ids()
-        if self.gold is not None and self.order is None:
-            keys.check_counts(self.table.name, len(self.table), self.gold.name, len(self.gold))
-        for role in (*OUTPUTS, "values", "weight"):
+        self._line_up()
+        for role in _NUMERIC:
             if role in roles:
                 self._put(role, self._measured(role))
         for role in ("query", "cluster"):
@@ -82,7 +91,7 @@ class Reading:
         if self.kind != "values":
             self._read_targets()
         if not examples.metrics:
-            examples.metrics = resolve(DEFAULT_METRICS[str(self.kind)])
+            examples.metrics = usual_metrics(str(self.kind), roles)
         for column in find_text(self.table, self.gold, roles) if texts else ():
             first = column.peek()[0]
             if "text" in roles or isinstance(first[0] if isinstance(first, list) and first else first, str):
@@ -91,17 +100,52 @@ class Reading:
         examples.warnings[:0] = [*self.table.warnings, *(() if self.gold is None else self.gold.warnings)]
         return examples
 
+    def _use(self, role: str) -> Use:
+        """What a role's columns are to become."""
+        columns = self.roles[role]
+        if role == "text" or (len(columns) == 1 and holds_lists(columns[0])):
+            return "text"
+        if role not in ("target", "preds"):
+            return "numbers" if role in _NUMERIC else "keys"
+        if self.kind == "classes" and len(columns) == 1:
+            return "labels"
+        return "numbers" if self.kind in ("classes", "numbers", "ranks") else "text"
+
     def _load(self) -> None:
         """Parse the columns that are needed in one pass over each file."""
-        of_kind: dict[str | None, Use] = {"classes": "labels", "numbers": "numbers", "ranks": "numbers"}
-        uses: dict[Column, Use] = {}
-        for role, columns in self.roles.items():
-            use: Use = "numbers" if role in (*OUTPUTS, "values", "weight") else "text" if role == "text" else "keys"
-            use = of_kind.get(self.kind, "text") if role in ("target", "preds") else use
-            use = "numbers" if len(columns) > 1 and use == "labels" else use
-            uses |= {column: "text" if len(columns) == 1 and holds_lists(column) else use for column in columns}
+        uses = {column: use for role, columns in self.roles.items() for use in [self._use(role)] for column in columns}
         for table in dict.fromkeys(column.table for column in uses):
-            table.load({column: use for column, use in uses.items() if column.table is table})
+            table._store.load({column.index: use for column, use in uses.items() if column.table is table})
+
+    def _line_up(self) -> None:
+        self._read_ids()
+        if self.gold is not None and self.order is None:
+            keys.check_counts(self.table.name, len(self.table), self.gold.name, len(self.gold))
+
+    def _skip_empty(self) -> None:
+        """Leave out, of both files, the examples that lack a label or a number."""
+        gaps = {
+            column: column._empty(numbers=self._use(role) == "numbers")
+            for role in ("target", "preds", *_NUMERIC)
+            for column in self.roles.get(role, ())
+        }
+        if not any(gap.any() for gap in gaps.values()):
+            return
+        if self.gold is not None:
+            self._line_up()
+        keep = ~np.logical_or.reduce([self._aligned(gap, column) for column, gap in gaps.items()])
+        first = next(column.where(int(gap.argmax())) for column, gap in gaps.items() if gap.any())
+        if not keep.any():
+            raise InputError(f"{first}: every row has an empty cell, so --skip-empty leaves none; check the columns")
+        self.examples.details["skipped"] = skipped = len(keep) - int(keep.sum())
+        self.examples.warnings.append(
+            f"{skipped:,} of {len(keep):,} rows were left out for an empty cell; one is at {first}"
+        )
+        self.table._store.select(keep)
+        if self.gold is not None:
+            wanted = keep if self.order is None else np.bincount(self.order[keep], minlength=len(self.gold)) > 0
+            self.gold._store.select(wanted)
+            self.order = None
 
     def _aligned(self, values: Any, column: Column) -> Any:
         if column.table is not self.gold or self.order is None:
@@ -120,7 +164,8 @@ class Reading:
             return
         column, named = self.roles["ids"][0], "ids" in self.request.columns
         ids = column.keys()
-        if not named and (ids.null_count or keys.first_repeat(ids) is not None):
+        self.examples.distinct_ids = not ids.null_count and keys.first_repeat(ids) is None
+        if not named and not self.examples.distinct_ids:
             self.examples.warnings.append(
                 f"{self.table.name}: {column} has {'gaps' if ids.null_count else 'repeats'}, so it was not taken for "
                 f"ids and every row counts; pass --ids {column.name} to count each id once"
@@ -143,8 +188,8 @@ class Reading:
         values = _numbers(columns, infinite=role == "scores" or (role == "logits" and len(columns) > 1))
         if role == "probs":
             _check_range(columns, values, 1, "is outside 0 to 1; pass --scores or --logits for other values")
-        if role == "weight":
-            _check_range(columns, values, np.inf, "is negative, which a weight cannot be")
+        if role in ("weight", "tokens", "bytes"):
+            _check_range(columns, values, np.inf, f"is negative, which --{role} cannot be; correct it")
         return values
 
     def _read_targets(self) -> None:
@@ -165,7 +210,8 @@ class Reading:
         if self.kind in ("tags", "classes") and "preds" in fields and len(self.roles["target"]) == 1:
             for row, (target, preds) in enumerate(zip(fields["target"], fields["preds"], strict=True)):
                 if len(target) != len(preds):
-                    raise self.roles["preds"][0].error(row, f"has {len(preds)} labels, and its target {len(target)}")
+                    problem = f"has {len(preds)} labels, and its target {len(target)}; both need one a position"
+                    raise self.roles["preds"][0].error(row, problem)
         if self.kind == "classes":
             several = len(self.roles["target"]) > 1 or None
             self.examples.options["multilabel"] = (
@@ -213,9 +259,8 @@ def _sequences(column: Column, *, tags: bool) -> list[list[Any]]:
     for at, row in enumerate(rows):
         for item in row:
             if not (isinstance(item, str) and TAG.fullmatch(item) if tags else isinstance(item, str | int | float)):
-                raise column.error(
-                    at, f"holds {item!r:.40}, which is not a {'tag such as O or B-PER' if tags else 'label'}"
-                )
+                wanted = "tag such as O or B-PER" if tags else "label"
+                raise column.error(at, f"holds {item!r:.40}, which is not a {wanted}; correct it")
     if not tags and all(isinstance(item, str) and item.lstrip("-").isdecimal() for row in rows for item in row):
         return [list(map(int, row)) for row in rows]
     return rows

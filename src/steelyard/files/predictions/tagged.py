@@ -7,7 +7,7 @@ import pyarrow as pa
 from steelyard.errors import InputError
 from steelyard.files.conll import Sentences
 from steelyard.files.predictions.keys import check_counts
-from steelyard.files.predictions.kinds import DEFAULT_METRICS
+from steelyard.files.predictions.kinds import usual_metrics
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.metrics.registry import resolve
 
@@ -21,7 +21,8 @@ def _number(request: Request, role: str, default: int) -> int:
 
 
 def _compare_tokens(ours: Sentences, gold: Sentences) -> list[str]:
-    for at, (mine, theirs) in enumerate(zip(ours.rows, gold.rows, strict=False)):
+    pairs = list(enumerate(zip(ours.words, gold.words, strict=False)))
+    for at, (mine, theirs) in pairs:
         if len(mine) != len(theirs):
             raise InputError(
                 f"{ours.where(at)}: this sentence has {len(mine)} tokens, and the one at {gold.where(at)} has "
@@ -30,12 +31,11 @@ def _compare_tokens(ours: Sentences, gold: Sentences) -> list[str]:
     check_counts(ours.name, len(ours), gold.name, len(gold), "sentences")
     if ours.width == 1 or gold.width == 1:
         return []
-    pairs = enumerate(zip(ours.words, gold.words, strict=True))
-    differing = [(at, i) for at, (a, b) in pairs if a != b for i in range(len(a)) if a[i] != b[i]]
+    differing = [(at, i, a[i], b[i]) for at, (a, b) in pairs if a != b for i in range(len(a)) if a[i] != b[i]]
     return [
         f"{len(differing):,} tokens differ between the two files, and were matched by position; the first is "
-        f"{ours.rows[at][i][0][:40]!r} at {ours.where(at, i)}, against {gold.rows[at][i][0][:40]!r}"
-        for at, i in differing[:1]
+        f"{mine[:40]!r} at {ours.where(at, i)}, against {theirs[:40]!r}"
+        for at, i, mine, theirs in differing[:1]
     ]
 
 
@@ -56,9 +56,9 @@ def read_tagged(ours: Sentences, gold: Sentences | None, request: Request) -> Ex
     widths = {"target": home.width, "preds": ours.width}
     columns = {role: str(number % (widths[role] + 1)) for role, number in numbers.items()}
     if gold is None and columns["target"] == columns["preds"]:
-        raise InputError(f"{ours.name}: column {columns['preds']} is given both as --target and as --preds")
+        raise InputError(f"{ours.name}: column {columns['preds']} is given both as --target and as --preds; change one")
     return Examples(
-        resolve(request.metrics or DEFAULT_METRICS["tags"]),
+        resolve(request.metrics) or usual_metrics("tags"),
         {"target": target, "preds": preds},
         texts=pa.array(map(" ".join, home.words), pa.large_string()) if home.width > 1 + (gold is None) else None,
         details={"columns": columns},

@@ -1,0 +1,88 @@
+"""A sheet of an xlsx workbook."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+
+import pyarrow as pa
+
+from steelyard.errors import InputError, suggest
+from steelyard.files import limits
+from steelyard.files.formats.damage import reading
+from steelyard.files.header import find_heading
+from steelyard.files.names import name_key
+from steelyard.files.part import SAMPLE_ROWS, HeldPart, Layout, Part
+from steelyard.files.source import Source
+
+_CELL_REFERENCE = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["']""")
+_CELL_BYTES = 32  # what the workbook reader holds for each cell of a sheet's rectangle, empty or not
+
+
+def _check_sheets(source: Source, archive: zipfile.ZipFile) -> None:
+    """Refuse a sheet whose rectangle would not fit in memory, and warn of errors, which the reader makes empty."""
+    for member in archive.namelist():
+        if "worksheets/" in member:
+            letters, rows = set(), 0
+            with archive.open(member) as file:
+                while piece := file.read(1 << 22):
+                    piece += file.readline(4096)
+                    if b' t="e"' in piece:
+                        source.warnings.append(f"{source.name} has cells with errors such as #N/A; they read as empty")
+                    found = _CELL_REFERENCE.findall(piece)
+                    letters |= {column.upper() for column, _ in found}
+                    rows = max([rows, *(int(row) for _, row in found)])
+            last = max(letters, key=lambda column: (len(column), column), default=b"")
+            columns = sum((letter - 64) * 26**power for power, letter in enumerate(reversed(last)))
+            limits.check_unpacked(rows * columns * _CELL_BYTES, source.name)
+
+
+def _spell(value: object, mark: str) -> str:
+    """A cell as text. Numbers get the decimal mark that the user gave for those that were typed in as text."""
+    if not isinstance(value, float):
+        return str(value)
+    return str(int(value)) if value.is_integer() and abs(value) < 1e18 else str(value).replace(".", mark)
+
+
+def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> Part:
+    """The sheet that the layout names, or else the only visible one that holds a table."""
+    import python_calamine as calamine
+
+    with reading(source, "xlsx", calamine.CalamineError):
+        _check_sheets(source, archive)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(source.data))
+        names = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.typ == calamine.SheetTypeEnum.WorkSheet
+            and (layout.sheet or sheet.visible == calamine.SheetVisibleEnum.Visible)
+        ]
+        if layout.sheet:
+            chosen = [name for name in names if name_key(name) == name_key(layout.sheet)]
+            if not chosen:
+                raise InputError(f"{source.name} has no sheet {layout.sheet!r}; {suggest(layout.sheet, names)}")
+            names = chosen[:1]
+        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start is not None]
+        tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1] or sheets  # not a sheet of notes
+        if len(tables) > 1:
+            raise InputError(f"{source.name} has the sheets {[sheet.name for sheet in tables]}; choose with --sheet")
+        values = tables[0].to_python(skip_empty_area=False) if tables else []
+    grid = [[_spell(value, layout.decimal or ".") for value in row] for row in values]
+    numbers = [number for number, row in enumerate(grid, 1) if any(map(str.strip, row))]
+    if not numbers:
+        raise InputError(f"{source.name} is empty; save it with its values, or choose another --sheet")
+    rows = [grid[number - 1] for number in numbers]
+    heading = find_heading(rows[:SAMPLE_ROWS], layout)
+    if heading.start > 1:
+        source.warnings.append(
+            f"{source.name}: the header is in row {numbers[heading.start - 1]}; what stands above it is not data"
+        )
+    part = HeldPart(
+        source,
+        heading.names,
+        lambda at: pa.array([row[at] for row in rows[heading.start :]], pa.large_string()),
+        lambda row: f"sheet {tables[0].name!r}, row {numbers[heading.start + row]}",
+    )
+    part.doubt, part.last_row = heading.doubt, rows[-1]
+    return part
