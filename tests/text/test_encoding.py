@@ -75,6 +75,11 @@ def test_a_words_label_goes_to_its_first_piece_and_no_word_vanishes():
     assert words[0][1] == "\u200b"
 
 
+def test_what_is_no_tokenizer_is_refused():
+    with pytest.raises(sy.InputError, match="AutoTokenizer"):
+        sy.text.encode(["a cat"], tiny.tokenizer())
+
+
 def test_byte_level_words_are_encoded_as_they_are_in_running_text():
     tokenizer = tiny.tokenizer("roberta")
     encoded = sy.text.encode(tokenizer, [["the", "cat", "sat"]])

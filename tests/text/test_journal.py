@@ -55,6 +55,15 @@ def test_a_finished_run_is_not_run_again(run):
     assert (again.timing["batches_run"], again.to_json()["sets"]) == (0, first.to_json()["sets"])
 
 
+@pytest.mark.parametrize("change", [{"metrics": "mcc"}, {"interval": 0.5}, {"by": "label"}])
+def test_a_run_goes_on_whatever_it_is_then_scored_by(run, change):
+    with pytest.raises(KeyboardInterrupt):
+        run(stop_after=4)
+    again = run(**change)
+    assert again.timing["batches_resumed"] == 4
+    assert again.to_json()["sets"] == run(out=None, **change).to_json()["sets"]
+
+
 def test_an_interruption_saves_what_was_not_yet_due(run, monkeypatch):
     monkeypatch.setattr(journal, "_SAVE_SECONDS", 1e9)
     with pytest.raises(KeyboardInterrupt):

@@ -1,7 +1,8 @@
 import pytest
 
 from steelyard import InputError
-from steelyard.text.labels import match_labels, parse_label_map
+from steelyard.text.labels import match_labels
+from steelyard.text.settings import parse_label_map
 from steelyard.text.tasks import find_task
 
 NLI = ["CONTRADICTION", "Neutral", "entailment"]
@@ -37,6 +38,11 @@ def outputs(task, data, model, label_map=""):
         ("classification", ["0", "1", "2"], ["1", "2", "3"], "", [[0], [1], [2]]),
         ("classification", ["1", "2", "5"], ["neg", "pos"], "1=neg,2=neg,4=pos,5=pos", [[0], [0], [1]]),
         ("classification", ["ham", "spam"], TWO, "LABEL_0=spam,LABEL_1=ham", [[1], [0]]),
+        ("classification", ["a", "A"], TWO, "a=0,A=1", [[0], [1]]),
+        ("classification", ["a", "A"], ["A", "a"], "", [[1], [0]]),
+        ("classification", ["b", "a"], ["A", "B"], "", [[1], [0]]),
+        ("classification", ["y", "n"], TWO, "Y=1,N=0", [[1], [0]]),
+        ("classification", ["0.5", "1"], ["1.00", "0.50"], "", [[1], [0]]),
         ("classification", ["-1", "1"], TWO, "-1=0", [[0], [1]]),
     ],
 )

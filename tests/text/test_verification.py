@@ -10,6 +10,7 @@ import torch
 import steelyard as sy
 from steelyard.text.verification import verify
 from tests.text import tiny
+from tests.text.commands import call
 
 OPTIONS = {"task": "sst2", "workers": 1, "metrics": "accuracy"}
 
@@ -70,6 +71,47 @@ def test_a_language_model_gets_its_divergence_from_a_sample(reviews):
     assert 0 < abs(found.metrics["cross_entropy"].difference) < 0.1
 
 
+def spoiled(folder, model, value=torch.nan):
+    """A copy of a saved model that goes wrong on the word 'dog'."""
+    module, tokenizer = tiny.module(*model), tiny.tokenizer(*model[:1])
+    module.get_input_embeddings().weight.data[tokenizer(" dog", add_special_tokens=False)["input_ids"]] = value
+    module.save_pretrained(shutil.copytree(tiny.saved(*model), folder))
+    return folder
+
+
+def test_a_candidate_with_nan_outputs_fails_and_a_baseline_with_them_is_bad_input(reviews, tmp_path):
+    faulty, sound = spoiled(tmp_path / "faulty", ()), tiny.write_table(tmp_path / "a.tsv", sentence="ab", label="01")
+    options = ["--task", "sst2", "--workers", 1, "--margin", 0.9]
+    done = call("verify", tiny.saved(), reviews, sound, "--candidate", faulty, *options, "--out", tmp_path / "out")
+    ids = [at for at, text in enumerate(tiny.sentences(60)) if "dog" in text]
+    reason = f"b's outputs for example {ids[0]} hold NaN, and {len(ids) - 1} more of the 60"
+    assert (done.returncode, reason in done.stdout) == (1, True), done.stderr
+    sets = json.loads((tmp_path / "out/report.json").read_text())["sets"]
+    assert {name: each["verdict"] for name, each in sets.items()} == {"dev": "fail", "a": "pass", "pooled": "fail"}
+    assert (sets["dev"]["metrics"]["accuracy"]["b"], "flips" in sets["dev"]) == (None, False)
+    assert reason[4:] in (tmp_path / "out/report.html").read_text()
+    done = call("verify", faulty, reviews, "--candidate", tiny.saved(), *options)
+    assert (done.returncode, "error: the baseline: dev: the model's outputs" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (("bert", "SequenceClassification", 1), {"task": "regression"}),
+        (("bert", "TokenClassification", tiny.TAGS), {"task": "ner"}),
+        (("gpt2", "CausalLM"), {"task": "lm"}),
+        ((), {"target": "none"}),
+    ],
+)
+def test_so_it_does_in_every_kind_of_task(model, options, reviews, tmp_path):
+    data = tiny.tagged(tmp_path / "dev.conll")[0] if options == {"task": "ner"} else reviews
+    faulty = spoiled(tmp_path / "faulty", model, torch.inf)
+    for margin, verdict in ((100, "fail"), (None, None)):
+        run = verify(tiny.saved(*model), data, candidate=faulty, margin=margin, workers=1, **options)
+        assert run.verdict == verdict
+        assert any("the candidate has no scores" in warning for warning in run.warnings)
+
+
 @pytest.mark.heavy
 def test_layers_name_the_module_whose_weights_changed(reviews, tmp_path):
     faulty = copy.deepcopy(tiny.module())
@@ -85,6 +127,7 @@ def test_layers_name_the_module_whose_weights_changed(reviews, tmp_path):
     ("options", "message"),
     [
         ({"candidate": "no/such/folder"}, "--candidate: cannot load"),
+        ({"candidate": torch.nn.Identity()}, "For models in memory"),
         ({"candidate": "int 8"}, "did you mean 'int8'"),
         ({"candidate": "gone.onnx"}, "there is no file 'gone.onnx'"),
         ({"candidate": "any.onnx", "layers": True}, "--layers looks into torch modules"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -12,14 +13,15 @@ import typer
 
 from steelyard.cli import reading
 from steelyard.cli.options import Status, several
-from steelyard.render.console import tell
+from steelyard.cli.startup import quick_imports
 
 if TYPE_CHECKING:
     from steelyard.text.crew import Crew
     from steelyard.text.settings import Settings
 
 ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A name on the Hugging Face hub, a folder, or module:function.")
+    str,
+    typer.Argument(metavar="MODEL", help="A name on the Hugging Face hub, a folder, an ONNX file, or module:function."),
 ]
 Data = Annotated[
     list[str], typer.Argument(metavar="DATA", help="PATH, NAME=PATH, a task's folder, or hf://datasets/...")
@@ -67,9 +69,7 @@ def _settings(
     given = dict(locals())
     from steelyard.text.settings import Settings
 
-    layout = {name: given.pop(name) for name in ("header", "quoting", "separator", "decimal", "encoding", "sheet")}
-    lists = {name: several(given[name]) or None for name in ("label_map", "metrics", "by")}
-    return Settings.of(**given | lists | {"interval": interval or None, "reading": layout})
+    return Settings.of(**given | {name: several(given[name]) or None for name in ("label_map", "metrics", "by")})
 
 
 def with_text_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -98,18 +98,17 @@ def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 def leading_crew(settings: Settings) -> Iterator[Crew]:
     """The crew, on rank 0. Under torchrun every other rank does its share in here, and then exits.
 
-    Inside, whatever a model's code prints goes to standard error, and Ctrl-C means that the run broke off.
+    Inside, whatever a model's code prints goes to standard error.
     """
     from steelyard.distributed.workers import launched_group
     from steelyard.text.crew import Crew
 
-    try:
-        with contextlib.redirect_stdout(sys.stderr), launched_group(settings.timeout), Crew(settings) as crew:
-            if crew.leading:
-                yield crew
-                return
-            crew.follow()
-    except KeyboardInterrupt:
-        tell("error: the run broke off: interrupted")
-        raise typer.Exit(Status.BROKE_OFF) from None
+    with contextlib.redirect_stdout(sys.stderr), launched_group(settings.timeout), Crew(settings) as crew:
+        if crew.leading:
+            with quick_imports():
+                import steelyard.text.runner  # noqa: F401
+            yield crew
+            gc.freeze()  # or Python takes torch and transformers apart, piece by piece, as it exits
+            return
+        crew.follow()
     raise typer.Exit(Status.DONE)

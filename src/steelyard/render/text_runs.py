@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from steelyard.core.plain import plain
-from steelyard.render.console import console, print_json, tell
+from steelyard.render.console import console, print_json, warn
 from steelyard.render.reports import show_report
 
 if TYPE_CHECKING:
-    from steelyard.text.results import TextRun
+    from steelyard.analysis.run import Run
 
 _MOST_LABELS = 20
 
@@ -28,10 +28,9 @@ def _lines(details: Mapping[str, Any]) -> Iterator[str]:
         yield f"tokens: {lengths}" + ("" if "windows" in details else f"; {details[cut]:,} {cut}")
 
 
-def show_text_run(run: TextRun, *, as_json: bool) -> None:
+def show_text_run(run: Run, *, as_json: bool) -> None:
     """The warnings on standard error, then the results on standard output."""
-    for warning in run.warnings:
-        tell(f"warning: {warning}")
+    warn(run.warnings)
     if as_json:
         print_json(run.to_json())
         return
@@ -44,6 +43,13 @@ def show_text_run(run: TextRun, *, as_json: bool) -> None:
         for line in _lines(run.details.get(name, {})):
             out.print(plain(line), style="dim", soft_wrap=True)
         out.print()
-    workers = run.timing.get("workers")
-    on = "" if workers is None else f" on {workers} worker{'s' * (workers > 1)}"
-    out.print(f"model time {run.timing['model_seconds']:.1f} s{on}", style="dim")
+    out.print(_effort(run.timing), style="dim", soft_wrap=True)
+
+
+def _effort(timing: Mapping[str, float]) -> str:
+    workers, ran, resumed = (timing.get(name, 0) for name in ("workers", "batches_run", "batches_resumed"))
+    if resumed and not ran:
+        return f"the model did not run: all {resumed:,} batches were saved by an earlier run"
+    on = f" on {workers} worker{'s' * (workers > 1)}" if workers else ""
+    saved = f"; {resumed:,} of the {resumed + ran:,} batches were saved by an earlier run" if resumed else ""
+    return f"model time {timing['model_seconds']:.1f} s{on}{saved}"

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from steelyard.errors import InputError, suggest
+from steelyard.files.labels import label_key
 from steelyard.text.tasks import Task
 
 _TRUTH = {"false": 0, "true": 1}
 _SHOWN = 12
 
 
+@functools.lru_cache(1 << 16)  # every label is held against every name
 def fold(label: str) -> str:
-    """A label without the differences that do not count: case, the kind of separator, and `.0` after a number."""
-    return re.sub(
-        r"(?<=.)[\s_-]+",
-        "_",
-        re.sub(r"^([+-]?\d+)[.,]0*$", r"\1", unicodedata.normalize("NFKC", label).strip().casefold()),
-    )
+    """The `label_key` that tells a file's classes apart, less the kind of separator, in which models differ too."""
+    return re.sub(r"(?<=.)[\s_-]+", "_", label_key(label))
 
 
 def number_of(label: str) -> int | None:
@@ -29,13 +27,21 @@ def number_of(label: str) -> int | None:
     return int(match[1]) if match else _TRUTH.get(fold(label))
 
 
+def find_name(label: str, names: Sequence[str]) -> int | None:
+    """The position of the name that is spelled most like the label; None if none is the same but for its spelling."""
+    for key in (str, fold, lambda name: fold(name).casefold()):
+        if (wanted := key(label)) in (keys := list(map(key, names))):
+            return keys.index(wanted)
+    return None
+
+
 def find_label(label: str, names: Sequence[str]) -> int | None:
     """The position of a label among names: by its name if it is there, else by the number that it spells."""
-    if label in names:
-        return names.index(label)
-    folded = [fold(name) for name in names]
-    if fold(label) in folded:
-        return folded.index(fold(label))
+    found = find_name(label, names)
+    return _as_id(label, names) if found is None else found
+
+
+def _as_id(label: str, names: Sequence[str]) -> int | None:
     number = number_of(label)
     return number if number is not None and number < len(names) else None
 
@@ -44,18 +50,6 @@ def listed(labels: Iterable[str]) -> str:
     """Labels for a message: the first few."""
     names = [f"{label!r:.40}" for label in labels]
     return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
-
-
-def parse_label_map(entries: Iterable[str]) -> dict[str, str]:
-    """The pairs in entries such as `pos=POSITIVE`."""
-    pairs: dict[str, str] = {}
-    for entry in entries:
-        key, _, value = (part.strip() for part in entry.rpartition("=" if "=" in entry else ":"))
-        if not key or not value:
-            raise InputError(f"--label-map takes pairs such as DATA_LABEL=MODEL_LABEL, not {entry!r}")
-        if pairs.setdefault(key, value) != value:
-            raise InputError(f"--label-map sends {key!r} to both {pairs[key]!r} and {value!r}")
-    return pairs
 
 
 @dataclass(frozen=True)
@@ -132,14 +126,15 @@ def _match_own(found: Mapping[str, str], model: Sequence[str], label_map: Mappin
     labels = sorted({fold(label) for label in found})
     pairs = _pairs(label_map, labels, model, by_number=False)
     if found and label_map and not pairs:
-        raise InputError(f"--label-map names none of the data's labels, which are {listed(sorted(found))}")
+        raise InputError(
+            f"--label-map names none of the data's labels, which are {listed(sorted(found))}; put those before each ="
+        )
     # Numbers are names only if all of them are: against a model of "1" to "5", the data's 0 to 4 are ids.
     by_id = not {fold(name) for name in model}.issuperset(labels)
     chosen: dict[str, tuple[int, ...]] = {}
     for label, place in found.items():
         ids = tuple(sorted({output for index, output in pairs if labels[index] == fold(label)}))
-        as_id = by_id and fold(label).isdecimal()
-        output = find_label(label, [""] * len(model) if as_id else model)
+        output = _as_id(label, model) if by_id and fold(label).isdecimal() else find_label(label, model)
         if not ids and output is None:
             raise _unsettled(f"{place}: the label {label!r}", sorted(found), model)
         chosen[label] = ids or (output or 0,)
@@ -158,7 +153,7 @@ def _pairs(
     """The map as (position in `data`, output). It may name labels that this data happens to lack."""
 
     def in_data(label: str) -> int | None:
-        return find_label(label, data) if by_number or fold(label) in data else None
+        return find_label(label, data) if by_number else find_name(label, data)
 
     readings = []
     for entries in (list(label_map.items()), [(value, key) for key, value in label_map.items()]):

@@ -14,24 +14,32 @@ import numpy as np
 
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
+from steelyard.metrics.registry import resolve
 from steelyard.text.batching import Batches, make_batches
-from steelyard.text.encoding import pad
 from steelyard.text.kinds import KINDS
 from steelyard.text.kinds.base import Encoding, Examples, Sheet
 from steelyard.text.models.base import Model
 from steelyard.text.sets import open_sets
 from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task, find_task
+from steelyard.text.tokens import pad
 
 # On one core, 256 and 2,048 tokens are both slower. A GPU needs far more to be kept busy.
 _CPU_TOKENS, _DEVICE_TOKENS = 512, 8192
 
 
 def read_sets(data: Any, settings: Settings) -> dict[str, Examples]:
-    """Read every set. This needs no model, so a fault in the data shows at once."""
+    """Read every set. This needs no model, so a fault in the data, or a slip in a metric's name, shows at once."""
+    resolve(settings.metrics or [])
     task = find_task(settings.task)
-    sets = open_sets(data, settings.reading.get("encoding"))
+    sets = open_sets(data, settings.encoding)
     return {name: KINDS[task.kind].read(task, sources, settings) for name, sources in sets.items()}
+
+
+def unlabelled(sets: Mapping[str, Examples], settings: Settings) -> list[str]:
+    """The sets that lack the targets which their task is scored by."""
+    needed = bool(find_task(settings.task).target)
+    return [name for name, examples in sets.items() if needed and "target" not in examples.table.column_names]
 
 
 @dataclass(frozen=True)
@@ -113,7 +121,7 @@ def make_plan(sets: Mapping[str, Examples], model: Model, settings: Settings) ->
     if model.vocabulary is not None and largest >= model.vocabulary:
         raise InputError(
             f"the tokenizer gives token id {largest}, and {model.spec.source!r} knows only {model.vocabulary}; "
-            "they do not belong together"
+            "they do not belong together, so give the model its own tokenizer"
         )
     budget = settings.batch_tokens or (_CPU_TOKENS if model.spec.device == "cpu" else _DEVICE_TOKENS)
     batches = {name: make_batches(each.lengths, budget, padding=model.pads) for name, each in encodings.items()}

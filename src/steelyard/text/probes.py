@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.comparing.changes import Outputs, compare_outputs
+from steelyard.analysis.comparing.outputs import Outputs, compare_outputs
 from steelyard.arrays.frameworks import Array, to_numpy, widen
 from steelyard.errors import require
 from steelyard.text.models import machine
@@ -34,10 +34,10 @@ def _largest_set(plan: Plan) -> str:
     return max(plan.encodings, key=lambda name: len(plan.encodings[name].lengths))
 
 
-def _other_batches(model: Model, lengths: Array, sample: Array) -> list[Array]:
+def _other_batches(lengths: Array, sample: Array, *, padded: bool) -> list[Array]:
     """Each sequence alone, and then with other companions and padding than the plan gave it."""
     rows = int(np.clip(_MIXED_TOKENS // lengths[sample].max(), 2, _MIXED_ROWS))
-    if model.pads:
+    if padded:
         mixed = [sample[start : start + rows] for start in range(0, len(sample), rows)]
     else:
         mixed = [np.array([one, np.flatnonzero(lengths == lengths[one])[0]]) for one in sample]
@@ -52,7 +52,7 @@ def try_batching(model: Model, plan: Plan, outputs: dict[str, Array]) -> dict[st
     largest, scale, flipped = 0.0, 0.0, set()
     labelled = len(model.labels) > 1
     with machine.threads(model.spec.threads):
-        for batch in _other_batches(model, encoding.lengths, sample):
+        for batch in _other_batches(encoding.lengths, sample, padded=plan.signature["plan"]["padded"]):
             planned = np.concatenate([outputs[name][first[one] : first[one + 1]] for one in batch])
             again = run_batch(model, plan.collate(name, batch))
             largest = max(largest, float(np.nan_to_num(np.abs(again - planned), nan=np.inf).max()))

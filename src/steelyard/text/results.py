@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.report import Report
+from steelyard.analysis.report import report_from_bytes, report_to_bytes
 from steelyard.analysis.run import Run
 from steelyard.core import codec
 from steelyard.files.run_folder import RunWriter, SetOutput
@@ -31,16 +31,17 @@ class TextRun(Run):
     def __repr__(self) -> str:
         return "\n".join(f"{name}: {report!r}" for name, report in self.sets.items())
 
-    def to_bytes(self) -> bytes:
-        """Everything but the records and the predictions, for the other ranks."""
-        sets = {name: report.to_bytes().decode() for name, report in self.sets.items()}
-        return codec.encode([sets, self.signature, self.timing, self.warnings, self.details])
 
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        """The run that `to_bytes` wrote."""
-        sets, *rest = codec.decode(data)
-        return cls({name: Report.from_bytes(state.encode()) for name, state in sets.items()}, *rest)
+def run_to_bytes(run: TextRun) -> bytes:
+    """Everything but the records and the predictions, for the other ranks."""
+    sets = {name: report_to_bytes(report).decode() for name, report in run.sets.items()}
+    return codec.encode([sets, run.signature, run.timing, run.warnings, run.details])
+
+
+def run_from_bytes(data: bytes) -> TextRun:
+    """The run that `run_to_bytes` wrote."""
+    sets, *rest = codec.decode(data)
+    return TextRun({name: report_from_bytes(state.encode()) for name, state in sets.items()}, *rest)
 
 
 def write_run(run: TextRun, folder: RunWriter, more: Mapping[str, bytes] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,49 +11,21 @@ import pyarrow as pa
 
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import score
+from steelyard.analysis.values import blaming
 from steelyard.arrays.frameworks import Array
 from steelyard.core.inputs import FIELDS
 from steelyard.errors import InputError
-from steelyard.evaluator import Evaluator, evaluate
+from steelyard.evaluator import Evaluator
 from steelyard.metrics import Batch, ClassScores, Rows, Statistic
 from steelyard.metrics.registry import resolve
 from steelyard.text.kinds import KINDS
 from steelyard.text.kinds.base import GROUP, Sheet
-from steelyard.text.labels import find_label
 from steelyard.text.results import TextRun
 from steelyard.text.sets import POOLED
-from steelyard.text.tasks import Task, find_task
+from steelyard.text.tasks import Task
 
 _MOST_CLASSES_KEPT = 1000
 _EXAMPLES_AT_ONCE = 4096  # lists of tags are padded to the longest in one update
-_LOSSES = {"classification": "cross_entropy", "regression": "mse"}
-
-
-def task_metrics(task: str, *, interval: float | None = None, **inputs: Any) -> Report:
-    """A task's official metrics and, where the inputs give it, its loss.
-
-    It takes the inputs of `steelyard.evaluate`. GLUE's labels may be numbers, as on the hub, or names.
-
-    >>> task_metrics("MRPC", preds=[1, 1, 0, 0], target=[1, 0, 0, 0])["accuracy"]
-    0.75
-    """
-    found = find_task(task)
-    names = list(found.official)
-    if found.kind == "regression" or (found.kind == "classification" and inputs.keys() & {"logits", "probs"}):
-        names.append(_LOSSES[found.kind])
-    for key in inputs.keys() & {"target", "preds"} if found.labels else ():
-        inputs[key] = _as_ids(found, key, inputs[key])
-    return evaluate(names, interval=interval, **inputs)
-
-
-def _as_ids(task: Task, key: str, labels: Any) -> Any:
-    values = labels.tolist() if hasattr(labels, "tolist") else labels
-    if not isinstance(values, Sequence) or not all(isinstance(label, str | int) for label in values):
-        return labels
-    ids = {label: label if label == -100 else find_label(str(label), task.labels) for label in set(values)}
-    for label in (label for label, found in ids.items() if found is None):
-        raise InputError(f"{key} {label!r} of example {values.index(label)} is not one of {task.name}'s {task.labels}")
-    return [ids[label] for label in values]
 
 
 @dataclass(frozen=True)
@@ -88,11 +60,17 @@ class Scorer:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What tells this run from any other. Where the model lies, and what it runs on, do not."""
+        """What tells this run from any other. Where the model lies, what it runs on and how it is scored do not."""
         signature = {key: value for key, value in self.signature.items() if key not in ("model", "hardware")}
-        columns = {name: [sheet.details["columns"], sheet.table.column_names] for name, sheet in self.sheets.items()}
+        columns = {name: sheet.details["columns"] for name, sheet in self.sheets.items()}
+        return {**signature, "columns": columns, "labels": self.scheme}
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """How the outputs are scored."""
+        by = {name.removeprefix(GROUP) for sheet in self.sheets.values() for name in _groups(sheet.table)}
         metrics = {name: metric.key for name, metric in self.chosen.items()}
-        return {**signature, "columns": columns, "labels": self.scheme, "metrics": metrics, "interval": self.interval}
+        return {"metrics": metrics, "interval": self.interval, "by": sorted(by)}
 
     def rehearse(self, width: int) -> None:
         """Score zeros in place of `width` outputs, so that a metric that does not suit the task fails before the run.
@@ -103,26 +81,53 @@ class Scorer:
             sheet = min(
                 self.sheets.values(), key=lambda sheet: ("target" not in sheet.table.column_names, sheet.outputs)
             )
-            table = sheet.table.drop_columns([name for name in sheet.table.column_names if name.startswith(GROUP)])
+            table = sheet.table.drop_columns(_groups(sheet.table))
             self._report(table, np.zeros((sheet.outputs, width) if width else sheet.outputs, np.float32), None)
 
-    def score(self, outputs: Mapping[str, Array], timing: Mapping[str, float], warnings: Sequence[str] = ()) -> TextRun:
-        """The run. With several labelled sets it has one more, `pooled`, whose ids go on from set to set."""
+    def faults(self, outputs: Mapping[str, Array]) -> dict[str, str]:
+        """For each set in which some outputs are not numbers, which those are. A logit may be minus infinity."""
+        found = {}
+        for name, (table, values) in self._with_pooled(outputs).items():
+            top = values.reshape(len(values), -1).max(axis=1)
+            # An infinite loss is a result: a language model has ruled out a token that came.
+            broken = np.flatnonzero(np.isnan(top) if values.ndim == 1 else ~np.isfinite(top))
+            ids = np.unique(np.searchsorted(KINDS[self.task.kind].output_rows(table).cumsum(), broken, "right"))
+            if len(ids):
+                what = "NaN" if np.isnan(top[broken[0]]) else "an infinity"
+                more = f", and {len(ids) - 1:,} more of the {len(table):,} examples have such outputs" * (len(ids) > 1)
+                found[name] = f"outputs for example {ids[0]} hold {what}{more}"
+        return found
+
+    def score(
+        self,
+        outputs: Mapping[str, Array],
+        timing: Mapping[str, float],
+        warnings: Sequence[str] = (),
+        *,
+        leave_out: Collection[str] = (),
+    ) -> TextRun:
+        """The run, with a report for each set."""
+        for name, fault in self.faults(outputs).items():
+            if name not in leave_out:
+                raise InputError(f"{name}: the model's {fault}; check its weights, or try a wider --dtype")
+        reports, predictions, notes = {}, {}, list(warnings)
+        for name, (table, values) in self._with_pooled(outputs).items():
+            if name not in leave_out:
+                with blaming(name):
+                    reports[name], predictions[name] = self._report(table, values, self.interval)
+                own = self.sheets[name].warnings if name in self.sheets else ()
+                notes += [f"{name}: {note}" for note in (*own, *reports[name].warnings)]
+        details = {name: sheet.details for name, sheet in self.sheets.items()}
+        return TextRun(reports, self.signature, timing, notes, details, predictions)
+
+    def _with_pooled(self, outputs: Mapping[str, Array]) -> dict[str, tuple[Any, Array]]:
+        """Each set's table and outputs. Several labelled sets make one more, whose ids go on from set to set."""
         sets = {name: (sheet.table, outputs[name]) for name, sheet in self.sheets.items()}
         labelled = [pair for pair in sets.values() if self._labelled(pair[0])]
         if len(labelled) > 1:
             tables, arrays = zip(*labelled, strict=True)
-            sets[POOLED] = pa.concat_tables(tables, promote_options="default"), np.concatenate(arrays)
-        reports, predictions, notes = {}, {}, list(warnings)
-        for name, (table, values) in sets.items():
-            try:
-                reports[name], predictions[name] = self._report(table, values, self.interval)
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
-            own = self.sheets[name].warnings if name in self.sheets else ()
-            notes += [f"{name}: {note}" for note in (*own, *reports[name].warnings)]
-        details = {name: sheet.details for name, sheet in self.sheets.items()}
-        return TextRun(reports, self.signature, timing, notes, details, predictions)
+            sets[POOLED] = pa.concat_tables(tables, promote_options="permissive"), np.concatenate(arrays)
+        return sets
 
     def _labelled(self, table: Any) -> bool:
         return "target" in table.column_names or not self.task.target
@@ -130,7 +135,7 @@ class Scorer:
     def _report(self, table: Any, outputs: Array, interval: float | None) -> tuple[Report, Any]:
         judged = KINDS[self.task.kind].judge(table, outputs, self.scheme)
         shown = {name: table[name] for name in ("text", "text_pair") if name in table.column_names}
-        groups = {name: table[name] for name in table.column_names if name.startswith(GROUP)}
+        groups = {name: table[name] for name in _groups(table)}
         predictions = pa.table({"id": np.arange(len(table)), **shown, **judged.columns, **groups})
         logits = judged.keywords.get("logits")
         kept: list[Statistic] = [ClassScores()] if logits is not None and logits.shape[1] <= _MOST_CLASSES_KEPT else []
@@ -150,6 +155,10 @@ class Scorer:
             )
         record = evaluator.record().signed(self.signature)
         return score(record, metrics, interval=interval if len(record) > 1 else None), predictions
+
+
+def _groups(table: Any) -> list[str]:
+    return [name for name in table.column_names if name.startswith(GROUP)]
 
 
 def _inputs(table: Any) -> list[str]:

@@ -39,7 +39,7 @@ def open_sets(data: Any, encoding: str | None = None) -> dict[str, list[Source]]
                 raise InputError(f"two sets are named {name!r}; tell them apart as NAME=PATH")
             files.setdefault(name, []).extend(found)
     if not files:
-        raise InputError("no data was given")
+        raise InputError("no data was given; give a path or a table")
     if len(files) > 1 and POOLED in map(str.lower, files):
         raise InputError(f"{POOLED!r} is the name of all sets together; give that set another as NAME=PATH")
     return {name: open_sources(found, encoding) for name, found in files.items()}
@@ -47,6 +47,11 @@ def open_sets(data: Any, encoding: str | None = None) -> dict[str, list[Source]]
 
 def _expand(name: str | None, place: Any) -> Iterator[tuple[str, list[Any]]]:
     if isinstance(place, list | tuple) and place and all(isinstance(each, str | os.PathLike) for each in place):
+        if not os.path.exists(place[0]):  # noqa: PTH110 (it takes any text without raising)
+            raise InputError(
+                f"the set {name!r} is a list of files, and there is no file {place[0]!r:.80}; check the path, or give "
+                'a dict of columns as one set: {"dev": columns}'
+            )
         yield name or stem_of(place[0]), list(place)
         return
     if not isinstance(place, str | os.PathLike):
@@ -75,7 +80,10 @@ def _in_memory(name: str, rows: Any) -> Source:
     try:
         pq.write_table(pa.Table.from_pylist(rows) if isinstance(rows, list | tuple) else pa.table(rows), sink)
     except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"the set {name!r} is neither a path nor a table ({error})") from error
+        raise InputError(
+            f"the set {name!r} is neither a path nor a table ({error}); give an Arrow or pandas table, a list of dicts "
+            "or a dict of columns"
+        ) from error
     return Source(f"the set {name!r}", ".parquet", sink.getvalue().to_pybytes())
 
 
@@ -93,7 +101,10 @@ def _download(address: str) -> str:
         wanted = [f"{path}/{start}*".lstrip("/") for start in ("dev", "val")]
         folder = Path(hub.snapshot_download(allow_patterns=wanted, **where), path)
     except Exception as error:
-        raise InputError(f"{address} cannot be fetched: {' '.join(str(error).split()):.300}") from error
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{address} cannot be fetched: {cause}; check the address, the network and your access"
+        ) from error
     if not folder.is_dir():
         raise InputError(f"{address} has no file named dev or validation; name the file to evaluate")
     return str(folder)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import numbers
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+import numpy as np
+
 from steelyard.distributed.exchange import check_timeout
 from steelyard.errors import InputError, suggest
-from steelyard.text.labels import parse_label_map
 from steelyard.text.models import variants
 from steelyard.text.tasks import find_task
 
 NO_COLUMN = "none"
 _COUNTS = ("stride", "limit", "workers", "threads", "batch_tokens")
+_READING = ("header", "quoting", "separator", "decimal", "encoding", "sheet")
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,12 @@ class Settings:
     tokenizer: str | None = None
     trust_remote_code: bool = False
     timeout: float = 600
-    reading: Mapping[str, Any] = field(default_factory=dict)
-    """Keywords for `files.read_table`, such as `separator`."""
+    header: bool | None = None
+    quoting: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         kind = find_task(self.task).kind
@@ -52,7 +59,9 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Integral) and int(value) > 0):
                 raise InputError(f"--{name.replace('_', '-')} must be a whole number above 0, not {value!r}")
-        if self.interval is not None and not 0 < self.interval < 1:
+        if not isinstance(self.max_length, numbers.Integral | None):
+            raise InputError(f"--max-length must be a whole number, or 0 for no limit, not {self.max_length!r}")
+        if self.interval is not None and not (isinstance(self.interval, numbers.Real) and 0 < self.interval < 1):
             raise InputError(f"--interval is a level between 0 and 1, such as 0.95, not {self.interval!r}")
         has_meaning = {
             "stride": kind in ("ner", "lm"),
@@ -64,6 +73,11 @@ class Settings:
         for name, allowed in has_meaning.items():
             if getattr(self, name) and not allowed:
                 raise InputError(f"--{name.replace('_', '-')} has no meaning for --task {self.task}; leave it out")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keywords for `files.read_table`."""
+        return {name: getattr(self, name) for name in _READING}
 
     @classmethod
     def of(cls, **options: Any) -> Self:
@@ -85,6 +99,22 @@ class Settings:
         )
         if "dtype" in given:
             given["dtype"] = variants.find(given["dtype"]).name
-        if "device" in given:
-            given["device"] = str(given["device"])
+        if "interval" in given:
+            given["interval"] = given["interval"] or None
+        given |= {name: str(given[name]) for name in given.keys() & {"task", "device"}}
+        given |= {name: int(value) for name, value in given.items() if isinstance(value, np.integer)}
+        if isinstance(given.get("tokenizer"), os.PathLike):
+            given["tokenizer"] = os.fspath(given["tokenizer"])
         return cls(**given)
+
+
+def parse_label_map(entries: Iterable[str]) -> dict[str, str]:
+    """The pairs in entries such as `pos=POSITIVE`."""
+    pairs: dict[str, str] = {}
+    for entry in entries:
+        key, _, value = (part.strip() for part in entry.rpartition("=" if "=" in entry else ":"))
+        if not key or not value:
+            raise InputError(f"--label-map takes pairs such as DATA_LABEL=MODEL_LABEL, not {entry!r}")
+        if pairs.setdefault(key, value) != value:
+            raise InputError(f"--label-map sends {key!r} to both {pairs[key]!r} and {value!r}; keep one")
+    return pairs

@@ -88,7 +88,10 @@ def _refuse_foreign(folders: Sequence[RunFolder]) -> None:
         if run != meant
     ]
     if foreign:
-        raise InputError(f"not of the same run as {folders[runs.index(meant)].path}: {'; '.join(foreign)}")
+        raise InputError(
+            f"not of the same run as {folders[runs.index(meant)].path}: {'; '.join(foreign)}; "
+            "leave those out, or run them again with the same options"
+        )
 
 
 def merge_shards(folders: Sequence[RunFolder], **changes: Any) -> tuple[Scorer, TextRun]:

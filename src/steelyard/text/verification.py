@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from steelyard.analysis.comparing.changes import Outputs, compare_outputs
 from steelyard.analysis.comparing.comparison import CHANGED, MOVED
 from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.comparing.margins import Margin, check_margin
+from steelyard.analysis.comparing.outputs import Outputs, compare_outputs
+from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.comparing.runs import ComparedRun, Side, compare_runs, margin_without_targets
+from steelyard.analysis.values import blaming
 from steelyard.arrays.frameworks import Array
+from steelyard.core.record import Record
 from steelyard.errors import InputError, suggest
 from steelyard.metrics.registry import resolve
 from steelyard.text import probes
 from steelyard.text.crew import Crew, Effort
+from steelyard.text.kinds.base import Examples
+from steelyard.text.labels import find_name
 from steelyard.text.models import machine, onnx, variants
 from steelyard.text.models.base import Model
 from steelyard.text.models.outputs import run_batch
-from steelyard.text.plan import Plan, make_plan, read_sets
+from steelyard.text.plan import Plan, make_plan, read_sets, unlabelled
 from steelyard.text.results import TextRun
-from steelyard.text.runner import Progress, open_model, run_plan, scorer_for
+from steelyard.text.runner import Counter, Watcher, is_named, open_model, run_plan, scorer_for
+from steelyard.text.scoring import Scorer
 from steelyard.text.settings import Settings
-from steelyard.text.tasks import find_task
-
-Watching = Callable[[str], AbstractContextManager[Progress | None]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class _Ran:
     outputs: dict[str, Array]
     effort: Effort
     run: TextRun
+    faults: Mapping[str, str]
+    """The sets that have no report, since some of their outputs are not numbers."""
 
     @property
     def sides(self) -> dict[str, Side]:
@@ -65,11 +69,16 @@ def verify(
         candidate: `bf16`, `fp16` or `int8` for that variant of the model, or another model.
         margin: As for `steelyard.compare`.
         layers: Also measure the error that each module adds.
-        **options: The other options of `evaluate`.
+        **options: The other options of `evaluate`, but for `out`, `local` and `progress`.
     """
-    settings = Settings.of(**options)
+    if not (is_named(model) and is_named(candidate) and is_named(options.get("tokenizer") or "")):
+        raise InputError(
+            "verify takes models and tokenizers by name: a folder, a name on the hub, or module:function. "
+            "For models in memory, call steelyard.text.evaluate on each, and steelyard.compare on the reports"
+        )
+    settings, source, name = Settings.of(**options), os.fspath(model), os.fspath(candidate)
     with Crew(settings, local=True) as crew:
-        return lead_verification(crew, os.fspath(model), data, os.fspath(candidate), settings, margin, layers=layers)[0]
+        return lead_verification(crew, source, data, name, settings, margin, Counter(), layers=layers)[0]
 
 
 def _open_candidate(source: str, name: str, baseline: Model, settings: Settings) -> Model:
@@ -91,12 +100,17 @@ def _open_candidate(source: str, name: str, baseline: Model, settings: Settings)
     return export
 
 
+def _judged(margin: Mapping[str, float]) -> list[str]:
+    """The metrics that have a margin of their own."""
+    return [name for name in margin if name not in (CHANGED, MOVED)]
+
+
 def _check_margin_names(margin: Margin, settings: Settings) -> None:
     """A slip in a name should not cost two evaluations."""
     check_margin(margin)
     named = resolve(settings.metrics or [])
     if isinstance(margin, Mapping):
-        judged = [name for name in margin if name not in (CHANGED, MOVED)]
+        judged = _judged(margin)
         if settings.metrics is None:
             resolve(judged)
         elif set(judged) != set(named):
@@ -118,7 +132,8 @@ def _distance(a: _Ran, b: _Ran, name: str) -> Outputs | None:
     if a.plan.task.kind == "regression":
         return compare_outputs(old, new, ("values", "values"))
     ours, theirs = a.model.labels, b.model.labels
-    return compare_outputs(old, new[:, [theirs.index(label) for label in ours]] if {*ours} == {*theirs} else new)
+    places = [find_name(label, theirs) for label in ours]
+    return compare_outputs(old, new[:, cast("list[int]", places)] if {*places} == {*range(len(theirs))} else new)
 
 
 def _costs(a: _Ran, b: _Ran) -> dict[str, Any]:
@@ -130,9 +145,42 @@ def _costs(a: _Ran, b: _Ran) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def _unwatched(label: str) -> Iterator[None]:
-    yield
+def _plans(sets: Mapping[str, Examples], models: Sequence[Model], settings: Settings, *, variant: bool) -> list[Plan]:
+    """A plan for each model. They are the same wherever the two encode the texts alike."""
+    pads = all(model.pads for model in models)
+    plans = [make_plan(sets, replace(model, pads=pads), settings) for model in models[: 1 if variant else 2]]
+    return [plans[0], plans[-1]]
+
+
+def _run(crew: Crew, model: Model, plan: Plan, scorer: Scorer, watcher: Watcher, *, may_break: bool) -> _Ran:
+    rehearse = functools.partial(scorer.rehearse, len(model.labels))
+    outputs, effort = run_plan(crew, model, plan, progress=watcher, meanwhile=rehearse)
+    faults = scorer.faults(outputs) if may_break else {}
+    return _Ran(model, plan, outputs, effort, scorer.score(outputs, {}, effort.warnings, leave_out=faults), faults)
+
+
+def _failed(comparison: Comparison, fault: str, empty: Record) -> Comparison:
+    """The baseline's comparison with itself, as one with a candidate that has no scores, and so misses any margin."""
+    nothing: dict[str, Any] = {"b": math.nan, "difference": math.nan, "interval": (math.nan, math.nan), "p": math.nan}
+    metrics = {
+        name: replace(each, **nothing, method="none", needed=None, verdict=each.verdict and "fail")
+        for name, each in comparison.metrics.items()
+    }
+    metrics = {name: replace(each, reason=each.verdict and f"b's {fault}") for name, each in metrics.items()}
+    records = comparison.records[0], empty
+    return replace(comparison, metrics=metrics, changes=None, outputs=None, slices=(), warnings=(), records=records)
+
+
+def _compare(a: _Ran, b: _Ran, names: tuple[str, str], settings: Settings, margin: Margin) -> ComparedRun:
+    compared = compare_runs(a.sides, a.sides | b.sides, names, settings.metrics, margin)
+    sets, sides = dict(compared.sets), dict(compared.sides)
+    for name, comparison in compared.sets.items():
+        if name in b.faults:
+            empty = Side(a.sides[name].record.take([]).signed(b.run.signature))
+            sets[name], sides[name] = _failed(comparison, b.faults[name], empty.record), (a.sides[name], empty)
+        elif comparison.outputs is None:
+            sets[name] = replace(comparison, outputs=_distance(a, b, name))
+    return replace(compared, sets=sets, sides=sides)
 
 
 def lead_verification(
@@ -142,22 +190,23 @@ def lead_verification(
     name: str,
     settings: Settings,
     margin: Margin,
+    watcher: Watcher,
     *,
     layers: bool = False,
-    watching: Watching = _unwatched,
 ) -> tuple[ComparedRun, Any]:
     """Rank 0's part, for the candidate that `name` stands for. With `layers`, their result comes second."""
     _check_margin_names(margin, settings)
     if layers and (onnx.matches(name) or onnx.matches(source)):
         raise InputError("--layers looks into torch modules, and an ONNX file has none; leave it out")
+    watcher.step("reading the data")
     sets = read_sets(data, settings)
-    if find_task(settings.task).target and any("target" not in each.table.column_names for each in sets.values()):
+    if unlabelled(sets, settings):
         margin_without_targets(margin)
+    watcher.step("loading the models")
     baseline = open_model(source, settings)
-    candidate = _open_candidate(source, name, baseline, settings)
-    models = [replace(model, pads=baseline.pads and candidate.pads) for model in (baseline, candidate)]
-    plans = [make_plan(sets, models[0], settings)]
-    plans.append(plans[0] if name.casefold() in variants.VARIANTS else make_plan(sets, models[1], settings))
+    models = baseline, _open_candidate(source, name, baseline, settings)
+    watcher.step("encoding the texts")
+    plans = _plans(sets, models, settings, variant=name.casefold() in variants.VARIANTS)
     notes = [] if settings.interval in (None, LEVEL) else [f"paired intervals are {LEVEL:.0%}, whatever --interval is"]
     if plans[0].signature["plan"]["sha256"] != plans[1].signature["plan"]["sha256"]:
         if layers:
@@ -166,25 +215,25 @@ def lead_verification(
     for model, plan in zip(models, plans, strict=True):  # a candidate that cannot run says so now, and both are warm
         with machine.threads(model.spec.threads):
             run_batch(model, plan.inputs(int(np.argmin(plan.costs))))
-    names, ran = (source, name), []
-    for model, plan, label in zip(models, plans, names, strict=True):
+    ran = []
+    for model, plan, role in zip(models, plans, ("baseline", "candidate"), strict=True):
         scorer = scorer_for(model, plan, replace(settings, interval=None))
         if isinstance(margin, Mapping):
-            more = resolve([key for key in margin if key not in (CHANGED, MOVED)])
-            scorer = replace(scorer, metrics=scorer.metrics or list({**scorer.chosen, **more}))
-        with watching(label) as progress:
-            outputs, effort = run_plan(
-                crew, model, plan, progress=progress, meanwhile=functools.partial(scorer.rehearse, len(model.labels))
-            )
-        try:
-            ran.append(_Ran(model, plan, outputs, effort, scorer.score(outputs, {}, effort.warnings)))
-        except InputError as error:
-            raise InputError(f"{label}: {error}") from None
+            scorer = replace(scorer, metrics=scorer.metrics or list({**scorer.chosen, **resolve(_judged(margin))}))
+        watcher.step(f"running the {role}")
+        with blaming(f"the {role}"):
+            ran.append(_run(crew, model, plan, scorer, watcher, may_break=role == "candidate"))
     a, b = ran
-    compared = compare_runs(a.sides, b.sides, names, settings.metrics, margin)
-    filled = {key: replace(each, outputs=each.outputs or _distance(a, b, key)) for key, each in compared.sets.items()}
-    details = {**_costs(a, b), "batching": probes.try_batching(b.model, b.plan, b.outputs)}
-    by_layer = probes.check_layers(a.model, b.model, a.plan) if layers else None
-    details |= {} if by_layer is None else {"layers": by_layer.to_json()}
+    watcher.step("comparing")
+    compared, details = _compare(a, b, (source, name), settings, margin), _costs(a, b)
+    notes += [f"{key}: the candidate has no scores, since its {fault}" for key, fault in b.faults.items()]
+    if not b.faults:
+        watcher.step("trying other batch shapes")
+        details["batching"] = probes.try_batching(b.model, b.plan, b.outputs)
+    by_layer = None
+    if layers:
+        watcher.step("measuring the layers")
+        by_layer = probes.check_layers(a.model, b.model, a.plan)
+        details["layers"] = by_layer.to_json()
     warnings = list(dict.fromkeys([*a.run.warnings, *b.run.warnings, *notes, *compared.warnings]))
-    return replace(compared, sets=filled, warnings=warnings, details=details), by_layer
+    return replace(compared, warnings=warnings, details=details), by_layer

@@ -16,6 +16,11 @@ def dev(tmp_path):
     return tiny.reviews(tmp_path / "dev.tsv")
 
 
+def messages(done):
+    """The lines on standard error, but for the progress that a slow machine shows."""
+    return [line for line in done.stderr.splitlines() if not line.startswith("eval: ")]
+
+
 def test_json_and_the_out_folder_hold_the_same_run(dev, tmp_path):
     out = tmp_path / "out"
     found = json_of(call("eval", tiny.saved(), dev, "--task", "SST-2", "--workers", 1, "--out", out, "--json"))
@@ -32,6 +37,18 @@ def test_json_and_the_out_folder_hold_the_same_run(dev, tmp_path):
     assert json_of(call("score", out / "sst2_DEV.txt", "--metrics", "accuracy", "--json"))["sets"]["sst2_DEV"][
         "metrics"
     ]["accuracy"]["value"] == pytest.approx(accuracy["value"])
+
+
+def test_a_run_that_reuses_saved_batches_says_so(dev, tmp_path):
+    arguments = ["eval", tiny.saved(), dev, "--workers", 1, "--out", tmp_path / "out"]
+    assert "earlier run" not in call(*arguments).stdout
+    assert "the model did not run" in call(*arguments, "--metrics", "mcc").stdout
+    assert "mcc" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_set_without_labels_needs_a_place_for_its_predictions(dev):
+    done = call("eval", tiny.saved(), dev, "--workers", 1, "--target", "none")
+    assert (done.returncode, "has no labels" in done.stderr) == (2, True)
 
 
 def test_results_go_to_standard_output_and_progress_and_warnings_to_standard_error(dev):
@@ -69,7 +86,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(content, options, message
         (tmp_path / "dev.tsv").write_text(content)
     arguments = [tiny.saved(), tmp_path / "dev.tsv", "--task", "sst2", "--workers", 1, "--out", tmp_path / "out"]
     done = call("eval", *arguments, *options)
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
+    assert (done.returncode, done.stdout, len(messages(done))) == (2, "", 1), done.stderr
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
 
@@ -80,7 +97,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(content, options, message
 def test_a_bad_model_gets_one_message_and_leaves_no_process(model, message, dev, tmp_path):
     model, before = model or tiny.saved("bert", ""), set(psutil.Process().children())
     done = call("eval", model, dev, "--task", "sst2", "--workers", 2, "--out", tmp_path / "out")
-    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+    assert (done.returncode, len(messages(done))) == (2, 1), done.stderr
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
     assert set(psutil.Process().children()) <= before

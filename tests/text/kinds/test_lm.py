@@ -2,8 +2,11 @@ import math
 import tracemalloc
 
 import pytest
+import torch
+import transformers
 
 import steelyard as sy
+from steelyard.text.models import outputs
 from steelyard.text.plan import make_plan, read_sets
 from steelyard.text.runner import open_model
 from steelyard.text.settings import Settings
@@ -53,6 +56,46 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
     (tmp_path / "b.txt").write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
     sets = run([tmp_path / "a.txt", tmp_path / "b.txt"]).sets
     assert sets["a"].digest == sets["b"].digest
+
+
+def test_a_text_file_and_a_table_are_pooled(tmp_path):
+    (tmp_path / "book.txt").write_text(TEXT)
+    result = run({"book": tmp_path / "book.txt", "rows": [{"text": "the cat sat"}]})
+    every = losses(TEXT, 64, 32) + losses("the cat sat", 64, 32)
+    assert result.sets["pooled"]["cross_entropy"] == pytest.approx(sum(every) / len(every), rel=1e-5)
+
+
+def llama_like(family, **options):
+    sizes = {
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "head_dim": 8,
+        "initializer_range": 1.0,
+    }
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "vocab_size": len(tiny.tokenizer("gpt2"))}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **sizes, **heads, **options)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def rule_out_the_last_tokens(head, given, logits):
+    logits[..., -3:] = -math.inf  # in place, and more than a block
+
+
+@pytest.mark.parametrize("kind", ["plain", "capped", "edited"])
+def test_logits_are_made_in_blocks_unless_the_model_changes_them_after_its_head(kind, monkeypatch):
+    monkeypatch.setattr(outputs, "_LOGITS_AT_ONCE", 30)
+    model = llama_like("gemma2", final_logit_softcapping=2.0 if kind == "capped" else None)
+    if kind == "edited":
+        model.lm_head.register_forward_hook(rule_out_the_last_tokens)
+    tokenizer, texts = tiny.tokenizer("gpt2"), ["the cat sat on the mat", "the dog sat on a"]
+    expected = [sum(tiny.plain_losses(model, tokenizer(text)["input_ids"], 64, 32)) for text in texts]
+    made = []
+    model.lm_head.register_forward_hook(lambda _, __, logits: made.append(logits.numel()))
+    result = sy.text.evaluate(model, [{"text": text} for text in texts], tokenizer=tokenizer, task="lm")
+    assert result.predictions["data"]["loss_sum"].to_pylist() == pytest.approx(expected, rel=1e-5)
+    assert (made[-1] == 0) == (kind == "plain")
 
 
 def test_the_plan_holds_no_tokens(tmp_path):

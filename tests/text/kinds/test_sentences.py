@@ -106,8 +106,7 @@ def test_several_sets_are_reported_apart_and_pooled(tmp_path):
 def test_an_unlabelled_set_gives_a_submission(task, labels, name, file, withheld, tmp_path):
     texts = {"sentence1": tiny.sentences(12), "sentence2": tiny.sentences(12, 1)}
     path = tiny.write_table(tmp_path / f"{name}.tsv", index=range(12), **texts, **withheld)
-    with pytest.raises(sy.InputError, match="has no labels"):
-        run(tiny.saved(labels=labels), path, task=task)
+    assert len(run(tiny.saved(labels=labels), path, task=task).predictions[name]) == 12
     report = run(tiny.saved(labels=labels), path, task=task, out=tmp_path / "out").sets[name]
     assert (report.examples, dict(report)) == (12, {})
     header, *rows = [line.split("\t") for line in (tmp_path / "out" / file).read_text().splitlines()]
@@ -171,14 +170,3 @@ def test_one_output_is_a_binary_logit_only_when_named():
     logits = tiny.plain_logits(tiny.module(labels=1), tiny.tokenizer(), tiny.sentences(10))[:, 0]
     report = run(tiny.saved(labels=1), rows, label_map="yes=1,no=0").sets["data"]
     assert report["cross_entropy"] == pytest.approx(metrics.log_loss([0, 1] * 5, scipy.special.expit(logits)), rel=1e-4)
-
-
-def test_a_tasks_metrics_in_one_call():
-    target, preds = [1, 0, 1, 1, 0], [1, 1, 0, 1, 0]
-    assert dict(sy.text.task_metrics("QQP", preds=preds, target=target)) == {"f1": 2 / 3, "accuracy": 0.6}
-    assert sy.text.task_metrics("cola", preds=preds, target=target)["mcc"] == pytest.approx(1 / 6)
-    assert sy.text.task_metrics("rte", preds=np.array([0, 0]), target=ENTAILMENT)["accuracy"] == 0.5
-    assert sy.text.task_metrics("sst2", logits=[[0.0, 0.0]], target=[1])["cross_entropy"] == np.log(2)
-    assert sy.text.task_metrics("STS-B", preds=[1.0, 2.0, 3.0], target=[1.0, 3.0, 2.0])["spearman"] == 0.5
-    with pytest.raises(sy.InputError, match="preds 2 of example 1"):
-        sy.text.task_metrics("rte", preds=[0, 2], target=[0, 1])

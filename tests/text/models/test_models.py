@@ -63,6 +63,13 @@ def test_a_model_in_memory_gives_the_saved_ones_bits_and_is_left_as_it_was():
     assert (model.dtype, type(model.classifier), torch.get_num_threads()) == (torch.float32, torch.nn.Linear, threads)
 
 
+def test_running_out_of_memory_says_what_to_lower():
+    model = tiny.module()
+    model.classifier.register_forward_hook(lambda *_: torch.empty(1 << 58))
+    with pytest.raises(MemoryError, match="lower --batch-tokens"):
+        sy.text.evaluate(model, ROWS, tokenizer=tiny.tokenizer())
+
+
 def test_the_mode_is_restored_when_the_model_fails():
     model = tiny.module().train()
     model.classifier.register_forward_hook(lambda *_: 1 / 0)
@@ -100,6 +107,25 @@ def test_a_function_may_make_the_users_own_module(tmp_path, monkeypatch):
     for source, message in [("my_bag:Bag", r"must return \(model, tokenizer\)"), ("my_bag:gone", "no attribute")]:
         with pytest.raises(sy.InputError, match=message):
             logits_of(source)
+
+
+def test_files_of_one_name_in_two_folders_make_two_models(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for seed in "01":
+        (tmp_path / seed).mkdir()
+        (tmp_path / seed / "my_seed.py").write_text(f"SEED = {seed}")
+        (tmp_path / seed / "my_net.py").write_text(
+            "from my_seed import SEED\nfrom tests.text import tiny\n"
+            "def make():\n    return tiny.module(seed=SEED), tiny.tokenizer()\n"
+            "def slip():\n    return 1 / 0\n"
+        )
+    for seed in (0, 1, 0):
+        assert np.array_equal(logits_of(f"{tmp_path}/{seed}/my_net.py:make"), logits_of(tiny.saved(seed=seed)))
+    (tmp_path / "0" / "random.py").touch()
+    slips = {"my_net.py:slip": r"my_net\.py, line 6", "random.py:make": "rename the file", "gone.py:make": "no file"}
+    for source, message in slips.items():
+        with pytest.raises(sy.InputError, match=message):
+            logits_of(f"{tmp_path}/0/{source}")
 
 
 @pytest.mark.parametrize(

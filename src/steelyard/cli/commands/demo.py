@@ -8,6 +8,10 @@ from steelyard.cli.commands.eval import Out, run_eval
 from steelyard.cli.options import Json
 from steelyard.render.console import tell
 
+EXAMPLES = """
+steelyard demo
+steelyard demo --out runs/demo  # then open runs/demo/report.html
+"""
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 

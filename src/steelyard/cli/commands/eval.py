@@ -15,6 +15,12 @@ from steelyard.render.console import tell
 if TYPE_CHECKING:
     from steelyard.text.settings import Settings
 
+EXAMPLES = """
+steelyard eval distilbert/distilbert-base-uncased-finetuned-sst-2-english SST-2/dev.tsv --task sst2
+steelyard eval ./checkpoint reviews.csv --text body --target mood --by language --out runs/a  # again, to resume
+steelyard eval dslim/bert-base-NER test.conll --task ner --label-map person=PER,location=LOC
+steelyard eval distilbert/distilgpt2 book.txt --task lm --max-length 1024 --stride 512
+"""
 Out = Annotated[Path | None, typer.Option(help="A folder for the report, records and predictions; resumes a run.")]
 ShardOption = Annotated[
     str | None, typer.Option("--shard", metavar="I/N", help="Run one share, for `steelyard merge`.")
@@ -28,22 +34,25 @@ def run_eval(
     with leading_crew(settings) as crew:
         from steelyard.render.progress import showing_progress
         from steelyard.render.text_runs import show_text_run
-        from steelyard.text.runner import lead
+        from steelyard.text.evaluation import lead_evaluation
+        from steelyard.text.plan import read_sets, unlabelled
         from steelyard.text.shards import Shard
 
         share = None if shard is None else Shard.parse(shard)
         if share is not None and out is None:
             raise InputError("--shard needs --out: a folder of its own for each shard, to give to `steelyard merge`")
-        with showing_progress(model) as progress:
-            run = lead(crew, model, data, settings, out=out, shard=share, progress=progress)
+        with showing_progress("eval") as progress:
+            progress.step("reading the data")
+            sets = read_sets(data, settings)
+            if out is None and (bare := unlabelled(sets, settings)):
+                raise InputError(
+                    f"the set {bare[0]!r} has no labels, so it gives only predictions; name its column of labels with "
+                    "--target, or a folder for the predictions with --out"
+                )
+            run = lead_evaluation(crew, model, sets, settings, progress, out=out, shard=share)
     show_text_run(run, as_json=as_json)
-    if share is not None:
-        tell(f"wrote shard {share} to {out}; `steelyard merge` joins them all")
-    elif out is not None:
-        from steelyard.render.page import add_page
-
-        add_page(out)
-        tell(f"wrote {out}")
+    if out is not None:
+        tell(f"wrote {out}" if share is None else f"wrote shard {share} to {out}; `steelyard merge` joins them all")
 
 
 @with_text_options

@@ -13,6 +13,14 @@ from steelyard.cli.text_options import Data, ModelName, leading_crew, with_text_
 if TYPE_CHECKING:
     from steelyard.text.settings import Settings
 
+EXAMPLES = """
+steelyard verify ./checkpoint dev.tsv --task sst2 --candidate int8 --margin 0.01 --layers
+steelyard verify ./checkpoint dev.tsv --task sst2 --candidate model.onnx --margin 0.01 --out report.html
+steelyard verify ./checkpoint texts.csv --target none --candidate bf16 --margin 0.01  # under 1% of labels may change
+"""
+# With another value of these, a folder's verdict is on another question, and must not be written over.
+_DEFINING = ("task", "text", "text_pair", "target", "label_map", "limit", "max_length", "stride", "dtype", "revision")
+
 
 @with_text_options
 def command(
@@ -32,15 +40,16 @@ def command(
     share of labels that change.
     """
     limit = comparing.read_margin(margin)
-    identity = {"command": "verify", "model": model, "data": data, "candidate": candidate, "limit": settings.limit}
+    identity = {"command": "verify", "model": model, "data": data, "candidate": candidate}
+    identity |= {name: getattr(settings, name) for name in _DEFINING}
     with leading_crew(settings) as crew, comparing.claiming(out, identity) as folder:
         from steelyard.render.progress import showing_progress
         from steelyard.text.verification import lead_verification
 
-        run, by_layer = lead_verification(
-            crew, model, data, candidate, settings, limit, layers=layers, watching=showing_progress
-        )
-        comparing.keep(run, out, folder)
+        with showing_progress("verify") as progress:
+            run, by_layer = lead_verification(crew, model, data, candidate, settings, limit, progress, layers=layers)
+            progress.step(f"writing {out}")
+            comparing.keep(run, out, folder)
     if by_layer is not None and not as_json:
         from steelyard.render.console import console
         from steelyard.render.parity import show_layers

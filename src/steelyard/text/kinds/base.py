@@ -98,6 +98,9 @@ class Kind(Protocol):
 
     def encode(self, examples: Examples, model: Model, scheme: Mapping[str, Any], settings: Settings) -> Encoding: ...
 
+    def output_rows(self, table: Any) -> Array:
+        """How many rows of outputs each example of a sheet's table has."""
+
     def judge(self, table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged: ...
 
 
@@ -111,7 +114,9 @@ def length_limit(model: Model, settings: Settings) -> int | None:
 def check_lengths(model: Model, lengths: Array, where: Callable[[int], str]) -> None:
     """Refuse a sequence that would crash the model."""
     if lengths.min() == 0:
-        raise InputError(f"{where(int(lengths.argmin()))}: the text is empty, and this model cannot run on no tokens")
+        raise InputError(
+            f"{where(int(lengths.argmin()))}: the text is empty, and this model cannot run on no tokens; remove the row"
+        )
     if model.positions is not None and model.positions.hard and lengths.max() > model.positions.count:
         raise InputError(
             f"{where(int(lengths.argmax()))}: {lengths.max()} tokens are more than the model's "

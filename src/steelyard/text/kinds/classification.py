@@ -12,15 +12,16 @@ import pyarrow as pa
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
+from steelyard.text.kinds import sentences
 from steelyard.text.kinds.base import Encoding, Examples, Judged, with_columns
 from steelyard.text.kinds.columns import find_columns
-from steelyard.text.kinds.sentences import encode_sentences
 from steelyard.text.labels import match_labels
 from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task
 
 HEAD: Head = "sequence"
+output_rows = sentences.output_rows
 _WITHHELD = ("-1", "-")  # on the hub, and in MNLI where the annotators did not agree
 
 
@@ -71,16 +72,15 @@ def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings
     if examples.labels:
         ids = [scheme["targets"].get(label) for label in table["target"].to_pylist()]
         table = with_columns(table, target=pa.array(ids, pa.int64()))
-    return encode_sentences(examples, table, model, settings, {"labels": scheme["shown"], "classes": scheme["classes"]})
+    return sentences.encode(examples, table, model, settings, {"labels": scheme["shown"], "classes": scheme["classes"]})
 
 
 def judge(table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged:
     """The logits, in the order of the classes. A tie goes to the first class."""
     if outputs.shape[1] == 1:
         outputs = np.hstack([np.zeros_like(outputs), outputs])
-    with np.errstate(invalid="ignore"):  # scoring refuses NaN, with the example's id
-        logits = np.stack([np.logaddexp.reduce(outputs[:, list(ids)], axis=1) for ids in scheme["outputs"]], axis=1)
-        confidence = 1 / np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True)).sum(axis=1)
+    logits = np.stack([np.logaddexp.reduce(outputs[:, list(ids)], axis=1) for ids in scheme["outputs"]], axis=1)
+    confidence = 1 / np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True)).sum(axis=1)
     classes, predicted = pa.array(scheme["classes"], pa.string()), logits.argmax(axis=1)
     keywords: dict[str, Any] = {"logits": logits}
     if len(set(scheme["classes"])) == len(classes):

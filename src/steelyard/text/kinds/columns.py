@@ -80,7 +80,7 @@ def find_columns(task: Task, sources: Sequence[Source], settings: Settings) -> C
         if spare - _NOT_TARGETS or (spare and not table.has_header):
             raise _missing(table, task, "the target", task.target, "--target", f", or pass --target {NO_COLUMN}")
     if target is not None and target in (text, pair):
-        raise InputError(f"{table.name}: {target} cannot be both a text and the target")
+        raise InputError(f"{table.name}: {target} cannot be both a text and the target; check --text and --target")
     return Columns(table, text, pair, target, by)
 
 

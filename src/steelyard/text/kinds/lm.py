@@ -13,9 +13,7 @@ import pyarrow.compute as pc
 
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
-from steelyard.files.source import Source
-from steelyard.files.table import content_hash
-from steelyard.text.encoding import length_statistics
+from steelyard.files.source import Source, content_hash
 from steelyard.text.kinds.base import (
     Encoding,
     Examples,
@@ -31,6 +29,7 @@ from steelyard.text.long_text import BLOCK_CHARACTERS, TokenFile, stream_tokens
 from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task
+from steelyard.text.tokens import length_statistics
 
 HEAD: Head = "causal"
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
@@ -86,7 +85,9 @@ def _start_token(model: Model, settings: Settings) -> Array:
         return np.empty(0, np.int32)
     token = next((id for id in (model.tokenizer.bos_token_id, model.tokenizer.eos_token_id) if id is not None), None)
     if token is None:
-        raise InputError(f"--start-token: the tokenizer of {model.spec.source!r} has no start or end token")
+        raise InputError(
+            f"--start-token: the tokenizer of {model.spec.source!r} has no start or end token; leave it out"
+        )
     return np.array([token], np.int32)
 
 
@@ -116,7 +117,9 @@ def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings
     width = limit or int(counts.max())
     windows = np.where(counts > 1, 1 + -(-np.maximum(counts - width, 0) // stride), 0)
     if not windows.any():
-        raise InputError(f"{examples.where(0)}: no document has two tokens, so there is nothing to predict")
+        raise InputError(
+            f"{examples.where(0)}: no document has two tokens, so there is nothing to predict; give a longer text"
+        )
     owners = np.repeat(np.arange(len(counts)), windows)
     offsets = (np.arange(len(owners)) - (np.cumsum(windows) - windows)[owners]) * stride
     lengths = np.minimum(width, counts[owners] - offsets)
@@ -144,9 +147,15 @@ def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings
     return Encoding(sheet, lengths, piece, tokens.sha256.hexdigest(), tokens.largest)
 
 
+def output_rows(table: Any) -> Array:
+    """One for each window."""
+    counts: Array = table["windows"].to_numpy()
+    return counts
+
+
 def judge(table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged:
     """`outputs` has the summed loss of every window of every document, in order."""
-    spans = itertools.pairwise(np.concatenate([[0], np.cumsum(table["windows"].to_numpy())]))
+    spans = itertools.pairwise(np.concatenate([[0], np.cumsum(output_rows(table))]))
     losses = np.array([math.fsum(outputs[start:end]) for start, end in spans])
     counts = {name: table[name].to_numpy() for name in ("tokens", "bytes")}
     return Judged({"values": losses, **counts}, {**counts, "loss_sum": losses})

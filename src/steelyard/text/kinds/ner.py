@@ -17,7 +17,6 @@ from steelyard.errors import InputError
 from steelyard.files import read_conll
 from steelyard.files.reader import format_of
 from steelyard.files.source import Source
-from steelyard.text.encoding import ABSENT, Encoded, tokenize
 from steelyard.text.kinds.base import (
     Encoding,
     Examples,
@@ -34,6 +33,7 @@ from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import NO_COLUMN, Settings
 from steelyard.text.tags import match_tags
 from steelyard.text.tasks import Task
+from steelyard.text.tokens import ABSENT, Tokens, check_room, tokenize
 
 HEAD: Head = "token"
 _LISTS = pa.list_(pa.string())
@@ -51,20 +51,20 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     columns = find_columns(task, sources, settings)
     words = [[str(word) for word in sentence] for sentence in columns.text.lists()]
     if not any(words):
-        raise InputError(f"{columns.table.name} has no words")
+        raise InputError(f"{columns.table.name} has no words; name the column of words with --text")
     if columns.target is None:
         return columns.examples(pa.array(words, _LISTS))
     tags = [[str(tag) for tag in sentence] for sentence in columns.target.lists()]
     for row, (some, theirs) in enumerate(zip(words, tags, strict=True)):
         if len(some) != len(theirs):
-            raise columns.target.error(row, f"has {len(theirs)} tags for {len(some)} words")
+            raise columns.target.error(row, f"has {len(theirs)} tags for {len(some)} words; give one for each")
     places = {tag: columns.target.where(row) for tag, (row, _) in _first_places(tags).items()}
     return columns.examples(pa.array(words, _LISTS), pa.array(tags, _LISTS), places)
 
 
 def _is_conll(task: Task, source: Source, settings: Settings) -> bool:
     """Plain text is CoNLL columns, unless it is CSV or its first line names a column of words and one of tags."""
-    if format_of(source) != "delimited.read" or source.suffix == ".csv":
+    if format_of(source) != "delimited" or source.suffix == ".csv":
         return False
     names = {name for name in next(source.lines(), "").casefold().split() if not name.isdecimal()}
     wanted = ({*task.text, str(settings.text).casefold()}, {*task.target, str(settings.target).casefold()})
@@ -112,16 +112,16 @@ def match(task: Task, labels: Mapping[str, str], model: Model, settings: Setting
     return asdict(match_tags(labels, model.labels, settings.label_map))
 
 
-def _windows(encoded: Encoded, index: int, limit: int | None, stride: int | None) -> Iterator[Piece]:
+def _windows(tokens: Tokens, index: int, limit: int | None, stride: int | None) -> Iterator[Piece]:
     """A sentence as sequences that fit. Each word is scored where it has the most context on both sides."""
-    span = slice(*encoded.offsets[index : index + 2])
-    ids, first_pieces = encoded.flat_ids[span], np.flatnonzero(encoded.first_pieces[span])
+    span = tokens.span(index)
+    ids, first_pieces = tokens.ids[span], np.flatnonzero(tokens.first_pieces[span])
     if not len(first_pieces):
         return
     if limit is None or len(ids) <= limit:
         yield Piece(ids, scored=first_pieces)
         return
-    content = np.flatnonzero(encoded.flat_words[span] != ABSENT)
+    content = np.flatnonzero(tokens.words[span] != ABSENT)
     begin, end = int(content[0]), int(content[-1]) + 1
     room = limit - (len(ids) - len(content))
     starts = [*range(begin, end - room, min(stride or max(room // 2, 1), room)), end - room]
@@ -137,10 +137,9 @@ def _windows(encoded: Encoded, index: int, limit: int | None, stride: int | None
 def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings: Settings) -> Encoding:
     """Nothing is truncated: a sentence past the limit is cut into overlapping windows."""
     table, limit = examples.table, length_limit(model, settings)
-    if limit is not None and limit <= (special := model.tokenizer.num_special_tokens_to_add()):
-        raise InputError(f"--max-length {limit} leaves no room beside the model's {special} special tokens")
-    encoded = tokenize(model.tokenizer, table["text"].to_pylist(), None, None)
-    windows = [list(_windows(encoded, index, limit, settings.stride)) for index in range(len(encoded))]
+    check_room(model.tokenizer, limit)
+    tokens = tokenize(model.tokenizer, table["text"].to_pylist(), None, None)
+    windows = [list(_windows(tokens, index, limit, settings.stride)) for index in range(len(tokens))]
     pieces = list(itertools.chain.from_iterable(windows))
     owners = np.repeat(np.arange(len(windows)), list(map(len, windows)))
     lengths = np.array([len(piece.ids) for piece in pieces])
@@ -154,23 +153,26 @@ def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings
         "labels": scheme["shown"],
         "max_length": limit,
         "truncated": 0,
-        "windowed": 0 if limit is None else int((encoded.lengths > limit).sum()),
+        "windowed": 0 if limit is None else int((tokens.lengths > limit).sum()),
         "words": int(first_outputs[-1]),
-        "lengths": encoded.statistics,
+        "lengths": tokens.statistics,
     }
     unmatched = f"the model cannot predict the types {listed(scheme['unmatched'])}, which count as missed; "
     advice = [unmatched + "--label-map TYPE=O leaves one out"] * bool(scheme["unmatched"])
     sheet = Sheet(table, details, [*examples.warnings, *advice], int(first_outputs[-1]))
-    sha256 = hashlib.sha256(encoded.flat_ids.data).hexdigest()
-    return Encoding(sheet, lengths, pieces.__getitem__, sha256, int(encoded.flat_ids.max()), first_outputs)
+    sha256 = hashlib.sha256(tokens.ids.data).hexdigest()
+    return Encoding(sheet, lengths, pieces.__getitem__, sha256, int(tokens.ids.max()), first_outputs)
+
+
+def output_rows(table: Any) -> Array:
+    """One for each word."""
+    counts: Array = pc.list_value_length(table["text"]).to_numpy()
+    return counts
 
 
 def judge(table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged:
     """`outputs` has the logits of every word of every sentence, in order."""
-    offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(table["text"]).to_numpy())])
-    if (broken := np.isnan(outputs).any(axis=1)).any():
-        example = np.searchsorted(offsets, broken.argmax(), "right") - 1
-        raise InputError(f"the model's logits for example {example} are NaN; check its weights and --dtype")
+    offsets = np.concatenate([[0], np.cumsum(output_rows(table))])
     tags = pa.array(scheme["outputs"], pa.string()).take(outputs.argmax(axis=1))
     columns = {"target": table["target"]} if "target" in table.column_names else {}
     columns["prediction"] = pa.ListArray.from_arrays(offsets.astype(np.int32), tags)

@@ -8,14 +8,15 @@ from typing import Any
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
+from steelyard.text.kinds import sentences
 from steelyard.text.kinds.base import Encoding, Examples, Judged
 from steelyard.text.kinds.columns import find_columns
-from steelyard.text.kinds.sentences import encode_sentences
 from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task
 
 HEAD: Head = "sequence"
+output_rows = sentences.output_rows
 
 
 def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
@@ -45,7 +46,7 @@ def match(task: Task, labels: Mapping[str, str], model: Model, settings: Setting
 
 def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings: Settings) -> Encoding:
     """One sequence an example."""
-    return encode_sentences(examples, examples.table, model, settings, {})
+    return sentences.encode(examples, examples.table, model, settings, {})
 
 
 def judge(table: Any, outputs: Array, scheme: Mapping[str, Any]) -> Judged:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from steelyard.arrays.frameworks import Array
@@ -38,6 +40,16 @@ class Positions:
 
 
 @dataclass(frozen=True)
+class Split:
+    """A language model in two parts, so that its logits, the largest thing it makes, need never exist all at once."""
+
+    body: Callable[[Inputs, int], Any]
+    """As `Model.forward`, but gives what the head would take."""
+    head: Any
+    """The `torch.nn.Linear` that makes the logits."""
+
+
+@dataclass(frozen=True)
 class Model:
     """A loaded model. A backend is a function from a `ModelSpec` to one of these."""
 
@@ -62,3 +74,13 @@ class Model:
     """The torch module, if there is one."""
     held: bool = False
     """Whether the caller had it in memory, so that no other process can load it."""
+    split: Split | None = None
+
+
+def revision_of(files: Iterable[Path]) -> str:
+    """The `Model.revision` of weights that are stored in these files."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from steelyard.errors import InputError
-from steelyard.text.labels import listed
 from steelyard.text.models import hub, variants
-from steelyard.text.models.base import Model, ModelSpec
+from steelyard.text.models.base import Model, ModelSpec, revision_of
 from steelyard.text.models.torch_module import check_head, wrap
 
 _CLASSES = {
@@ -42,23 +40,20 @@ def load(spec: ModelSpec) -> Model:
             ignore_mismatched_sizes=True,  # so that they are listed below
         )
     _refuse_fresh_weights(spec.source, found)
-    return wrap(module, tokenizer, spec, ours=True, revision=commit or _hash_folder(Path(spec.source)))
+    return wrap(module, tokenizer, spec, ours=True, revision=commit or revision_of(_stored_files(Path(spec.source))))
 
 
-def _hash_folder(folder: Path) -> str:
-    """A hash of the configuration and the weights as they are stored, whatever dtype they are loaded in."""
-    digest = hashlib.sha256()
+def _stored_files(folder: Path) -> list[Path]:
+    """The configuration and the weights, which are the same whatever dtype they are loaded in."""
     weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-    for path in [folder / "config.json", *(weights or sorted(folder.glob("*.safetensors")))]:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return f"sha256:{digest.hexdigest()}"
+    return [folder / "config.json", *(weights or sorted(folder.glob("*.safetensors")))]
 
 
 def _refuse_fresh_weights(source: str, found: dict[str, Any]) -> None:
     fresh = sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])])
     if fresh:
+        more = f" and {len(fresh) - 1} more" if len(fresh) > 1 else ""
         raise InputError(
-            f"{source!r} has no trained weights for {listed(fresh)}: they would be freshly initialised, "
+            f"{source!r} has no trained weights for {fresh[0]!r}{more}: they would be freshly initialised, "
             "and the scores random. Use a checkpoint that was fine-tuned for this task"
         )

@@ -18,7 +18,9 @@ def loading(what: str, source: str) -> Iterator[Any]:
     require("torch", "text")
     transformers = require("transformers", "text")
     if not Path(source).is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
-        raise InputError(f"cannot load the {what} {source!r}: it is neither a folder nor a name on the hub")
+        raise InputError(
+            f"cannot load the {what} {source!r}: it is neither a folder nor a name on the hub; check the path"
+        )
     # Or transformers asks the hub, from a thread, to convert checkpoints in the older format.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     logging = transformers.utils.logging
@@ -40,14 +42,14 @@ def _cause(source: str, error: Exception) -> str:
     message = " ".join(str(error).split())
     if "trust_remote_code" in message:
         return "it needs code from its own repository; if you trust that code, pass --trust-remote-code"
-    return message[:400] or type(error).__name__
+    return f"{message[:400].rstrip('.') or type(error).__name__}; check that its files are all there and whole"
 
 
 def pin(source: str, revision: str | None) -> str | None:
     """The hub's commit for a name, so that every later read and every worker gets one version. None for a folder."""
     if Path(source).is_dir():
         if not (Path(source) / "config.json").is_file():
-            raise InputError(f"the folder {source!r} holds no model: it has no config.json")
+            raise InputError(f"the folder {source!r} has no config.json; name the folder that save_pretrained wrote")
         return None
     with loading("model", source):
         try:
@@ -75,3 +77,12 @@ def load_tokenizer(source: str, revision: str | None = None, *, trust_remote_cod
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise InputError(f"{source!r} has no tokenizer files; save the tokenizer there, or name one with --tokenizer")
     return tokenizer
+
+
+def check_tokenizer(tokenizer: Any) -> None:
+    """Refuse an object that is no tokenizer of transformers'."""
+    if not hasattr(tokenizer, "num_special_tokens_to_add"):
+        raise InputError(
+            f"the tokenizer must be one of transformers', not {type(tokenizer).__name__}; "
+            "load it with transformers.AutoTokenizer.from_pretrained"
+        )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +14,7 @@ import numpy as np
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError, require
 from steelyard.text.models import hub, machine, traits
-from steelyard.text.models.base import Inputs, Model, ModelSpec, Positions
+from steelyard.text.models.base import Inputs, Model, ModelSpec, Positions, revision_of
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 _ALIASES = {"input_mask": "attention_mask", "mask": "attention_mask", "segment_ids": "token_type_ids"}
@@ -46,7 +45,10 @@ def _blaming(source: str, doing: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no base class
-        raise InputError(f"onnxruntime cannot {doing} {source!r}: {' '.join(str(error).split()):.400}") from error
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(
+            f"onnxruntime cannot {doing} {source!r}: {cause}; export it again, with dynamic axes"
+        ) from error
 
 
 def _session(spec: ModelSpec) -> tuple[Any, ModelSpec, str]:
@@ -102,33 +104,24 @@ class _Forward:
                 feed[name][:] = np.arange(full)
             elif role in inputs:
                 feed[name][:, :width] = inputs[role][order]
-        with _blaming(self._source, f"run a batch of {step} by {full} tokens (are its axes dynamic?) through"):
-            parts = [
-                self._session.run([self._output], {name: array[start : start + step] for name, array in feed.items()})[
-                    0
-                ]
-                for start in range(0, len(order), step)
-            ]
+        with _blaming(self._source, f"run a batch of {step} by {full} tokens through"):
+            cuts = ({name: array[at : at + step] for name, array in feed.items()} for at in range(0, len(order), step))
+            parts = [self._session.run([self._output], cut)[0] for cut in cuts]
         logits: Array = (parts[0] if len(parts) == 1 else np.concatenate(parts))[:rows]
         return logits[:, :width] if logits.ndim == 3 else logits
 
 
-def _weights(path: Path) -> tuple[int, str]:
-    """The size and hash of the graph and of the weights kept beside it, as `model.onnx.data` or `model.onnx_data`."""
-    beside = [path.with_name(path.name + ending) for ending in ("", ".data", "_data")]
-    files, digest = [file for file in beside if file.is_file()], hashlib.sha256()
-    for file in files:
-        with file.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    return sum(file.stat().st_size for file in files), f"sha256:{digest.hexdigest()}"
+def _stored_files(path: Path) -> list[Path]:
+    """The graph, and the weights kept beside it as `model.onnx.data` or `model.onnx_data`."""
+    return [file for ending in ("", ".data", "_data") if (file := path.with_name(path.name + ending)).is_file()]
 
 
 def load(spec: ModelSpec) -> Model:
     """Open the file. `spec.revision` is that of the tokenizer's repository."""
     if not _file(spec.source).is_file():
-        raise InputError(f"there is no file {spec.source!r}")
+        raise InputError(f"there is no file {spec.source!r}; check the path")
     if spec.dtype not in (None, "float32"):
-        raise InputError(f"--dtype {spec.dtype}: an ONNX file runs as it was exported; leave the option out")
+        raise InputError(f"an ONNX file runs as it was exported, and not in {spec.dtype}; export that variant instead")
     trust, revision = spec.trust_remote_code, spec.revision
     origin = spec.tokenizer or home_of(spec.source, "tokenizer_config.json") or home_of(spec.source, "tokenizer.json")
     if origin is None:
@@ -144,12 +137,15 @@ def load(spec: ModelSpec) -> Model:
     logits = forward({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
     if (logits.ndim == 3) == (spec.head == "sequence"):
         each = "token" if logits.ndim == 3 else "text"
-        raise InputError(f"{spec.source!r} gives outputs for each {each}, which does not suit this --task")
+        suited = "ner or lm" if logits.ndim == 3 else "classification or regression"
+        raise InputError(
+            f"{spec.source!r} gives outputs for each {each}, which does not suit this --task; try {suited}"
+        )
     count = 0 if spec.head == "causal" else logits.shape[-1] if logits.ndim > 1 else 1
     labels = () if config is None else traits.label_names(config)
     positions = None if config is None else traits.positions(config)
     masks = "attention_mask" in forward.roles.values() and config is not None and traits.pads_safely(config, tokenizer)
-    size, digest = _weights(_file(spec.source))
+    files = _stored_files(_file(spec.source))
     return Model(
         spec=spec,
         forward=forward,
@@ -158,7 +154,7 @@ def load(spec: ModelSpec) -> Model:
         positions=positions if forward.width is None else Positions(forward.width, hard=True),
         vocabulary=getattr(config, "vocab_size", None),
         pads=spec.head == "causal" or masks,
-        weight_bytes=size,
-        revision=digest,
+        weight_bytes=sum(file.stat().st_size for file in files),
+        revision=revision_of(files),
         dtype=f"onnxruntime {version}",
     )

@@ -13,7 +13,7 @@ from steelyard.errors import InputError, require, suggest
 def _quantise(module: Any) -> Any:
     torch = require("torch", "text")
     if not any(isinstance(child, torch.nn.Linear) for child in module.modules()):
-        raise InputError("int8 quantises torch.nn.Linear layers, and this model has none")
+        raise InputError("int8 quantises torch.nn.Linear layers, and this model has none; choose another dtype")
     with warnings.catch_warnings():  # deprecated in favour of a separate package, which `[text]` does not bring
         warnings.simplefilter("ignore")
         return torch.ao.quantization.quantize_dynamic(module, {torch.nn.Linear}, dtype=torch.qint8, inplace=True)

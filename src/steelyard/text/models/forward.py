@@ -1,0 +1,125 @@
+"""Calling a torch module: with the inputs that it takes, in evaluation mode, and without work that nobody reads."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from steelyard.errors import InputError, require
+from steelyard.text.models import machine
+from steelyard.text.models.base import Inputs, ModelSpec, Split
+
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+# These classifiers read only the first position. From the module named on, which ends the last layer's attention,
+# positions no longer mix, so the others need not be computed: two thirds of that layer's work.
+_LAST_MIXING = {
+    "DistilBertForSequenceClassification": "distilbert.transformer.layer.{}.sa_layer_norm",
+    "BertForSequenceClassification": "bert.encoder.layer.{}.attention.output",
+    "ElectraForSequenceClassification": "electra.encoder.layer.{}.attention.output",
+    "RobertaForSequenceClassification": "roberta.encoder.layer.{}.attention.output",
+    "XLMRobertaForSequenceClassification": "roberta.encoder.layer.{}.attention.output",
+}
+
+
+class Forward:
+    """The `Model.forward` of a torch module."""
+
+    def __init__(self, module: Any, spec: ModelSpec) -> None:
+        self._module, self._spec, self._device = module, spec, machine.own_device(spec.device)
+        self._modules = list(module.modules())
+        parameters = inspect.signature(getattr(module, "_orig_mod", module).forward).parameters
+        open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self._names = {name: name for name in _INPUTS if name in parameters}
+        self._options = {"use_cache": False} if "use_cache" in parameters else {}
+        self._keeps = "logits_to_keep" in parameters
+        if "input_ids" not in parameters and open_ended:
+            self._names = {name: name for name in _INPUTS[:2]}
+        elif "input_ids" not in parameters:  # such as forward(ids, mask): take them in the usual order
+            required = (name for name, parameter in parameters.items() if parameter.default is parameter.empty)
+            others = (name for name in required if name not in _INPUTS)
+            self._names |= dict(zip(others, (name for name in _INPUTS if name not in parameters), strict=False))
+        self._needs_segments = any(
+            key == "token_type_ids" and parameters[name].default is inspect.Parameter.empty
+            for name, key in self._names.items()
+        )
+
+    def __call__(self, inputs: Inputs, last: int) -> Any:
+        torch = require("torch", "text")
+        # No segment ids is not the same as zeros: GPT-2 would add the embedding of token 0 everywhere.
+        given = {"token_type_ids": np.zeros_like(inputs["input_ids"]), **inputs} if self._needs_segments else inputs
+        arguments = {
+            name: torch.tensor(given[key], device=self._device) for name, key in self._names.items() if key in given
+        }
+        with self._evaluating(), torch.inference_mode():
+            output = self._module(**arguments, **self._options, **({"logits_to_keep": last} if self._keeps else {}))
+        if isinstance(output, Mapping):
+            output = output.get("logits")
+        elif isinstance(output, tuple | list):
+            output = output[0]
+        logits = getattr(output, "logits", output)
+        if not isinstance(logits, torch.Tensor):
+            raise InputError(f"{self._spec.source!r} returns no logits: it must return a tensor, or `logits` by name")
+        return logits
+
+    def split_at_head(self) -> Split | None:
+        """A language model in two parts; None unless a trial shows that its logits are just what its head gives.
+
+        Some models scale or cap the logits afterwards, and a quantised head has no weights to cut.
+        """
+        torch, head = require("torch", "text"), self._module.get_output_embeddings()
+        if type(head) is not torch.nn.Linear or head.weight.is_meta:
+            return None
+        ids, calls = np.array([[1, 2]]), []
+        with head.register_forward_hook(lambda _, given, output: calls.append((given, output))):
+            logits = self({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
+        if len(calls) != 1 or len(calls[0][0]) != 1 or calls[0][1] is not logits:
+            return None
+        with torch.inference_mode():
+            if not torch.equal(logits, torch.nn.functional.linear(*calls[0][0], head.weight, head.bias)):
+                return None
+
+        def body(inputs: Inputs, last: int) -> Any:
+            taken = []
+
+            def intercept(_: Any, given: tuple[Any]) -> Any:
+                taken.append(given[0])
+                return given[0][:, :0]  # so that the head has nothing to do
+
+            with head.register_forward_pre_hook(intercept):
+                self(inputs, last)
+            return taken[0]
+
+        return Split(body, head)
+
+    @contextlib.contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        module, config = self._module, getattr(self._module, "config", None)
+        with contextlib.ExitStack() as undo:
+            if any(modes := [child.training for child in self._modules]):
+                for child, mode in zip(self._modules, modes, strict=True):
+                    undo.callback(setattr, child, "training", mode)
+                module.eval()
+            # A decoder classifier with no padding id refuses batches, even unpadded ones. No token has id -1.
+            if self._spec.head == "sequence" and config is not None and getattr(config, "pad_token_id", 0) is None:
+                undo.callback(setattr, config, "pad_token_id", None)
+                config.pad_token_id = -1
+            path = _LAST_MIXING.get(type(module).__name__)
+            if path and type(module).__module__.startswith("transformers.") and not self._watched():
+                with contextlib.suppress(AttributeError):  # its layers were rearranged: run it whole
+                    last_mixing = module.get_submodule(path.format(module.config.num_hidden_layers - 1))
+                    undo.callback(last_mixing.register_forward_hook(lambda _, __, hidden: hidden[:, :1]).remove)
+            yield
+
+    def _watched(self) -> bool:
+        """Whether anything may look at, or depend on, the positions that the classifier ignores.
+
+        A hook may; so does dynamic quantisation, which takes its scale from all positions.
+        """
+        return bool(getattr(self._module.config, "chunk_size_feed_forward", 0)) or any(
+            child._forward_hooks or child._forward_pre_hooks or type(child).__module__.startswith("torch.ao.")
+            for child in self._modules
+        )

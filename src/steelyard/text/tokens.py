@@ -1,0 +1,185 @@
+"""Texts to token ids, through the tokenizer's batch path."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steelyard.arrays.frameworks import Array
+from steelyard.errors import InputError
+
+ABSENT = -1
+# The tokenizer keeps about a kilobyte of offsets and strings a token; this bounds how much of that exists at once.
+_TEXTS_AT_ONCE = 2048
+
+
+def length_statistics(lengths: Array) -> dict[str, float]:
+    """Minimum, median, mean, 75th and 99th percentile (interpolated) and maximum."""
+    median, p75, p99 = np.percentile(lengths, [50, 75, 99]).tolist()
+    mean = int(lengths.sum()) / len(lengths)
+    return {
+        "min": int(lengths.min()),
+        "median": median,
+        "mean": mean,
+        "p75": p75,
+        "p99": p99,
+        "max": int(lengths.max()),
+    }
+
+
+def pad(flat: Array, lengths: Array, fill: int) -> Array:
+    """Rows that lie end to end, as one array padded on the right."""
+    padded = np.full((len(lengths), lengths.max()), fill, np.int64)
+    padded[np.arange(padded.shape[1]) < lengths[:, None]] = flat
+    return padded
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The tokens of many examples, end to end."""
+
+    lengths: Array
+    """Each example's tokens, special ones included."""
+    full_lengths: Array
+    """The same before truncation."""
+    max_length: int | None
+    ids: Array
+    segments: Array
+    words: Array
+    """The word that each token is a piece of, or `ABSENT`."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def span(self, example: int) -> slice:
+        """Where an example's tokens lie."""
+        return slice(*self._offsets[example : example + 2])
+
+    @functools.cached_property
+    def _offsets(self) -> Array:
+        return np.concatenate([[0], np.cumsum(self.lengths)])
+
+    @functools.cached_property
+    def first_pieces(self) -> Array:
+        """For each token, whether it begins a word."""
+        begins: Array = np.diff(self.words, prepend=ABSENT) != 0
+        begins[self._offsets[:-1][self.lengths > 0]] = True
+        begins &= self.words != ABSENT
+        return begins
+
+    @property
+    def truncated(self) -> int:
+        """How many examples lost tokens to the length limit."""
+        return int((self.full_lengths > self.lengths).sum())
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        """Of the lengths before truncation."""
+        return length_statistics(self.full_lengths)
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user about truncation, if there was any."""
+        if not self.truncated:
+            return None
+        return (
+            f"{self.truncated} of {len(self)} examples were truncated to {self.max_length} tokens; "
+            f"the longest had {self.full_lengths.max()}"
+        )
+
+
+def tokenize(tokenizer: Any, texts: Sequence[Any], pairs: Sequence[Any] | None, max_length: int | None) -> Tokens:
+    """The tokens of sentences, pairs or lists of words. A limit of None, or of 0 or less, is none."""
+    if not texts:
+        raise InputError("there are no texts to encode; give at least one")
+    if pairs is not None and len(pairs) != len(texts):
+        raise InputError(f"there are {len(texts)} texts but {len(pairs)} second texts; give one for each")
+    limit = max_length if max_length is not None and max_length > 0 else None
+    check_room(tokenizer, limit, pair=pairs is not None)
+    parts = []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        sides = [side[start : start + _TEXTS_AT_ONCE] for side in (texts, pairs) if side is not None]
+        try:
+            parts.append(_tokenize_part(tokenizer, sides, limit, words=not isinstance(texts[0], str)))
+        except (TypeError, ValueError):
+            _name_the_bad_text(sides, start, words=not isinstance(texts[0], str))
+            raise
+    lengths, full_lengths, ids, segments, word_ids = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return Tokens(lengths, full_lengths, limit, ids, segments, word_ids)
+
+
+def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None, *, words: bool) -> list[Array]:
+    if any(isinstance(text, str) == words for side in sides for text in side):
+        raise TypeError("texts and lists of words are mixed")
+    if words:
+        sides = [_spaced(tokenizer, side) for side in sides]
+
+    def rows(chosen: Sequence[int], **options: Any) -> list[tuple[list[int], list[int], list[int | None]]]:
+        arguments = ([side[row] for row in chosen] for side in sides)
+        options |= {"return_token_type_ids": True, "return_attention_mask": False, "verbose": False}
+        batch = tokenizer(*arguments, is_split_into_words=words, **options)
+        ids = batch["input_ids"]
+        aligned: Any = (
+            [each.word_ids for each in batch.encodings] if tokenizer.is_fast else [[None] * len(i) for i in ids]
+        )
+        return list(zip(ids, batch["token_type_ids"], aligned, strict=True))
+
+    encoded = rows(range(len(sides[0])))
+    if words and len(sides) == 1:
+        _give_every_word_a_token(tokenizer, sides[0], encoded, rows)
+    full_lengths = np.array([len(ids) for ids, _, _ in encoded])
+    if limit is not None and (long := np.flatnonzero(full_lengths > limit).tolist()):
+        for row, shortened in zip(long, rows(long, truncation=True, max_length=limit), strict=True):
+            encoded[row] = shortened
+    ids, segments, aligned = (list(itertools.chain.from_iterable(column)) for column in zip(*encoded, strict=True))
+    word_ids = np.array([ABSENT if word is None else word for word in aligned], np.int32)
+    lengths = np.array([len(row[0]) for row in encoded])
+    return [lengths, full_lengths, np.array(ids, np.int32), np.array(segments, np.int8), word_ids]
+
+
+def require_alignment(tokenizer: Any) -> None:
+    """Refuse a tokenizer that cannot align tokens with words."""
+    if not tokenizer.is_fast:
+        raise InputError(f"{type(tokenizer).__name__} does not say which word a token comes from; use a fast tokenizer")
+
+
+def check_room(tokenizer: Any, limit: int | None, *, pair: bool = False) -> None:
+    """Refuse a length limit that the special tokens would fill."""
+    if limit is not None and limit <= (special := tokenizer.num_special_tokens_to_add(pair=pair)):
+        raise InputError(
+            f"a length limit of {limit} leaves no room beside the model's {special} special tokens; raise it"
+        )
+
+
+def _spaced(tokenizer: Any, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Byte-level tokenizers mark the start of a word by the space before it, which a list of words has lost."""
+    require_alignment(tokenizer)
+    plain, spaced = tokenizer([["a"], [" a"]], is_split_into_words=True, add_special_tokens=False)["input_ids"]
+    if len(spaced) == 1 and plain != spaced:
+        return [[" " + word for word in sentence] for sentence in sentences]
+    return [list(sentence) for sentence in sentences]
+
+
+def _give_every_word_a_token(tokenizer: Any, sentences: Any, encoded: list[Any], rows: Any) -> None:
+    """Normalisers delete some words whole, such as a lone zero-width space. Encode those as the unknown token."""
+    for row, sentence in enumerate(sentences):
+        present = set(encoded[row][2])
+        if len(present) - (None in present) < len(sentence):
+            unknown = tokenizer.unk_token or "?"
+            sentences[row] = [word if index in present else unknown for index, word in enumerate(sentence)]
+            [encoded[row]] = rows([row])
+
+
+def _name_the_bad_text(sides: list[Sequence[Any]], first: int, *, words: bool) -> None:
+    for side in sides:
+        for row, text in enumerate(side, first):
+            pieces: Any = text if words and isinstance(text, list | tuple | np.ndarray) else [None if words else text]
+            if not all(isinstance(piece, str) for piece in pieces):
+                raise InputError(f"example {row} is {text!r:.80}, not {'a list of words' if words else 'a text'}")
+            if any(0xD800 <= ord(character) <= 0xDFFF for character in "".join(pieces)):
+                raise InputError(f"example {row} holds half of a surrogate pair, which is not Unicode; remove it")
