@@ -147,3 +147,12 @@ def test_options_may_be_numpy_numbers():
     metrics = [sy.metrics.F1(threshold=np.float32(0.25)), sy.metrics.FBeta(beta=np.int64(2))]
     report = sy.evaluate(metrics, probs=[0.3, 0.9], target=[1, 1])
     assert sy.score(sy.Record.from_bytes(report.record.to_bytes())) == report == {"f1": 1, "f2": 5 / 9}
+
+
+def test_long_doubles_and_complex_inputs_are_hashed():
+    def record(inputs):
+        return sy.evaluate(["mse"], preds=[1], target=np.ones(1, np.longdouble), ids=[0], inputs=inputs).record
+
+    assert sy.score(sy.merge(record(np.array([1 + 2j])), record(np.array([1 + 2j], np.complex64))))["mse"] == 0
+    with pytest.raises(sy.InputError, match="two different inputs"):
+        sy.merge(record(np.array([1 + 2j])), record(np.array([1 - 2j])))

@@ -67,6 +67,7 @@ IDS = {"ids": ["q-1", "q-2"]}
         ("accuracy", {"preds": [1], "target": [1], "interval": 95}, "such as 0.95"),
         (sy.metrics.F1, {}, r"pass F1\(\)"),
         (len, {}, "give a name such as 'accuracy'.*wrap a function"),
+        ("accuracy", {"preds": [1], "target": np.zeros(1, [("label", int)])}, "one field at a time"),
         ("roc_auc", {}, "did you mean 'auroc'"),
         ("macro-F1", {}, "did you mean 'f1_macro'"),
         ("accuracy,f1", {}, "each name apart"),

@@ -1,5 +1,6 @@
 """Metrics that users write: whole-set, per-example, and through the protocol."""
 
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -196,3 +197,25 @@ def test_mistakes_with_the_protocol_are_named():
         sy.Evaluator([faulty(folds=(lambda rows: {"a": 1}, lambda rows: {"a": 2}))], keep="totals")
     with pytest.raises(sy.InputError, match=r"needs y_true=.*fields="):
         sy.evaluate([WholeSet(lambda y_true, y_pred: 0)], **PAIRS)
+
+
+def test_a_function_that_cannot_score_one_slice_leaves_the_others_scored():
+    metric = WholeSet(lambda values: statistics.variance(values.tolist()), name="spread")
+    alone, pair = sy.evaluate([metric], values=[1, 2, 4], groups={"g": [0, 1, 1]}).slices["g"].values()
+    assert (np.isnan(alone["spread"]), pair["spread"]) == (True, 2)
+    assert "StatisticsError: variance requires" in alone.reasons["spread"]
+    with pytest.raises(statistics.StatisticsError):
+        sy.evaluate([metric], values=[1])
+
+
+def test_the_suite_catches_a_score_that_overlooks_weights():
+    class Plain(Metric):
+        statistic = sy.metrics.Mean().statistic
+
+        def score(self, rows):
+            return sy.exact_sum(rows["value"])
+
+    with pytest.raises(AssertionError, match="takes_weights = False"):
+        check_metric(Plain(), values=[1, 2, 4])
+    Plain.takes_weights = False
+    check_metric(Plain(), expected=7, values=[1, 2, 4])

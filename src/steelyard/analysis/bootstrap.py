@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.analysis.values import anything_scored, values_of
+from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
 from steelyard.core.columns import to_column
 from steelyard.core.exact import HEAVY
@@ -100,11 +100,7 @@ def bootstrap(metrics: Mapping[str, Metric], rows: Rows, level: float) -> dict[s
         drawn = {way: resample(rows, examples, times, as_weights=way) for way in ways}
         for name, metric in metrics.items():
             own = drawn[metric.takes_weights]
-            try:
-                values = values_of(name, metric, own if anything_scored(own) else None)[0]
-            except (ValueError, ArithmeticError):  # a user's function found no score, as for a draw of one class
-                continue
-            for key, value in values.items():
+            for key, value in values_of_part(name, metric, own if anything_scored(own) else None)[0].items():
                 if isinstance(value, float):
                     found.setdefault(key, []).append(value)
     return {key: percentiles(values, level) for key, values in found.items()}

@@ -38,13 +38,12 @@ def check_count(record: Record, expect: int) -> None:
             "Look for drop_last=True, a loop that ended early, ids that repeat, or examples masked out whole"
         )
     if found > expect:
-        cause = (
-            'keep="totals" drops only the repeats at the ends of a stream'
-            if record.folded and record.has_ids
-            else "Check expect=, and that a repeated example keeps its id"
-            if record.has_ids
-            else "A sampler that pads its shards does this; pass ids= so that its repeats are dropped"
-        )
+        if not record.has_ids:
+            cause = "A sampler that pads its shards does this; pass ids= so that its repeats are dropped"
+        elif record.folded:
+            cause = 'keep="totals" drops only the repeats at the ends of a stream; use keep="rows" to drop them all'
+        else:
+            cause = "Check expect=, and that a repeated example keeps its id"
         raise InputError(f"expected {expect:,} examples and found {found:,}. {cause}")
 
 

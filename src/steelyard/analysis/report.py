@@ -84,8 +84,8 @@ class Report(Mapping[str, Any]):
         """Whether the scores are equal, with NaN equal to NaN."""
         return _same(self, other)
 
-    def lines(self) -> list[tuple[str, str, str]]:
-        return lines_of(self)
+    def _size(self) -> str:
+        return f"{self.examples:,} example{'s' * (self.examples != 1)}"
 
     def _notes(self) -> list[str]:
         sliced = (f"slices[{group!r}] has {len(parts):,} reports" for group, parts in self.slices.items())
@@ -95,13 +95,13 @@ class Report(Mapping[str, Any]):
         width = max(map(len, self.scores), default=0)
         lines = [f"  {name:{width}}  {value}  {beside}".rstrip() for name, value, beside in lines_of(self)]
         notes = [f"  note: {plain(note)}" for note in self._notes()]
-        return "\n".join([f"Report of {self.examples:,} examples", *lines, *notes])
+        return "\n".join([f"Report of {self._size()}", *lines, *notes])
 
     def _repr_html_(self) -> str:
         cells = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines_of(self))
         rows = "".join(f"<tr>{line}</tr>" for line in cells)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
-        return f"<table><caption>{self.examples:,} examples</caption>{rows}</table>{notes}"
+        return f"<table><caption>{self._size()}</caption>{rows}</table>{notes}"
 
     def to_json(self) -> dict[str, Any]:
         """Plain values for strict JSON; what is undefined is None."""
@@ -118,13 +118,6 @@ class Report(Mapping[str, Any]):
             whole["slices"] = {g: {v: part.to_json() for v, part in parts.items()} for g, parts in self.slices.items()}
         result: dict[str, Any] = jsonable(whole)
         return result
-
-    def to_bytes(self) -> bytes:
-        return report_to_bytes(self)
-
-    @classmethod
-    def from_bytes(cls, data: bytes | memoryview) -> Report:
-        return report_from_bytes(data)
 
 
 def lines_of(report: Report) -> list[tuple[str, str, str]]:

@@ -12,7 +12,7 @@ from steelyard.analysis.bootstrap import bootstrap
 from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
 from steelyard.analysis.report import Report
 from steelyard.analysis.serving import rows_for, stored_metrics
-from steelyard.analysis.values import anything_scored, blaming, values_of
+from steelyard.analysis.values import anything_scored, blaming, values_of, values_of_part
 from steelyard.core.merging import settle
 from steelyard.core.protocol import Metric, refuses_weights
 from steelyard.core.record import Record, slices_of
@@ -79,20 +79,20 @@ def _slices(
     facts = dict(record.facts)
     for name, metric in metrics.items():
         facts.update({} if (own := rows[name]) is None else metric._facts_for_slices(own))
-    whole = dataclasses.replace(record, facts=facts)
+    record = dataclasses.replace(record, facts=facts)
     return {
-        group: {value: _report(part, metrics, level) for value, part in slices_of(whole, group)}
+        group: {value: _report(part, metrics, level, whole=False) for value, part in slices_of(record, group)}
         for group in record.groups
     }
 
 
-def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, *, sliced: bool = False) -> Report:
+def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, *, whole: bool) -> Report:
     rows = condensed_rows(record, metrics)
     scores: dict[str, Any] = {}
     values, reasons, directions, notes = {}, {}, {}, []
     for name, metric in metrics.items():
         with blaming(name):
-            values[name], why = values_of(name, metric, rows[name])
+            values[name], why = (values_of if whole else values_of_part)(name, metric, rows[name])
             if clash := sorted(values[name].keys() & (scores.keys() | metrics.keys() - {name})):
                 raise InputError(f"returns {clash[0]!r}, which is the name of another score; rename one")
         scores.update(values[name])
@@ -100,7 +100,7 @@ def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, 
         directions.update(dict.fromkeys(values[name], metric.greater_is_better))
         notes += [] if (own := rows[name]) is None else metric.notes(own)
     intervals = {} if level is None else _intervals(metrics, rows, values, level, folded=record.folded is not None)
-    slices = _slices(record, metrics, rows, level) if sliced else {}
+    slices = _slices(record, metrics, rows, level) if whole else {}
     return Report(
         scores, len(record), record.digest, directions, reasons, level, intervals, slices, warnings=tuple(notes)
     )
@@ -130,7 +130,7 @@ def score(
 
 def score_settled(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
     """The report of a record that holds each id once. Their order matters only to a `WholeSet`."""
-    report = _report(record, metrics, level, sliced=True)
+    report = _report(record, metrics, level, whole=True)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]
     if record.facts.get(UNSTATED) == "multilabel":
         notes.append(READ_AS_MULTILABEL)

@@ -54,6 +54,17 @@ def values_of(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, A
     return values, {key: why for key, item in values.items() if (why := _why_not_finite(item))}
 
 
+def values_of_part(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """As `values_of`, for a slice or a resample of examples whose whole was scored.
+
+    These errors are how users' functions say that a part, of one class say, has no score.
+    """
+    try:
+        return values_of(name, metric, rows)
+    except (ValueError, ArithmeticError) as error:
+        return {name: math.nan}, {name: f"{type(error).__name__}: {error}"}
+
+
 def _why_not_finite(value: Any) -> str | None:
     if isinstance(value, dict):
         missing = [repr(key) for key, item in value.items() if isinstance(item, float) and math.isnan(item)]

@@ -54,7 +54,9 @@ def _hash_of(batch: Batch, name: str) -> Array:
     else:
         positions = Positions(batch, shape, batch.present[name] if len(shape) == 2 and name in batch.present else None)
     values = positions.take(name)
-    if values.dtype.kind == "O":
+    if values.dtype.kind == "c":
+        values = np.stack([values.real, values.imag], axis=1).astype(np.float64)
+    elif values.dtype.kind == "O":
         kinds = set(map(type, values))
         if kinds == {str} and is_target and batch.inputs.classes:
             values = class_ids(values, batch.inputs.classes)

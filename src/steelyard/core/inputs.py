@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from steelyard.arrays import Array, framework_of, has_rows, is_array, to_numpy
+from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, to_numpy
 from steelyard.errors import InputError, suggest
 
 OUTPUTS = ("logits", "probs", "scores")
@@ -96,6 +96,10 @@ def _read(name: str, value: Any) -> tuple[Array, Array | None]:
         raise InputError(f"{name} is a single {type(value).__name__}; pass a list or an array, one entry an example")
     if array.dtype.kind == "O" and array.ndim == 1:
         return _read_sequence(name, array.tolist())
+    if array.dtype.kind == "V" and not is_float(array.dtype):
+        raise InputError(f"{name} has dtype {array.dtype}; pass real numbers or text, one field at a time")
+    if array.dtype == np.longdouble:
+        return array.astype(np.float64, copy=False), None
     return (array.astype(object) if array.dtype.kind in "UST" else array), None
 
 

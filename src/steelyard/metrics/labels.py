@@ -167,8 +167,6 @@ class ConfusionMatrix(LabelMetric):
             matrix[place[target], place[pred]] = mass if rows.weight is None else rounded(mass)
         return matrix
 
-    classes = staticmethod(classes_of)
-
     def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
         return {self.key: classes_of(rows)}
 

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.analysis.bootstrap import resample
 from steelyard.analysis.report import Report
-from steelyard.analysis.scoring import score
+from steelyard.analysis.scoring import condensed_rows, score
+from steelyard.analysis.values import values_of
 from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy
 from steelyard.core import codec
 from steelyard.core.folding import fold_record
@@ -149,6 +151,22 @@ def _require_close(found: Any, expected: Any, tolerance: float, name: str) -> No
         )
 
 
+def _require_weights_honoured(name: str, metric: Metric, record: Record) -> None:
+    """A bootstrap passes its draws as weights, so a metric that overlooks them gets wrong intervals too."""
+    rows = condensed_rows(record, {name: metric})[name]
+    if rows is None or not metric.takes_weights:
+        return
+    examples = np.arange(len(rows))
+    draws = (resample(rows, examples, 1 + examples % 3, as_weights=way) for way in (True, False))
+    weighted, repeated = (values_of(name, metric, draw)[0] for draw in draws)
+    try:
+        _require_close(weighted, repeated, 1e-6, name)
+    except AssertionError as error:
+        raise AssertionError(
+            f"{name} does not count a weight of 2 as two copies; use rows.weight, or set takes_weights = False"
+        ) from error
+
+
 def check_metric(
     metric: Metric | str,
     *,
@@ -163,7 +181,8 @@ def check_metric(
 
     Its value must be within `tolerance` (relative) of `expected`, if that is given. Its values, slices, digest and
     `interval` must then keep every bit under other batch sizes and orders, ranks with repeats, masked padding, the
-    wire format, saving and loading, and totals if it folds. The inputs must be left as they were.
+    wire format, saving and loading, and totals if it folds. If it takes weights, whole ones must count as
+    copies. The inputs must be left as they were.
     """
     metrics = resolve([metric])
     name = next(iter(metrics))
@@ -184,6 +203,7 @@ def check_metric(
         _require_same(report, score(other, metrics, interval=interval), variant)
     if metrics[name].folds and len(record) > 1:
         _require_same(score(record, metrics), score(suite.folded(record), metrics), "totals in place of rows")
+    _require_weights_honoured(name, metrics[name], record)
     if _as_text(inputs) != before:
         raise AssertionError("the metric changed its inputs")
     return report

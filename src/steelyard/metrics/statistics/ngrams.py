@@ -113,7 +113,7 @@ class WordGrams(Statistic):
 
 def _chrf_words(text: str) -> list[str]:
     """The words, each with one mark parted from its end, or failing that from its start."""
-    words = []
+    words: list[str] = []
     for word in text.split():
         cut = -1 if word[-1] in string.punctuation else 1 if word[0] in string.punctuation else 0
         words += filter(None, (word[:cut], word[cut:]))

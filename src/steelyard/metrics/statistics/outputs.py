@@ -211,7 +211,7 @@ class Outputs:
         shape, keep = self.positions.shape, self.positions.keep
         if keep is None:
             return Rows({"target": self.target.reshape(shape), name: values.reshape(shape)})
-        some = keep.any(axis=1)
+        some = np.asarray(keep.any(axis=1))
         keep, columns = keep[some], {}
         for column, flat, gap in (("target", self.target, MISSING), (name, values, filler)):
             columns[column] = np.full(keep.shape, gap, flat.dtype if len(flat) else np.int8)
