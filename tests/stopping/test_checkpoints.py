@@ -139,3 +139,17 @@ def test_a_disk_that_really_fills_loses_nothing(tmp_path):
     """
     mount = 'mount -t tmpfs -o size=32k none "$0"; exec "$@" "$0"'
     subprocess.run(["unshare", "-rm", "sh", "-ec", mount, tmp_path, sys.executable, "-c", code], check=True)
+
+
+def test_a_bucket_s_address_is_not_taken_for_a_local_folder():
+    with pytest.raises(sy.InputError, match="upload the best"):
+        sy.BestCheckpoints("s3://bucket/run", "loss")
+
+
+def test_using_the_folder_as_a_file_is_explained(tmp_path):
+    import torch
+
+    with pytest.raises(RuntimeError, match="name a file inside it"):
+        sy.BestCheckpoints(tmp_path, "loss", save=lambda path: torch.save({}, path)).offer(0.5)
+    with pytest.raises(IsADirectoryError, match="name a file inside it"):
+        train(tmp_path, [0.5])[1].restore(torch.load)

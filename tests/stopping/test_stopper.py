@@ -233,3 +233,13 @@ def test_plain_numbers_load_no_framework_and_no_compiler():
         "assert not {'numba', 'torch', 'paddle'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_one_class_s_score_can_be_watched():
+    dev, news = (sy.evaluate(["recall_per_class"], preds=[0, 1, last], target=[0, 1, 1]) for last in (0, 1))
+    for label, source in ((None, dev), ("dev", dev), (None, {"dev": dev}), ("dev", {"news": news, "dev": dev})):
+        stopper = sy.EarlyStopper("recall_per_class/1", label)
+        stopper.step(source, epoch=1)
+        assert (stopper.best, stopper.direction.higher) == (0.5, True)
+    with pytest.raises(sy.InputError, match="news/recall_per_class/1"):
+        sy.EarlyStopper("recall_per_class/1", "dev").step({"news": news}, epoch=1)

@@ -43,6 +43,8 @@ class BestCheckpoints:
     ) -> None:
         if isinstance(keep, bool) or not hasattr(keep, "__index__") or keep < 1:
             raise InputError(f"keep must be a whole number from 1, not {keep!r}")
+        if "://" in os.fspath(folder):
+            raise InputError(f"{folder} is not a folder of a file system; keep checkpoints in one, and upload the best")
         self.folder = Path(folder).expanduser().absolute()
         if not (save is None or callable(save)):
             raise InputError(f"save must be a function that writes into the folder it is given, not {save!r}")
@@ -112,7 +114,7 @@ class BestCheckpoints:
             return best.path.name
 
         def read() -> None:
-            load(self._visible(path))
+            _call_with_folder(load, self._visible(path))
 
         path = self.folder / self._ranks.settle("BestCheckpoints.restore", lambda: None, choose)
         self._ranks.settle("BestCheckpoints.load", read)
@@ -120,7 +122,7 @@ class BestCheckpoints:
 
     def _write(self, scratch: Path) -> None:
         if self._save is not None and (self._sharded or self._ranks.leads):
-            self._save(self._visible(scratch))
+            _call_with_folder(self._save, self._visible(scratch))
             if not self._ranks.leads:  # rank 0 cannot flush another host's cache
                 flush_tree(scratch)
 
@@ -156,6 +158,15 @@ class BestCheckpoints:
             else:
                 places -= 1
                 seen.add(key)
+
+
+def _call_with_folder(function: Callable[[Path], object], folder: Path) -> None:
+    try:
+        function(folder)
+    except (OSError, RuntimeError) as error:  # torch.save raises the second
+        if isinstance(error, IsADirectoryError) or str(folder) in str(error).split():
+            error.add_note('save and load are given a folder; name a file inside it, as in path / "model.pt"')
+        raise
 
 
 def _describe(source: Any) -> Any:

@@ -68,13 +68,11 @@ class Watch:
         if found is not None:
             return Reading(as_number(str(self), found[0][found[1]]), *found)
         sets = _sets(source)
-        present = [f"{name}/{key}" for name, values in sets.items() for key in values]
-        present += [str(key) for key in source if key not in sets]
         holding = [str(name) for name, values in sets.items() if self.monitor in values]
         if self.label is None and len(holding) > 1:
             raise InputError(f"several sets have {self.monitor}; pass one as dataloader_label: {', '.join(holding)}")
         advice = f"pass dataloader_label={holding[0]!r}" if holding else "pass one of them as monitor"
-        names = ", ".join(dict.fromkeys(present))
+        names = ", ".join(_by_path(source))
         raise InputError(
             f"there is no {self} to watch; the names present are: " + (f"{names}; {advice}" if names else "none")
         )
@@ -92,11 +90,28 @@ class Watch:
             # The values of one set need not repeat its name.
             if label in sets or not any(monitor in values for values in sets.values()):
                 places.append((source, monitor))
-        return next(((holder, key) for holder, key in places if key in holder and key not in _sets(holder)), None)
+        found = next(((holder, key) for holder, key in places if key in holder and key not in _sets(holder)), None)
+        return found or (self._find_part(source) if "/" in monitor else None)
+
+    def _find_part(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
+        """One class's value, such as `f1_per_class/2`, in a report or in the reports of several sets."""
+        values = _by_path(source)
+        is_report = hasattr(source, "greater_is_better")
+        wanted = self.monitor if self.label is None or is_report else f"{self.label}/{self.monitor}"
+        keys = [key for key in values if f"/{key}".endswith(f"/{wanted}")]
+        return (values, keys[0]) if len(keys) == 1 else None
 
 
 def _sets(source: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     return {name: values for name, values in source.items() if isinstance(values, Mapping)}
+
+
+def _by_path(source: Mapping[Any, Any], above: str = "") -> dict[str, Any]:
+    """Every value, under a name such as `dev/accuracy` or `dev/f1_per_class/2`."""
+    values: dict[str, Any] = {}
+    for key, value in source.items():
+        values.update(_by_path(value, f"{above}{key}/") if isinstance(value, Mapping) else {f"{above}{key}": value})
+    return values
 
 
 def as_number(what: str, value: Any) -> float:
