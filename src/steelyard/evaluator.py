@@ -62,7 +62,7 @@ class Evaluator:
     ) -> None:
         check_expect(expect)
         if not isinstance(budget, numbers.Real | None):
-            raise InputError(f"budget={budget!r} is not a number of bytes")
+            raise InputError(f"budget={budget!r} is not a number of bytes; pass one such as 2e9, or None")
         if not isinstance(ignore_index, numbers.Integral | str | None):
             raise InputError(f"ignore_index={ignore_index!r} is not a label; pass one class id or name, or None")
         if not (isinstance(also, Sequence) and all(isinstance(statistic, Statistic) for statistic in also)):

@@ -68,6 +68,7 @@ IDS = {"ids": ["q-1", "q-2"]}
         (sy.metrics.F1, {}, r"pass F1\(\)"),
         (len, {}, "give a name such as 'accuracy'.*wrap a function"),
         ("accuracy", {"preds": [1], "target": np.zeros(1, [("label", int)])}, "one field at a time"),
+        ("f1", {"probs": [0.1, 0.9], "target": [-1, 1]}, "or classes= if they are not numbered from 0"),
         ("roc_auc", {}, "did you mean 'auroc'"),
         ("macro-F1", {}, "did you mean 'f1_macro'"),
         ("accuracy,f1", {}, "each name apart"),

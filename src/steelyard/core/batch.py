@@ -16,6 +16,8 @@ from steelyard.core.inputs import Inputs
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 
+MEND = "mend it, or leave it out with mask="
+
 
 class BadValue(InputError):
     """A bad value in a well-formed batch. It is held back until `compute`, where every rank can be told."""
@@ -167,7 +169,10 @@ class Batch:
         """Flag an example whose lists differ in length between two fields."""
         if anchor in self.present or other in self.present:
             a, b = (self._lengths(name) for name in (anchor, other))
-            self.flag(a != b, lambda at, who: f"{who} has {a[at]} entries in {anchor} and {b[at]} in {other}")
+            self.flag(
+                a != b,
+                lambda at, who: f"{who} has {a[at]} entries in {anchor} and {b[at]} in {other}; give both as many",
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +196,9 @@ class Positions:
         """A field's values at these positions, flat. It may be a view of the caller's array."""
         values = self.batch[name]
         if not same_layout(values.shape, self.shape):
-            raise InputError(f"{name} has shape {values.shape}, where {self.shape} was expected from the target")
+            raise InputError(
+                f"{name} has shape {values.shape}, where {self.shape} was expected; give it the target's shape"
+            )
         return values.reshape(-1) if self.keep is None else values.reshape(self.shape)[self.keep]
 
     def numbers(self, name: str, *, finite: bool = False) -> Array:
@@ -199,7 +206,7 @@ class Positions:
         values = self.take(name)
         if values.dtype.kind == "O":
             odd = np.array([not _is_number(item) for item in values], np.bool_)
-            self.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, which is not a number")
+            self.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, which is not a number; {MEND}")
             values = values.astype(np.float64)
         if values.dtype.kind in "biu":
             return values.astype(np.int64 if values.itemsize == 8 and values.max(initial=0) < 2**63 else np.float64)
@@ -207,7 +214,7 @@ class Positions:
             raise InputError(f"{name} must hold real numbers, not {values.dtype}")
         values = widen(values) if values.itemsize <= 8 else values.astype(np.float64)
         bad = ~np.isfinite(values) if finite else np.isnan(values)
-        self.flag(bad, lambda at, who: f"{name} of {who} is {spell(values[at])}; mend it, or leave it out with mask=")
+        self.flag(bad, lambda at, who: f"{name} of {who} is {spell(values[at])}; {MEND}")
         return values
 
     def flag(self, bad: Array, describe: Callable[[int, str], str]) -> None:

@@ -176,7 +176,7 @@ class Inputs:
         except InputError:
             raise
         except (TypeError, ValueError, RuntimeError) as error:  # sparse and nested tensors, for one
-            raise InputError(f"{name} cannot be read as a dense array: {error}") from error
+            raise InputError(f"{name} cannot be read as a dense array: {error}; convert it to one") from error
         if present is not None:
             self.present[name] = present
         if note_frameworks:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.batch import Positions, class_ids, spell
+from steelyard.core.batch import MEND, Positions, class_ids, spell
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 
@@ -32,7 +32,9 @@ def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array
     if values.dtype.kind == "O" and any(isinstance(value, str) for value in values):
         if set(map(type, values)) != {str}:
             odd = np.array([not isinstance(value, str) for value in values])
-            positions.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, among labels that are text")
+            positions.flag(
+                odd, lambda at, who: f"{name} of {who} is {values[at]!r}, among labels that are text; {MEND}"
+            )
     elif values.dtype.kind == "O" and not len(values) and classes is None:
         return values
     else:

@@ -180,7 +180,7 @@ class Kept(Statistic):
         if name in ("target", "preds", "values", *OUTPUTS) and is_float(array.dtype):
             batch.flag(
                 np.isnan(array).reshape(len(array), -1).max(axis=1, initial=False),
-                lambda _, who: f"{name} of {who} is NaN",
+                lambda _, who: f"{name} of {who} is NaN; mend it, or pass do_checks=False",
             )
 
 

@@ -54,7 +54,9 @@ class Labels(Statistic):
         if outputs.kind != "scores" and not 0 <= limit <= 1:
             raise InputError(f"threshold={limit} must be a probability, for logits too")
         if outputs.width > 2:
-            raise InputError(f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}")
+            raise InputError(
+                f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}; leave out threshold="
+            )
         if outputs.kind == "logits":
             limit = math.log(limit / (1 - limit)) if 0 < limit < 1 else math.copysign(math.inf, limit - 0.5)
         return outputs.of_class_one() > np.float64(limit)
@@ -65,7 +67,10 @@ def _read_preds(outputs: Outputs) -> Array:
     if (pred.dtype.kind == "O") != (outputs.target.dtype.kind == "O") and len(pred):
         raise InputError("of target and preds, one holds text and one numbers; pass classes=[...] to match them")
     if outputs.multilabel:
-        outputs.positions.flag((pred != 0) & (pred != 1), lambda at, who: f"preds {pred[at]} of {who} is not 0 or 1")
+        outputs.positions.flag(
+            (pred != 0) & (pred != 1),
+            lambda at, who: f"preds {pred[at]} of {who} is not 0 or 1; multilabel preds take one flag a label",
+        )
     return pred
 
 

@@ -91,7 +91,7 @@ class Outputs:
         if (classes := batch.inputs.classes) is not None:
             batch.note(CLASS_NAMES, classes)
             if len(classes) != (expected := shape[1] if multilabel else width or len(classes)):
-                raise InputError(f"classes= has {len(classes)} names, and {kind} has {expected} classes")
+                raise InputError(f"classes= has {len(classes)} names, and {kind} has {expected} classes; name each one")
         positions = batch.positions("target", kind, ignore=True)
         outputs = cls(positions, kind, read_labels(positions, "target", named=not multilabel), width, multilabel)
         return outputs.with_class_ids() if width or multilabel else outputs
@@ -107,7 +107,7 @@ class Outputs:
             (target < 0) | (target >= count),
             lambda at, who: (
                 f"target {target[at]} of {who} is not one of the {count} classes in {self.kind}; "
-                f"pass ignore_index={target[at]} to leave it out"
+                f"pass ignore_index={target[at]} to leave it out, or classes= if they are not numbered from 0"
             ),
         )
         return self if len(target) else dataclasses.replace(self, target=target.astype(np.int8))

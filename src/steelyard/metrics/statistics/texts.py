@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.core.batch import BadValue, Batch
+from steelyard.core.batch import MEND, BadValue, Batch
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError, require
@@ -36,7 +36,7 @@ def _lists_of_text(batch: Batch, name: str) -> list[list[str]]:
     for at, own in enumerate(lists):
         for text in own:
             if not isinstance(text, str):
-                raise BadValue(f"{name} of {batch.who(at)} holds {text!r:.60}, which is not a string")
+                raise BadValue(f"{name} of {batch.who(at)} holds {text!r:.60}, which is not a string; {MEND}")
     return lists
 
 
