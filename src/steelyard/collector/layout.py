@@ -132,8 +132,8 @@ def maker(layout: Layout, names: Names) -> Callable[[Sequence[Any]], Any]:
 
 def _fill_dataclass(kind: Any, keys: list[str], values: Sequence[Any]) -> Any:
     instance = kind.__new__(kind)
-    # A ModelOutput lists a field only if it is set through its own __setattr__; a frozen dataclass has none to use.
-    assign = setattr if isinstance(instance, dict) else object.__setattr__
     for key, value in zip(keys, values, strict=True):
-        assign(instance, key, value)
+        object.__setattr__(instance, key, value)  # the dataclass may be frozen
+        if isinstance(instance, dict) and value is not None:  # a ModelOutput also lists the fields that it has
+            instance[key] = value
     return instance
