@@ -40,6 +40,10 @@ class Validation:
     `reports` holds each set's latest report, and `decision` the stopper's latest.
     """
 
+    decision: Decision
+    _epoch_total: float
+    _epoch_batches: int
+
     def __init__(
         self,
         metrics: Any,
@@ -140,9 +144,8 @@ class Validation:
         self._start_run()
 
     def _start_run(self) -> None:
-        self.decision: Decision = _UNCHECKED
-        self._epoch_total: float = 0.0
-        self._epoch_batches: int = 0
+        self.decision = _UNCHECKED
+        self._epoch_total, self._epoch_batches = 0.0, 0
         self._is_new, self._announced = True, False
 
     # From here on, the steps of `run`. The adapters call them too, for trainers that own the loop.
