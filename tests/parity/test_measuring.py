@@ -170,3 +170,9 @@ def test_values_that_are_not_finite_and_the_largest_of_many_errors_are_placed():
     candidate[-4:] += 3
     (found,) = check(candidate, baseline, golden).tensors[0].measures.clusters
     assert found.endswith("stand out most, all in rows 28 to 31 (the tail)")
+
+
+def test_rows_that_err_by_chance_leave_no_gap_to_speak_of():
+    candidate, baseline, golden = rounded((16, 256))
+    candidate[[0, 1, 3, 4, 6, 8, 9, 11, 13]] += 1
+    assert check(candidate, baseline, golden).tensors[0].measures.clusters == ()

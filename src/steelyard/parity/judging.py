@@ -14,7 +14,8 @@ from steelyard.parity.results import TensorResult
 
 Reason = tuple[Verdict, str]
 
-_MOSTLY_ONE_WAY = 0.75  # bias over RMS error; a wrong scale alone gives 0.9 on normal values
+_FEWEST_TO_LEAN = 24
+_MOSTLY_ONE_WAY = 0.6  # bias over RMS error; a wrong scale alone gives 0.9 on normal values
 
 _FINDINGS: dict[str, Reason] = {
     "not_finite": ("fail", "the candidate is not finite where the golden is"),
@@ -89,14 +90,12 @@ def _leads(measures: Measures) -> Iterator[str]:
         )
     # Half the evenness is the mean of abs(g) over its unit's scale, so this turns units into a share of the value.
     change = 2 * errors.bias_units * form.roundoff / (measures.evenness or math.inf)
-    if (
-        measures.live >= 24
-        and abs(errors.bias_units) > _MOSTLY_ONE_WAY * errors.rms_units
-        and 0 < abs(change) < math.inf
-    ):
+    leans = measures.live >= _FEWEST_TO_LEAN and abs(errors.bias_units) > _MOSTLY_ONE_WAY * errors.rms_units
+    if leans and not measures.clusters and 0 < abs(change) < math.inf:
+        truncation = ", or truncation" * (-2 * form.roundoff < change < 0)
         yield (
             f"the errors lean {'away from' if change > 0 else 'toward'} zero, by {100 * abs(change):.3g}% of a value "
-            f"on average; look for a wrong scale or constant{', or truncation' * (-2 * form.roundoff < change < 0)}"
+            f"on average; look for a wrong scale, divisor or constant{truncation}"
         )
 
 

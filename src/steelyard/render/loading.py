@@ -14,11 +14,19 @@ from steelyard.files.run_folder import RunFolder
 SCORE_FIRST = "for a file of predictions, first run: steelyard score FILE --out FOLDER"
 
 
+def is_record(path: Path) -> bool:
+    """Whether the file begins as a record does."""
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
 def load_record(path: Path) -> Record:
     """The record in a file."""
+    if not is_record(path):
+        raise InputError(f"{path} is neither an --out folder nor a record; name the whole folder, or {SCORE_FIRST}")
     try:
         return Record.load(path)
-    except InputError as error:
+    except InputError as error:  # predictions may be Parquet too
         raise InputError(f"{error}; {SCORE_FIRST}") from None
 
 

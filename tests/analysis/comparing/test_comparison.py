@@ -235,14 +235,16 @@ def test_labels_as_text_pair_with_named_class_scores(logits):
         sy.compare(old, other)
 
 
-def test_a_users_function_may_refuse_a_resample():
+def test_a_users_function_may_refuse_a_resample_or_a_slice():
     def gap(scores, target):
         return scores[target == 1].max() - scores.mean()
 
     own, random = sy.metrics.WholeSet(gap), np.random.default_rng(0)
-    given = {"target": 1 * (np.arange(30) < 4), "ids": range(30)}
+    given = {"target": 1 * (np.arange(30) < 4), "ids": range(30), "groups": {"half": np.arange(30) // 15}}
     a, b = (sy.evaluate([own], scores=random.normal(size=30), **given) for _ in "ab")
-    assert np.isfinite(sy.compare(a, b, [own]).metrics["gap"].interval).all()
+    result = sy.compare(a, b, [own])
+    assert np.isfinite(result.metrics["gap"].interval).all()
+    assert [np.isnan(part.change.difference) for part in result.slices] == [False, True]
 
 
 def test_spearman_of_resamples_is_the_metrics_own():
@@ -259,3 +261,9 @@ def test_spearman_of_resamples_is_the_metrics_own():
 def test_a_margin_in_the_place_of_the_metrics_is_refused():
     with pytest.raises(sy.InputError, match=r"write margin=0\.01"):
         sy.compare(*pair(10, 1, 0), 0.01)
+
+
+def test_a_margin_that_looks_like_percentage_points_gets_a_warning():
+    a, b = pair(100, 20, 0)
+    assert sy.compare(a, b, margin=1).warnings[0].endswith("percentage points, give 0.01")
+    assert not sy.compare(a, b, margin=0.1).warnings

@@ -18,7 +18,7 @@ from steelyard.analysis.comparing.resampling import paired_bootstrap
 from steelyard.analysis.comparing.results import Comparison, Difference, SliceDifference
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows
-from steelyard.analysis.values import blaming, values_of
+from steelyard.analysis.values import blaming, values_of, values_of_part
 from steelyard.core.columns import distinct, from_column
 from steelyard.core.context import GROUP
 from steelyard.core.hashing import hash_column
@@ -47,8 +47,12 @@ def _found(metric: str, a: float, b: float, estimate: Estimate, up: bool, reason
     return _Found(change, estimate, metric)
 
 
-def _measure(a: Record, b: Record, chosen: Pairs, effort: float = 1.0) -> dict[str, _Found]:
-    """Each number that the metrics give, on both sides, with the estimate of its difference."""
+def _measure(a: Record, b: Record, chosen: Pairs, slices: int = 0) -> dict[str, _Found]:
+    """Each number that the metrics give, on both sides, with the estimate of its difference.
+
+    If the records are one of so many `slices`, those share the work of two whole comparisons.
+    """
+    score, effort = (values_of_part, min(1.0, 2 / slices)) if slices else (values_of, 1.0)
     rows = []
     for side, record in enumerate((a, b)):
         with blaming("ab"[side]):
@@ -59,7 +63,7 @@ def _measure(a: Record, b: Record, chosen: Pairs, effort: float = 1.0) -> dict[s
     for name, both in chosen.items():
         first, second = rows[0][name], rows[1][name]
         with blaming(name):
-            (old, why_old), (new, why_new) = values_of(name, both[0], first), values_of(name, both[1], second)
+            (old, why_old), (new, why_new) = score(name, both[0], first), score(name, both[1], second)
             if first is not None and second is not None and len(first) != len(second):
                 raise InputError(
                     f"a has {len(first):,} things to score and b {len(second):,}, so they cannot be paired; "
@@ -137,6 +141,16 @@ def _judged(found: _Found, margin: float, examples: int, same: str | None) -> Di
     return dataclasses.replace(change, margin=margin, verdict=verdict, reason=reason, needed=needed)
 
 
+def _in_points(judged: Mapping[str, Difference]) -> list[str]:
+    """Warnings for margins that look like percentage points, with which nearly any candidate would pass."""
+    return [
+        f"{name} is {each.a:.3g}, and the margin of {each.margin:g} is in the same units; "
+        f"if it is meant in percentage points, give {each.margin / 100:g}"
+        for name, each in judged.items()
+        if each.greater_is_better and 0 < each.a <= 1 and each.margin is not None and each.margin >= 0.5
+    ]
+
+
 def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> list[SliceDifference]:
     parts = []
     for group in dict.fromkeys([*a.groups, *b.groups]):
@@ -146,7 +160,7 @@ def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> 
     if len(parts) > _MOST_SLICES:
         notes.append(f"of the {len(parts):,} slices, the {_MOST_SLICES} largest were compared")
         parts = sorted(parts, key=lambda part: -len(part[2]))[:_MOST_SLICES]
-    measured = [_measure(a.take(rows), b.take(rows), chosen, min(1.0, 2 / len(parts))) for *_, rows in parts]
+    measured = [_measure(a.take(rows), b.take(rows), chosen, len(parts)) for *_, rows in parts]
     kept = [(part, found[key].change) for part, found in zip(parts, measured, strict=True) if key in found]
     slices = [
         SliceDifference(group, value, len(rows), key, change, p)
@@ -198,6 +212,7 @@ def compare(
         same = None if changes else _sameness(a, b)
         limits = margin if isinstance(margin, Mapping) else dict.fromkeys(deciding, margin)
         differences |= {key: _judged(found[key], float(limits[key]), len(a), same) for key in deciding}
+        notes += _in_points({key: differences[key] for key in deciding})
     leader = found[deciding[0]].metric
     slices = _slices(a, b, deciding[0], {leader: chosen[leader]}, notes) if leader in chosen else []
     return Comparison(len(a), differences, changes, find_outputs(a, b), slices, tuple(notes), (a, b))

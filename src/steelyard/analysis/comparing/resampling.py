@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, percentiles, resample
 from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Interval, tango, unknown
-from steelyard.analysis.values import anything_scored, values_of
+from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
 from steelyard.core.protocol import Metric
 from steelyard.core.rows import Rows, Totals, add_totals, entries
@@ -70,25 +70,16 @@ def _scores(metrics: Mapping[str, Metric], rows: Mapping[bool, Rows]) -> dict[st
     found: dict[str, Any] = {}
     for name, metric in metrics.items():
         own = rows[metric.takes_weights]
-        with contextlib.suppress(ValueError, ArithmeticError):  # a user's function found no score for this draw
-            found |= values_of(name, metric, own if anything_scored(own) else None)[0]
+        found |= values_of_part(name, metric, own if anything_scored(own) else None)[0]
     return found
 
 
 def _spearman_of_draws(rows: Rows) -> Callable[[Array, Array], float]:
     """Sorts once for all draws: a value's rank in a draw follows from how often the smaller ones were drawn."""
-    places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
+    from steelyard.analysis.comparing.ranks import rank_correlation
 
-    def score(examples: Array, times: Array) -> float:
-        weights, centred = times.astype(np.float64), []
-        for place in (place[examples] for place in places):
-            counts = np.bincount(place, weights)
-            centred.append((2 * np.cumsum(counts) - counts - weights.sum())[place])
-        x, y = centred
-        spread = math.sqrt((weights * x * x).sum() * (weights * y * y).sum())
-        return float((weights * x * y).sum() / spread) if spread else math.nan
-
-    return score
+    places = (np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred"))
+    return functools.partial(rank_correlation, np.stack(list(places), axis=1, dtype=np.int32))
 
 
 def _scorer(metrics: Mapping[str, Metric], rows: Rows) -> Callable[[Array, Array], dict[str, Any]]:

@@ -42,14 +42,14 @@ class Side:
             return None
         return self.predictions.take(pc.index_in(ids, self.predictions[ID].combine_chunks().cast(ids.type)))
 
-    def look_up(self, ids: Sequence[Any]) -> list[dict[str, Any]]:
+    def _look_up(self, ids: Sequence[Any]) -> list[dict[str, Any]]:
         """For each of these examples, what the table has of its text and labels."""
         rows = self._rows(pa.array(ids, self.record.table[ID].type if self.record.has_ids else pa.int64()))
         if rows is None:
             return [{} for _ in ids]
         return list(rows.select([ID, *(name for name in _SHOWN if name in rows.column_names)]).to_pylist())
 
-    def with_tags(self) -> Record:
+    def _with_tags(self) -> Record:
         """The record with the predicted tags beside its counts of spans, which do not say whether a tag changed."""
         table, known = self.record.table, self.predictions
         tagged = (
@@ -68,6 +68,7 @@ class ComparedRun:
     """What `steelyard compare` and `steelyard verify` find: a comparison for each set.
 
     Attributes:
+        sides: for each set, a's and b's `record` and table of `predictions`.
         names: what a and b are.
         details: what else was measured: for `verify`, `speed`, `size`, `batching` and perhaps `layers`.
     """
@@ -88,7 +89,7 @@ class ComparedRun:
 
     def _with_text(self, name: str, examples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Changed examples of a set, with their text, and with their labels where the record has none to show."""
-        old, new = (side.look_up([example[ID] for example in examples]) for side in self.sides[name])
+        old, new = (side._look_up([example[ID] for example in examples]) for side in self.sides[name])
         described = []
         for example, ours, theirs in zip(examples, old, new, strict=True):
             known = {**theirs, **ours, "prediction": None, "a": ours.get("prediction"), "b": theirs.get("prediction")}
@@ -131,6 +132,6 @@ def compare_runs(
         with blaming(name):
             labelled = TARGET_HASH in a[name].record.table.column_names or a[name].record.metrics
             own, limit = (metrics, margin) if labelled else (None, margin_without_targets(margin))
-            sets[name] = compare(a[name].with_tags(), b[name].with_tags(), own, margin=limit)
+            sets[name] = compare(a[name]._with_tags(), b[name]._with_tags(), own, margin=limit)
     warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)
     return ComparedRun(sets, {name: (a[name], b[name]) for name in a}, names, list(warnings))

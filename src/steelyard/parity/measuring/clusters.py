@@ -49,8 +49,10 @@ def _spared(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
     """The start or the end of an axis, if it is free of errors beyond chance: a first block that is right, say."""
     low, high, length = int(indices.min()), int(indices.max()), shape[axis]
     start, stop = (0, low) if low > length - 1 - high else (high + 1, length)
+    # A row often errs as a whole, so a gap means little unless nearly all the other positions have errors.
+    dense = len(np.unique(indices)) >= _MOST * (high - low + 1) >= 8
     expected = len(indices) * (stop - start) / length
-    return f"none in {_span(start, stop - 1, axis, shape)}" if expected >= _BEYOND_CHANCE else None
+    return f"none in {_span(start, stop - 1, axis, shape)}" if dense and expected >= _BEYOND_CHANCE else None
 
 
 def _along(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:

@@ -97,7 +97,8 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
     places = _clusters(scan, totals, candidate, baseline, known.shape)
     if "not_finite" in totals.odd:
         lost = (at + np.flatnonzero(~np.isfinite(x) & np.isfinite(g)) for at, x, g in sides.pieces())
-        places = (*clusters.describe(lost, known.shape, "values are not finite"), *places)
+        placed = (place for place in places if "none in" not in place)  # the gap may be those very values
+        places = (*clusters.describe(lost, known.shape, "values are not finite"), *placed)
     return dataclasses.replace(
         known,
         equals_baseline=known.has_baseline and not totals.differs,

@@ -24,7 +24,7 @@ from steelyard.core.atomic import whole_file
 from steelyard.core.plain import plain
 from steelyard.core.record import Record
 from steelyard.errors import InputError
-from steelyard.render.loading import SCORE_FIRST, load_folder, load_record
+from steelyard.render.loading import SCORE_FIRST, is_record, load_folder, load_record
 from steelyard.render.page import comparisons, evaluations, parities
 from steelyard.render.page.blocks import Content
 
@@ -101,10 +101,10 @@ def _of_json(stored: Any, sides: Mapping[str, Side], where: object, *, resample:
 def _of_path(path: Path, *, resample: bool) -> Content:
     if not path.is_file():
         return _of_json(*load_folder(path), path, resample=resample)
-    with path.open("rb") as file:
-        head = file.read(64)
-    if head.startswith(b"PAR1"):
+    if is_record(path):
         return _content(load_record(path))
+    with path.open("rb") as file:
+        head = file.read(1000)
     try:
         stored = json.loads(path.read_bytes() if b"{" in head else head)  # a table of any size is told by its start
     except (ValueError, RecursionError) as error:

@@ -140,7 +140,7 @@ def _known(side: Side, places: Array) -> list[dict[str, Any]]:
     """The id, text and labels of the examples at these rows: from the table of predictions, or else the record."""
     record = side.record
     ids = (from_column(record.table[ID])[0][places] if record.has_ids else places).tolist()
-    known = side.look_up(ids)
+    known = side._look_up(ids)
     part = record.take(places)
     rows = _pairs(part) or label_rows(part, labeller(built_in(record).values()))
     if rows is not None and len(rows["pred"]) == len(places) and rows["pred"].ndim == 1 and "target" in rows.columns:
