@@ -15,6 +15,7 @@ SEEDS = [
     b'{"label": 1, "out": {"probs": [0.1, 0.9]}, "tags": ["O"]}\n{"label": "a", "out": null}\n',
     b'{"columns": ["label", "pred"], "data": [[1, 0.5], [true, "\\ud800"]]}',
     b'{"label": {"0": 1, "1": [[2], []]}, "pred": {"0": 1e400}}',
+    b'id;risk;sum\n1;12,5 %;1.234\n2;#N/A;(5)\n3;0,5;"$ -"\nTotal;;1.229\nMean;13%;614,5\n',
     b"labels\t1 0 1\npreds\t1 1 0\n",
     b"-DOCSTART- O\n\n# note\nAda B-PER\nNew York\tO\n",
 ]

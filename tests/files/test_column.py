@@ -82,6 +82,11 @@ def test_labels_that_differ_in_case_are_one_class_with_a_warning(column):
     assert "'Positive' and 'POSITIVE'" in cells.table.warnings[0]
 
 
+@pytest.mark.parametrize("late", ["10", "é", "b", '"0"'])
+def test_a_longer_label_after_many_of_one_character(column, late):
+    assert spelled(column(*"01" * 150, late, separator=",").labels()) == [*"01" * 150, late.strip('"')]
+
+
 def test_many_classes_keep_their_codes(column):
     names = [f"class {at}" for at in range(300)]
     assert spelled(column(*names).labels()) == names

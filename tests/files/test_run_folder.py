@@ -139,3 +139,10 @@ def test_a_manifest_is_not_trusted(finished, change, message):
         RunFolder(finished)
     with pytest.raises(sy.InputError, match=message), claim(finished, RUN):
         pass
+
+
+@pytest.mark.parametrize("content", ["", '{"kind": "steelyard run", "format": null}'])
+def test_a_damaged_manifest_is_named(tmp_path, content):
+    (tmp_path / "run.json").write_text(content)
+    with pytest.raises(sy.InputError, match=r"run\.json is damaged"):
+        RunFolder(tmp_path)

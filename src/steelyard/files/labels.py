@@ -14,10 +14,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from steelyard.files import limits
-from steelyard.files.cells import BadCellError, Cells, chunks, empty, refuse
+from steelyard.files.cells import SHEET_ERROR, BadCellError, Cells, chunks, refuse
 from steelyard.files.convert import to_text
 
 _TOO_MANY = "starts a column with more than the limit of {:,} classes; if they are values, ask for --metrics mse"
+_NOTHING = re.compile(f"(?:{SHEET_ERROR})?")
 _BLOCK = 1 << 15
 _NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:[.,]\d{0,40})?|\.\d{1,40})(?:e[-+]?\d\d?)?", re.ASCII)
 
@@ -94,8 +95,7 @@ def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
         chunk = chunk.dictionary_encode()
     if len(chunk.dictionary) > limits.CLASSES:
         raise BadCellError(0, _TOO_MANY.format(limits.CLASSES))
-    spellings = to_text(chunk.dictionary, missing="")
-    names, nothing = spellings.to_pylist(), empty(spellings, numbers=False).to_pylist()
+    names = to_text(chunk.dictionary, missing="").to_pylist()
     indices = chunk.indices
     codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
     # A dictionary may hold entries that no row uses: a slice of rows, or a categorical type.
@@ -103,7 +103,7 @@ def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
     used[codes[:1000]] = True
     if not used[:-1].all():
         used[codes] = True
-    kept = [code for code in range(len(names)) if used[code] and not nothing[code]]
+    kept = [code for code, name in enumerate(names) if used[code] and not _NOTHING.fullmatch(name.strip())]
     new = np.full(len(names), -1)
     new[kept] = range(len(kept))
     codes = recode(codes, new.tolist())

@@ -80,7 +80,8 @@ def merge_records(parts: Sequence[Path], out: Path | None, step: Callable[[str],
             records[name] = merge(*pieces)
             reports[name] = score(records[name], **options)
         except InputError as error:
-            raise InputError(f"{name}: " * (len(sets) > 1) + with_flags(error)) from None
+            advice = ", so make every part with the same --classes" * ("classes=" in str(error))
+            raise InputError(f"{name}: " * (len(sets) > 1) + with_flags(error) + advice) from None
         warnings += [_UNCHECKED if note == NO_IDS else note for note in reports[name].warnings]
     run = Run(reports, next(iter(records.values())).signature, {}, list(dict.fromkeys(warnings)))
     if out is not None:

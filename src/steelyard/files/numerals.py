@@ -69,9 +69,16 @@ def _without_unit(text: Cells) -> tuple[Cells, str, Cells]:
     refuse(pc.not_equal(units, unit).fill_null(False), f"is not in {unit}, as a cell above is; give all in one unit")
     at_an_end = rf"^([-+(]?){_MONEY}{_GAP}|{_GAP}(?:%|{_MONEY})(\)?)$"
     bare = pc.replace_substring_regex(text, at_an_end, r"\1\2", max_replacements=1)
-    # The accounting format has brackets for a minus, and a dash for zero.
-    bare = pc.replace_substring_regex(pc.replace_substring_regex(bare, r"^\((.*)\)$|^- +", r"-\1"), "^-$", "0")
+    bare = pc.replace_substring_regex(pc.replace_substring_regex(bare, "^- +", "-"), "^-$", "0")  # as accountants write
     return pc.if_else(marked, bare, text), unit, marked
+
+
+def _without_brackets(text: Cells, unit: str) -> Cells:
+    """An accountant's `(5)` as `-5`. A column of nothing but brackets more likely holds tuples."""
+    bracketed = pc.starts_with(text, "(")
+    if not _any(bracketed) or (not unit and pc.all(bracketed).as_py()):
+        return text
+    return pc.replace_substring_regex(text, r"^\((.*\d)\)$", r"-\1")
 
 
 def _decimal_mark(text: Cells, notation: Notation, unit: str) -> str:
@@ -101,6 +108,7 @@ def respell(text: Cells, notation: Notation) -> Cells:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring(text, "\u2212", "-")
     text, unit, marked = _without_unit(text)
+    text = _without_brackets(text, unit)
     mark = notation.mark or _decimal_mark(text, notation, unit)
     between = ("." if mark == "," else ",") + _SPACES
     if _any(grouped := _matching(text, _GROUPED.format(between, mark))):

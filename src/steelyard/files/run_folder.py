@@ -50,6 +50,10 @@ class SetOutput:
     predictions: Cells | None = None
 
 
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path / _MANIFEST} is damaged or not Steelyard's; run the command again with another --out")
+
+
 def _manifest(path: Path) -> dict[str, Any] | None:
     """The folder's manifest, or None if it has none of ours."""
     try:
@@ -58,14 +62,13 @@ def _manifest(path: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(found, dict) or found.get("kind") != _KIND:
         return None
-    if found.get("format") != FORMAT:
-        raise InputError(f"{path} has format {found.get('format')!r}, and this Steelyard reads {FORMAT}; upgrade it")
+    if isinstance(version := found.get("format"), int) and version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this Steelyard reads {FORMAT}; upgrade it")
     sets, files = found.get("sets"), found.get("files")
-    if not (isinstance(sets, dict) and isinstance(files, list) and isinstance(found.get("identity"), dict)) or not all(
-        isinstance(name, str) and all(safe_name(part) == part for part in name.split("/"))
-        for name in [*sets.values(), *files]
-    ):
-        raise InputError(f"{path / _MANIFEST} is damaged; run the command again with another --out")
+    names = [*sets.values(), *files] if isinstance(sets, dict) and isinstance(files, list) else [None]
+    safe = all(isinstance(name, str) and all(safe_name(part) == part for part in name.split("/")) for name in names)
+    if not (safe and version == FORMAT and isinstance(found.get("identity"), dict)):
+        raise _damaged(path)
     return found
 
 
@@ -234,6 +237,8 @@ class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         found = _manifest(self.path)
+        if found is None and (self.path / _MANIFEST).exists():
+            raise _damaged(self.path)
         if found is None:
             problem = "is not the --out folder of a Steelyard run" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}; give the folder that eval or score wrote with --out")

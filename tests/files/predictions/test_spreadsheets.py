@@ -104,3 +104,8 @@ def test_a_workbooks_own_numbers_are_read_whatever_the_decimal_mark(score):
         book.active.append(row)
     book.save(score.folder / "a.xlsx")
     assert score(None, "--decimal comma", "a.xlsx")["sum"] == 1.734
+
+
+def test_groups_that_are_nearly_alike_stay_apart_with_a_warning(score):
+    assert len(score.set("value,region\n1,North\n2,NORTH\n3,South\n", "--by region")["slices"]["region"]) == 3
+    assert "'North' and 'NORTH' were scored as two groups" in score.told

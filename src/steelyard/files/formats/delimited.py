@@ -24,6 +24,7 @@ from steelyard.files.part import SAMPLE_ROWS, Layout, Part, Use
 from steelyard.files.source import Source, release
 
 _TYPES = {"numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
+_ONE_BYTE = pa.binary(1)  # labels such as 0 and 1 parse several times as fast this way
 _TAIL_BYTES = 1 << 16  # a spreadsheet may end in hundreds of rows of separators
 _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
@@ -110,11 +111,17 @@ class DelimitedPart(Part):
         finally:
             release(self.source.text, *span)
 
+    def _type(self, index: int, use: Use) -> object:
+        if use == "labels" and all(len(row[index]) == 1 and row[index].isascii() for row in self.sample):
+            return _ONE_BYTE
+        return _TYPES.get(use, pa.string())
+
     def _columns(self, data: Cells, wanted: Mapping[int, Use]) -> dict[int, Cells]:
         try:
-            table = self._parse(data, {str(index): _TYPES.get(use, pa.string()) for index, use in wanted.items()})
-            if not all(map(_has_blank, sorted(table.columns, key=is_text))):
-                return {index: _as_used(table[str(index)], use) for index, use in wanted.items()}
+            table = self._parse(data, {str(index): self._type(index, use) for index, use in wanted.items()})
+            columns = list(map(_encode_bytes, table.columns))
+            if not all(map(_has_blank, sorted(columns, key=is_text))):
+                return {index: _as_used(cells, wanted[index]) for index, cells in zip(wanted, columns, strict=True)}
         except pa.ArrowInvalid:
             pass
         # The block has a blank row, a row of another width, or a number that Arrow does not read.
@@ -189,6 +196,15 @@ def _sample(source: Source, dialect: Dialect) -> list[tuple[int, int, list[str]]
         if cells > limits.COLUMNS and len(sample) > 5:
             break
     return sample
+
+
+def _encode_bytes(cells: Cells) -> Cells:
+    """Cells of one byte as labels. Others stay as they are."""
+    if cells.type != _ONE_BYTE:
+        return cells
+    encoded = cells.combine_chunks().view(pa.uint8()).dictionary_encode()
+    names = pa.array(map(chr, encoded.dictionary.to_pylist()), pa.string())
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(encoded.indices, names, safe=False)])
 
 
 def _blank(cells: Cells) -> Cells:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -18,6 +19,7 @@ from steelyard.files.part import HeldPart, Layout, Part
 from steelyard.files.source import Source
 
 _SCHEMA_ROWS = 100
+_NULL_LINE = re.compile(rb"(?m)^[ \t]*null[ \t\r]*$")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -114,9 +116,14 @@ def _parse_alike(source: Source, first: list[Any]) -> Cells | None:
         table.validate(full=True)
     except (pa.ArrowException, OverflowError, UnicodeError):
         return None
+    if all(column.null_count for column in table.columns) and _NULL_LINE.search(source.text):
+        return None  # before version 26, Arrow makes it a row of nulls
     while any(pa.types.is_struct(column.type) for column in table.schema):
         table = table.flatten()
-    return table
+    # Before version 24, Arrow sorts the keys, which would change the columns' numbers.
+    places = {name: at for at, name in enumerate(dict.fromkeys(name for row in first for name in _flat(row)))}
+    found = [places.get(name, len(places)) for name in table.column_names]
+    return table.select(sorted(range(len(found)), key=found.__getitem__))
 
 
 def _from_document(source: Source, document: Any) -> Part:

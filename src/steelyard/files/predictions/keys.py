@@ -14,19 +14,28 @@ from steelyard.core.hashing import hash_column
 from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
+from steelyard.files.labels import label_key
 
 _SAME = "both files need the same ids"
 
 Order = NDArray[Any] | None  # for each prediction, its row in the gold file; None if that is its own row
 
 
-def read_groups(column: Column) -> NDArray[Any]:
+def read_groups(column: Column, warnings: list[str]) -> NDArray[Any]:
     """Groups as `Column.keys` gives them, with one Python object for each distinct value."""
     keys = column.keys()
     if pa.types.is_integer(keys.type):
         return np.asarray(keys)
     encoded = keys.dictionary_encode(null_encoding="encode")
     names = [name and unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+    spellings: dict[str, str] = {}
+    for name in filter(None, names):
+        if (first := spellings.setdefault(label_key(name).removesuffix("."), name)) != name:
+            warnings.append(
+                f"{column.table.name}, {column}: {first[:40]!r} and {name[:40]!r} were scored as two groups; "
+                "if they are one, spell them alike"
+            )
+            break
     found: NDArray[Any] = np.array(names, object)[encoded.indices.to_numpy()]
     return found
 

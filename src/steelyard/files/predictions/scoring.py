@@ -6,8 +6,8 @@ import dataclasses
 import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +49,10 @@ def _read(sources: list[Source], gold: list[Source], request: Request, *, texts:
         conll = numbered and any(looks_like_conll(files[0]) for files in (sources, gold) if files)
     if conll:
         return read_tagged(read_conll(sources), read_conll(gold) if gold else None, request)
-    read = partial(read_table, names=[*given, *names], **request.reading)
+    options = {"names": [*given, *names], **request.reading}
+    table = read_table(sources, **options)
     try:
-        return TableReader(read(sources), read(gold) if gold else None, request).read(texts=texts)
+        return TableReader(table, read_table(gold, **options) if gold else None, request).read(texts=texts)
     except EmptyCellError as error:
         raise InputError(f"{error}, or pass --skip-empty to leave out all such rows") from None
 
@@ -80,16 +81,20 @@ def _score_set(examples: Examples, request: Request, *, saving: bool) -> Report:
     Ids serve to drop repeats, and to pair saved records. Where there is neither, they only enter the digest, and so
     are spared the copying and sorting, which would take longer than all the rest.
     """
-    ids = examples.fields.pop("ids") if examples.distinct_ids and not saving else None
+    in_id_order = saving or ("ids" in examples.fields and not examples.distinct_ids)
+    ids = None if in_id_order else examples.fields.pop("ids", None)
     pa.default_memory_pool().release_unused()
     evaluator = _evaluator(examples, request)
     examples.fields.clear()  # the record has what it needs of them, and ranking takes as much memory again
     gc.collect()  # a batch refers to itself, and so keeps them
-    if ids is None:
+    if in_id_order:
         return evaluator.compute(request.interval, local=True)
     record = evaluator.record()
-    record = dataclasses.replace(record, table=record.table.append_column(ID, ids))
-    return score_settled(record, evaluator.metrics, request.interval)
+    if ids is not None:
+        record = dataclasses.replace(record, table=record.table.append_column(ID, ids))
+    with ThreadPoolExecutor(1) as other_core:
+        other_core.submit(lambda: record.digest)  # the record keeps it, for the report
+        return score_settled(record, evaluator.metrics, request.interval)
 
 
 def _warnings(examples: Examples, report: Report, file: str) -> list[str]:

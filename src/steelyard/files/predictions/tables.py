@@ -87,7 +87,7 @@ class TableReader:
             for column in roles.get(role, ()):
                 self._put(role, keys.require_all(column, column.keys()))
         for column in roles.get("by", ()):
-            self._put(f"by.{column.name}", keys.read_groups(column), column)
+            self._put(f"by.{column.name}", keys.read_groups(column, examples.warnings), column)
         if self.kind != "values":
             self._read_targets()
         if not examples.metrics:
