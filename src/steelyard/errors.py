@@ -14,6 +14,10 @@ class InputError(ValueError):
     """What the caller passed cannot be used. The message says what, where, and what to do."""
 
 
+class MissingExtra(InputError, ImportError):
+    """Both, as it is raised by calls and by imports."""
+
+
 class RankError(RuntimeError):
     """Another rank failed, or never came."""
 
@@ -36,7 +40,7 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"this needs {error.name}, which is not installed; {_how_to_add(extra)}") from error
+        raise MissingExtra(f"this needs {error.name}, which is not installed; {_how_to_add(extra)}") from error
 
 
 def _how_to_add(extra: str) -> str:
