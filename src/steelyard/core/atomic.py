@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,7 +32,7 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     if final.exists() and not (final.is_file() or final.is_dir()):  # the rename would put a file in its place
         raise InputError(f"{path} is a device or a pipe; name a file to write")
     final.parent.mkdir(parents=True, exist_ok=True)
-    scratch = final.with_name(f".{secrets.token_hex(6)}.partial")
+    scratch = final.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         yield scratch
         flush_to_disk(scratch)

@@ -1,58 +1,88 @@
-"""Compiled kernels: numba, cached on disk where that is possible."""
+"""Kernels: loops that numba compiles, and that load it only when they are first called.
+
+Loading numba takes half a second, and the first compilation several. That is longer than a small job takes, so exact
+kernels, which give the same bits either way, start out as the plain Python that they are written in.
+"""
 
 from __future__ import annotations
 
-import importlib
+import functools
+import threading
+import time
+import types
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_SMALL = 4096  # the longest array that is worked through in Python
+_lock = threading.RLock()
+_python_seconds = 0.15  # what a process may still spend in kernels that are not compiled
 
-def _tune(cache: Any) -> None:
-    """Make a kernel's cache quick to load, and unable to fail a run.
 
-    numba has no public way to do either. Where a part that this leans on is missing or has changed, the kernel is
-    loaded in numba's own way, or else compiled, so the worst outcome is a slower start.
-    """
-    load, save = (getattr(cache, name, None) for name in ("load_overload", "save_overload"))
-    if load is None or save is None:
-        return
+class _Kernel:
+    def __init__(self, function: Any, *, exact: bool = False, machine_code: Any = None) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.exact, self.machine_code = function, exact, machine_code
+        self._compiled: Any = None
 
-    def load_without_the_compiler(signature: Any, context: object) -> object:
-        """numba first imports all that it could compile: half a second that a hit need not spend."""
-        importlib.import_module("numba.core.runtime").rtsys.initialize(context)
-        found = cache._load_overload(signature, context)
-        # Ranks that compile for different dtypes at the same moment can leave the index pointing at each other's file.
-        return found if found is not None and tuple(found.signature.args) == tuple(signature) else None
+    def __call__(self, *arguments: Any) -> Any:
+        global _python_seconds
+        if self.exact and _python_seconds > 0 and all(map(_is_small, arguments)):
+            start = time.perf_counter()
+            with np.errstate(all="ignore"):  # integers wrap, as they do when compiled
+                result = self.form(compiled=False)(*arguments)
+            _python_seconds -= time.perf_counter() - start
+            return tuple(map(_unboxed, result)) if isinstance(result, tuple) else _unboxed(result)
+        if self._compiled is None:
+            self._compiled = self.form(compiled=True)
+        return self._compiled(*arguments)
 
-    def load_if_possible(*arguments: Any, **options: Any) -> object:
-        for loader in (load_without_the_compiler, load):
-            with suppress(Exception):  # a damaged file can raise anything
-                return loader(*arguments, **options)
-        return None
+    def form(self, *, compiled: bool) -> Any:
+        """The function in one of its two forms. It sees a copy of its module in which every kernel has that form."""
+        module, key = self.function.__globals__, f"__kernels_{compiled}__"
+        with _lock:
+            if key not in module:
+                names = dict(module)
+                for name, value in list(names.items()):
+                    if isinstance(value, _Kernel):
+                        own = value.function.__globals__ is module
+                        names[name] = value._build(names, compiled) if own else value.form(compiled=compiled)
+                module[key] = names
+        return module[key][self.function.__name__]
 
-    def save_if_possible(*arguments: Any, **options: Any) -> None:
-        with suppress(Exception):  # a full disk, or a damaged index
-            save(*arguments, **options)
+    def _build(self, names: dict[str, Any], compiled: bool) -> Any:
+        twin = types.FunctionType(self.function.__code__, names, argdefs=self.function.__defaults__)
+        if not compiled:
+            return twin
+        from steelyard.core import compiling
 
-    with suppress(AttributeError):
-        cache.save_overload, cache.load_overload = save_if_possible, load_if_possible
+        return compiling.intrinsic(self.machine_code) if self.machine_code else compiling.compiled(twin)
+
+
+def _is_small(argument: object) -> bool:
+    return not isinstance(argument, np.ndarray) or len(argument) <= _SMALL
+
+
+def _unboxed(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function at its first call. It releases the GIL, and divides by zero as NumPy does.
+    """Compile a module's function at its first call."""
+    return cast(Function, _Kernel(function))
 
-    There is no fast-math: the compiler may not reorder floats, so a result never depends on vector width.
+
+def exact_kernel(function: Function) -> Function:
+    """As `kernel`, for a function that rounds nothing and calls only its like: small jobs run it as it is.
+
+    Widen a narrow integer before computing with it, which numba would do unasked, and NumPy does not.
     """
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        compiled = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder can be written
-        compiled = numba.njit(**options)(function)
-    else:
-        _tune(getattr(compiled, "_cache", None))
-    return cast(Function, compiled)
+    return cast(Function, _Kernel(function, exact=True))
+
+
+def operation(machine_code: Callable[..., Any]) -> Callable[[Function], Function]:
+    """For use inside kernels: a function that is compiled as this numba intrinsic, whatever its own body."""
+    return lambda function: cast(Function, _Kernel(function, machine_code=machine_code))

@@ -5,22 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.jit import kernel
+from steelyard.core.jit import exact_kernel
 
 
-@kernel
+@exact_kernel
 def partition(scores: Array, positive: Array) -> tuple[Array, Array]:
     """Copies of the positives' scores and of the negatives'."""
     both = np.empty(len(scores), scores.dtype)
     low, high = 0, len(scores) - 1
     for at in range(len(scores)):  # writing to both ends spares a branch that could not be predicted
         both[low] = both[high] = scores[at]
-        low += positive[at]
-        high -= 1 - positive[at]
+        low += int(positive[at])
+        high -= 1 - int(positive[at])
     return both[:low], both[low:]
 
 
-@kernel
+@exact_kernel
 def doubled_wins(positives: Array, negatives: Array) -> int:
     """Twice the pairs in which the positive is higher, plus those that tie; both sorted."""
     wins = below = i = 0
@@ -37,7 +37,7 @@ def doubled_wins(positives: Array, negatives: Array) -> int:
     return wins + 2 * below * (len(positives) - i)
 
 
-@kernel
+@exact_kernel
 def merge_sorted(positives: Array, negatives: Array) -> tuple[Array, Array, Array]:
     """The distinct values from the lowest up, and where each starts in the two sorted arrays."""
     size = len(positives) + len(negatives)
