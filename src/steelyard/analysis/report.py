@@ -45,7 +45,6 @@ class Report(Mapping[str, Any]):
     Attributes:
         scores: those values, as a plain dict.
         examples: how many distinct examples there were.
-        digest: a hash of the scored rows that ignores their order.
         greater_is_better: each value's direction.
         intervals: (low, high) for each number, at the confidence `level`.
         slices: `slices[group][value]` is the report of the examples with that value.
@@ -58,7 +57,7 @@ class Report(Mapping[str, Any]):
 
     scores: Mapping[str, Any]
     examples: int
-    digest: str
+    _hashed: str | Record  # the digest, or the record that gives it
     greater_is_better: Mapping[str, bool]
     reasons: Mapping[str, str] = field(default_factory=dict)
     level: float | None = None
@@ -68,6 +67,11 @@ class Report(Mapping[str, Any]):
     warnings: tuple[str, ...] = ()
     signature: Mapping[str, Any] = field(default_factory=dict)
     record: Record | None = None
+
+    @property
+    def digest(self) -> str:
+        """A hash of the scored rows that ignores their order. It is worked out when it is first read."""
+        return self._hashed if isinstance(self._hashed, str) else self._hashed.digest
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.scores:
@@ -131,7 +135,7 @@ def lines_of(report: Report) -> list[tuple[str, str, str]]:
 def _pack(report: Report) -> dict[str, Any]:
     state = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.name != "record"}
     slices = {group: {value: _pack(part) for value, part in parts.items()} for group, parts in report.slices.items()}
-    return {**state, "slices": slices}
+    return {**state, "_hashed": report.digest, "slices": slices}
 
 
 def _unpack(state: Mapping[str, Any]) -> Report:

@@ -101,9 +101,8 @@ def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, 
         notes += [] if (own := rows[name]) is None else metric.notes(own)
     intervals = {} if level is None else _intervals(metrics, rows, values, level, folded=record.folded is not None)
     slices = _slices(record, metrics, rows, level) if whole else {}
-    return Report(
-        scores, len(record), record.digest, directions, reasons, level, intervals, slices, warnings=tuple(notes)
-    )
+    hashed = record if whole else record.digest  # a slice's copy of its rows is not kept
+    return Report(scores, len(record), hashed, directions, reasons, level, intervals, slices, warnings=tuple(notes))
 
 
 def score(

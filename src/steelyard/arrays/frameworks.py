@@ -166,9 +166,14 @@ def to_numpy(value: object) -> Array:
     A column with missing values comes as an object array that holds None for them.
     The result may share memory with the value: never write to it, and copy what you keep.
     """
+    return reader_of(value)(value)
+
+
+def reader_of(value: object) -> Callable[[Any], Array]:
+    """What `to_numpy` does with every value of this one's type."""
     kind: type = type(value)
     framework = _find(kind)
-    return np.asarray(value) if framework is None else framework.read(value)
+    return np.asarray if framework is None else framework.read
 
 
 def from_numpy(array: Array, framework: str) -> Any:

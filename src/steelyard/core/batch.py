@@ -213,8 +213,9 @@ class Positions:
         if not is_float(values.dtype):
             raise InputError(f"{name} must hold real numbers, not {values.dtype}")
         values = widen(values) if values.itemsize <= 8 else values.astype(np.float64)
-        bad = ~np.isfinite(values) if finite else np.isnan(values)
-        self.flag(bad, lambda at, who: f"{name} of {who} is {spell(values[at])}; {MEND}")
+        if finite or np.isnan(values.max(initial=0)):  # the largest is NaN if any is, and takes no memory to find
+            bad = ~np.isfinite(values) if finite else np.isnan(values)
+            self.flag(bad, lambda at, who: f"{name} of {who} is {spell(values[at])}; {MEND}")
         return values
 
     def flag(self, bad: Array, describe: Callable[[int, str], str]) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import is_array, to_numpy
+from steelyard.arrays import Array, is_array
 from steelyard.arrays.device import on_device
+from steelyard.arrays.frameworks import reader_of
 from steelyard.core.inputs import Inputs
 
 _BYTES = 1 << 20  # enough to spread the cost of measuring, and little enough to stay in the cache
@@ -26,12 +27,9 @@ class Queue:
     def __init__(self, like: Inputs) -> None:
         self._like = Inputs({}, classes=like.classes, multilabel=like.multilabel, reduced=like.reduced)
         self.is_plain = like.classes is None and like.multilabel is None and not like.reduced
-        self._room = _BYTES // max(1, sum(array[0].nbytes for array in like.arrays.values()))
-        self._slots = {
-            name: (np.empty((self._room, *array.shape[1:]), array.dtype), array.shape[1:], array.dtype)
-            for name, array in like.arrays.items()
-        }
-        self._kinds: set[type] = {np.ndarray}
+        room = _BYTES // max(1, sum(array[0].nbytes for array in like.arrays.values()))
+        self._slots = {name: np.empty((room, *array.shape[1:]), array.dtype) for name, array in like.arrays.items()}
+        self._readers: dict[type, Callable[[Any], Array]] = {np.ndarray: np.asarray}
         self.size = self.largest = 0
 
     @staticmethod
@@ -48,24 +46,25 @@ class Queue:
 
     def learn(self, keywords: Mapping[str, Any]) -> None:
         """Let `offer` take the kinds of array that these are."""
-        self._kinds.update(type(value) for value in keywords.values() if is_array(value))
+        self._readers.update({type(value): reader_of(value) for value in keywords.values() if is_array(value)})
 
     def offer(self, values: Mapping[str, Any]) -> bool:
         """Copy the batch in if it has the layout and there is room. This is all that most updates cost."""
-        slots, start, count = self._slots, self.size, -1
+        slots, readers, start, count = self._slots, self._readers, self.size, -1
         if values.keys() != slots.keys():
             return False
         for name, value in values.items():
-            if type(value) not in self._kinds or on_device(value):
+            read = readers.get(type(value))
+            if read is None or on_device(value):
                 return False
-            array = to_numpy(value)
-            buffer, trailing, dtype = slots[name]
-            shape = array.shape
+            array = read(value)
+            buffer, shape = slots[name], array.shape
             if count < 0 and shape:
                 count = shape[0]
-            if shape != (count, *trailing) or array.dtype != dtype or start + count > self._room:
+            slot = buffer[start : start + count]  # too short, if there is no room
+            if shape != slot.shape or shape[0] != count or array.dtype != buffer.dtype:
                 return False
-            buffer[start : start + count] = array
+            slot[...] = array
         self.size += count
         if count > self.largest:
             self.largest = count
@@ -74,5 +73,5 @@ class Queue:
     def drain(self) -> Inputs:
         """All that is waiting, valid until the next `offer`."""
         size, self.size = self.size, 0
-        arrays = {name: slot[0][:size] for name, slot in self._slots.items()}
+        arrays = {name: slot[:size] for name, slot in self._slots.items()}
         return dataclasses.replace(self._like, arrays=arrays, size=size)

@@ -10,6 +10,8 @@ from steelyard.arrays import Array
 from steelyard.core.jit import kernel
 from steelyard.metrics.kernels.softmax import rest_of_rows
 
+_SIDE_BY_SIDE = 256
+_FEW = 1024  # rows that NumPy has done before a kernel is loaded
 _NARROW = 32  # NumPy's vector argmax wins on wider rows, and pays for a call on each
 
 
@@ -19,28 +21,45 @@ def pick(block: Array, columns: Array | int) -> Array:
 
 
 @kernel
-def _winners(block: Array) -> tuple[Array, Array]:
+def _challenge(column: Array, at: int, best: Array, where: Array) -> None:
+    """Let one class take the lead in each of some rows. With rows side by side it vectorises, and never branches."""
+    for row in range(len(best)):
+        value, held, place = column[row], best[row], where[row]
+        wins = (value > held) | (value != value)
+        best[row], where[row] = (value if wins else held), (np.int32(at) if wins else place)
+
+
+@kernel
+def _winners_of_rows(block: Array) -> tuple[Array, Array]:
     rows, width = block.shape
-    top, largest = np.zeros(rows, np.int32), np.empty(rows, block.dtype)
-    column = np.empty(256, block.dtype)
-    for start in range(0, rows, 256):  # rows side by side, so that the comparisons vectorise and never branch
-        piece, best, where = block[start : start + 256], largest[start : start + 256], top[start : start + 256]
-        for row in range(len(piece)):
-            best[row] = piece[row, 0]
-        for at in range(1, width):
-            for row in range(len(piece)):
-                column[row] = piece[row, at]
-            for row in range(len(piece)):
-                wins = (column[row] > best[row]) | (column[row] != column[row])
-                best[row] = column[row] if wins else best[row]
-                where[row] = at if wins else where[row]
+    top, largest = np.zeros(rows, np.int32), np.full(rows, -np.inf, block.dtype)
+    column = np.empty(_SIDE_BY_SIDE, block.dtype)
+    for start in range(0, rows, _SIDE_BY_SIDE):
+        stop = start + _SIDE_BY_SIDE
+        piece, best, where = block[start:stop].reshape(-1), largest[start:stop], top[start:stop]
+        for at in range(width):
+            for row in range(len(best)):
+                column[row] = piece[np.uint64(row * width + at)]  # unsigned, or each index is checked for a sign
+            _challenge(column, at, best, where)
+    return top, largest
+
+
+@kernel
+def _winners_of_planes(planes: Array) -> tuple[Array, Array]:
+    """For scores that lie class by class, as a segmentation's do."""
+    top, largest = np.zeros(planes.shape[1], np.int32), np.full(planes.shape[1], -np.inf, planes.dtype)
+    for at in range(len(planes)):
+        _challenge(np.ascontiguousarray(planes[at]), at, largest, top)  # no copy: it tells the compiler the stride
     return top, largest
 
 
 def winners(block: Array) -> tuple[Array, Array]:
     """The index and the value of each row's first largest score. A NaN wins, so one look at these finds it."""
-    if block.shape[1] <= _NARROW:
-        return _winners(block)
+    if block.strides[0] == block.itemsize and not block.flags.c_contiguous:
+        return _winners_of_planes(block.T)
+    block = np.ascontiguousarray(block)
+    if block.shape[1] <= _NARROW and len(block) > _FEW:
+        return _winners_of_rows(block)
     top = block.argmax(axis=1).astype(np.int32)
     return top, pick(block, top)
 

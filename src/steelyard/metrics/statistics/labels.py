@@ -15,6 +15,7 @@ from steelyard.core.exact import total, totals_by
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, Totals, offsets_of
 from steelyard.errors import InputError
+from steelyard.metrics.kernels.labels import confusions
 from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, MISSING, narrow, read_labels
 from steelyard.metrics.statistics.outputs import Outputs
 
@@ -74,18 +75,20 @@ def _read_preds(outputs: Outputs) -> Array:
     return pred
 
 
+def _span(target: Array, pred: Array) -> range | None:
+    """All whole numbers from the lowest label to the highest, if the labels are such and these are few."""
+    if not (len(target) and target.dtype.kind == pred.dtype.kind == "i"):
+        return None
+    low, high = int(min(target.min(), pred.min())), int(max(target.max(), pred.max()))
+    return range(low, high + 1) if high - low < 1024 else None
+
+
 def _encode(target: Array, pred: Array) -> tuple[list[Any], Array, Array]:
     """Labels in order, perhaps with some that do not occur, and the index among them of each target and prediction."""
     if not len(target):
         return [], np.zeros(0, np.intp), np.zeros(0, np.intp)
-    if target.dtype.kind == "i" and pred.dtype.kind == "i":
-        low, high = int(min(target.min(), pred.min())), int(max(target.max(), pred.max()))
-        if high - low < 1024:
-            return (
-                list(range(low, high + 1)),
-                np.subtract(target, low, dtype=np.intp),
-                np.subtract(pred, low, dtype=np.intp),
-            )
+    if span := _span(target, pred):
+        return list(span), np.subtract(target, span[0], dtype=np.intp), np.subtract(pred, span[0], dtype=np.intp)
     labels, codes = distinct(to_column(np.concatenate([target, pred])))
     return labels, codes[: len(target)].astype(np.intp), codes[len(target) :].astype(np.intp)
 
@@ -106,12 +109,17 @@ def _count_pairs(target: Array, pred: Array, offsets: Array | None) -> Rows:
         )
     if offsets is None or np.diff(offsets).max() == 1:
         return Rows({"target": target, "pred": pred, "count": np.ones(len(target), np.int8)}, offsets)
-    labels, keys, said = _encode(target, pred)
-    size, examples = len(labels), len(offsets) - 1
-    keys *= size
-    keys += said
-    keys += np.repeat(np.arange(examples) * size**2, np.diff(offsets))
-    keys, counts = _tally(keys, examples * size**2)
+    examples, span = len(offsets) - 1, _span(target, pred)
+    if span and examples * len(span) ** 2 <= 4 * len(target):
+        labels, size = list(span), len(span)
+        counts = confusions(target, pred, offsets, span[0], size).reshape(-1)
+        keys = np.flatnonzero(counts)
+        counts = counts[keys]
+    else:
+        labels, keys, said = _encode(target, pred)
+        size = len(labels)
+        keys = keys * size + said + np.repeat(np.arange(examples) * size**2, np.diff(offsets))
+        keys, counts = _tally(keys, examples * size**2)
     names = np.array(labels, object) if target.dtype.kind == "O" else narrow(np.array(labels))
     columns = {"target": names[keys // size % size], "pred": names[keys % size], "count": narrow(counts)}
     return Rows(columns, offsets_of(np.bincount(keys // size**2, minlength=examples)))
@@ -167,15 +175,16 @@ def class_counts(rows: Rows) -> Totals:
         return {
             at: {"hit": c[3], "true": c[2] + c[3], "said": c[1] + c[3], "all": sum(c)} for at, c in enumerate(cells)
         }
-    labels, target, pred = _encode(rows["target"], rows["pred"])
-    mass, size = _mass(rows), len(labels)
-    if not mass and size**2 < len(target):
-        target *= size
-        target += pred
-        matrix = np.bincount(target, minlength=size**2).reshape(size, size)
+    target, pred, mass = rows["target"], rows["pred"], _mass(rows)
+    span = None if mass else _span(target, pred)
+    if span and len(span) ** 2 < len(target):
+        labels = list(span)
+        [matrix] = confusions(target, pred, np.array([0, len(target)]), span[0], len(span))
         hit, true, said = matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist()
         occurs = matrix.any(axis=0) | matrix.any(axis=1)
     else:
+        labels, target, pred = _encode(target, pred)
+        size = len(labels)
         split, said = totals_by(2 * target + (target == pred), 2 * size, *mass), totals_by(pred, size, *mass)
         hit, true = split[1::2], [wrong + right for wrong, right in zip(split[::2], split[1::2], strict=True)]
         occurs = np.zeros(size, bool)

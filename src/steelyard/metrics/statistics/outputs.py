@@ -24,6 +24,7 @@ from steelyard.metrics.statistics.classes import (
 
 LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
 _BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made
+_PLANE = 1 << 14  # rows at a time where nothing is copied
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,7 @@ class Outputs:
     def summary(self, *names: str) -> list[Array]:
         """These `REDUCTIONS` of the class scores at each position, in one pass; or as the device made them."""
         if self.kind not in self.positions.batch.inputs.reduced:
-            blocks = [[REDUCTIONS[name](*block) for name in names] for block in self._blocks()]
+            blocks = [[REDUCTIONS[name](*block) for name in names] for block in self._blocks(names == ("top",))]
             return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
         def made(name: str) -> Array:
@@ -145,8 +146,11 @@ class Outputs:
         """`function(scores, target, top)` over the positions, for what `summary` cannot give."""
         return np.concatenate([function(*block) for block in self._blocks()])
 
-    def _blocks(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Checked rows of class scores, with their targets and the index of their largest."""
+    def _blocks(self, in_place: bool = False) -> Iterator[tuple[Array, Array, Array]]:
+        """Checked rows of class scores, with their targets and the index of their largest.
+
+        They are contiguous, unless they may stay `in_place`.
+        """
         values, keep = self.positions.batch[self.kind], self.positions.keep
         if not (is_float(values.dtype) or values.dtype.kind in "biuO"):
             raise InputError(f"{self.kind} must hold real numbers, not {values.dtype}")
@@ -154,7 +158,9 @@ class Outputs:
             flat = values.reshape(-1, self.width, copy=False)[None]
         except ValueError:  # shifted logits, or classes on another axis: each example is still likely to be one piece
             flat = values.reshape(len(values), -1, self.width)
-        step, done = max(1, _BLOCK // self.width), 0
+        by_class = flat.strides[1] == flat.itemsize and flat.dtype in (np.float32, np.float64)
+        uncopied = by_class and in_place and keep is None
+        step, done = max(1, _BLOCK // self.width, _PLANE * uncopied), 0
         keeps = None if keep is None else keep.reshape(flat.shape[:2])
         together = max(1, step // max(flat.shape[1], 1))
         for first, start in itertools.product(range(0, len(flat), together), range(0, max(flat.shape[1], 1), step)):
@@ -165,13 +171,13 @@ class Outputs:
             self._check_largest(largest, done)
             if self.kind == "probs":
                 self._check_range(block, done)
-            yield block, self.target[done : done + len(block)], top
+            yield block if in_place else np.ascontiguousarray(block), self.target[done : done + len(block)], top
             done += len(block)
 
     def _as_floats(self, block: Array) -> Array:
         block = widen(block)
         try:
-            return np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+            return np.asarray(block, np.float32 if block.dtype == np.float32 else np.float64)
         except (TypeError, ValueError):
             raise InputError(
                 f"{self.kind} must hold real numbers, with the same number of classes throughout"
