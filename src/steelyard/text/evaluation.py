@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,7 @@ def lead_evaluation(
     model = open_model(source, settings, tokenizer)
     watcher.step("encoding the texts")
     plan = make_plan(sets, model, settings)
+    model = replace(model, tokenizer=None)  # its work is done, and the batches can use its memory
     scorer = scorer_for(model, plan, settings)
     numbers = None if shard is None else deal(plan.costs, range(len(plan)), shard.count)[shard.index]
     outputs = Outputs(plan.output_rows)

@@ -62,7 +62,7 @@ def follow(mailbox: Mailbox, held: tuple[Any, Any] | None = None) -> None:
 
 def _load(spec: ModelSpec, held: tuple[Any, Any] | None) -> Model:
     if held is None:
-        return load_model(spec)
+        return replace(load_model(spec), tokenizer=None)  # rank 0 encodes, and a tokenizer can take tens of megabytes
     device = "cpu" if spec.device == "cpu" else machine.choose_device(None, held[0])
     return wrap(*held, replace(spec, device=device), ours=False)
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import steelyard as sy
-from steelyard.text.models import outputs
+from steelyard.text.models import forward, outputs
 from steelyard.text.plan import make_plan, read_sets
 from steelyard.text.runner import open_model
 from steelyard.text.settings import Settings
@@ -65,7 +65,7 @@ def test_a_text_file_and_a_table_are_pooled(tmp_path):
     assert result.sets["pooled"]["cross_entropy"] == pytest.approx(sum(every) / len(every), rel=1e-5)
 
 
-def llama_like(family, **options):
+def gemma(**options):
     sizes = {
         "hidden_size": 16,
         "intermediate_size": 32,
@@ -75,7 +75,7 @@ def llama_like(family, **options):
     }
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "vocab_size": len(tiny.tokenizer("gpt2"))}
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **sizes, **heads, **options)
+    config = transformers.AutoConfig.for_model("gemma2", **sizes, **heads, **options)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
@@ -86,7 +86,7 @@ def rule_out_the_last_tokens(head, given, logits):
 @pytest.mark.parametrize("kind", ["plain", "capped", "edited"])
 def test_logits_are_made_in_blocks_unless_the_model_changes_them_after_its_head(kind, monkeypatch):
     monkeypatch.setattr(outputs, "_LOGITS_AT_ONCE", 30)
-    model = llama_like("gemma2", final_logit_softcapping=2.0 if kind == "capped" else None)
+    model = gemma(final_logit_softcapping=2.0 if kind == "capped" else None)
     if kind == "edited":
         model.lm_head.register_forward_hook(rule_out_the_last_tokens)
     tokenizer, texts = tiny.tokenizer("gpt2"), ["the cat sat on the mat", "the dog sat on a"]
@@ -96,6 +96,17 @@ def test_logits_are_made_in_blocks_unless_the_model_changes_them_after_its_head(
     result = sy.text.evaluate(model, [{"text": text} for text in texts], tokenizer=tokenizer, task="lm")
     assert result.predictions["data"]["loss_sum"].to_pylist() == pytest.approx(expected, rel=1e-5)
     assert (made[-1] == 0) == (kind == "plain")
+
+
+def test_feed_forward_layers_take_a_few_positions_at_a_time_and_are_left_as_they_were(monkeypatch):
+    monkeypatch.setattr(forward, "_POSITIONS_AT_ONCE", 5)
+    model, seen = tiny.module("gpt2", "CausalLM"), set()
+    mlp = model.transformer.h[0].mlp
+    mlp.dropout.forward = lambda hidden: seen.add(hidden.shape[:-1].numel()) or hidden
+    rows = [{"text": "the cat sat on the mat and the dog sat on a cat"}] * 2
+    result = sy.text.evaluate(model, rows, tokenizer=tiny.tokenizer("gpt2"), task="lm", interval=0)
+    assert result.predictions["data"]["loss_sum"][1].as_py() == pytest.approx(sum(losses(rows[0]["text"], 64, 32)))
+    assert (max(seen), "forward" in vars(mlp)) == (5, False)
 
 
 def test_the_plan_holds_no_tokens(tmp_path):

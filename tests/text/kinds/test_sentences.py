@@ -63,7 +63,13 @@ def test_glue_in_both_layouts_equals_a_plain_loop(task, shared_data, tmp_path):
     logits = tiny.plain_logits(tiny.module(labels=labels), tiny.tokenizer(), *texts, truncation=True, max_length=64)
     expected = oracle(logits[:, ::-1].astype(float), target)
 
-    report = run(tiny.saved(labels=labels), path, task=task, limit=30).sets[path.stem]
+    result = run(tiny.saved(labels=labels), path, task=task, limit=30)
+    report = result.sets[path.stem]
+    if not names:
+        # In the tiny vocabulary some rows are equal. Alone they tie, and in batches their last bits may rank them.
+        values = result.predictions[path.stem]["prediction"].to_numpy()
+        assert values == pytest.approx(logits[:, 0], abs=1e-4)
+        expected["spearman"] = scipy.stats.spearmanr(values, target)[0]
     assert list(report)[: len(official)] == official
     assert ("cross_entropy" if names else "mse") in report
     for name in report.keys() & expected.keys():

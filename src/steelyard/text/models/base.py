@@ -59,6 +59,7 @@ class Model:
     `token_type_ids` (int64, padded on the right). The second argument says that only so many of the last positions
     are needed, and the rest may be left off; 0 is all."""
     tokenizer: Any
+    """Planning needs it, and running does not."""
     labels: tuple[str, ...]
     """The name of each output. A language model has none."""
     positions: Positions | None

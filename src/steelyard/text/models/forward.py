@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,20 @@ _LAST_MIXING = {
     "RobertaForSequenceClassification": "roberta.encoder.layer.{}.attention.output",
     "XLMRobertaForSequenceClassification": "roberta.encoder.layer.{}.attention.output",
 }
+# These feed-forward layers treat each position alone, and hold a language model's largest activations.
+_POSITIONWISE = frozenset(
+    f"{family}MLP" for family in ("GPT2", "GPTNeo", "GPTNeoX", "GPTJ", "Llama", "Mistral", "Qwen2", "Qwen3", "Gemma2")
+)
+_POSITIONS_AT_ONCE = 256
+
+
+def _is_stock(module: Any) -> bool:
+    return type(module).__module__.startswith("transformers.")
+
+
+def _in_pieces(forward: Callable[[Any], Any], hidden: Any) -> Any:
+    pieces = hidden.flatten(0, -2).split(_POSITIONS_AT_ONCE)
+    return require("torch", "text").cat([forward(piece) for piece in pieces]).unflatten(0, hidden.shape[:-1])
 
 
 class Forward:
@@ -31,6 +46,11 @@ class Forward:
     def __init__(self, module: Any, spec: ModelSpec) -> None:
         self._module, self._spec, self._device = module, spec, machine.own_device(spec.device)
         self._modules = list(module.modules())
+        self._positionwise = [
+            child
+            for child in (self._modules if spec.head == "causal" and spec.device == "cpu" else ())
+            if type(child).__name__ in _POSITIONWISE and _is_stock(child) and "forward" not in vars(child)
+        ]
         parameters = inspect.signature(getattr(module, "_orig_mod", module).forward).parameters
         open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._names = {name: name for name in _INPUTS if name in parameters}
@@ -48,13 +68,16 @@ class Forward:
         )
 
     def __call__(self, inputs: Inputs, last: int) -> Any:
+        return self._call(inputs, last, contextlib.nullcontext)
+
+    def _call(self, inputs: Inputs, last: int, hooking: Callable[[], Any]) -> Any:
         torch = require("torch", "text")
         # No segment ids is not the same as zeros: GPT-2 would add the embedding of token 0 everywhere.
         given = {"token_type_ids": np.zeros_like(inputs["input_ids"]), **inputs} if self._needs_segments else inputs
         arguments = {
             name: torch.tensor(given[key], device=self._device) for name, key in self._names.items() if key in given
         }
-        with self._evaluating(), torch.inference_mode():
+        with self._evaluating(), hooking(), torch.inference_mode():
             output = self._module(**arguments, **self._options, **({"logits_to_keep": last} if self._keeps else {}))
         if isinstance(output, Mapping):
             output = output.get("logits")
@@ -89,8 +112,7 @@ class Forward:
                 taken.append(given[0])
                 return given[0][:, :0]  # so that the head has nothing to do
 
-            with head.register_forward_pre_hook(intercept):
-                self(inputs, last)
+            self._call(inputs, last, lambda: head.register_forward_pre_hook(intercept))
             return taken[0]
 
         return Split(body, head)
@@ -108,18 +130,22 @@ class Forward:
                 undo.callback(setattr, config, "pad_token_id", None)
                 config.pad_token_id = -1
             path = _LAST_MIXING.get(type(module).__name__)
-            if path and type(module).__module__.startswith("transformers.") and not self._watched():
+            if path and _is_stock(module) and not self._watched():
                 with contextlib.suppress(AttributeError):  # its layers were rearranged: run it whole
                     last_mixing = module.get_submodule(path.format(module.config.num_hidden_layers - 1))
                     undo.callback(last_mixing.register_forward_hook(lambda _, __, hidden: hidden[:, :1]).remove)
+            if self._positionwise and not self._watched():
+                for child in self._positionwise:
+                    child.forward = functools.partial(_in_pieces, child.forward)
+                    undo.callback(delattr, child, "forward")
             yield
 
     def _watched(self) -> bool:
-        """Whether anything may look at, or depend on, the positions that the classifier ignores.
+        """Whether anything may look at, or depend on, the positions that run together.
 
         A hook may; so does dynamic quantisation, which takes its scale from all positions.
         """
-        return bool(getattr(self._module.config, "chunk_size_feed_forward", 0)) or any(
+        return bool(getattr(getattr(self._module, "config", None), "chunk_size_feed_forward", 0)) or any(
             child._forward_hooks or child._forward_pre_hooks or type(child).__module__.startswith("torch.ao.")
             for child in self._modules
         )
