@@ -12,6 +12,7 @@ import numpy as np
 
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, percentiles, resample
 from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Interval, tango, unknown
+from steelyard.analysis.comparing.ranks import rank_correlation
 from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
 from steelyard.core.protocol import Metric
@@ -76,8 +77,6 @@ def _scores(metrics: Mapping[str, Metric], rows: Mapping[bool, Rows]) -> dict[st
 
 def _spearman_of_draws(rows: Rows) -> Callable[[Array, Array], float]:
     """Sorts once for all draws: a value's rank in a draw follows from how often the smaller ones were drawn."""
-    from steelyard.analysis.comparing.ranks import rank_correlation
-
     places = (np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred"))
     return functools.partial(rank_correlation, np.stack(list(places), axis=1, dtype=np.int32))
 
