@@ -83,6 +83,6 @@ def exact_kernel(function: Function) -> Function:
     return cast(Function, _Kernel(function, exact=True))
 
 
-def operation(machine_code: Callable[..., Any]) -> Callable[[Function], Function]:
+def operation(machine_code: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
     """For use inside kernels: a function that is compiled as this numba intrinsic, whatever its own body."""
-    return lambda function: cast(Function, _Kernel(function, machine_code=machine_code))
+    return lambda function: _Kernel(function, machine_code=machine_code)
