@@ -71,7 +71,7 @@ def _unboxed(value: Any) -> Any:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a module's function at its first call."""
+    """Compile a module's function at its first call. It must call other kernels by a bare name, not `module.name`."""
     return cast(Function, _Kernel(function))
 
 

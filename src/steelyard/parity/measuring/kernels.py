@@ -8,6 +8,7 @@ from steelyard.arrays import Array
 from steelyard.core.jit import kernel
 from steelyard.parity.measuring import tallies as t
 from steelyard.parity.measuring.simd import add, add_product, binade, decode, larger
+from steelyard.parity.measuring.tallies import prepare, tally_ascend, tally_steps, tally_units
 
 # Rows of `work`. A weight is sign(g) over the element's unit.
 OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)
@@ -124,12 +125,12 @@ def _tally_rows(
     for low in range(0, size, t.BLOCK):
         high = min(low + t.BLOCK, size)
         golden, weights = work[GOLDEN, low:high], work[WEIGHTS, low:high]
-        small = t.prepare(golden, weights, constants, shared, golden_sums)
+        small = prepare(golden, weights, constants, shared, golden_sums)
         for side in (THEIRS, OURS):
             errors = work[side, low:high]
-            t.tally_ascend(errors, golden, constants, shared, small, sums[side], peaks[side])
-            t.tally_steps(errors, golden, constants, shared, sums[side], peaks[side])
-            top = t.tally_units(errors, weights, constants, shared, sums[side], peaks[side])
+            tally_ascend(errors, golden, constants, shared, small, sums[side], peaks[side])
+            tally_steps(errors, golden, constants, shared, sums[side], peaks[side])
+            top = tally_units(errors, weights, constants, shared, sums[side], peaks[side])
         if top > worst[-1, 0]:
             _keep_worst(shared[t.UNITS, : high - low], start + low, worst)
         for i in range(min(len(units), high - low)):
