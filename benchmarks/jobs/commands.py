@@ -1,8 +1,8 @@
 """Start-up and `steelyard score`, as whole processes."""
 
-import functools
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +19,20 @@ t = pandas.read_csv(sys.argv[1])
 print([accuracy_score(t.label, t.pred), f1_score(t.label, t.pred), float(roc_auc_score(t.label, t.score))])
 """
 PARSING = "import sys, numpy, pyarrow.csv; pyarrow.csv.read_csv(sys.argv[1]); print(0)"
-FIRST_SCORE = {
-    OURS: "import steelyard as sy; print(sy.evaluate(['accuracy'], preds=[0, 1], target=[1, 1])['accuracy'])",
-    "scikit-learn": "from sklearn.metrics import accuracy_score; print(accuracy_score([1, 1], [0, 1]))",
-    "torcheval": "import torch, torcheval.metrics.functional as f; "
-    "print(float(f.binary_accuracy(torch.tensor([0, 1]), torch.tensor([1, 1]))))",
-    FLOOR: "import numpy, pyarrow; print(0)",
+DATA = "logits, target = [[0.2, 1.5], [0.9, 0.1]], [1, 1]"
+OWN_SCORE = "import steelyard as sy; print(sy.evaluate([{0!r}], logits=logits, target=target, ids=[0, 1])[{0!r}])"
+FIRST_SCORES = {
+    "accuracy": {
+        "scikit-learn": "import numpy, sklearn.metrics as m; print(m.accuracy_score(target, numpy.argmax(logits, 1)))",
+        "torcheval": "import torch, torcheval.metrics.functional as f; "
+        "print(float(f.multiclass_accuracy(torch.tensor(logits), torch.tensor(target))))",
+    },
+    "cross_entropy": {
+        "scikit-learn": "import scipy.special as s, sklearn.metrics as m; "
+        "print(m.log_loss(target, s.softmax(logits, 1), labels=[0, 1]))",
+        "torch": "import torch; "
+        "print(float(torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(target))))",
+    },
 }
 
 
@@ -53,15 +61,19 @@ def scoring(folder, rows, with_ids, scale):
     }
 
 
-def first_score(scale):
-    return {name: functools.partial(program, code) for name, code in FIRST_SCORE.items()}
+def first_score(metric, scale):
+    sides = {OURS: OWN_SCORE.format(metric), **FIRST_SCORES[metric], FLOOR: "import numpy, pyarrow; print(0)"}
+    return {name: partial(program, f"{DATA}; {code}") for name, code in sides.items()}
 
 
 def jobs():
-    yield Job("Start-up: from `python` to a first score", first_score, floor="the imports", rounds=3, scale=None)
-    job = functools.partial(Job, floor="parsing", agree=functools.partial(np.testing.assert_allclose, rtol=1e-9))
+    for metric in FIRST_SCORES:
+        sides = partial(first_score, metric)
+        yield Job(f"Start-up: from `python` to a first `{metric}`", sides, floor="the imports", rounds=3, scale=None)
+    job = partial(Job, floor="parsing", agree=partial(np.testing.assert_allclose, rtol=1e-9))
     with tempfile.TemporaryDirectory() as folder:
-        sides = functools.partial(functools.partial, scoring, folder)
-        yield job("`score`: 1,000 rows of CSV", sides(1000, False), rounds=3)
-        yield job("`score`: 10 million rows", sides(10_000_000, False), goal=4, rounds=2, scale=0.1)
-        yield job("`score`: 10 million rows with ids", sides(10_000_000, True), goal=4, rounds=1, scale=0.1)
+        yield job("`score`: 1,000 rows of CSV", partial(scoring, folder, 1000, False), rounds=3)
+        yield job("`score`: 10 million rows", partial(scoring, folder, 10_000_000, False), goal=4, rounds=2, scale=0.1)
+        yield job(
+            "`score`: 10 million rows with ids", partial(scoring, folder, 10_000_000, True), goal=4, rounds=1, scale=0.1
+        )

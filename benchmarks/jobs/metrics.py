@@ -203,6 +203,8 @@ def jobs():
     yield read("`exact_sum`: 10 million float64", partial(sums, sy.exact_sum), goal=1 / 4)
     through_evaluate = partial(sums, lambda values: sy.evaluate(["sum"], values=values)["sum"])
     yield read("The same sum through `evaluate`", through_evaluate, goal=None, rounds=3)
+    with_digest = partial(sums, lambda values: sy.evaluate(["sum"], values=values).digest)
+    yield read("The same, with its digest", with_digest, goal=None, rounds=3, scale=None, agree=None)
     yield Job("Bootstrap of macro F1: 1,000 resamples of 100,000", bootstrap, goal=20, rounds=1)
     yield Job("One-vs-rest AUROC, average precision: 500 batches", one_vs_rest, rounds=3)
     yield read("Calibration error: 500 batches", calibration)
