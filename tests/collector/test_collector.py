@@ -358,3 +358,9 @@ def test_a_new_collector_can_go_to_a_spawned_process():
     collector = ForkingPickler.loads(ForkingPickler.dumps(sy.Collector()))
     collector.add([1, 2])
     assert collector.gather().to_list() == [1, 2]
+
+
+def test_parquet_is_not_saved_under_another_formats_name(tmp_path):
+    with pytest.raises(sy.InputError, match=r"not \.csv; name a \.parquet file"):
+        collect(np.arange(3)).save(tmp_path / "out.CSV")
+    assert not list(tmp_path.iterdir())

@@ -190,3 +190,11 @@ def test_dumps_are_safetensors_in_call_order_and_can_be_judged(tmp_path):
 def test_only_torch_modules_are_taken():
     with pytest.raises(InputError, match=r"candidate is a function.*steelyard parity"):
         parity.layers(lambda x: x, golden=nn.ReLU(), inputs=torch.ones(3))
+
+
+def test_layers_judged_again_say_that_their_wider_limits_are_gone():
+    candidate, sides = trio(nn.Sequential(nn.Linear(4, 4)))
+    result = parity.layers(candidate, **sides, inputs=torch.ones(2, 4))
+    for stored in (result, result.to_json()):
+        assert "call layers again" in parity.judge(stored).warnings[0]
+    assert not parity.judge(parity.check(torch.ones(2), golden=torch.ones(2))).warnings

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from steelyard.collector.padded import Padder, Source
 from steelyard.collector.spool import Space
 from steelyard.errors import InputError, suggest
 
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".npz", ".pt", ".pkl", ".safetensors")
 _FRAMEWORKS = ("numpy", "original", "torch", "paddle", "jax")
 
 
@@ -79,6 +81,8 @@ class Collected:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a Parquet file with a row an example: the id, then a column a field, with arrays as nested lists."""
+        if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+            raise InputError(f"save writes Parquet, not {suffix}; name a .parquet file, or write to_list() yourself")
         parquet.save(path, self._layout, self._columns, self._rows, self.ids, self._names)
 
     def _pad(self, fill: float, framework: str, *, as_mask: bool) -> Any:

@@ -17,6 +17,10 @@ from steelyard.parity.policies.criteria import Limits
 from steelyard.parity.results import FORMAT, Result, TensorResult
 from steelyard.parity.tensors import as_tensor, named
 
+_AS_TENSORS = (
+    "the layers' outputs were judged as plain tensors, without the wider limits of modules that call others; "
+    "for those and a culprit, call layers again with this policy"
+)
 _NO_GOLDEN = (
     "there is no golden. Make one by running the reference on the same inputs cast to float64 (float32 serves a "
     "16-bit candidate), and pass it as golden= or --golden; steelyard.parity.check_function does this for you. "
@@ -114,7 +118,8 @@ def judge(
         measures = [tensor.measures for tensor in stored.tensors] if isinstance(stored, Result) else _restore(stored)
         if chosen.name != "tolerance" and not all(each.has_golden for each in measures):
             raise InputError(_NO_GOLDEN)
-        return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen)
+        of_layers = hasattr(stored, "layers") or (isinstance(stored, Mapping) and "layers" in stored)
+        return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen, (_AS_TENSORS,) * of_layers)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"this parity result is damaged ({error!r}); check the tensors again") from error
 
