@@ -178,7 +178,9 @@ def _encode(tensor: Any) -> exchange.Buffer:
         try:
             rows.append({"path": path, "about": json.dumps(about, default=np.generic.item), "data": data})
         except TypeError:
-            raise InputError(f"distributed_concat: {_name(path)} holds more than numbers, text and None") from None
+            raise InputError(
+                f"distributed_concat: {_name(path)} holds more than numbers, text and None; convert it to those first"
+            ) from None
     schema = pa.schema({"path": pa.string(), "about": pa.large_string(), "data": pa.large_binary()})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, schema) as writer:

@@ -96,7 +96,7 @@ def _line_up(parts: list[Any]) -> tuple[list[Any], tuple[int, ...]]:
 
 def _promote(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
     if (first.kind in "UST") != (second.kind in "UST") and "O" not in (first.kind, second.kind):
-        raise InputError(f"arrays of {first} and {second} cannot be joined: one holds text and the other does not")
+        raise InputError(f"arrays of {first} and {second} cannot be joined: one is text and one not; convert one")
     try:
         return np.promote_types(first, second)
     except TypeError:  # narrow floats promote with little but themselves

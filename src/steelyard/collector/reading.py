@@ -191,9 +191,13 @@ class Reader:
         for value, record in zip(values, records, strict=True):
             if record is None or records[0] is None or record[0] != records[0][0]:
                 other = next(other for other in values if type(other) is not type(value))
-                raise InputError(f"{name_path(path)} mixes {type(value).__name__} and {type(other).__name__} values")
+                raise InputError(
+                    f"{name_path(path)} mixes {type(value).__name__} and {type(other).__name__} values; use one kind"
+                )
             for key in record[1].keys() ^ records[0][1].keys():
-                raise InputError(f"{name_path(tree.child_path(path, key))} is there in only some of the examples")
+                raise InputError(
+                    f"{name_path(tree.child_path(path, key))} is there in only some of the examples; give the others None"
+                )
         tables = [record[1] for record in records if record is not None]
         read = [self._examples([table[key] for table in tables], tree.child_path(path, key)) for key in tables[0]]
         return self._container(next(filter(None, records))[0], values[0], tables[0], read, len(values))

@@ -195,6 +195,7 @@ class Inputs:
                 rank = self.arrays[name].ndim
                 if not (isinstance(class_axis, int | np.integer) and -rank < class_axis < rank and class_axis):
                     raise InputError(
-                        f"class_axis={class_axis} is not an axis after the first of {name}, which has {rank}"
+                        f"class_axis={class_axis} is not an axis after the first of {name}, which has {rank} axes; "
+                        "put the examples on axis 0, and name the axis of the classes"
                     )
                 self.arrays[name] = np.moveaxis(self.arrays[name], class_axis, -1)

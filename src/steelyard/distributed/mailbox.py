@@ -20,6 +20,7 @@ _PIECE_BYTES = 4 << 20  # torch's store refuses values over 8 MiB
 _POLL_SECONDS = 0.01
 _PULSE_SECONDS = 1.0
 _SILENCE_SECONDS = 60.0
+_NEXT = "see its log, then start all ranks again"
 
 
 class Mailbox:
@@ -77,7 +78,9 @@ class Mailbox:
                 pass
             except RuntimeError as error:
                 cause = first_line(error)
-            raise RankError(f"rank {self._rank} lost the group's store: its host has exited or is cut off ({cause})")
+            raise RankError(
+                f"rank {self._rank} lost the group's store: its host has exited or is cut off ({cause}); {_NEXT}"
+            )
         for rank, (count, quiet) in list(self._pulses.items()):
             if count == 0 and quiet > self._timeout:
                 raise RankError(
@@ -86,7 +89,7 @@ class Mailbox:
                 )
             if count and quiet > self._silence:
                 raise RankError(
-                    f"rank {rank} has been silent for {self._silence:g} s: it was killed, or its link is cut"
+                    f"rank {rank} has been silent for {self._silence:g} s: it was killed, or its link is cut; {_NEXT}"
                 )
 
     def _carry(self) -> None:

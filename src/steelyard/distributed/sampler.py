@@ -43,7 +43,9 @@ class ShardSampler:
             raise InputError(f"ShardSampler needs a dataset with a length, which {type(dataset).__name__} lacks")
         self._total = len(dataset) if isinstance(dataset, Sized) else int(dataset)
         if self._total < 0:
-            raise InputError(f"ShardSampler: a dataset cannot have {self._total} examples")
+            raise InputError(
+                f"ShardSampler: a dataset cannot have {self._total} examples; pass the dataset, or its length"
+            )
         if rank is None and size is None:
             rank, size = position(group)
         if rank is None or size is None or not 0 <= rank < size:
