@@ -196,7 +196,7 @@ class Reader:
                 )
             for key in record[1].keys() ^ records[0][1].keys():
                 raise InputError(
-                    f"{name_path(tree.child_path(path, key))} is there in only some of the examples; give the others None"
+                    f"{name_path(tree.child_path(path, key))} is in only some of the examples; give the rest None"
                 )
         tables = [record[1] for record in records if record is not None]
         read = [self._examples([table[key] for table in tables], tree.child_path(path, key)) for key in tables[0]]
