@@ -15,7 +15,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from safetensors.torch import load_model
 from torch.utils.data import DataLoader, DistributedSampler
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -74,7 +73,7 @@ def train(options: argparse.Namespace) -> tuple[Path, sy.Report]:
         if decision.stop:
             break
 
-    checkpoint = best.restore(lambda folder: load_model(model, folder / "model.safetensors"))
+    checkpoint = best.restore(lambda folder: model.load_state_dict(model.from_pretrained(folder).state_dict()))
     say(f"restored epoch {checkpoint.epoch} from {checkpoint.path}")
     return checkpoint.path, validation.score(sets, step)["dev"]
 

@@ -1,9 +1,11 @@
 """Running the command: in this process, which saves importing torch again, or in one that the test can watch."""
 
 import contextlib
+import functools
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from unittest import mock
@@ -36,7 +38,9 @@ def started(*arguments, **variables):
     """The command in a process of its own, which is killed if it outlasts the block."""
     command = [sys.executable, "-m", "steelyard", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=ROOT, env={**os.environ, **variables}, **pipes) as process:
+    heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    options = {"cwd": ROOT, "env": {**os.environ, **variables}, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(command, **options, **pipes) as process:
         try:
             yield process
         finally:
