@@ -29,7 +29,7 @@ def extra_memory():
     ctypes.CDLL(None).malloc_trim(0)  # or the block would reuse freed pages, and seem to need none
     Path("/proc/self/clear_refs").write_text("5")
     before = _high_water()
-    yield lambda: _high_water() - before
+    yield lambda: max(0, _high_water() - before)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SMALL = 4096  # the longest array that is worked through in Python
 _lock = threading.RLock()
-_python_seconds = 0.15  # what a process may still spend in kernels that are not compiled
+_PATIENCE = 0.15
+_python_seconds = _PATIENCE  # what a process may still spend in kernels that are not compiled
 
 
 class _Kernel:
@@ -38,6 +39,7 @@ class _Kernel:
             return tuple(map(_unboxed, result)) if isinstance(result, tuple) else _unboxed(result)
         if self._compiled is None:
             self._compiled = self.form(compiled=True)
+            _python_seconds -= _PATIENCE  # numba is loaded, so there is nothing left to save
         return self._compiled(*arguments)
 
     def form(self, *, compiled: bool) -> Any:
