@@ -18,7 +18,7 @@ OUTPUTS = ("logits", "probs", "scores")
 FIELDS = frozenset(
     {"target", "preds", *OUTPUTS, "values", "ids", "mask", "weight", "groups", "query", "cluster", "inputs"}
 )
-OPTIONS = frozenset({"class_axis", "classes", "multilabel"})
+OPTIONS = frozenset({"class_axis", "classes", "multilabel"})  # the keywords that hold no value an example
 # What other libraries call the keywords.
 _ELSEWHERE = {
     **dict.fromkeys(("labels", "label", "label_ids", "references", "targets", "y", "y_true", "gold"), "pass target="),

@@ -8,12 +8,12 @@ from types import TracebackType
 from typing import Any
 
 from steelyard.analysis.report import Report
+from steelyard.core.inputs import OPTIONS
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, compute_all
 from steelyard.integrations.samplers import Feed
 
 _USUAL = ("target", "values", "preds", "scores", "probs", "logits")
-_SETTINGS = ("classes", "class_axis", "multilabel")  # the keywords of `update` that hold no value an example
 _TWICE = (
     "The loader's sampler gives each rank a share, and the trainer shares that out again; build the loader without the"
     " sampler (or, in Lightning, pass use_distributed_sampler=False)"
@@ -76,7 +76,7 @@ def _rows(fields: Any) -> Any:
         return None
     for key in (*_USUAL, *fields):
         value = fields.get(key)
-        if value is not None and key not in _SETTINGS:
+        if value is not None and key not in OPTIONS:
             return _rows(value) if isinstance(value, Mapping) else value
     return None
 
@@ -87,6 +87,6 @@ def _first(fields: Mapping[str, Any], count: int) -> dict[str, Any]:
     def cut(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
             return _first(value, count)
-        return value[:count] if key not in _SETTINGS and hasattr(value, "__len__") else value
+        return value[:count] if key not in OPTIONS and hasattr(value, "__len__") else value
 
     return {key: cut(key, value) for key, value in fields.items()}
