@@ -67,7 +67,7 @@ def _root(
 
 def _epilog(examples: str) -> str:
     lines = examples.strip().splitlines()
-    return "\n  ".join(["\b\nExamples:", *lines]) if lines else ""  # \b keeps the lines from being rewrapped
+    return "\n  ".join(["\b\nExamples:", *lines])  # \b keeps the lines from being rewrapped
 
 
 def build_app() -> typer.Typer:
@@ -85,7 +85,7 @@ def build_app() -> typer.Typer:
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
         summary = re.split(r"(?<=[.?])\s", inspect.getdoc(module.command) or "")[0]  # typer would cut it to one line
-        app.command(found.name, short_help=summary, epilog=_epilog(getattr(module, "EXAMPLES", "")))(module.command)
+        app.command(found.name, short_help=summary, epilog=_epilog(module.EXAMPLES))(module.command)
     return app
 
 
