@@ -39,6 +39,7 @@ class Evaluator:
     Args:
         metrics: names or metric objects, or a dict of name to either.
         expect: the number of distinct examples over all ranks. Any other number is an error.
+        distinct: the caller's word that no example comes twice, on this rank or across ranks.
         ignore_index: the class target that is left out, or None.
         keep: `"rows"`, or `"totals"` for constant memory with the metrics that sums and counts can give.
         group: the process group; by default the running one, if there is one.
@@ -53,6 +54,7 @@ class Evaluator:
         metrics: Metrics,
         *,
         expect: int | None = None,
+        distinct: bool = False,
         ignore_index: int | str | None = -100,
         keep: str = "rows",
         group: Any = None,
@@ -61,6 +63,10 @@ class Evaluator:
         budget: float | None = None,
     ) -> None:
         check_expect(expect)
+        if not isinstance(distinct, bool):
+            raise InputError(
+                f"distinct={distinct!r} is not True or False; to give the number of examples, pass expect="
+            )
         if not isinstance(budget, numbers.Real | None):
             raise InputError(f"budget={budget!r} is not a number of bytes; pass one such as 2e9, or None")
         if not isinstance(ignore_index, numbers.Integral | str | None):
@@ -71,6 +77,7 @@ class Evaluator:
         if not (self.metrics or also):
             raise InputError('name at least one metric, such as ["accuracy"]')
         self.expect = None if expect is None else int(expect)
+        self.distinct = distinct
         self.group, self.timeout = group, exchange.check_timeout(timeout)
         ignored = int(ignore_index) if isinstance(ignore_index, numbers.Integral) else ignore_index
         budget = _usual_budget(group) if budget is None else budget
@@ -265,6 +272,7 @@ def evaluate(
     interval: float | None = None,
     local: bool = True,
     expect: int | None = None,
+    distinct: bool = False,
     ignore_index: int | str | None = -100,
     keep: str = "rows",
     group: Any = None,
@@ -283,6 +291,7 @@ def evaluate(
     evaluator = Evaluator(
         metrics,
         expect=expect,
+        distinct=distinct,
         ignore_index=ignore_index,
         keep=keep,
         group=group,
