@@ -13,6 +13,7 @@ from .core.record import Record as Record
 from .distributed.sampler import ShardSampler as ShardSampler
 from .errors import InputError as InputError
 from .errors import RankError as RankError
+from .errors import SteelyardWarning as SteelyardWarning
 from .evaluator import Evaluator as Evaluator
 from .evaluator import compute_all as compute_all
 from .evaluator import evaluate as evaluate

@@ -1,11 +1,13 @@
-"""The errors that Steelyard raises on purpose."""
+"""The errors and warnings that Steelyard raises on purpose."""
 
 from __future__ import annotations
 
 import difflib
 import importlib
+import inspect
 import shlex
 import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +22,18 @@ class MissingExtra(InputError, ImportError):
 
 class RankError(RuntimeError):
     """Another rank failed, or never came."""
+
+
+class SteelyardWarning(UserWarning):
+    """Something that the reader of a result should know. It never stands beside a number that may be wrong."""
+
+
+def warn(message: str) -> None:
+    """Issue a warning at the line that called Steelyard, where Python's default filter shows it only once."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "steelyard":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SteelyardWarning, stacklevel=level)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -45,7 +45,7 @@ class Report(Mapping[str, Any]):
     Attributes:
         scores: those values, as a plain dict.
         examples: how many distinct examples there were.
-        greater_is_better: each value's direction.
+        greater_is_better: each value's direction, or None if it has none.
         intervals: (low, high) for each number, at the confidence `level`.
         slices: `slices[group][value]` is the report of the examples with that value.
         reasons: why a value is NaN or infinite.
@@ -58,7 +58,7 @@ class Report(Mapping[str, Any]):
     scores: Mapping[str, Any]
     examples: int
     _hashed: str | Record  # the digest, or the record that gives it
-    greater_is_better: Mapping[str, bool]
+    greater_is_better: Mapping[str, bool | None]
     reasons: Mapping[str, str] = field(default_factory=dict)
     level: float | None = None
     intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from steelyard.core.protocol import Metric, refuses_weights
 from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
+from steelyard.metrics.direction import direction_of
 from steelyard.metrics.registry import Metrics, resolve
 from steelyard.metrics.statistics.classes import READ_AS_MULTILABEL, UNSTATED
 
@@ -97,7 +98,7 @@ def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, 
                 raise InputError(f"returns {clash[0]!r}, which is the name of another score; rename one")
         scores.update(values[name])
         reasons.update(why)
-        directions.update(dict.fromkeys(values[name], metric.greater_is_better))
+        directions.update({key: direction_of(metric, name, key) for key in values[name]})
         notes += [] if (own := rows[name]) is None else metric.notes(own)
     intervals = {} if level is None else _intervals(metrics, rows, values, level, folded=record.folded is not None)
     slices = _slices(record, metrics, rows, level) if whole else {}

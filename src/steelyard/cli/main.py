@@ -12,6 +12,7 @@ import pkgutil
 import re
 import sys
 import traceback
+import warnings
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -20,7 +21,7 @@ from typer.core import TyperGroup
 import steelyard
 from steelyard.cli import commands
 from steelyard.cli.options import Status
-from steelyard.errors import InputError, RankError
+from steelyard.errors import InputError, RankError, SteelyardWarning
 from steelyard.render.console import tell
 
 EXAMPLES = """
@@ -123,6 +124,7 @@ def main() -> None:
     """Run the command that `sys.argv` names."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    warnings.simplefilter("ignore", SteelyardWarning)  # each command prints the warnings of its result
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the output's encoding lacks must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -23,6 +23,12 @@ class Status(IntEnum):
 VERDICT_STATUS = {None: Status.DONE, "pass": Status.DONE, "fail": Status.FAIL, "inconclusive": Status.INCONCLUSIVE}
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of tables.")]
+HigherIsBetter = Annotated[
+    list[str] | None, typer.Option(metavar="NAMES", help="Metrics with no direction of their own that should rise.")
+]
+LowerIsBetter = Annotated[
+    list[str] | None, typer.Option(metavar="NAMES", help="Metrics with no direction of their own that should fall.")
+]
 
 
 def confidence_level(interval: float | None) -> float | None:

@@ -98,6 +98,7 @@ class Metric(ABC):
     """A score. Subclasses are frozen dataclasses of configuration, with no state.
 
     Attributes:
+        greater_is_better: whether a higher score is the better one. If it is None, only the metric's name can say.
         folds: the folds that `score` reads through `rows.totals`, if it reads nothing else. Such a metric also works
             with `keep="totals"`.
         takes_weights: whether `score` honours `rows.weight`. If not, weights are refused.
@@ -105,7 +106,7 @@ class Metric(ABC):
         of_nothing: the score when nothing was scored, if there is one. `score` is not called then.
     """
 
-    greater_is_better: bool = True
+    greater_is_better: bool | None = None
     folds: ClassVar[tuple[Fold, ...]] = ()
     takes_weights: ClassVar[bool] = True
     main_metric: str | None = None

@@ -13,9 +13,9 @@ from steelyard.metrics.statistics.values import Values, quantile, value_extremes
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregate(Metric):
-    """A summary of `values`. These are most often losses, so lower counts as better unless you say otherwise."""
+    """A summary of `values`. It has no direction until the caller, or the name that it is given, says so."""
 
-    greater_is_better: bool = False
+    greater_is_better: bool | None = None
     statistic = Values()
 
 

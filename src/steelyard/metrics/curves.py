@@ -46,6 +46,7 @@ class RankMetric(Metric):
     positive: Any = None
     statistic = ClassScores()
     _needs_negatives: ClassVar[bool] = True
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         check_choice(self, "average", ("macro", "weighted", "micro", None))
@@ -197,6 +198,7 @@ class BinnedAUROC(Metric):
 
     bits: int = 8
     folds = (bin_counts,)
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         check_number(self, "bits", 0, 19, whole=True)

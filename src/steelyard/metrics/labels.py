@@ -35,6 +35,7 @@ class LabelMetric(Metric):
     """
 
     threshold: float | None = None
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         if self.threshold is not None:

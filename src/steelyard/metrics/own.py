@@ -42,7 +42,7 @@ class PerExample(Metric):
     _: KW_ONLY
     name: str | None = None
     fields: Sequence[str] | None = None
-    greater_is_better: bool = True
+    greater_is_better: bool | None = None
     main_metric: str | None = None
     folds = (sums, example_mass)
 

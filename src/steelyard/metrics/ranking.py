@@ -42,6 +42,7 @@ class RankingMetric(Metric):
     _stem: ClassVar[str]
     _needs_k: ClassVar[bool] = False
     _needs_relevant: ClassVar[bool] = False  # whether it is 0/0 for a query with nothing relevant
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         if self.k is not None or self._needs_k:

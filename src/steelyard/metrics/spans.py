@@ -35,6 +35,7 @@ class SpanMetric(Metric):
     scheme: str = "conlleval"
     folds = (span_counts,)
     _empty: ClassVar[str]  # why the quotient is 0/0
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         if isinstance(self.scheme, str):

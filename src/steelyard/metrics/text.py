@@ -160,6 +160,7 @@ class BLEU(Metric):
     lowercase: bool = False
     folds = (sums,)
     takes_weights = False
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         check_number(self, "order", 1, 100, whole=True)
@@ -196,6 +197,7 @@ class ChrF(Metric):
     lowercase: bool = False
     folds = (sums,)
     default_name = "chrf"
+    greater_is_better = True
 
     def __post_init__(self) -> None:
         check_number(self, "order", 1, 100, whole=True)

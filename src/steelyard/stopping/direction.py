@@ -92,7 +92,7 @@ def _of_first_metric(candidates: list[str], whole: str) -> Direction | None:
             continue
         # `mean` in `reward_mean` says nothing of the direction.
         if not isinstance(metric, aggregates.Aggregate) or _SET_PREFIX.sub("", whole) == candidate:
-            return Direction.of(metric.greater_is_better, f"the metric {name}")
+            return Direction.of(bool(metric.greater_is_better), f"the metric {name}")
     return None
 
 

@@ -26,6 +26,7 @@ from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError, suggest
 from steelyard.metrics.aggregates import Mean
+from steelyard.metrics.direction import direction_of
 from steelyard.metrics.registry import Metrics
 
 CHANGED, MOVED = "changed_labels", "mean_change"
@@ -85,7 +86,7 @@ def _measure(a: Record, b: Record, chosen: Pairs, slices: int = 0) -> dict[str, 
     for (first, second), (sharing, wanted) in left.items():
         estimates |= paired_bootstrap(sharing, first, second, wanted, effort)
     return {
-        key: _found(name, x, y, estimates[key], chosen[name][0].greater_is_better, reason)
+        key: _found(name, x, y, estimates[key], bool(direction_of(chosen[name][0], name, key)), reason)
         for key, (name, x, y, reason) in values.items()
     }
 
