@@ -22,12 +22,17 @@ from steelyard.metrics.kernels.spans import BAD, BEGIN, END, INSIDE, OUTSIDE, SI
 from steelyard.metrics.statistics.classes import read_labels
 from steelyard.metrics.statistics.outputs import Outputs
 
-SCHEMES = {"conlleval": "OBIESLU", "iob2": "OBI", "iobes": "OBIES"}  # the letters of each, by rising strictness
-_ROLES = {"O": OUTSIDE, "B": BEGIN, "I": INSIDE, "E": END, "L": END, "S": SINGLE, "U": SINGLE}
-_TAG = re.compile(r"O|[BIESLU](?:[-_](.+))?")
+SCHEMES = {"conlleval": "OBIESLUM", "iob2": "OBI", "iobes": "OBIESM"}  # the letters of each, by rising strictness
+_ROLES = {"O": OUTSIDE, "B": BEGIN, "I": INSIDE, "M": INSIDE, "E": END, "L": END, "S": SINGLE, "U": SINGLE}
+_TAG = re.compile(r"O|[BIESLUM](?:[-_](.+))?", re.DOTALL)
 _UNTYPED = "_"  # the type of a bare B or I
 _COUNTS = ("hit", "true", "said")
 _TYPES = "the types of span"
+
+
+def is_tag(text: str) -> bool:
+    """Whether the text is a tag of the scheme IOB, IOBES, BILOU or BMES, with its role before its type."""
+    return _TAG.fullmatch(text) is not None
 
 
 def _parse(tag: Any, scheme: str) -> tuple[int, str]:
