@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from steelyard.analysis.coverage import check_expect
 from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
-from steelyard.analysis.scoring import check_level, score
+from steelyard.analysis.scoring import check_level, report_of
 from steelyard.core.merging import merge, settle
 from steelyard.core.protocol import Statistic
 from steelyard.core.record import Record
@@ -182,7 +182,7 @@ class Evaluator:
         return f"metrics {', '.join(metrics)}; expect={self.expect}; ignore_index={ignored!r}; keep={keep}"
 
     def _score_alone(self, interval: float | None, *, one_of_several: bool) -> Report:
-        report = score(
+        report = report_of(
             self._stream.record(), self.metrics, interval=interval, expect=None if one_of_several else self.expect
         )
         if one_of_several and self.expect not in (None, report.examples):
@@ -245,7 +245,7 @@ def compute_all(
             evaluator = evaluators[name]
             try:
                 whole = merge(*map(Record.from_bytes, parts))
-                report = score(whole, evaluator.metrics, interval=interval, expect=evaluator.expect)
+                report = report_of(whole, evaluator.metrics, interval=interval, expect=evaluator.expect)
             except InputError as error:
                 raise InputError(f"{name}: {error}" if name else str(error)) from None
             wholes[name] = report.record

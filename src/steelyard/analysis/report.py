@@ -7,7 +7,7 @@ import html
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -39,14 +39,17 @@ def _same(a: Any, b: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Mapping[str, Any]):
+class Report(dict[str, Any]):
     """Each metric's value by its name: a float, or a dict or array for scores by class, matrices and curves.
+
+    It is a dict that cannot be changed, because pandas takes no other mapping for a column of numbers.
 
     Attributes:
         scores: those values, as a plain dict.
         examples: how many distinct examples there were.
         greater_is_better: each value's direction, or None if it has none.
-        intervals: (low, high) for each number, at the confidence `level`.
+        intervals: (low, high) for each number, at the confidence `level`; (NaN, NaN) where there is none.
+        interval_reasons: why the interval of a finite number was withheld.
         slices: `slices[group][value]` is the report of the examples with that value.
         reasons: why a value is NaN or infinite.
         repeats: how many rows were dropped because their id had been seen.
@@ -67,6 +70,19 @@ class Report(Mapping[str, Any]):
     warnings: tuple[str, ...] = ()
     signature: Mapping[str, Any] = field(default_factory=dict)
     record: Record | None = None
+    interval_reasons: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        dict.update(self, self.scores)
+
+    def _refuse_change(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a report cannot be changed; dict(report) is a copy that can")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copy and pickle by fields, since a dict's own way sets its items one by one."""
+        return type(self), tuple(getattr(self, each.name) for each in dataclasses.fields(self))
 
     @property
     def digest(self) -> str:
@@ -87,6 +103,9 @@ class Report(Mapping[str, Any]):
     def __eq__(self, other: object) -> bool:
         """Whether the scores are equal, with NaN equal to NaN."""
         return _same(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not _same(self, other)
 
     def _size(self) -> str:
         return f"{self.examples:,} example{'s' * (self.examples != 1)}"
@@ -115,6 +134,8 @@ class Report(Mapping[str, Any]):
             metrics[name] = {"value": value, "interval": None if not interval or math.isnan(interval[0]) else interval}
             if name in self.reasons:
                 metrics[name]["reason"] = self.reasons[name]
+            if name in self.interval_reasons:
+                metrics[name]["interval_reason"] = self.interval_reasons[name]
         whole = {"examples": self.examples, "digest": self.digest, "repeats": self.repeats, "metrics": metrics}
         if self.level is not None:
             whole["level"] = self.level
@@ -124,12 +145,15 @@ class Report(Mapping[str, Any]):
         return result
 
 
+def _beside(report: Report, name: str) -> str:
+    if name in report.interval_reasons:
+        return f"no interval: {report.interval_reasons[name]}"
+    return report.reasons.get(name) or spell_interval(report.intervals.get(name))
+
+
 def lines_of(report: Report) -> list[tuple[str, str, str]]:
-    """For each metric, as text: its name, its value, and its interval or the reason that it has no value."""
-    return [
-        (plain(name), spell_value(value), plain(report.reasons.get(name) or spell_interval(report.intervals.get(name))))
-        for name, value in report.items()
-    ]
+    """For each metric, as text: its name, its value, and its interval or the reason that it has none."""
+    return [(plain(name), spell_value(value), plain(_beside(report, name))) for name, value in report.items()]
 
 
 def _pack(report: Report) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from steelyard.core.merging import settle
 from steelyard.core.protocol import Metric, refuses_weights
 from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Rows
-from steelyard.errors import InputError
+from steelyard.errors import InputError, warn
 from steelyard.metrics.direction import direction_of
 from steelyard.metrics.registry import Metrics, resolve
 from steelyard.metrics.statistics.classes import READ_AS_MULTILABEL, UNSTATED
@@ -113,6 +113,16 @@ def score(
 
     `interval` is a confidence level, and `expect` the number of distinct examples that it must hold.
     """
+    report = report_of(record, metrics, interval=interval, expect=expect)
+    for message in report.warnings:
+        warn(message)
+    return report
+
+
+def report_of(
+    record: Record, metrics: Metrics | None = None, *, interval: float | None = None, expect: int | None = None
+) -> Report:
+    """The report that `score` gives, for callers that pass on its warnings themselves."""
     if not isinstance(record, Record):
         raise InputError("score takes a record; get one from evaluator.record(), Record.load(path) or merge")
     check_level(interval)

@@ -9,7 +9,7 @@ from typing import Any
 
 from steelyard.analysis.coverage import NO_IDS
 from steelyard.analysis.run import Run
-from steelyard.analysis.scoring import score
+from steelyard.analysis.scoring import report_of
 from steelyard.core.merging import merge
 from steelyard.core.record import Record
 from steelyard.errors import InputError
@@ -78,7 +78,7 @@ def merge_records(parts: Sequence[Path], out: Path | None, step: Callable[[str],
         step(f"scoring {sum(map(len, pieces)):,} examples")
         try:
             records[name] = merge(*pieces)
-            reports[name] = score(records[name], **options)
+            reports[name] = report_of(records[name], **options)
         except InputError as error:
             advice = ", so make every part with the same --classes" * ("classes=" in str(error))
             raise InputError(f"{name}: " * (len(sets) > 1) + with_flags(error) + advice) from None

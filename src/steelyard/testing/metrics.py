@@ -12,7 +12,7 @@ import numpy as np
 
 from steelyard.analysis.bootstrap import resample
 from steelyard.analysis.report import Report
-from steelyard.analysis.scoring import condensed_rows, score
+from steelyard.analysis.scoring import condensed_rows, report_of
 from steelyard.analysis.values import values_of
 from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy
 from steelyard.core import codec
@@ -195,14 +195,14 @@ def check_metric(
     before = _as_text(inputs)
     suite = _Suite(metrics, inputs, {"ignore_index": ignore_index}, np.random.default_rng(seed))
     record = suite.record([inputs])
-    report = score(record, metrics, interval=interval)
+    report = report_of(record, metrics, interval=interval)
     if expected is not None:
         several = isinstance(expected, Mapping) and not isinstance(report.get(name), Mapping)
         _require_close(report if several else report[name], expected, tolerance, name)
     for variant, other in suite.variants():
-        _require_same(report, score(other, metrics, interval=interval), variant)
+        _require_same(report, report_of(other, metrics, interval=interval), variant)
     if metrics[name].folds and len(record) > 1:
-        _require_same(score(record, metrics), score(suite.folded(record), metrics), "totals in place of rows")
+        _require_same(report_of(record, metrics), report_of(suite.folded(record), metrics), "totals in place of rows")
     _require_weights_honoured(name, metrics[name], record)
     if _as_text(inputs) != before:
         raise AssertionError("the metric changed its inputs")

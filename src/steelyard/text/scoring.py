@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.analysis.report import Report
-from steelyard.analysis.scoring import score
+from steelyard.analysis.scoring import report_of
 from steelyard.analysis.values import blaming
 from steelyard.arrays.frameworks import Array
 from steelyard.core.inputs import FIELDS
@@ -154,7 +154,7 @@ class Scorer:
                 mask=part["target"].is_valid() if masked else None,
             )
         record = evaluator.record().signed(self.signature)
-        return score(record, metrics, interval=interval if len(record) > 1 else None), predictions
+        return report_of(record, metrics, interval=interval if len(record) > 1 else None), predictions
 
 
 def _groups(table: Any) -> list[str]:

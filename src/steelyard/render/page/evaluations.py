@@ -9,7 +9,7 @@ from steelyard.analysis.comparing import wording
 from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.comparing.runs import Side
 from steelyard.analysis.comparing.wording import Json
-from steelyard.analysis.scoring import condensed_rows, score
+from steelyard.analysis.scoring import condensed_rows, report_of
 from steelyard.analysis.serving import built_in
 from steelyard.core.context import GROUP
 from steelyard.core.record import Record
@@ -31,7 +31,7 @@ def _intervals(record: Record, names: list[str], *, resample: bool) -> Json:
     metrics = {name: metric for name, metric in built_in(record).items() if name in names}
     if resample and metrics and len(record) <= _MOST_RESAMPLED and record.folded is None:
         whole = record.table.drop_columns([GROUP + group for group in record.groups])
-        found = score(Record(whole, record.statistics, facts=record.facts), metrics, interval=LEVEL).intervals
+        found = report_of(Record(whole, record.statistics, facts=record.facts), metrics, interval=LEVEL).intervals
         return dict(jsonable(found))
     rows = condensed_rows(record, metrics)
     plain = {name: own for name, own in rows.items() if own is not None and own.weight is None and own.cluster is None}
