@@ -19,6 +19,9 @@ from steelyard.errors import InputError
 Column: TypeAlias = Any  # a pyarrow Array or ChunkedArray
 Table: TypeAlias = Any  # a pyarrow Table
 
+CHECKSUMS = ("target_hash", "prediction_hash")
+"""Columns that a record may lack. Tables that are joined keep one only if all of them have it."""
+
 
 def _number_dtype(kind: Any) -> np.dtype[Any] | None:
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
@@ -105,9 +108,10 @@ def common_schema(a: Any, b: Any) -> Any:
     """The schema that holds the values of both without loss."""
     if a == b:
         return a
-    if uneven := sorted(set(a.names) ^ set(b.names)):
+    if uneven := sorted((set(a.names) ^ set(b.names)) - set(CHECKSUMS)):
         raise InputError(f"{', '.join(uneven)} came with some examples and not with others; give the same for all")
-    return pa.schema([(name, _common_type(name, a.field(name).type, b.field(name).type)) for name in a.names])
+    shared = [name for name in a.names if name in b.names]
+    return pa.schema([(name, _common_type(name, a.field(name).type, b.field(name).type)) for name in shared])
 
 
 def _as_type(column: Column, kind: Any) -> Column:

@@ -1,18 +1,20 @@
-"""The columns that stand beside the statistics: id, weight, groups, query, cluster, and hashes of target and input."""
+"""The columns that stand beside the statistics: id, weight, groups, query, cluster, and hashes of what was given."""
 
 from __future__ import annotations
+
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array, is_float, widen
 from steelyard.core.batch import Batch, Positions, class_ids
-from steelyard.core.columns import Column, to_column
+from steelyard.core.columns import CHECKSUMS, Column, to_column
 from steelyard.core.hashing import hash_column
 from steelyard.errors import InputError
 
 ID, WEIGHT, QUERY, CLUSTER, GROUP = "id", "weight", "query", "cluster", "groups."
-TARGET_HASH, INPUT_HASH = "target_hash", "input_hash"
+TARGET_HASH, PREDICTION_HASH, INPUT_HASH = *CHECKSUMS, "input_hash"
 _PLAIN = (str, bool, int, float, type(None), list, dict)
 
 
@@ -46,10 +48,24 @@ def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
     return column
 
 
+def _follows_target(batch: Batch) -> bool:
+    """Whether `preds` has an entry for each of the target's, so that those at ignored positions do not count."""
+    if "target" not in batch or batch["target"].shape != batch["preds"].shape or not batch.mask_fits("target"):
+        return False
+    return np.array_equal(batch.present.get("target", ()), batch.present.get("preds", ()))
+
+
+def checksums(hashes: Array) -> Column:
+    """The upper halves of the hashes, which are enough to tell whether two runs were given the same."""
+    return to_column(np.right_shift(hashes, 32, out=hashes).astype(np.uint32))
+
+
 def _hash_of(batch: Batch, name: str) -> Array:
     """A hash of what counts in each example's value, however it was padded or spelled."""
     is_target, shape = name == "target", batch[name].shape
-    if batch.mask_fits(name):
+    if name == "preds" and _follows_target(batch):
+        positions = batch.positions("target", ignore=True)
+    elif batch.mask_fits(name):
         positions = batch.positions(name, ignore=is_target)
     else:
         positions = Positions(batch, shape, batch.present[name] if len(shape) == 2 and name in batch.present else None)
@@ -67,14 +83,20 @@ def _hash_of(batch: Batch, name: str) -> Array:
     return hash_column(to_column(values, positions.offsets))
 
 
-def context_columns(batch: Batch) -> dict[str, Column]:
-    """Those of the columns that the batch has inputs for."""
+def context_columns(batch: Batch, measured: Sequence[Collection[str]] = ()) -> dict[str, Column]:
+    """Those of the columns that the batch has inputs for.
+
+    `measured` holds the names of each statistic's columns. Targets and discrete predictions that these do not keep are
+    hashed, so that a comparison can tell whether they changed.
+    """
     columns = {}
     if "ids" in batch:
         columns[ID] = _key_column(batch, "ids")
-        if "target" in batch:
-            hashes = _hash_of(batch, "target")
-            columns[TARGET_HASH] = to_column(np.right_shift(hashes, 32, out=hashes).astype(np.uint32))
+    if "target" in batch and ("ids" in batch or any("target" not in names for names in measured)):
+        columns[TARGET_HASH] = checksums(_hash_of(batch, "target"))
+    lost = measured and not any("pred" in names for names in measured)
+    if lost and "preds" in batch and not is_float(batch["preds"].dtype):
+        columns[PREDICTION_HASH] = checksums(_hash_of(batch, "preds"))
     if "inputs" in batch:
         columns[INPUT_HASH] = to_column(_hash_of(batch, "inputs"))
     if WEIGHT in batch:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from steelyard.arrays import Array
 from steelyard.core.columns import Table
-from steelyard.core.context import INPUT_HASH, TARGET_HASH
+from steelyard.core.context import INPUT_HASH, PREDICTION_HASH, TARGET_HASH
 from steelyard.core.hashing import hash_rows, sums_of
 
 _BLOCK = 1 << 15  # rows hashed at a time, so that the work stays in the cache
@@ -21,7 +21,7 @@ def columns_of(table: Table, statistic: str) -> list[str]:
 def row_hashes(table: Table, statistics: Iterable[str]) -> Array:
     """A hash of each row; 0 for an example with nothing scored."""
     measured = [name for key in sorted(statistics) for name in columns_of(table, key)]
-    beside = sorted(set(table.column_names) - {*measured, TARGET_HASH, INPUT_HASH})
+    beside = sorted(set(table.column_names) - {*measured, TARGET_HASH, PREDICTION_HASH, INPUT_HASH})
     return hash_rows((table[name] for name in measured), (table[name] for name in beside))
 
 

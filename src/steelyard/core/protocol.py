@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from steelyard.arrays import is_array, to_numpy
+import numpy as np
+
+from steelyard.arrays import Array, is_array, to_numpy
 from steelyard.core.exact import Exact, quotient
-from steelyard.core.rows import Fold, Rows
+from steelyard.core.rows import Fold, Rows, entries
 from steelyard.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,11 +71,14 @@ class Statistic(ABC):
         version: raise it when the columns change their meaning, so that old records are refused rather than misread.
         folds: whether its rows can be folded into totals.
         eager: measure each batch as it comes. Otherwise small batches are stacked first, and measured together.
+        continuous: whether its measurements move with the least change in the outputs, as a loss does and a count of
+            matching words does not. Equal measurements then show that two models' outputs are equal.
     """
 
     version: ClassVar[int] = 1
     folds: ClassVar[bool] = True
     eager: ClassVar[bool] = False
+    continuous: ClassVar[bool] = False
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -104,6 +110,7 @@ class Metric(ABC):
         takes_weights: whether `score` honours `rows.weight`. If not, weights are refused.
         main_metric: for a score of `Several` values, the one that stands under the metric's own name.
         of_nothing: the score when nothing was scored, if there is one. `score` is not called then.
+        bounds: the lowest and the highest score that there can be.
     """
 
     greater_is_better: bool | None = None
@@ -111,6 +118,7 @@ class Metric(ABC):
     takes_weights: ClassVar[bool] = True
     main_metric: str | None = None
     of_nothing: ClassVar[float | None] = None
+    bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
 
     @property
     @abstractmethod
@@ -130,6 +138,23 @@ class Metric(ABC):
     def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
         """What a slice must know of the whole set, whose rows these are. `score` finds it in `rows.facts`."""
         return {}
+
+    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
+        """The `bounds`, or narrower ones if the kind of data in these rows allows no more."""
+        return self.bounds
+
+    def _value_counts(self, rows: Rows) -> Array:
+        """How many scored values, such as tokens, each entry stands for."""
+        return np.ones(entries(rows)["count"], np.int8)
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        """How far the score could be moved by errors that a class has too few of these unweighted rows to show."""
+        return 0.0
+
+    @property
+    def _tail(self) -> float | None:
+        """For a quantile, the share of the values beyond it, which is 0 for an extreme. None for other scores."""
+        return None
 
     def _under(self, name: str) -> Metric:
         """The metric to use when the caller gives it this name."""

@@ -33,8 +33,8 @@ class Record:
     """Small measurements of each example, from which every score, slice and interval is made.
 
     Attributes:
-        table: the columns `id`, `weight`, `query`, `cluster`, `groups.NAME`, `target_hash` and `input_hash`, as far as
-            they were given, and `STATISTIC.COLUMN` for each measurement.
+        table: the columns `id`, `weight`, `query`, `cluster`, `groups.NAME`, `target_hash`, `prediction_hash` and
+            `input_hash`, as far as they were given, and `STATISTIC.COLUMN` for each measurement.
         statistics: the version of each statistic held, by its key.
         metrics: the class and options of the metrics that it was made for, by name.
         facts: what held for every batch.

@@ -196,7 +196,7 @@ class Stream:
             for name, metric in self._metrics.items():
                 if refuses_weights(metric):
                     raise InputError(f"{name}: weights have no meaning here; leave out weight=, or this metric")
-        columns = {}
+        columns, measured = {}, []
         for key, (statistic, name) in self._statistics.items():
             try:
                 rows = statistic.measure(batch)
@@ -207,10 +207,12 @@ class Stream:
                     f"{name}: {type(statistic).__name__}.measure must return Rows with one entry for each of the "
                     f"{batch.size} examples, or with offsets; batch.positions(...).rows(...) makes those"
                 )
+            measured.append(rows.columns)
             for column, values in rows.columns.items():
                 borrowed = any(np.may_share_memory(values, array) for array in batch.inputs.arrays.values())
                 columns[f"{key}.{column}"] = to_column(values.copy() if borrowed else values, rows.offsets)
-        return pa.table({**context_columns(batch), **columns})
+        comparable = self._folded is None  # totals cannot be paired, so nothing is hashed for a comparison's sake
+        return pa.table({**context_columns(batch, measured if comparable else ()), **columns})
 
     def _keep(self, table: Table, facts: Mapping[str, Any]) -> None:
         if self._first_folded is not None and ID in table.column_names and table[ID][0] == self._first_folded:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from steelyard.core.exact import Exact, root
 from steelyard.core.protocol import Metric, Undefined, check_number, ratio
 from steelyard.core.rows import Rows
@@ -28,6 +30,11 @@ class Mean(Aggregate):
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(value_sum)
         return ratio(totals["sum"], totals["mass"])
+
+    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
+        """The mean of values that are only 0 and 1, with both among them, is a share."""
+        zeros, ones = (np.count_nonzero(rows["value"] == flag) for flag in (0, 1))
+        return (0, 1) if zeros and ones and zeros + ones == len(rows["value"]) else self.bounds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +68,7 @@ class Max(Aggregate):
     """The largest value."""
 
     folds = (value_extremes,)
+    _tail = 0
     takes_weights = False
 
     def score(self, rows: Rows) -> float:
@@ -88,6 +96,10 @@ class Quantile(Aggregate):
     @property
     def default_name(self) -> str:
         return f"quantile_{self.q:g}"
+
+    @property
+    def _tail(self) -> float:
+        return min(self.q, 1 - self.q)
 
     def score(self, rows: Rows) -> Exact:
         return quantile(rows["value"], self.q)

@@ -21,6 +21,7 @@ from steelyard.metrics.kernels.sums import running
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.class_scores import KIND, ClassScores, ScoreBins, Sweep, bin_counts
 from steelyard.metrics.statistics.classes import MISSING, check_positive, class_id, class_name
+from steelyard.metrics.unseen import unseen_share
 
 
 def _two_labels(target: Array) -> list[Any]:
@@ -47,6 +48,7 @@ class RankMetric(Metric):
     statistic = ClassScores()
     _needs_negatives: ClassVar[bool] = True
     greater_is_better = True
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_choice(self, "average", ("macro", "weighted", "micro", None))
@@ -118,6 +120,12 @@ class RankMetric(Metric):
             return values
         weighed = ((share * value, 1) for share, value in zip(shares, values.values(), strict=True))
         return ratio(sum_of_quotients(weighed), sum(shares), "no target is positive")
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        truth = rows["truth"].reshape(len(rows["truth"]), -1)
+        positives, negatives = ((truth == side).sum(axis=0) for side in (1, 0))
+        sizes = (np.minimum(positives, negatives) if self._needs_negatives else positives)[positives > 0]
+        return unseen_share(sizes.min()) / len(sizes) if self.average == "macro" else unseen_share(sizes.sum())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +206,7 @@ class BinnedAUROC(Metric):
 
     bits: int = 8
     folds = (bin_counts,)
+    bounds = (0, 1)
     greater_is_better = True
 
     def __post_init__(self) -> None:
@@ -223,6 +232,9 @@ class BinnedAUROC(Metric):
 
     def score(self, rows: Rows) -> Exact:
         return self._area_and_bound(rows)[0]
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        return unseen_share(min(np.count_nonzero(rows["target"] == side) for side in (0, 1)))
 
     def notes(self, rows: Rows) -> list[str]:
         try:

@@ -25,6 +25,7 @@ from steelyard.metrics.statistics.labels import (
     other_labels,
     pair_counts,
 )
+from steelyard.metrics.unseen import unseen_share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class LabelMetric(Metric):
 
     threshold: float | None = None
     greater_is_better = True
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         if self.threshold is not None:
@@ -44,6 +46,9 @@ class LabelMetric(Metric):
     @property
     def statistic(self) -> Statistic:
         return Labels(self.threshold)
+
+    def _value_counts(self, rows: Rows) -> Array:
+        return super()._value_counts(rows) if is_multilabel(rows) else rows["count"]
 
 
 def could_be_multilabel(rows: Rows) -> list[str]:
@@ -59,6 +64,12 @@ def _single_label(rows: Rows) -> Rows:
             "this has no meaning for multilabel targets; if their rows are sequences, pass multilabel=False"
         )
     return rows
+
+
+def _unseen_outside_the_largest_class(rows: Rows) -> float:
+    """For scores that discount chance, and so rest on the examples that the commonest answer would get wrong."""
+    sizes = [counts["true"] for counts in rows.totals(class_counts).values()]
+    return unseen_share(sum(sizes) - max(sizes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,11 +112,16 @@ class BalancedAccuracy(LabelMetric):
         recalls = [(c["hit"], c["true"]) for c in _single_label(rows).totals(class_counts).values() if c["true"]]
         return ratio(sum_of_quotients(recalls), len(recalls))
 
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        sizes = [counts["true"] for counts in rows.totals(class_counts).values() if counts["true"]]
+        return unseen_share(min(sizes)) / len(sizes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class MCC(LabelMetric):
     """Matthews' correlation coefficient, for any number of classes. Undefined if either side has one class only."""
 
+    bounds = (-1, 1)
     folds = (class_counts,)
 
     def score(self, rows: Rows) -> float:
@@ -117,12 +133,16 @@ class MCC(LabelMetric):
         size = root(ratio(covariance**2, spreads[0] * spreads[1], f"every {side} is the same class"))
         return -size if covariance < 0 else size
 
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        return _unseen_outside_the_largest_class(rows)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CohenKappa(LabelMetric):
     """Agreement beyond chance. With `weights`, classes are as far apart as their places among those that occur."""
 
     weights: str | None = None
+    bounds = (-1, 1)
     folds = (class_counts, pair_counts)
 
     def __post_init__(self) -> None:
@@ -144,6 +164,9 @@ class CohenKappa(LabelMetric):
                 for b in counts
             )
         return 1 - ratio(seen * everything, expected, "targets and predictions are all one class")
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        return _unseen_outside_the_largest_class(rows)
 
 
 @dataclass(frozen=True, kw_only=True)

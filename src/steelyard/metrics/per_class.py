@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from steelyard.metrics.labels import LabelMetric, could_be_multilabel
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.classes import CLASS_COUNT, check_positive, class_id, class_name
 from steelyard.metrics.statistics.labels import agreement, class_counts, is_multilabel, other_labels
+from steelyard.metrics.unseen import unseen_change
 
 _SUFFIXES = {"binary": "", "macro": "_macro", "micro": "_micro", "weighted": "_weighted", None: "_per_class"}
 
@@ -59,15 +61,18 @@ class ClassMetric(LabelMetric):
         }
 
     def _pooled(self, rows: Rows) -> tuple[Exact, Exact]:
+        return self._fraction(*self._pooled_counts(rows))
+
+    def _pooled_counts(self, rows: Rows) -> tuple[Exact, ...]:
         classes = self._classes(rows)
         if self.average == "micro" or is_multilabel(rows):
-            return self._fraction(*(sum(counts[at] for counts in classes.values()) for at in range(4)))
+            return tuple(sum(counts[at] for counts in classes.values()) for at in range(4))
         if (count := max(len(classes), rows.facts.get(CLASS_COUNT, 0))) > 2:
             name = self.default_name
             raise InputError(f"this is for two classes, and there are {count}; use {name}_macro, _micro or _weighted")
         positive = class_id(self.positive, rows)
         check_positive(positive, list(classes), rows)
-        return self._fraction(*classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"])))
+        return classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"]))
 
     def score(self, rows: Rows) -> Any:
         if self.average in ("binary", "micro"):
@@ -81,6 +86,16 @@ class ClassMetric(LabelMetric):
         shares = [1 if self.average == "macro" else true for _, true, _, _ in classes.values()]
         weighed = ((share * above, below) for share, (above, below) in zip(shares, fractions.values(), strict=True))
         return ratio(sum_of_quotients(weighed), sum(shares), "no class occurs as a target")
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        pooled = self.average in ("binary", "micro")
+        classes = [self._pooled_counts(rows)] if pooled else list(self._classes(rows).values())
+        shares = [true if self.average == "weighted" else 1 for _, true, _, _ in classes]
+        changes = (
+            unseen_change(functools.partial(self._fraction, everything=everything), hit, true, said, everything - true)
+            for hit, true, said, everything in classes
+        )
+        return float(max(share * change for share, change in zip(shares, changes, strict=True)) / sum(shares))
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         independent = not (is_multilabel(rows) or rows.totals(agreement)["several"])

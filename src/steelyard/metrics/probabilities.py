@@ -10,6 +10,7 @@ from steelyard.core.intervals import wilson
 from steelyard.core.protocol import Metric, Statistic, check_number, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.statistics.classes import CLASS_COUNT
 from steelyard.metrics.statistics.means import MeanOverPositions, sums
 from steelyard.metrics.statistics.probabilities import (
     Confidence,
@@ -30,11 +31,14 @@ class CrossEntropy(MeanOverPositions):
     """
 
     statistic = Loss()
+    bounds = (0, math.inf)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Perplexity(CrossEntropy):
     """e to the cross-entropy, over all tokens of the set. Shift logits and targets yourself, so that they line up."""
+
+    bounds = (1, math.inf)
 
     def score(self, rows: Rows) -> float:
         try:
@@ -48,6 +52,7 @@ class BitsPerByte(MeanOverPositions):
     """The loss in bits over the `bytes` of each example's text. Unlike perplexity, it compares across tokenizers."""
 
     statistic = LossAndBytes()
+    bounds = (0, math.inf)
 
     def score(self, rows: Rows) -> float:
         return rounded(super().score(rows)) / math.log(2)
@@ -58,6 +63,10 @@ class Brier(MeanOverPositions):
     """The mean squared distance of the probabilities from the target: up to 1 for two classes, and up to 2 for more."""
 
     statistic = SquaredDistance()
+    bounds = (0, 2)
+
+    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
+        return self.bounds if rows.facts.get(CLASS_COUNT, 2) > 2 else (0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +79,7 @@ class CalibrationError(Metric):
     bins: int = 15
     greater_is_better = False
     folds = (calibration_bins,)
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_number(self, "bins", 1, 100_000, whole=True)
@@ -94,6 +104,7 @@ class TopKAccuracy(MeanOverPositions):
     k: int = 5
     greater_is_better = True
     folds = (sums, _single_positions)
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_number(self, "k", 1, whole=True)

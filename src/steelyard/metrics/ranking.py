@@ -43,6 +43,7 @@ class RankingMetric(Metric):
     _needs_k: ClassVar[bool] = False
     _needs_relevant: ClassVar[bool] = False  # whether it is 0/0 for a query with nothing relevant
     greater_is_better = True
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         if self.k is not None or self._needs_k:
@@ -73,13 +74,13 @@ class RankingMetric(Metric):
         columns = {"value": np.minimum(values, 1), "relevant": relevant.view(np.int8)}
         return Rows(columns, None if some.all() else offsets_of(some), queries.weight, cluster=queries.cluster)
 
-    def _counted(self, rows: Rows) -> Array:
+    def _value_counts(self, rows: Rows) -> Array:
         return rows["relevant"] if self.empty == "skip" else np.ones_like(rows["relevant"])
 
     def score(self, rows: Rows) -> Any:
         if (self._needs_relevant or self.empty == "skip") and not rows["relevant"].any():
             raise Undefined(_NOTHING_RELEVANT)
-        return ratio(total(rows["value"], rows.entry_weight), total(self._counted(rows), rows.entry_weight))
+        return ratio(total(rows["value"], rows.entry_weight), total(self._value_counts(rows), rows.entry_weight))
 
     def notes(self, rows: Rows) -> list[str]:
         queries = len(rows["relevant"])
@@ -199,7 +200,7 @@ class HitRate(RankingMetric):
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         if (rows["value"] % 1).any():  # a tie at the cut is no longer a hit or a miss
             return None
-        return wilson(total(rows["value"]), total(self._counted(rows)), level)
+        return wilson(total(rows["value"]), total(self._value_counts(rows)), level)
 
 
 register(ndcg=NDCG(), mrr=MRR(), map=MAP())

@@ -31,6 +31,7 @@ class RegressionMetric(Metric):
 
     outputs: str = "mean"
     greater_is_better = False
+    bounds = (0, math.inf)
 
     def __post_init__(self) -> None:
         check_choice(self, "outputs", ("mean", "each", "pooled"))
@@ -124,6 +125,7 @@ class MaxError(RegressionMetric):
 
     outputs: str = "pooled"
     folds = (pairs.largest_error,)
+    _tail = 0
     takes_weights = False
 
     def _of_output(self, output: Totals) -> Exact:
@@ -150,6 +152,7 @@ class R2(RegressionMetric):
     """One less the squared error over the targets' variance. Undefined if all targets are equal."""
 
     greater_is_better = True
+    bounds = (-math.inf, 1)
     folds = (pairs.moments,)
 
     def _unexplained(self, moments: Totals) -> Exact:
@@ -179,6 +182,7 @@ class Pearson(RegressionMetric):
     """The linear correlation. Undefined if either side is constant."""
 
     greater_is_better = True
+    bounds = (-1, 1)
     folds = (pairs.moments,)
 
     def _of_output(self, output: Totals) -> Exact:
@@ -196,6 +200,7 @@ class Spearman(RegressionMetric):
     """The correlation of ranks, with equal values sharing their mean rank."""
 
     greater_is_better = True
+    bounds = (-1, 1)
     takes_weights = False
 
     def _of_output(self, output: tuple[Array, Array]) -> Exact:

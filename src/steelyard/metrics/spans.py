@@ -12,6 +12,7 @@ from steelyard.core.protocol import Metric, Statistic, check_choice, ratio
 from steelyard.core.rows import Rows
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.spans import SCHEMES, Spans, span_counts, with_type_ids
+from steelyard.metrics.unseen import unseen_change
 
 _SUFFIXES = {"micro": "", "macro": "_macro", "weighted": "_weighted", None: "_per_class"}
 _NO_SPANS = "no span is in the targets or the predictions"
@@ -36,6 +37,7 @@ class SpanMetric(Metric):
     folds = (span_counts,)
     _empty: ClassVar[str]  # why the quotient is 0/0
     greater_is_better = True
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         if isinstance(self.scheme, str):
@@ -70,6 +72,12 @@ class SpanMetric(Metric):
         shares = {kind: 1 if self.average == "macro" else own["true"] for kind, own in counts.items()}
         weighed = sum_of_quotients((shares[kind] * above, below) for kind, (above, below) in fractions.items())
         return ratio(weighed, sum(shares.values()), SpanRecall._empty if counts else _NO_SPANS)
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        types = list(rows.totals(span_counts).values())
+        if self.average != "macro":
+            types = [{name: sum(own[name] for own in types) for name in ("hit", "true", "said")}]
+        return max(unseen_change(self._fraction, **own, others=len(rows)) for own in types) / len(types)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -39,6 +40,7 @@ class AnswerMetric(MeanOverPositions):
 
     normalize: str | None = None
     greater_is_better = True
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_choice(self, "normalize", NORMALIZERS)
@@ -90,6 +92,7 @@ class WER(MeanOverPositions):
     """
 
     statistic = Edits("word")
+    bounds = (0, math.inf)
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(sums)
@@ -122,6 +125,7 @@ class ROUGE(MeanOverPositions):
     order: int | str = "L"
     tokenize: str = "ascii"
     greater_is_better = True
+    bounds = (0, 1)
 
     def __post_init__(self) -> None:
         if isinstance(self.order, str):
@@ -160,6 +164,7 @@ class BLEU(Metric):
     lowercase: bool = False
     folds = (sums,)
     takes_weights = False
+    bounds = (0, 100)
     greater_is_better = True
 
     def __post_init__(self) -> None:
@@ -197,6 +202,7 @@ class ChrF(Metric):
     lowercase: bool = False
     folds = (sums,)
     default_name = "chrf"
+    bounds = (0, 100)
     greater_is_better = True
 
     def __post_init__(self) -> None:

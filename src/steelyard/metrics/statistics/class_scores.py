@@ -29,6 +29,7 @@ class ClassScores(Statistic):
     """
 
     folds = False
+    continuous = True
 
     def measure(self, batch: Batch) -> Rows:
         if "target" not in batch:

@@ -105,6 +105,7 @@ class Applied(Statistic):
     function: Callable[..., Any] = field(repr=False)
     names: tuple[str, ...] = field(repr=False)
     eager = True
+    continuous = True
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -143,6 +144,7 @@ def example_mass(rows: Rows) -> Totals:
 class Kept(Statistic):
     """Fields as they came. Those that are not arrays of one shape are kept as JSON, one document an example."""
 
+    continuous = True
     names: tuple[str, ...]
     checks: bool = True
     dtypes: bool = False

@@ -41,6 +41,9 @@ class MeanOverPositions(Metric):
         totals = rows.totals(sums)
         return ratio(totals["sum"], totals["count"])
 
+    def _value_counts(self, rows: Rows) -> Array:
+        return rows["count"]
+
 
 def mass_of(entries: int, weight: Array | None) -> Exact:
     """How much this many entries count for."""

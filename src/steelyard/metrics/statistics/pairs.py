@@ -25,6 +25,7 @@ class Pairs(Statistic):
 
     columns: bool = False
     reductions = ()
+    continuous = True
 
     def measure(self, batch: Batch) -> Rows:
         positions = batch.positions("target", "preds")

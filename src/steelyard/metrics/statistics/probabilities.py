@@ -48,6 +48,7 @@ class Loss(Statistic):
     """The `sum` of an example's negative log-likelihoods, and their `count`."""
 
     fields = ("tokens",)
+    continuous = True
     reductions = ("own", "rest", "sum")
 
     def measure(self, batch: Batch) -> Rows:
@@ -74,6 +75,7 @@ class LossAndBytes(Statistic):
     """The `sum` of an example's negative log-likelihoods, and as `count`, the `bytes` of the text that they cover."""
 
     fields = ("tokens", "bytes")
+    continuous = True
     reductions = Loss.reductions
 
     def measure(self, batch: Batch) -> Rows:
@@ -85,6 +87,8 @@ class LossAndBytes(Statistic):
 @dataclass(frozen=True)
 class SquaredDistance(Statistic):
     """The `sum` of an example's squared distances between probabilities and target, and their `count`."""
+
+    continuous = True
 
     def measure(self, batch: Batch) -> Rows:
         outputs = _read(batch)
@@ -106,6 +110,7 @@ class Confidence(Statistic):
     """At each position the `confidence`, whether the event that it is about came true (`right`), and its `bin`."""
 
     bins: int = 15
+    continuous = True
     reductions = ("rest", "sum")
 
     def measure(self, batch: Batch) -> Rows:

@@ -21,6 +21,7 @@ class Values(Statistic):
     """Each `value` as it came: a sum of an example's values would already be rounded."""
 
     reductions = ()
+    continuous = True
 
     def measure(self, batch: Batch) -> Rows:
         positions = batch.positions("values")
