@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from typing import Annotated
 
 import typer
 
 from steelyard.errors import InputError
+
+_PART = re.compile(r"(?:\(\s*\w+\s*=[^()]*\)|[^,])+")
 
 
 class Status(IntEnum):
@@ -40,5 +43,9 @@ def confidence_level(interval: float | None) -> float | None:
 
 
 def several(values: list[str] | None) -> list[str]:
-    """The values of an option that takes them with commas, or repeated."""
-    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+    """The values of an option that takes them with commas, or repeated. A metric's options stay with its name.
+
+    >>> several(["accuracy, f1(threshold=0.3,average=macro)", "mcc"])
+    ['accuracy', 'f1(threshold=0.3,average=macro)', 'mcc']
+    """
+    return [part.strip() for value in values or () for part in _PART.findall(value) if part.strip()]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files import convert
 from steelyard.files.cells import BadCellError, Cells, chunks, empty
-from steelyard.files.labels import Labels, join_labels, to_labels
+from steelyard.files.labels import Labels, join_labels, merge_spellings, to_labels
 from steelyard.files.part import Part, Use
 
 if TYPE_CHECKING:
@@ -106,8 +106,13 @@ class Column:
 
         An empty cell, or a spreadsheet's #N/A, is an error, or with `missing` has the code -1.
         """
-        pieces = self._each("labels", lambda cells, _: to_labels(cells, missing))
-        labels = join_labels(pieces, f"{self.table.name}, {self}", self._store.parts[0].source.warnings)
+        return merge_spellings(
+            self.typed_labels(missing=missing), f"{self.table.name}, {self}", self._store.parts[0].source.warnings
+        )
+
+    def typed_labels(self, *, missing: bool = False) -> Labels:
+        """As `labels`, with a class for each spelling. Only outer spaces do not count."""
+        labels = join_labels(self._each("labels", lambda cells, _: to_labels(cells, missing)))
         if self.table.names[self.index] in labels.names:  # a column named spam may well hold spam
             row = labels.first_row(labels.names.index(self.name))
             named = [Column(self.table, at) for at, name in enumerate(self.table.names[:3]) if name]

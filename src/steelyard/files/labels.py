@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -112,21 +112,28 @@ def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
     return Labels(codes, [names[code] for code in kept])
 
 
-def join_labels(parts: Sequence[Sequence[Labels]], where: str, warnings: list[str]) -> Labels:
-    """The labels of several chunks in one numbering, in which spellings with one key are one class."""
+def join_labels(parts: Sequence[Sequence[Labels]]) -> Labels:
+    """The labels of several chunks in one numbering, without their outer spaces."""
     code_of: dict[str, int] = {}
-    by_key: dict[str, int] = {}
+    codes = []
+    for piece in (piece for part in parts for piece in part):
+        names = (unicodedata.normalize("NFC", name.strip()) for name in piece.names)
+        codes.append(recode(piece.codes, [code_of.setdefault(name, len(code_of)) for name in names]))
+    return Labels(np.concatenate(codes), list(code_of))
+
+
+def merge_spellings(labels: Labels, where: str, warnings: list[str], key: Callable[[str], str] = label_key) -> Labels:
+    """The labels with one class for all spellings that have one key. A warning names the first two that were merged."""
+    code_of: dict[str, int] = {}
     names: list[str] = []
-    mixed = None
-    pieces = [piece for part in parts for piece in part]
-    for spelling in (name for piece in pieces for name in piece.names if name not in code_of):
-        key = label_key(spelling)
-        code = code_of[spelling] = by_key.setdefault(key, len(names))
-        name = key if is_numeral(key) else unicodedata.normalize("NFC", spelling.strip())
+    new, merged = [], []
+    for spelling in labels.names:
+        own = key(spelling)
+        new.append(code := code_of.setdefault(own, len(names)))
+        name = own if is_numeral(own) else spelling
         if code == len(names):
             names.append(name)
         elif name != names[code]:
-            mixed = mixed or f"{where}: {names[code][:40]!r} and {name[:40]!r} were taken for one class"
-    warnings.extend(filter(None, [mixed]))
-    codes = [recode(piece.codes, [code_of[name] for name in piece.names]) for piece in pieces]
-    return Labels(np.concatenate(codes), names)
+            merged.append(f"{where}: {names[code][:40]!r} and {name[:40]!r} were taken for one class")
+    warnings.extend(merged[:1])
+    return Labels(recode(labels.codes, new), names)

@@ -29,7 +29,8 @@ OBVIOUS = {
     ),
     "preds": _keys(
         "pred preds prediction predictions predicted predicted_label predicted_labels predicted_class predicted_value "
-        "predicted_tags pred_label pred_labels pred_class pred_tags y_pred y_hat hypothesis"
+        "predicted_tags pred_label pred_labels pred_class pred_tags y_pred y_hat hypothesis predict pred_text "
+        "predicted_text prediction_text"
     ),
     "scores": _keys("score scores y_score y_scores"),
     "probs": _keys("prob probs proba probas probability probabilities y_prob y_proba pred_prob predicted_probability"),

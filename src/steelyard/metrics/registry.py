@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from steelyard.core.protocol import Metric
@@ -38,6 +40,8 @@ _ELSEWHERE = {
     "squad": "answer_f1",
 }
 _NUMBER = re.compile(r"\d+(\.\d+)?")
+_WITH_OPTIONS = re.compile(r"\s*([^()]+?)\s*\(([^()]*)\)\s*")
+_CONSTANTS = {"true": True, "false": False, "none": None}
 
 
 def register(**metrics: Metric) -> None:
@@ -60,8 +64,49 @@ def templates() -> list[str]:
     return list(_NUMBERED)
 
 
-def named(name: str) -> Metric:
-    """The metric of this name, in any case."""
+def _option_value(text: str) -> Any:
+    """The number, constant or word that the text spells. Quotes keep it a word."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _CONSTANTS.get(text.lower(), text)
+
+
+def split_options(text: str) -> tuple[str, dict[str, Any]]:
+    """A metric's name, and the options in brackets after it. The text is parsed, and never evaluated.
+
+    >>> split_options("f1(threshold=0.3, average=macro)")
+    ('f1', {'threshold': 0.3, 'average': 'macro'})
+    """
+    call = _WITH_OPTIONS.fullmatch(text)
+    if call is None:
+        return text, {}
+    options = {}
+    for pair in filter(str.strip, call[2].split(",")):
+        key, _, value = map(str.strip, pair.partition("="))
+        if not value or key in options:
+            raise InputError(f"{text}: give each option once, with its value, as in f1(threshold=0.3)")
+        options[key] = _option_value(value)
+    return call[1], options
+
+
+def named(text: str) -> Metric:
+    """The metric of this name, in any case. Options may follow in brackets, as in `f1(threshold=0.3)`."""
+    name, options = split_options(text)
+    metric: Any = _registered(name)
+    for key, value in options.items():
+        types = {field.name: str(field.type).split(" | ") for field in dataclasses.fields(metric) if field.init}
+        if key not in types:
+            raise InputError(f"{name} has no option {key!r}; {suggest(key, types) if types else 'it takes none'}")
+        if isinstance(value, str) and {*types[key]} <= {"bool", "int", "float", "None"}:
+            raise InputError(f"{text}: {key} takes {'true or false' if 'bool' in types[key] else 'a number'}")
+    chosen: Metric = dataclasses.replace(metric, **options) if options else metric
+    return chosen
+
+
+def _registered(name: str) -> Metric:
     folded = name.strip().lower().replace("-", "_")
     if folded in _NAMED:
         return _NAMED[folded]
@@ -87,7 +132,7 @@ def _one(item: Any) -> Metric:
 
 def _name_of(item: str | Metric) -> str:
     if isinstance(item, str):
-        return item
+        return split_options(item)[0]
     return next((name for name, metric in _NAMED.items() if metric == item), item.default_name)
 
 
@@ -100,7 +145,11 @@ def resolve(metrics: Metrics) -> dict[str, Metric]:
         found = [(_one(item), _name_of(item)) for item in items]
         pairs = [pair for at, pair in enumerate(found) if pair not in found[:at]]
         uses = Counter(name for _, name in pairs)
-        resolved = {name if uses[name] == 1 or _NAMED.get(name) == m else m.key: m for m, name in pairs}
+        resolved = {}
+        for metric, name in pairs:
+            item = items[found.index((metric, name))]
+            in_full = item if isinstance(item, str) else metric.key
+            resolved[name if uses[name] == 1 or _NAMED.get(name) == metric else in_full] = metric
         if len(resolved) < len(pairs):
             raise InputError("two different metrics have the same name; pass a dict of name to metric")
     return resolved

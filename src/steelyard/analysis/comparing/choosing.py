@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from steelyard.analysis.comparing.pairing import class_places
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.analysis.serving import built_in
-from steelyard.core.protocol import Metric
+from steelyard.core.protocol import Metric, options_of
 from steelyard.core.record import Record
 from steelyard.errors import InputError
-from steelyard.metrics.registry import Metrics, named, resolve
+from steelyard.metrics.registry import Metrics, named, resolve, split_options
 
 Pairs: TypeAlias = dict[str, tuple[Metric, Metric]]
 
 
 def suited(metric: Metric, record: Record) -> Any:
-    """The metric with the positive class and the threshold that the record's own metrics have."""
+    """The metric with the positive class and the threshold that the record's own metrics have, if it has none."""
     for option in ("positive", "threshold"):
         used = {getattr(own, option) for own in built_in(record).values() if hasattr(own, option)}
-        if hasattr(metric, option) and len(used) == 1:
+        if hasattr(metric, option) and option not in options_of(metric) and len(used) == 1:
             metric = dataclasses.replace(metric, **{option: used.pop()})  # type: ignore[type-var]
     return metric
 
@@ -53,7 +54,9 @@ def _asked(metrics: Metrics) -> Mapping[str, Any]:
         return metrics
     items = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
     objects = resolve([item for item in items if not isinstance(item, str)])
-    return {item: item for item in items if isinstance(item, str)} | objects
+    names = {item: split_options(item)[0] for item in items if isinstance(item, str)}
+    uses = Counter(names.values())
+    return {name if uses[name] == 1 else item: item for item, name in names.items()} | objects
 
 
 def choose_metrics(a: Record, b: Record, metrics: Metrics | None, more: Iterable[str], notes: list[str]) -> Pairs:
