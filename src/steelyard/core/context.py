@@ -48,6 +48,13 @@ def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
     return column
 
 
+def _target_positions(batch: Batch) -> Positions:
+    """The targets that count. Targets that are arrays of several shapes cannot be compared with `ignore_index`."""
+    target = batch["target"]
+    nested = target.dtype.kind == "O" and any(issubclass(kind, np.ndarray) for kind in set(map(type, target.flat)))
+    return batch.positions("target", ignore=not nested)
+
+
 def _follows_target(batch: Batch) -> bool:
     """Whether `preds` has an entry for each of the target's, so that those at ignored positions do not count."""
     if "target" not in batch or batch["target"].shape != batch["preds"].shape or not batch.mask_fits("target"):
@@ -63,10 +70,10 @@ def checksums(hashes: Array) -> Column:
 def _hash_of(batch: Batch, name: str) -> Array:
     """A hash of what counts in each example's value, however it was padded or spelled."""
     is_target, shape = name == "target", batch[name].shape
-    if name == "preds" and _follows_target(batch):
-        positions = batch.positions("target", ignore=True)
+    if (is_target and batch.mask_fits(name)) or (name == "preds" and _follows_target(batch)):
+        positions = _target_positions(batch)
     elif batch.mask_fits(name):
-        positions = batch.positions(name, ignore=is_target)
+        positions = batch.positions(name)
     else:
         positions = Positions(batch, shape, batch.present[name] if len(shape) == 2 and name in batch.present else None)
     values = positions.take(name)
