@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steelyard.analysis.report import Report
+from steelyard.core.home import without_home
 from steelyard.core.strict_json import jsonable
 
 FORMAT = 1
@@ -31,4 +32,4 @@ class Run:
             name: {**report.to_json(), **jsonable(self.details.get(name, {}))} for name, report in self.sets.items()
         }
         about = jsonable({"signature": self.signature, "timing": self.timing, "warnings": list(self.warnings)})
-        return {"format": FORMAT, "sets": sets, **about}
+        return dict(without_home({"format": FORMAT, "sets": sets, **about}))

@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 
 from steelyard.core import strict_json
 from steelyard.core.atomic import flush_to_disk, whole_file
+from steelyard.core.home import without_home
 from steelyard.errors import InputError, suggest
 from steelyard.files.cells import Cells
 from steelyard.files.export import safe_name, write_csv
@@ -88,7 +89,7 @@ def check(path: PathLike, identity: Mapping[str, Any]) -> None:
         if any(item.name not in _LITTER and not item.match(".*.partial") for item in folder.iterdir()):
             raise InputError(f"--out {folder} holds files that are not a Steelyard run; name a new or empty folder")
         return
-    theirs, ours = found["identity"], json.loads(strict_json.dumps(identity))
+    theirs, ours = without_home([found["identity"], strict_json.jsonable(identity)])
     if theirs != ours and (found["files"] or _has_files(folder / _WORK)):
         raise InputError(
             f"--out {folder} holds another run (it differs in: {', '.join(islice(_differences(theirs, ours), 6))}); "
@@ -159,7 +160,7 @@ class RunWriter:
         return parts
 
     def _state(self, *, finished: bool, sets: Mapping[str, str]) -> None:
-        state = {"finished": finished, "identity": self._identity, "sets": sets, "files": self._owned}
+        state = {"finished": finished, "identity": without_home(self._identity), "sets": sets, "files": self._owned}
         with whole_file(self.path / _MANIFEST) as scratch:
             scratch.write_text(strict_json.dumps({"kind": _KIND, "format": FORMAT, **state}) + "\n")
 

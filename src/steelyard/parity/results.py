@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from steelyard.analysis.verdicts import WORST_FIRST, Verdict, overall, tally
+from steelyard.core.home import without_home
 from steelyard.core.plain import plain
 from steelyard.core.strict_json import jsonable
 from steelyard.errors import suggest
@@ -103,7 +104,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """Plain values for strict JSON. `steelyard.parity.judge` can judge them again."""
-        return {
+        stored = {
             "format": FORMAT,
             "kind": "parity",
             "verdict": self.verdict,
@@ -112,6 +113,7 @@ class Result:
             "tensors": [tensor.to_json() for tensor in self.tensors],
             "warnings": list(self.warnings),
         }
+        return dict(without_home(stored))
 
     def _headline(self) -> str:
         """The verdict and the counts, in one line."""

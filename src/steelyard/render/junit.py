@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+from steelyard.core.home import without_home
 from steelyard.core.plain import plain
 
 if TYPE_CHECKING:
@@ -32,4 +33,4 @@ def junit_xml(result: Result) -> bytes:
 
 
 def _legal(text: str) -> str:
-    return plain(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+    return plain(without_home(text)).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import steelyard
 from steelyard.arrays.frameworks import Array
+from steelyard.core.home import without_home
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.journal import Outputs
 from steelyard.text.kinds import KINDS
@@ -85,7 +86,7 @@ def scorer_for(model: Model, plan: Plan, settings: Settings) -> Scorer:
     """What scores this model's outputs. Its signature has all that the bits depend on, and so no count of workers."""
     packages = {name: importlib.metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
     signature = {
-        "model": model.spec.source,
+        "model": without_home(model.spec.source),
         "revision": model.revision,
         **plan.signature,
         "dtype": model.dtype,

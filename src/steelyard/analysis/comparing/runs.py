@@ -20,6 +20,7 @@ from steelyard.analysis.values import blaming
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.core.columns import Column, Table, to_column
 from steelyard.core.context import ID, TARGET_HASH
+from steelyard.core.home import without_home
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable
 from steelyard.errors import InputError
@@ -104,7 +105,7 @@ class ComparedRun:
         a, b = next(iter(self.sides.values()))
         top = {"format": FORMAT, "kind": "comparison", "verdict": self.verdict, "a": self.names[0], "b": self.names[1]}
         about = {"signature": {"a": a.record.signature, "b": b.record.signature}, "warnings": self.warnings}
-        return dict(jsonable({**top, "sets": sets, **self.details, **about}))
+        return dict(without_home(jsonable({**top, "sets": sets, **self.details, **about})))
 
 
 def margin_without_targets(margin: Margin) -> Margin:

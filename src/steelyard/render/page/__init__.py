@@ -21,6 +21,7 @@ from steelyard.analysis.report import Report
 from steelyard.analysis.run import FORMAT, Run
 from steelyard.analysis.scoring import score
 from steelyard.core.atomic import whole_file
+from steelyard.core.home import without_home
 from steelyard.core.plain import plain
 from steelyard.core.record import Record
 from steelyard.errors import InputError
@@ -69,6 +70,7 @@ def check_path(path: Path) -> None:
 def _shown(value: Any) -> Any:
     if type(value) is not str:  # the template's own markup
         return value
+    value = without_home(value)
     return plain(value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…")
 
 
@@ -100,7 +102,8 @@ def _of_json(stored: Any, sides: Mapping[str, Side], where: object, *, resample:
 
 def _of_path(path: Path, *, resample: bool) -> Content:
     if not path.is_file():
-        return _of_json(*load_folder(path), path, resample=resample)
+        stored, sides = load_folder(path)
+        return _of_json(without_home(stored), without_home(sides), path, resample=resample)
     if is_record(path):
         return _content(load_record(path))
     with path.open("rb") as file:
@@ -124,12 +127,12 @@ def _content(result: Any) -> Content:
     if isinstance(result, Run):
         tables = getattr(result, "predictions", {})
         sides = {name: Side(r.record, tables.get(name)) for name, r in result.sets.items() if r.record is not None}
-        return evaluations.content(result.to_json(), sides, resample=True)
+        return evaluations.content(result.to_json(), without_home(sides), resample=True)
     if isinstance(result, Comparison):
         a, b = map(Side, result.records)
         result = ComparedRun({"": result}, {"": (a, b)}, ("a", "b"), result.warnings)
     if isinstance(result, ComparedRun):
-        return comparisons.content(result.to_json(), result.sides)
+        return comparisons.content(result.to_json(), without_home(dict(result.sides)))
     stored = result.to_json() if hasattr(result, "to_json") else result
     return _of_json(stored, {}, f"this {type(result).__name__}", resample=False)
 
