@@ -15,7 +15,7 @@ def offer(folder, loss):
         for name in ("shard0", "shard1"):
             (path / name).write_text(str(loss))
 
-    sy.BestCheckpoints(folder, "loss", comp="less", save=save).offer(loss)
+    sy.BestCheckpoints(folder, "loss", comp="less", save=save, resume=True).offer(loss)
 
 
 def suffer(mishap, folder, moment):

@@ -47,8 +47,42 @@ def test_the_top_k_are_kept_and_the_best_restored(tmp_path, losses, keep, epochs
 
 def test_a_resumed_run_goes_on_and_its_repeats_take_no_second_place(tmp_path):
     train(tmp_path, [0.5, 0.25], keep=2)
-    _, best = train(tmp_path, [0.25, 0.75], first=2, keep=2)
+    _, best = train(tmp_path, [0.25, 0.75], first=2, keep=2, resume=True)
     assert [checkpoint.epoch for checkpoint in best.kept] == [2, 1]
+
+
+def test_a_new_run_on_an_old_folder_is_refused_and_nothing_is_lost(tmp_path):
+    model, _ = train(tmp_path, [0.5])
+    with pytest.raises(sy.InputError, match="resume=True"):
+        train(tmp_path, [0.25], first=7)
+    assert sy.BestCheckpoints(tmp_path, "loss").restore(model.load).value == 0.5
+
+
+@pytest.mark.parametrize(("monitor", "comp"), [("val_nll", None), ("val_quux", "less"), ("accuracy", "less")])
+def test_a_folder_remembers_which_way_is_better(tmp_path, monitor, comp):
+    best = sy.BestCheckpoints(tmp_path, monitor, comp=comp, save=Model().save, keep=2)
+    for value in (2.0, 1.5, 0.7, 1.0):
+        best.offer(value)
+    again = sy.BestCheckpoints(tmp_path, monitor, save=Model().save, keep=2, resume=True)
+    assert [checkpoint.value for checkpoint in again.kept] == [0.7, 1.0]
+    assert again.offer(3.0) is None
+    with pytest.raises(sy.InputError, match="opposite"):
+        sy.BestCheckpoints(tmp_path, monitor, comp="greater")
+
+
+def test_a_folder_ranked_by_a_function_is_read_without_it(tmp_path):
+    _, best = train(tmp_path, [9, 4, 1, 5, 7], keep=3, comp=lambda a, b: abs(a - 5) < abs(b - 5))
+    again = sy.BestCheckpoints(tmp_path, "loss", save=Model().save, resume=True)
+    assert [c.value for c in again.kept] == [c.value for c in best.kept] == [5, 4, 7]
+    with pytest.raises(sy.InputError, match="pass that function"):
+        again.offer(0)
+    assert len(again.kept) == 3
+
+
+def test_a_name_that_says_nothing_is_refused_before_anything_is_saved(tmp_path):
+    with pytest.raises(sy.InputError, match="comp="):
+        sy.BestCheckpoints(tmp_path, "val_quux", save=Model().save).offer(1.0)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_checkpoint_has_its_report_and_a_reader_needs_no_direction(tmp_path):
@@ -61,7 +95,7 @@ def test_a_checkpoint_has_its_report_and_a_reader_needs_no_direction(tmp_path):
 
 def test_a_score_that_is_not_kept_is_not_saved(tmp_path):
     train(tmp_path, [0.5])
-    assert sy.BestCheckpoints(tmp_path, "loss", save=lambda _: pytest.fail("saved")).offer(0.75) is None
+    assert sy.BestCheckpoints(tmp_path, "loss", save=lambda _: pytest.fail("saved"), resume=True).offer(0.75) is None
 
 
 def fails_halfway(folder):
@@ -74,7 +108,7 @@ def test_a_failed_save_loses_nothing(tmp_path, save, words):
     model, best = train(tmp_path, [0.5])
     before = list(tmp_path.rglob("*"))
     with pytest.raises((RuntimeError, sy.InputError), match=words):
-        sy.BestCheckpoints(tmp_path, "loss", save=save).offer(0.25)
+        sy.BestCheckpoints(tmp_path, "loss", save=save, resume=True).offer(0.25)
     assert list(tmp_path.rglob("*")) == before
     assert best.restore(model.load).value == 0.5
 
@@ -114,7 +148,7 @@ def test_a_mishap_at_any_moment_leaves_a_loadable_best(tmp_path, mishap):
         for checkpoint in kept:
             assert [path.read_text() for path in checkpoint.path.glob("shard*")] == [str(checkpoint.value)] * 2
         bests.append(kept[0].value)
-        _, resumed = train(folder, [0.125])
+        _, resumed = train(folder, [0.125], resume=True)
         assert list(folder.iterdir()) == [resumed.best.path]
     assert bests == sorted(bests, reverse=True)
     assert set(bests) == {0.5, 0.25}
@@ -126,7 +160,8 @@ def test_a_disk_that_really_fills_loses_nothing(tmp_path):
         import errno, sys, pytest, steelyard as sy
 
         def offer(loss, size):
-            best = sy.BestCheckpoints(sys.argv[1], "loss", save=lambda path: (path / "w").write_bytes(bytes(size)))
+            save = lambda path: (path / "w").write_bytes(bytes(size))
+            best = sy.BestCheckpoints(sys.argv[1], "loss", save=save, resume=True)
             return best.offer(loss), best
 
         offer(0.5, 4096)

@@ -12,7 +12,17 @@ def losses_that_part(rank, size, folder):
 
 
 def one_rank_alone(rank, size, folder):
-    return rank == 0 and sy.EarlyStopper("loss", timeout=5).step(1, epoch=1).improved
+    return rank == 0 and sy.EarlyStopper("loss", timeout=5).step(1, epoch=1, sync=False).improved
+
+
+def sync_left_out(rank, size, folder):
+    report = sy.evaluate(["accuracy", "f1_per_class"], preds=[1], target=[1], ids=[rank], local=False)
+    steps = [("loss", rank), ("loss", {"loss": rank}), ("accuracy", report), ("f1_per_class/1", {"dev": report})]
+
+    def step(monitor, value):
+        sy.EarlyStopper(monitor, patience="1check").step(value)
+
+    return [attempt(step, monitor, value)["message"] for monitor, value in steps]
 
 
 def a_name_missing_on_one_rank(rank, size, folder):
@@ -22,7 +32,7 @@ def a_name_missing_on_one_rank(rank, size, folder):
 def state_loaded_on_one_rank(rank, size, folder):
     stopper = sy.EarlyStopper("loss")
     if rank == 0:
-        stopper.step(1, epoch=1)
+        stopper.step(1, epoch=1, sync=False)
     stopper.step(1, epoch=2, sync=True)
 
 
@@ -52,7 +62,7 @@ def a_shard_that_fails(rank, size, folder):
     def save(path):
         (path / "missing" / "shard" if rank else path / "shard").touch()
 
-    best = sy.BestCheckpoints(Path(folder, "True"), "loss", save=save, sharded=True)
+    best = sy.BestCheckpoints(Path(folder, "True"), "loss", save=save, sharded=True, resume=True)
     return attempt(best.offer, 0.0)["error"], best.restore(str).value, len(list(best.folder.iterdir()))
 
 
@@ -60,7 +70,9 @@ def a_shard_that_fails(rank, size, folder):
 def outcomes(tmp_path_factory):
     stoppers = [losses_that_part, one_rank_alone, a_name_missing_on_one_rank, state_loaded_on_one_rank]
     return run_scenarios(
-        [*stoppers, gains_beyond_noise, checkpoints, a_shard_that_fails], 2, tmp_path_factory.mktemp("ranks")
+        [*stoppers, sync_left_out, gains_beyond_noise, checkpoints, a_shard_that_fails],
+        2,
+        tmp_path_factory.mktemp("ranks"),
     )
 
 
@@ -70,6 +82,12 @@ def test_ranks_whose_losses_part_both_go_on(outcomes):
 
 def test_a_step_without_sync_does_not_communicate(outcomes):
     assert values(outcomes["one_rank_alone"]) == [True, False]
+
+
+def test_in_a_group_a_number_needs_sync_stated_and_a_report_does_not(outcomes):
+    for messages in values(outcomes["sync_left_out"]):
+        assert ["sync=True" in (message or "") for message in messages[:2]] == [True, True]
+        assert not any(messages[2:])
 
 
 def test_one_rank_s_bad_step_reaches_all(outcomes):

@@ -54,7 +54,7 @@ def through_json(state):
     ],
 )
 def test_it_stops_at_the_right_check(values, options, stop, best):
-    for sign, name in ((1, "loss"), (-1, "score")):
+    for sign, name in ((1, "loss"), (-1, "reward")):
         bounds = {key: sign * options[key] for key in ("good_enough", "diverged") if key in options}
         stopper = sy.EarlyStopper(name, **{**options, **bounds})
         assert stops_at(stopper, [sign * value for value in values]) == stop
@@ -122,9 +122,13 @@ def test_a_wrong_state_is_refused_and_nothing_is_lost(state, words):
     [
         *((name, None, False) for name in ("mse", "RMSE", "val_mae", "eval/Cross_Entropy", "CrossEntropy", "valMSE")),
         *((name, None, False) for name in ("Loss", "top5_error", "val_perplexity", "f1_loss", "mse/dev", "mae_epoch")),
-        *((name, None, False) for name in ("loss_mean", "val_loss_sum", "max_error", "val_std")),
+        *((name, None, False) for name in ("loss_mean", "val_loss_sum", "max_error", "loss_epoch")),
+        *((f"val_{name}", None, False) for name in ("nll", "ppl", "fid", "kl", "bce", "eer", "err", "lpips")),
+        *((name, None, False) for name in ("negative_log_likelihood", "fpr@95tpr", "dev/loss_per_token")),
+        *((name, None, True) for name in ("neg_log_loss", "glossary_acc", "val_mIoU", "mAP@50", "tpr_at_fpr")),
+        *((name, None, True) for name in ("error_detection_f1", "f1_per_class/error", "acc5")),
         *((name, None, True) for name in ("reward_mean", "mean_reward", "max_f1")),
-        *((name, None, True) for name in ("accuracy", "eval_R2", "loss_set/accuracy", "reward", "promise", "formae")),
+        *((name, None, True) for name in ("accuracy", "eval_R2", "loss_set/accuracy", "reward")),
         *(("loss", comp, True) for comp in ("gt", "GREATER", operator.gt, operator.ge, lambda now, best: now > best)),
         *(("accuracy", comp, False) for comp in ("Lt", "less", np.less)),
         (sy.metrics.MAE(), None, False),
@@ -136,12 +140,57 @@ def test_direction(monitor, comp, higher):
     assert stopper.best == (2 if higher else 1)
 
 
+@pytest.mark.parametrize(
+    "monitor", ["val_quux", "promise", "formae", "terror", "val_std", "mean", "score", "accuracy_drop", "loss_dice"]
+)
+def test_a_name_that_says_nothing_is_refused_until_comp_is_given(monitor):
+    stopper = sy.EarlyStopper(monitor)
+    with pytest.raises(sy.InputError, match="comp="):
+        stopper.step(1.0, epoch=1)
+    assert stopper.best is None
+    assert "no direction" in repr(stopper)
+    assert sy.EarlyStopper(monitor, comp="less").step(1.0, epoch=1).improved
+
+
+@pytest.mark.parametrize("metric", ["mean", sy.metrics.PerExample(lambda values: values)])
+def test_an_aggregate_or_a_function_has_no_direction_of_its_own(metric):
+    report = sy.evaluate({"fit": metric, "acc": metric, "loss": metric}, values=[0.5])
+    assert report.greater_is_better == {"fit": None, "acc": True, "loss": False}
+    with pytest.raises(sy.InputError, match="comp="):
+        sy.EarlyStopper("fit").step(report, epoch=1)
+
+
+def test_each_value_of_a_function_has_its_own_direction():
+    metric = sy.metrics.WholeSet(
+        lambda values: {"fit": 1, "loss": 2, "other": 3}, name="mine", main_metric="fit", greater_is_better=True
+    )
+    directions = sy.evaluate([metric], values=[0.5]).greater_is_better
+    assert directions == {"mine": True, "fit": True, "loss": False, "other": True}
+
+
+def test_every_built_in_name_gives_its_metric_s_direction():
+    from steelyard.metrics.registry import resolve
+
+    metrics = resolve([name for name in sy.metrics.names() if not name.endswith(("curve", "matrix"))])
+    by_name = {name: sy.EarlyStopper(f"val_{name}").direction.higher for name in metrics}
+    assert by_name == {name: metric.greater_is_better for name, metric in metrics.items()}
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32])
+@pytest.mark.parametrize("examples", [100, 872])
+def test_a_gain_of_exactly_min_delta_never_counts(dtype, examples):
+    for right in range(examples - 2):
+        stopper = sy.EarlyStopper("accuracy", min_delta=1 / examples, patience="9checks")
+        improved = [stopper.step(dtype((right + more) / examples)).improved for more in range(3)]
+        assert improved == [True, False, True]
+
+
 def test_it_says_which_direction_it_took(caplog):
     stopper = sy.EarlyStopper("val_mse")
     with caplog.at_level(logging.INFO, "steelyard"):
         reason = stopper.step(1, epoch=0).reason
     for text in (reason, caplog.text, repr(stopper), str(stopper.direction)):
-        assert "lower is better, from the metric mse" in text
+        assert "lower is better, from the name val_mse" in text
 
 
 def test_a_report_gives_its_metric_s_direction_and_a_restart_keeps_it():

@@ -62,7 +62,7 @@ def direction_of_name(name: str) -> bool | None:
     [False, True, True, None]
     """
     words = _words(name)
-    subject = re.split(r" (?:at|on) ", words)[0]  # `tpr_at_fpr` is about the first of its two rates
+    subject = re.split(r" (?:at|on|per) ", words)[0]  # `tpr_at_fpr` is about the first of its two rates
     words = subject if _KNOWN.search(subject) else words
     word = _deciding_word(words)
     if word is None or _IS_UNCLEAR.search(_KNOWN.sub("", words)):

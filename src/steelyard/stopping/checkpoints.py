@@ -11,10 +11,12 @@ from typing import Any
 
 from steelyard.errors import InputError
 from steelyard.stopping.clock import Moment
-from steelyard.stopping.direction import Comp
+from steelyard.stopping.direction import Comp, Direction
 from steelyard.stopping.ranks import Ranks, mean
 from steelyard.stopping.shelf import Checkpoint, Shelf, flush_tree, from_entry, read_checkpoint
 from steelyard.stopping.watch import Watch, as_number, to_json
+
+_BETTER = {True: "higher", False: "lower", None: "function"}
 
 
 class BestCheckpoints:
@@ -24,7 +26,9 @@ class BestCheckpoints:
     folder `path`: on rank 0, or on every rank if `sharded`, for which all must see the same `folder`. Every rank
     calls `offer` and `restore`, unless `local`. `timeout` bounds the wait for another rank's `save`.
 
-    The folder is all the state there is, so a restarted run goes on from what it holds. One run writes to it at a time.
+    The folder is all the state there is, and it remembers which way is better. `inherited` says whether it held
+    checkpoints when it was opened. `offer` then needs `resume=True`, the caller's word that this run continues the
+    one that wrote them. One run writes to a folder at a time.
     """
 
     def __init__(
@@ -36,6 +40,7 @@ class BestCheckpoints:
         *,
         save: Callable[[Path], object] | None = None,
         keep: int = 1,
+        resume: bool = False,
         sharded: bool = False,
         local: bool = False,
         group: Any = None,
@@ -53,12 +58,26 @@ class BestCheckpoints:
         self._watch = Watch(monitor, dataloader_label, comp)
         self._save, self._keep, self._sharded = save, int(keep), sharded
         self._ranks, self._shelf = Ranks(group, timeout, local), Shelf(self.folder)
-        self._ranked([])  # a folder kept for another metric is refused now, not after an epoch
+        held = self._shelf.checkpoints()
+        self._direction(held)  # a folder kept for another metric or direction is refused now, not after an epoch
+        self.resume, self.inherited = resume, bool(held)
+
+    @property
+    def direction(self) -> Direction:
+        """Which way is better. It prints with where that came from."""
+        return self._direction(self._shelf.checkpoints())
 
     @property
     def kept(self) -> list[Checkpoint]:
         """The checkpoints on the disk now, best first. After a kill there may be one too many, until the next offer."""
-        return self._ranked([])
+        checkpoints = self._shelf.checkpoints()
+        direction = self._direction(checkpoints)
+        if direction.source or any(checkpoint._better is None for checkpoint in checkpoints):
+            return _ranked(checkpoints, direction)
+        replayed: list[Checkpoint] = []  # the function that ranked them is not at hand, but their places are
+        for checkpoint in checkpoints:
+            replayed.insert(checkpoint._place, checkpoint)
+        return replayed
 
     @property
     def best(self) -> Checkpoint | None:
@@ -82,11 +101,23 @@ class BestCheckpoints:
 
         def plan(values: list[float]) -> str | None:
             entry["value"] = mean(values)
-            offered = from_entry(self.folder, entry)
+            offered, held = from_entry(self.folder, entry), self._shelf.checkpoints()
+            self.inherited = self.inherited and bool(held)
+            if self.inherited and not self.resume:
+                raise InputError(
+                    f"{self.folder} already held checkpoints, which this run would compete with and delete; give a new "
+                    "folder, or pass BestCheckpoints(..., resume=True) if this run continues the one that wrote them"
+                )
+            direction = self._direction([*held, offered])
+            direction.require()
             self._prune()
-            void = self._watch.direction(offered._greater_is_better).is_void(offered.value)
-            wanted = not void and offered in self._ranked([offered])[: self._keep]
-            return self._shelf.begin().name if wanted else None
+            if direction.is_void(offered.value):
+                return None
+            entry.update(
+                better=_BETTER[direction.higher],
+                place=_ranked([*self._shelf.checkpoints(), offered], direction).index(offered),
+            )
+            return self._shelf.begin().name if entry["place"] < self._keep else None
 
         def commit(_: object) -> str:
             final = self._shelf.commit(scratch, {**entry, "value": to_json(entry["value"])})
@@ -131,21 +162,26 @@ class BestCheckpoints:
             raise InputError(f"this rank cannot see {path}; give every rank one folder on a shared file system")
         return path
 
-    def _ranked(self, offered: list[Checkpoint]) -> list[Checkpoint]:
-        checkpoints = self._shelf.checkpoints() + offered
+    def _direction(self, checkpoints: list[Checkpoint]) -> Direction:
+        """The direction of `comp`, or else that in which these were ranked, or else that of their report or name."""
         for checkpoint in checkpoints:
             if checkpoint._watched != str(self._watch):
                 raise InputError(
                     f"{checkpoint.path} was kept for its {checkpoint._watched}, not {self._watch}; give another folder"
                 )
-        reported = next((c._greater_is_better for c in checkpoints if c._greater_is_better is not None), None)
-
-        def order(a: Checkpoint, b: Checkpoint) -> int:
-            beats = self._watch.direction(reported).beats
-            return beats(b.value, a.value) - beats(a.value, b.value)
-
-        checkpoints.reverse()  # the sort is stable, so the later then leads a tie
-        return sorted(checkpoints, key=functools.cmp_to_key(order))
+        better = next((c._better for c in reversed(checkpoints) if c._better is not None), None)
+        comp = self._watch.comp
+        if better is None:
+            reported = next((c._greater_is_better for c in checkpoints if c._greater_is_better is not None), None)
+            return self._watch.direction(reported)
+        if better == "function":
+            return comp or Direction.unknown(f"{self.folder} was ranked by a function; pass that function as comp=")
+        if comp is not None and comp.higher is not None and _BETTER[comp.higher] != better:
+            raise InputError(
+                f"{self.folder} keeps the checkpoints with the {better} {self._watch}, and {comp.source} says the "
+                "opposite; leave comp out, or give another folder"
+            )
+        return comp or Direction.of(better == "higher", "the folder")
 
     def _prune(self) -> None:
         seen: set[tuple[float, int | None, int | None]] = set()
@@ -158,6 +194,16 @@ class BestCheckpoints:
             else:
                 places -= 1
                 seen.add(key)
+
+
+def _ranked(checkpoints: list[Checkpoint], direction: Direction) -> list[Checkpoint]:
+    """The checkpoints, given oldest first, with the best first. Of equal scores the later leads."""
+
+    def order(a: Checkpoint, b: Checkpoint) -> int:
+        return direction.beats(b.value, a.value) - direction.beats(a.value, b.value)
+
+    latest_first = checkpoints[::-1]  # the sort is stable
+    return sorted(latest_first, key=functools.cmp_to_key(order))
 
 
 def _call_with_folder(function: Callable[[Path], object], folder: Path) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,13 +17,14 @@ from steelyard.errors import InputError
 Comp = str | Callable[[Any, Any], Any] | None
 
 _WORDS = {"gt": True, "greater": True, "lt": False, "less": False}
-_SET_PREFIX = re.compile(r"^(val|valid|validation|eval|dev|test|train)[\W_]+", re.IGNORECASE)
-_LOWER_IS_BETTER = ("loss", "error", "perplexity")
 
 
 @dataclass(frozen=True)
 class Direction:
-    """`beats(current, best)`, and where it came from. `higher` is None for a caller's own function."""
+    """`beats(current, best)`, and where it came from.
+
+    `higher` is None for a caller's own function. Where nothing gives a direction, `source` is empty too.
+    """
 
     beats: Callable[[float, float], bool]
     higher: bool | None
@@ -34,11 +34,23 @@ class Direction:
     def of(cls, higher: bool, source: str) -> Direction:
         return cls(operator.gt if higher else operator.lt, higher, source)
 
+    @classmethod
+    def unknown(cls, message: str) -> Direction:
+        """No direction: comparing two values by it raises `InputError` with this message."""
+        return cls(functools.partial(_refuse, message), None, "")
+
     def is_void(self, value: float) -> bool:
         """Whether the value is NaN, or the infinity that every number beats."""
         return math.isnan(value) or (math.isinf(value) and self.beats(0.0, value))
 
+    def require(self) -> None:
+        """Raise `InputError` if nothing gave a direction."""
+        if not self.source:
+            self.beats(0.0, 0.0)
+
     def __str__(self) -> str:
+        if not self.source:
+            return "no direction is known"
         if self.higher is None:
             return f"better is decided by {self.source}"
         return f"{'higher' if self.higher else 'lower'} is better, from {self.source}"
@@ -61,40 +73,19 @@ def _ask(comp: Callable[[Any, Any], Any], current: float, best: float) -> bool:
 
 
 def from_name(name: str) -> Direction:
-    """The direction of the metric that ends the name (`val_mse`); else by its words; else of one inside it.
+    """The direction that the words of a name give. If they give none, comparing two values by it is refused.
 
     >>> print(from_name("eval/RMSE"))
-    lower is better, from the metric rmse
+    lower is better, from the name eval/RMSE
     """
-    starts = [0, *(match.end() for match in re.finditer(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name))]
-    ends = [match.start() for match in re.finditer(r"[\W_]+", name)]
-    word = next((word for word in _LOWER_IS_BETTER if word in name.lower()), None)
-    by_word = Direction.of(False, f"the word {word!r} in its name") if word else None
-    if by_word and name.lower().endswith(_LOWER_IS_BETTER):  # no metric disagrees, so they need not be loaded
-        return by_word
-    return (
-        _of_first_metric([name[start:] for start in starts], name)
-        or by_word
-        or _of_first_metric([name[start:end] for start in starts for end in reversed(ends) if start < end], name)
-        or Direction.of(True, "the default; pass comp='less' if that is wrong")
-    )
+    from steelyard.metrics.direction import direction_of_name  # slow to import, and not needed when comp is given
+
+    higher = direction_of_name(name)
+    if higher is None:
+        advice = "pass comp='greater' or comp='less'"
+        return Direction.unknown(f"nothing says whether a higher or a lower {name} is better; {advice}")
+    return Direction.of(higher, f"the name {name}")
 
 
-def _of_first_metric(candidates: list[str], whole: str) -> Direction | None:
-    from steelyard.metrics import aggregates, registry  # slow to import, and not needed when comp is given
-
-    known = {_letters(name): name for name in registry.names()}
-    for candidate in candidates:
-        name = known.get(_letters(candidate), candidate.lower())
-        try:
-            metric = registry.named(name)
-        except InputError:
-            continue
-        # `mean` in `reward_mean` says nothing of the direction.
-        if not isinstance(metric, aggregates.Aggregate) or _SET_PREFIX.sub("", whole) == candidate:
-            return Direction.of(bool(metric.greater_is_better), f"the metric {name}")
-    return None
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.lower())
+def _refuse(message: str, *_: float) -> NoReturn:
+    raise InputError(message)

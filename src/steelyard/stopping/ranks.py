@@ -27,6 +27,10 @@ class Ranks:
     def leads(self) -> bool:
         return self.local or exchange.position(self.group)[0] == 0
 
+    @property
+    def size(self) -> int:
+        return 1 if self.local else exchange.position(self.group)[1]
+
     def settle(
         self, topic: str, mine: Callable[[], Any], decide: Callable[[list[Any]], Any] = len, agree: str = ""
     ) -> Any:

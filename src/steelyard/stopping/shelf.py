@@ -36,13 +36,15 @@ class Checkpoint:
     batch: int | None
     report: Any = field(repr=False)
     _watched: str = field(repr=False)
-    _greater_is_better: bool | None = field(repr=False)
+    _greater_is_better: bool | None = field(repr=False)  # as the offered report gave it
+    _better: str | None = field(repr=False)  # how the run ranked it: "higher", "lower" or by a "function"
+    _place: int = field(repr=False)  # how many better checkpoints there were when it was saved
 
 
 def from_entry(path: Path, entry: dict[str, Any]) -> Checkpoint:
-    """The checkpoint that the contents of an entry file describe."""
-    rest = (entry[key] for key in ("epoch", "batch", "report", "watched", "greater_is_better"))
-    return Checkpoint(path, float(entry["value"]), *rest)
+    """The checkpoint that the contents of an entry file describe. `better` and `place` are optional."""
+    required = (entry[key] for key in ("epoch", "batch", "report", "watched", "greater_is_better"))
+    return Checkpoint(path, float(entry["value"]), *(*required, entry.get("better"), entry.get("place", 0)))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

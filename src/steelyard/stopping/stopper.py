@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from steelyard.errors import InputError
 from steelyard.stopping import noise
 from steelyard.stopping.clock import Moment, Span
@@ -36,7 +38,7 @@ class EarlyStopper:
     """Decides when training should stop, from the metric `monitor` on the set named `dataloader_label`.
 
     - `comp`: `"gt"`, `"greater"`, `"lt"`, `"less"`, or a function of (current, best). Left out, it is the metric's
-      own direction; `direction` says which was taken.
+      own direction or that of its name, and `step` refuses if there is neither. `direction` says which was taken.
     - `min_delta`: a gain must exceed this over the last gain that counted; as a share of that value if `relative`.
     - `patience`: an integer or `"3ep"` in epochs and `"500ba"` in batches stop once more than that has passed since
       the last gain. `"3checks"` stops at the third check without one.
@@ -103,17 +105,23 @@ class EarlyStopper:
         """Whether the latest step calls for a stop. A state loaded into a more patient stopper may not."""
         return self._cause_to_stop() is not None
 
-    def step(self, value_or_report: Any, *, epoch: Any = None, batch: Any = None, sync: bool = False) -> Decision:
+    def step(self, value_or_report: Any, *, epoch: Any = None, batch: Any = None, sync: bool | None = None) -> Decision:
         """Take one check: a number, a 0-d tensor, a dict, a report, or a dict of these by set.
 
-        `epoch` and `batch` count from the start of training. Nothing is communicated unless `sync`, which every rank
-        must then pass, and which takes the mean of their values. A step that raises changes nothing.
+        `epoch` and `batch` count from the start of training. With `sync=True`, which every rank must then pass,
+        the ranks' values are averaged; otherwise nothing is communicated. In a group of several ranks, anything but
+        a report needs `sync` to be stated. A step that raises changes nothing.
         """
         reading, ranks, before = Reading(math.nan), self._ranks if sync else Ranks(local=True), self._history
 
         def mine() -> tuple[float, bool | None, dict[str, Any]]:
             nonlocal reading
             reading = self._watch.read(value_or_report)
+            if sync is None and not reading.from_report and self._ranks.size > 1:
+                raise InputError(
+                    f"{self._watch} may differ between the {self._ranks.size} ranks, and then only some would stop; "
+                    "pass sync=True on every rank to take their mean, or sync=False if this rank decides by itself"
+                )
             return reading.value, reading.greater_is_better, self._advance(Moment.of(epoch, batch))
 
         record = before.record
@@ -122,7 +130,9 @@ class EarlyStopper:
             nonlocal record
             value, (_, reported, now) = mean([part[0] for part in parts]), parts[0]
             reported = before.greater_is_better if reported is None else reported
-            shortfall = self._shortfall(replace(reading, value=value), self._watch.direction(reported))
+            direction = self._watch.direction(reported)
+            direction.require()
+            shortfall = self._shortfall(replace(reading, value=value), direction)
             if self.beyond_noise and shortfall is None:
                 record = noise.remember(reading)
             return value, reported, now, shortfall
@@ -187,7 +197,7 @@ class EarlyStopper:
         if not direction.beats(value, last_gain) or value == last_gain:
             return f"no better than {last_gain:.6g}"
         margin = self.min_delta * abs(last_gain) if self.relative else self.min_delta
-        if not abs(value - last_gain) > margin:
+        if not _further_apart(value, last_gain, margin):
             return f"within min_delta of {last_gain:.6g}"
         if self.beyond_noise and self._history.record is not None:
             p = noise.p_value(self._history.record, reading, self._watch.metric)
@@ -232,6 +242,18 @@ class EarlyStopper:
         if self.patience.used_up(passed):
             return f"no gain for {Span(passed, counter)}, with a patience of {self.patience}"
         return None
+
+
+def _further_apart(a: float, b: float, margin: float) -> bool:
+    """Whether two values differ by more than the margin, and not only through their own rounding.
+
+    As floats, 0.58 - 0.57 is over 0.01 and 0.82 - 0.81 is under it. Values that both fit in float32 probably came from
+    it, and are allowed its rounding, up to a hundredth of the margin.
+    """
+    with np.errstate(over="ignore"):
+        precision = np.float32 if all(float(np.float32(value)) == value for value in (a, b)) else np.float64
+    rounding = 2 * float(np.finfo(precision).eps) * max(abs(a), abs(b))
+    return abs(a - b) > margin + min(rounding, margin / 100)
 
 
 def _finite(option: str, value: Any) -> float:

@@ -15,11 +15,15 @@ from steelyard.stopping.direction import Comp, Direction, from_comp, from_name
 
 @dataclass(frozen=True)
 class Reading:
-    """The watched value, with the report or dict that held it and its key there."""
+    """The watched value, with the report or dict that held it and its key there.
+
+    `from_report` says whether a report gave the value, which is then the same on every rank.
+    """
 
     value: float
     holder: Any = None
     key: str = ""
+    from_report: bool = False
 
     @property
     def greater_is_better(self) -> bool | None:
@@ -43,18 +47,18 @@ class Watch:
             raise InputError(f"dataloader_label must be the name of a set, such as 'dev', not {label!r}")
         self.monitor: str = monitor
         self.label: str | None = label
-        self._given = None if comp is None else from_comp(comp)
+        self.comp = None if comp is None else from_comp(comp)
         self._named: Direction | None = None
-        if self.metric is not None:
+        if self.metric is not None and self.metric.greater_is_better is not None:
             self._named = Direction.of(self.metric.greater_is_better, f"the metric {monitor}")
 
     def __str__(self) -> str:
         return self.monitor if self.label is None else f"{self.monitor} on {self.label}"
 
     def direction(self, reported: bool | None) -> Direction:
-        """`comp` if given; else what a report said of the metric; else what its name suggests."""
-        if self._given is not None:
-            return self._given
+        """The direction of `comp`, or else that which a report gave, or else that of the metric or its name."""
+        if self.comp is not None:
+            return self.comp
         if reported is not None:
             return Direction.of(reported, "the report")
         self._named = self._named or from_name(self.monitor)
@@ -66,7 +70,11 @@ class Watch:
             return Reading(as_number(str(self), source))
         found = self.find(source)
         if found is not None:
-            return Reading(as_number(str(self), found[0][found[1]]), *found)
+            holder, key = found
+            in_set = source.get(key.partition("/")[0])  # a part of a score is keyed by its path
+            return Reading(
+                as_number(str(self), holder[key]), holder, key, any(map(_is_report, (holder, source, in_set)))
+            )
         sets = _sets(source)
         holding = [str(name) for name, values in sets.items() if self.monitor in values]
         if self.label is None and len(holding) > 1:
@@ -96,10 +104,13 @@ class Watch:
     def _find_part(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
         """One class's value, such as `f1_per_class/2`, in a report or in the reports of several sets."""
         values = _by_path(source)
-        is_report = hasattr(source, "greater_is_better")
-        wanted = self.monitor if self.label is None or is_report else f"{self.label}/{self.monitor}"
+        wanted = self.monitor if self.label is None or _is_report(source) else f"{self.label}/{self.monitor}"
         keys = [key for key in values if f"/{key}".endswith(f"/{wanted}")]
         return (values, keys[0]) if len(keys) == 1 else None
+
+
+def _is_report(source: object) -> bool:
+    return hasattr(source, "greater_is_better")
 
 
 def _sets(source: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
