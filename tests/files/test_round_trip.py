@@ -64,6 +64,8 @@ def test_delimited_text_in_any_mixture_of_habits(data):
     content = text.removesuffix(pick("", end)).encode(encoding)
     # A few rows with no header can hold as many stray separators as real ones.
     stated = {} if header or len(rows) > 4 else {"separator": separator}
+    if encoding == "windows-1252":
+        stated["encoding"] = encoding
     with mock.patch.object(source, "BLOCK", pick(16, source.BLOCK)):
         table = read_bytes(content, pick(".csv", ".tsv", ""), **stated)
         check(table, rows, spelling, NAMES if header else [1, 2, 3, 4])

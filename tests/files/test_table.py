@@ -75,11 +75,5 @@ def test_paths_that_are_not_files(tmp_path):
     (tmp_path / "results.csv").touch()
     with pytest.raises(InputError, match=r"did you mean .*results.csv"):
         read_table(tmp_path / "result.csv")
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="has no file named dev"):
         read_table(tmp_path)
-
-
-def test_another_encoding_can_be_named(saved):
-    path = saved("text,label\nда,1\n".encode("cp1251"))
-    assert "Windows-1252" in read_table(path).warnings[0]
-    assert read_table(path, encoding="cp1251").column("text").texts() == ["да"]

@@ -1,41 +1,124 @@
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 
-from steelyard.files import read_table
+from tests.text.commands import call, json_of
 
-BODY = "name,target,pred\na,1.5,2\nb,2,2.5\nc,4,3.5\n"
+ROWS = pd.DataFrame(
+    {
+        "name": list("abcdefghijkl"),
+        "target": [12.5, 20.25, 31.0, 8.75, 15.5, 27.25, 40.0, 11.5, 19.75, 33.25, 22.0, 9.5],
+        "pred": [14.0, 18.5, 29.25, 11.0, 15.75, 30.5, 36.25, 10.0, 22.5, 31.0, 24.25, 7.75],
+    }
+)
+
+
+def sums(rows, name="x"):
+    return pd.DataFrame([{"name": name, **rows[["target", "pred"]].sum()}])
+
+
+def means(rows):
+    return pd.DataFrame([{"name": "y", **rows[["target", "pred"]].mean().round(4)}])
+
+
+def grouped(*bounds):
+    groups = [ROWS[start:end] for start, end in zip((0, *bounds), (*bounds, None), strict=True)]
+    return [rows for group in groups for rows in (group, sums(group))]
+
+
+@pytest.fixture
+def score(tmp_path):
+    def run(pieces, *options):
+        pd.concat(pieces).to_csv(tmp_path / "a.csv", index=False)
+        return call("score", tmp_path / "a.csv", "--json", *options)
+
+    return run
+
+
+def scored(process):
+    return next(iter(json_of(process)["sets"].values()))
 
 
 @pytest.mark.parametrize(
-    "end",
+    "pieces",
     [
-        "Total,7.5,8\n",
-        "Average:,2.5,2.667\n\n,,\n",
-        "Gesamtergebnis,,9",
-        ",Total,9\n",
-        "Sum,7.5,8\n,,\nMean,2.5,2.667\n",
+        *([ROWS, sums(ROWS, name)] for name in ("Total", "Yhteensä", "", "m")),
+        [ROWS, sums(ROWS).round(1)],
+        [ROWS, means(ROWS)],
+        [ROWS, sums(ROWS), means(ROWS)],
+        [ROWS, means(ROWS), sums(ROWS)],
+        [sums(ROWS), ROWS],
+        grouped(6),
+        grouped(3, 6, 9),
+        [*grouped(6), sums(ROWS)],
+        [*grouped(6), sums(pd.concat(grouped(6)))],
+        [*grouped(2, 3, 9), sums(ROWS)],
+        [*grouped(3, 6, 9)[:4], sums(ROWS[:6]), *grouped(3, 6, 9)[4:], sums(ROWS[6:]), sums(ROWS)],
     ],
 )
-def test_totals_are_left_out_with_a_warning(saved, end):
-    table = read_table(saved(BODY + end))
-    assert table.column("target").numbers().tolist() == [1.5, 2, 4]
-    assert "line 5" in table.warnings[0]
-    assert all("left out" in warning for warning in table.warnings)
+def test_totals_are_left_out_whatever_they_are_called(score, pieces):
+    process = score(pieces)
+    assert scored(process)["examples"] == 12
+    assert scored(process)["metrics"]["r2"]["value"] == pytest.approx(r2_score(ROWS.target, ROWS.pred))
+    assert "left out" in process.stderr
 
 
-@pytest.mark.parametrize("content", [BODY + "Total,3,4\n", "word,label,pred\na,1,0\nb,0,1\ntotal,1,1\nmean,1,1\n"])
-def test_a_row_that_may_be_an_example_stays_with_a_warning(saved, content):
-    table = read_table(saved(content))
-    assert len(table) == 4
-    assert "taken for an example" in table.warnings[0]
+def test_a_sum_that_other_rows_follow_is_refused(score):
+    process = score(grouped(6)[:3])
+    assert process.returncode == 2
+    assert "line 8: this row holds the sums" in process.stderr
 
 
-def test_a_word_that_other_rows_have_is_data(saved):
-    table = read_table(saved("label,score\naverage,1\ngood,3\naverage,2\n"))
-    assert (len(table), table.warnings) == (3, [])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [ROWS, ROWS[:1].assign(name="Total")],
+        [ROWS, sums(ROWS).assign(pred=20.0)],
+        [ROWS[:4], sums(ROWS[:4])],
+        [ROWS[:4], ROWS[:4].assign(target=0.0, pred=0.0), sums(ROWS[:4])],
+        [ROWS.loc[ROWS.index.repeat(2)]],
+    ],
+    ids=["a word", "one column", "four rows", "zeros", "pairs"],
+)
+def test_other_rows_are_examples(score, pieces):
+    assert scored(score(pieces))["examples"] == sum(map(len, pieces))
 
 
-def test_each_shard_loses_its_own_totals_and_ids_stay_numbers(saved):
-    shards = [saved(f"id,value\n{n},1\n{n + 1},2\nTotal,3\n", f"{n}.csv") for n in (1, 3)]
-    column = read_table(shards).column("id")
-    assert column.keys().to_pylist() == [1, 2, 3, 4]
-    assert "3.csv, line 2" in column.where(2)
+@pytest.mark.parametrize("values", [[1, -1, 1, 1, -1, 1], [1, 2, 4, 5, 6, 0, 3], [1, 1, 1, 1, 1, 5, 2, 1], [0, 1] * 40])
+def test_small_whole_numbers_that_add_up_by_chance_are_examples(score, values):
+    assert scored(score([pd.DataFrame({"value": values})]))["examples"] == len(values)
+
+
+def test_labels_are_never_totals(score):
+    rows = pd.DataFrame({"label": [1, 2, 1, 1, 2, 7], "pred": [2, 1, 1, 1, 2, 7]})
+    assert scored(score([rows]))["examples"] == 6
+    assert scored(score([rows], "--metrics", "mae"))["examples"] == 5
+
+
+def test_only_the_columns_in_use_have_to_match(score):
+    pieces = [ROWS.assign(year=2024), sums(ROWS).assign(year=2024)]
+    assert scored(score(pieces))["examples"] == 12
+    assert scored(score(pieces, "--weight", "year", "--metrics", "mse"))["examples"] == 13
+
+
+def test_a_total_of_unrounded_numbers_with_a_gap(score):
+    rows = pd.DataFrame(np.random.default_rng(0).uniform(1, 9, (30, 2)), columns=["target", "pred"])
+    rows.loc[3, "pred"] = None
+    found = scored(score([rows.round(1), sums(rows).round(1)], "--skip-empty"))
+    assert (found["examples"], found["skipped"]) == (29, 1)
+
+
+def test_each_shard_and_the_gold_file_lose_their_own_totals(saved):
+    def file(name, column, rows):
+        lines = [f"id,{column}", *(f"{at},{value}" for at, value in rows[column].items()), f"all,{rows[column].sum()}"]
+        return saved("\n".join(lines), name)
+
+    shards = [file("a.csv", "pred", ROWS[6:]), file("b.csv", "pred", ROWS[:6])]
+    found = scored(call("score", *shards, "--gold", file("gold.csv", "target", ROWS), "--ids", "id", "--json"))
+    assert found["metrics"]["r2"]["value"] == pytest.approx(r2_score(ROWS.target, ROWS.pred))
+
+
+def test_a_sum_in_only_one_of_two_paired_files_is_an_example(saved):
+    preds, gold = saved("pred\n1.5\n2\n3\n4\n5\n14\n"), saved("target\n1.5\n2\n3\n4\n5\n15.5\n", "gold.csv")
+    assert scored(call("score", preds, "--gold", gold, "--json"))["examples"] == 6

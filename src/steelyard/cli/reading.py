@@ -21,6 +21,6 @@ Separator = Annotated[
 ]
 DecimalMark = Annotated[str | None, typer.Option("--decimal", metavar="MARK", help="The decimal mark: point or comma.")]
 Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The text encoding, if not UTF-8, UTF-16 or Windows-1252.")
+    str | None, typer.Option(metavar="NAME", help="The text encoding, such as cp1252 or gbk. Default: UTF-8.")
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of an xlsx workbook that has several.")]

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
 from steelyard.errors import InputError
 from steelyard.files import limits
-from steelyard.files.reader import Paths, format_of, open_sources
+from steelyard.files.names import HEADER_WORDS, name_key
+from steelyard.files.reader import format_of
+from steelyard.files.sets import Paths, open_sources
 from steelyard.files.source import Source, content_hash
 
-TAG = re.compile(r"O|[BIESLU](?:[-_].+)?", re.DOTALL)
+TAG = re.compile(r"O|[BIMESLU](?:[-_].+)?", re.DOTALL)
 _GAP = re.compile(r"[ \t]+")
 _BOUNDARIES = ("-DOCSTART-", "-X-")
-_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
+_SUFFIXES = (".conll", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
 
 
 class Sentences:
@@ -118,19 +121,38 @@ def _is_comment(line: str, cells: list[str]) -> bool:
     return line.startswith("# ") and not TAG.fullmatch(cells[-1])
 
 
-def looks_like_conll(source: Source) -> bool:
-    """Whether a file has a CoNLL suffix, or is lines that end in tags and that no header names."""
+def looks_like_conll(source: Source, names: Iterable[str] = (), *, expected: bool = False) -> bool:
+    """Return whether a file is CoNLL columns rather than a table.
+
+    Its suffix decides, or a header with two names that are usual or among `names`. Any other plain text is CoNLL if
+    that is `expected`, and otherwise if its lines end in tags.
+    """
     if source.suffix in _SUFFIXES:
         return True
     if source.suffix == ".csv" or format_of(source) != "delimited":
         return False
     lines = [(line, _cells(line)) for line in islice(source.lines(), 2000)]
     rows = [cells for line, cells in lines if cells and cells[0] not in _BOUNDARIES and not _is_comment(line, cells)]
+    if not rows:
+        return expected
+    if TAG.fullmatch(rows[0][-1]):
+        return expected or _end_in_tags(rows)
+    known = HEADER_WORDS | {name_key(name) for name in names if not name.isdecimal()}
+    return expected and len(known & {name_key(cell.strip('"')) for cell in rows[0]}) < 2
+
+
+def _end_in_tags(rows: list[list[str]]) -> bool:
+    """Return whether most rows are of one width and end in a tag. Grades, sizes and blood groups are not tags."""
     tags = [cells[-1] for cells in rows if TAG.fullmatch(cells[-1])]
-    # Grades B and E, or blood groups, are not tags: there must be a type somewhere, or else plain B, I and O.
-    typed = any(len(tag) > 2 for tag in tags) or ("O" in tags and set(tags) <= set("BIO") and len(tags) == len(rows))
-    alike = max(Counter(map(len, rows)).values(), default=0)
-    return typed and TAG.fullmatch(rows[0][-1]) is not None and min(len(tags), alike) >= 0.6 * len(rows)
+    if min(len(tags), max(Counter(map(len, rows)).values())) < 0.6 * len(rows):
+        return False
+    if any(len(tag) > 2 for tag in tags):
+        return True
+    if len(tags) < len(rows):
+        return False
+    if {"B", "E"} <= set(tags) <= set("BMES"):  # Word segmentation, if nearly all tags form whole words.
+        return len(re.sub("BM*E|S", "", "".join(tags))) <= 0.2 * len(tags)
+    return "O" in tags and set(tags) <= set("BIO")
 
 
 def read_conll(paths: Paths, *, encoding: str | None = None) -> Sentences:

@@ -39,7 +39,6 @@ class Part(ABC):
 
     doubt: str | None = None  # why it is unclear that the first row is a header
     notation = Notation()
-    last_row: Sequence[str] = ()  # in the formats of spreadsheets, where totals may stand
 
     def __init__(self, source: Source, names: Sequence[str]) -> None:
         limits.check_columns(len(names), source.name)

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import importlib
-import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from steelyard.errors import InputError
 from steelyard.files.formats import nemo
 from steelyard.files.part import Layout, Part
-from steelyard.files.source import PathLike, Source, open_source
+from steelyard.files.sets import Paths, open_sources
+from steelyard.files.source import Source
 from steelyard.files.store import Store
 from steelyard.files.table import Table
-from steelyard.files.totals import without_totals
-
-Paths = PathLike | Source | Sequence[PathLike | Source]
 
 _JSON_START = re.compile(rb'\s*+(?:\{\s*+"|\[\s*+(?:\{\s*+"|\[))')
+_ARROW_START = re.compile(rb"ARROW1\0|FEA1\0|\xff{4}")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _FOREIGN = {
     **dict.fromkeys(
@@ -27,15 +25,14 @@ _FOREIGN = {
         "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
     ),
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file; save it as xlsx or CSV",
-    b"\xfd7zXZ": "packed with xz; unpack it, or use gzip",
-    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it, or use gzip",
-    b"BZh91AY": "packed with bzip2; unpack it, or use gzip",
+    b"\xfd7zXZ": "packed with xz; unpack it, or use gzip, zstd or bz2",
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
 }
 
 # The first row that recognises a file reads it. Modules load at first use: most runs need only one.
 _FORMATS: dict[str, Callable[[Source], bool]] = {
     "parquet": lambda source: source.data[:4] == b"PAR1" or source.suffix == ".parquet",
+    "arrow": lambda source: _ARROW_START.match(source.data) is not None or source.suffix in (".arrow", ".feather"),
     "archives": lambda source: source.data[:4] == b"PK\x03\x04" or source.suffix in (".xlsx", ".npz"),
     "numpy_arrays": lambda source: source.data[:6] == b"\x93NUMPY",
     "json_rows": lambda source: (
@@ -55,24 +52,15 @@ def format_of(source: Source) -> str:
     return next(name for name, recognises in _FORMATS.items() if recognises(source))
 
 
-def open_sources(paths: Paths, encoding: str | None = None) -> list[Source]:
-    """The files of one set. A file named twice is an error, since its rows would count twice."""
-    listed = [paths] if isinstance(paths, str | os.PathLike | Source) else list(paths)
-    if not listed:
-        raise InputError("no file was given; name at least one")
-    seen = set()
-    for path in listed:
-        if not isinstance(path, Source):
-            if (real := Path(path).resolve()) in seen:
-                raise InputError(f"{path} is given twice, so its rows would count twice; give it once")
-            seen.add(real)
-    return [open_source(path, encoding) for path in listed]
+def is_table(source: Source) -> bool:
+    """Return whether a file is a table by its suffix or its binary format, where it might also be plain text."""
+    return source.suffix in _TABLE_SUFFIXES or format_of(source) in ("parquet", "arrow", "archives", "numpy_arrays")
 
 
 def _read_part(source: Source, layout: Layout) -> Part:
     part: Part = importlib.import_module(f"steelyard.files.formats.{format_of(source)}").read(source, layout)
     part.notation = replace(part.notation, mark=layout.decimal)
-    return without_totals(part)
+    return part
 
 
 def read_table(
@@ -86,11 +74,11 @@ def read_table(
     sheet: str | None = None,
     names: Iterable[str | int] = (),
 ) -> Table:
-    """Read a file, or several shards as one table. `-` is standard input.
+    """Read a file, or several shards or a folder of them as one table. `-` is standard input.
 
-    The formats are CSV, TSV, JSON Lines, JSON, Parquet, xlsx, npz and NeMo's two lines, each also in gzip. What is
-    left at None is found from the content. `names` are columns that the caller is going to ask for, which helps to
-    find the header. Blank rows are not examples; nor, with a warning, are lines above the header and rows of totals.
+    The formats are CSV, TSV, JSON Lines, JSON, Parquet, Arrow, xlsx, npz and NeMo's two lines, each also in gzip, zstd
+    or bz2. What is left at None is found from the content. `names` are columns that the caller is going to ask for,
+    which helps to find the header. Blank rows are not examples; nor, with a warning, are lines above the header.
     """
     if separator is not None:
         separator = _SEPARATORS.get(separator.lower(), separator)

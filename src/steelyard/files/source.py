@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import codecs
 import difflib
-import gzip
 import hashlib
 import io
 import mmap
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO
+
+import pyarrow as pa
+import webencodings
 
 from steelyard.errors import InputError
 from steelyard.files import limits
@@ -27,18 +28,19 @@ Bytes = bytes | mmap.mmap
 
 BLOCK = 2 << 20
 _MAP_FROM = 16 << 20
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it goes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+_COMPRESSIONS = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18"),
+    "bz2": re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)"),
 }
+_COMPRESSED_SUFFIXES = (".gz", ".zst", ".zstd", ".bz2")
+_WITHOUT_LINES = (".json", ".npy", ".arrow", ".feather")
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
 @dataclass
 class Source:
-    """The unpacked bytes of one file. `suffix` is in lower case and has no `.gz`; `name` is for messages."""
+    """The unpacked bytes of one file. `suffix` is that of the unpacked file, in lower case; `name` is for messages."""
 
     name: str
     suffix: str
@@ -48,30 +50,35 @@ class Source:
 
     @cached_property
     def text(self) -> Bytes:
-        """The content in UTF-8 with no byte-order mark."""
-        text = self._as_utf8()
-        if text[:3] == codecs.BOM_UTF8:
-            return text[3:]
-        return text
+        """The content in UTF-8. It is decoded as `encoding` or UTF-8, unless it opens with a byte-order mark."""
+        codec, bytes_read = _codec(self.encoding or "utf-8"), 0
 
-    def _as_utf8(self) -> Bytes:
-        marked = next((name for mark, name in _MARKS.items() if self.data[: len(mark)] == mark), None)
-        encoding = self.encoding or marked
-        if encoding is None:
-            if b"\0" in self.data[:4]:
-                raise InputError(f"{self.name}: not text or a known format; if it is UTF-16, pass --encoding utf-16-le")
-            if _is_utf8(self.data):
-                return self.data
-            if self.data[:3] == codecs.BOM_UTF8:
-                raise InputError(f"{self.name} is marked as UTF-8 and is not; save it again, or pass --encoding")
-            encoding = "windows-1252"
-            self.warnings.append(f"{self.name} is not UTF-8, so it was read as Windows-1252; --encoding names another")
+        def pieces() -> Iterator[bytes]:
+            nonlocal bytes_read
+            for piece in _pieces(self.data):
+                bytes_read += len(piece)
+                yield piece
+
         try:
-            return str(self.data, encoding).encode()
-        except LookupError:
-            raise InputError(f"--encoding {encoding}: there is no such text encoding; give one like cp1251") from None
+            decoded, codec = webencodings.iter_decode(pieces(), codec, errors="strict")
+            if codec.name == "utf-8":  # The bytes serve as they are, so a large file is never held in memory.
+                mark = len(self.data) - sum(len(piece.encode()) for piece in decoded)
+                text = self.data[mark:] if mark else self.data
+            else:
+                text = b"".join(piece.encode() for piece in decoded)
         except UnicodeError as error:
-            raise InputError(f"{self.name}: not text in UTF-8 or {encoding} ({error}); pass --encoding") from None
+            unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else bytes_read
+            line = 1 + self.data[: bytes_read - unread].count(b"\n")
+            raise InputError(
+                f"{self.name}, line {line}: this is not text in {codec.name.upper()}; save the file as UTF-8, or name "
+                "its encoding with --encoding, such as cp1252, cp1251, gbk or shift_jis"
+            ) from None
+        if b"\0" in text[:4]:
+            raise InputError(
+                f"{self.name} is neither a known format nor text in {codec.name.upper()}; save it as UTF-8, or name "
+                "its encoding with --encoding, such as utf-16-le"
+            )
+        return text
 
     def blocks(self, start: int = 0) -> Iterator[tuple[int, int]]:
         """Spans of whole lines that cover the text from `start` on, each of about `BLOCK` bytes."""
@@ -128,19 +135,17 @@ def _pieces(data: Bytes) -> Iterator[bytes]:
         release(data, start, start + BLOCK)
 
 
-def _is_utf8(data: Bytes) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def _codec(name: str) -> webencodings.Encoding:
+    """Return the encoding that Python knows by this name."""
     try:
-        for piece in _pieces(data):
-            if not piece.isascii() or decoder.getstate()[0]:
-                decoder.decode(piece)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return False
-    return True
+        "".encode(name)  # Unlike the lookup, this refuses codecs that are not for text, such as hex.
+    except (LookupError, ValueError):
+        raise InputError(f"--encoding {name}: there is no such text encoding; give one like cp1251") from None
+    found = codecs.lookup(name)
+    return webencodings.Encoding(found.name, found)
 
 
-def _drain(stream: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
+def _drain(stream: IO[bytes], name: str) -> bytes:
     held = io.BytesIO()
     while piece := stream.read(BLOCK):
         limits.check_unpacked(held.tell() + len(piece), name)
@@ -148,21 +153,29 @@ def _drain(stream: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
     return held.getvalue()
 
 
-def _gunzip(packed: Bytes, name: str) -> bytes:
+def _unpack(packed: Bytes, compression: str, name: str) -> bytes:
+    has_lines = unpacked_name(name).suffix.lower() not in _WITHOUT_LINES
     try:
         # A first pass keeps nothing, so that a bomb or a line without end is refused before it takes any memory.
-        with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
-            size = unbroken = 0
-            while piece := stream.read(BLOCK):
-                size += len(piece)
-                limits.check_unpacked(size, name)
-                unbroken = 0 if b"\n" in piece or b"\r" in piece else unbroken + len(piece)
-                if unbroken > limits.LINE_BYTES and not name.lower().endswith((".json.gz", ".npy.gz")):
-                    raise limits.too_long(name)
-            stream.seek(0)
-            return stream.read(size)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name}: the gzip data is damaged or cut short ({error}); copy the file again") from None
+        stream, size, unbroken = pa.CompressedInputStream(pa.BufferReader(packed), compression), 0, 0
+        while piece := stream.read(BLOCK):
+            size += len(piece)
+            limits.check_unpacked(size, name)
+            unbroken = 0 if b"\n" in piece or b"\r" in piece else unbroken + len(piece)
+            if unbroken > limits.LINE_BYTES and has_lines:
+                raise limits.too_long(name)
+        data: bytes = pa.CompressedInputStream(pa.BufferReader(packed), compression).read(size)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"{name}: the {compression} data is damaged or cut short ({error}); copy the file again"
+        ) from None
+    return data
+
+
+def unpacked_name(path: PathLike) -> Path:
+    """Return the path without a last suffix such as `.gz`."""
+    path = Path(path)
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
 
 
 def _nearest(path: Path) -> str:
@@ -182,21 +195,17 @@ def _load(path: Path, name: str) -> Bytes:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except FileNotFoundError:
         raise InputError(f"{name}: no such file; {_nearest(path)}") from None
-    except IsADirectoryError:
-        raise InputError(f"{name} is a folder; name the files in it") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{name}: cannot be read ({error}); check the path and its permissions") from None
 
 
 def open_source(path: PathLike | Source, encoding: str | None = None) -> Source:
-    """Read a path, or standard input for `-`. gzip is recognised by its content."""
+    """Read a path, or standard input for `-`. gzip, zstd and bz2 are recognised by their content."""
     if isinstance(path, Source):
         return path
     given = os.fspath(path)
     name = "standard input" if given == "-" else given
     data = _drain(sys.stdin.buffer, name) if given == "-" else _load(Path(given), name)
-    if data[:2] == b"\x1f\x8b":
-        data = _gunzip(data, name)
-    if not len(data):
-        raise InputError(f"{name} is empty; check what wrote it")
-    return Source(name, Path(given.lower().removesuffix(".gz")).suffix, data, encoding)
+    if compression := next((kind for kind, start in _COMPRESSIONS.items() if start.match(data[:10])), None):
+        data = _unpack(data, compression, name)
+    return Source(name, unpacked_name(given).suffix.lower(), data, encoding)

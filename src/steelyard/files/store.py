@@ -38,6 +38,9 @@ class Store:
 
     def load(self, wanted: Mapping[int, Use]) -> None:
         """Parse several columns in one pass over the files."""
+        wanted = {index: use for index, use in wanted.items() if (index, use) not in self._loaded}
+        if not wanted:
+            return
         found = []
         for part in self.parts:
             places = {index: self.index_in(part, index) for index in wanted}
@@ -59,10 +62,14 @@ class Store:
                 f"{title(index)} has {sum(counts):,}; each needs one an example"
             )
 
+    def whole(self, index: int, use: Use) -> list[Cells]:
+        """A column's cells in each part, whatever the limit. They are kept for the next call."""
+        self.load({index: use})
+        return self._loaded[index, use]
+
     def cells(self, index: int, use: Use) -> list[Cells]:
         """A column's cells in each part."""
-        if (index, use) not in self._loaded:
-            self.load({index: use})
+        self.load({index: use})
         pieces = self._loaded.pop((index, use))
         if self._limit is None:
             return pieces

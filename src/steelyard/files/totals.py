@@ -1,77 +1,69 @@
-"""Rows of totals under a spreadsheet's table, which are no examples."""
+"""Leaving out a table's rows of totals and subtotals, which are no examples."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from steelyard.errors import InputError
 from steelyard.files.cells import BadCellError, Cells, empty
+from steelyard.files.column import Column
 from steelyard.files.convert import to_numbers
-from steelyard.files.numerals import Notation, is_number
-from steelyard.files.part import SAMPLE_ROWS, Part, Selection
-
-_WORD = re.compile(
-    r"(grand |sub|overall )?(totals?|sum|mean|average|avg|overall)|summe|gesamt(ergebnis|summe)?|ergebnis|mittelwert|"
-    r"durchschnitt|total (général|general|geral)|somme|moyenne|suma|promedio|totale( complessivo)?|(eind)?totaal|"
-    r"razem|итого|合计|总计|合計",
-    re.IGNORECASE,
-)
-_KEPT = "was taken for an example; if it holds totals, remove it"
-_LEFT_OUT = "holds totals, and was left out; if it is an example, move it further up"
-_MOST_ROWS = 5
-_ROUNDING = 5e-4  # a total is of the numbers as they were before the cells' format rounded them
+from steelyard.files.part import Part
+from steelyard.files.sums import Floats, find_totals
 
 
-def _word_at(row: Sequence[str]) -> int | None:
-    """Where a word such as Total stands, in a row that has only numbers after it."""
-    filled = [at for at, cell in enumerate(row) if cell.strip()]
-    is_word = filled and _WORD.fullmatch(row[filled[0]].strip().removesuffix(":").strip())
-    return filled[0] if is_word and all(is_number(row[at]) for at in filled[1:]) else None
+def leave_out_totals(columns: Sequence[Column]) -> None:
+    """Leave out of their tables, with a warning, the rows that hold totals in all of these columns of values."""
+    stores = list(dict.fromkeys(column.table._store for column in columns))
+    marks = {}
+    for store in stores:
+        cells = [store.whole(column.index, "numbers") for column in columns if column.table._store is store]
+        marks[store] = [_examples(part, own) for part, *own in zip(store.parts, *cells, strict=True)]
+    sizes = {sum(map(len, keeps)) for keeps in marks.values()}
+    if len(sizes) == 1 and len({sum(map(np.count_nonzero, keeps)) for keeps in marks.values()}) > 1:
+        return  # Predictions and targets pair off row by row, so what matches in only one of the files is an example.
+    for store, keeps in marks.items():
+        if not all(keep.all() for keep in keeps):
+            for part, keep in zip(store.parts, keeps, strict=True):
+                _warn(part, np.flatnonzero(~keep))
+            store.select(np.concatenate(keeps))
 
 
-def _last_words(columns: Sequence[Cells]) -> dict[int, str]:
-    """The word of each of the last rows that look like totals, by row. A word that the rows above have is data."""
-    words = {}
-    for row in reversed(range(1, len(columns[0]))[-_MOST_ROWS:]):
-        cells = [column[row].as_py() for column in columns]
-        if (at := _word_at(cells)) is None or pc.index(columns[at], cells[at]).as_py() < row:
-            break
-        words[row] = cells[at].strip()
-    return words
+def _warn(part: Part, rows: NDArray[np.intp]) -> None:
+    if len(rows):
+        what = "this row holds" if len(rows) == 1 else f"this row and {len(rows) - 1:,} more hold"
+        part.source.warnings.append(
+            f"{part.source.name}, {part.place(int(rows[0]))}: {what} totals of the others, and "
+            f"{'was' if len(rows) == 1 else 'were'} left out"
+        )
 
 
-def _adds_up(cells: Cells, count: int, row: int, notation: Notation) -> bool:
-    """Whether a row's cell is the sum or the mean of the first `count` cells, and is not one of them."""
+def _numbers(cells: Cells, part: Part) -> Floats:
+    """Return the cells as numbers, with NaN for an empty one."""
     try:
-        [claimed] = to_numbers(cells[row : row + 1], notation, infinite=False)
-        values = to_numbers(cells[:count].filter(pc.invert(empty(cells[:count], numbers=True))), notation, False)
+        return to_numbers(cells, part.notation, infinite=False)
     except BadCellError:
-        return False
-    close = len(values) > 1 and np.isclose([values.sum(), values.mean()], claimed, _ROUNDING, 0).any()
-    return bool(close and claimed not in values)
+        filled = ~np.asarray(empty(cells, numbers=True))
+        numbers = np.full(len(cells), np.nan)
+        numbers[filled] = to_numbers(cells.filter(filled), part.notation, infinite=False)
+        return numbers
 
 
-def _shows_totals(cells: Cells, count: int, row: int, notation: Notation) -> bool:
-    """Whether a row's cell in this column is one that no example would have."""
-    above, cell = [cell.strip() for cell in cells[: min(count, SAMPLE_ROWS)].to_pylist()], cells[row].as_py().strip()
-    if not cell:
-        return 2 * sum(map(bool, above)) > len(above)
-    if not is_number(cell):
-        return 2 * sum(map(is_number, above)) > len(above)
-    return _adds_up(cells, count, row, notation)
-
-
-def without_totals(part: Part) -> Part:
-    """The table without the totals at its end, with a warning. A row that may be an example stays, with another."""
-    if _word_at(part.last_row) is None:
-        return part
-    columns = list(part.fetch(dict.fromkeys(range(len(part.names)), "text")).values())
-    words, keep = _last_words(columns), np.ones(len(columns[0]), bool)
-    for row, word in sorted(words.items()):
-        keep[row] = not any(_shows_totals(cells, min(words), row, part.notation) for cells in columns)
-        outcome = _KEPT if keep[row] else _LEFT_OUT
-        part.source.warnings.append(f"{part.source.name}, {part.place(row)}: the row {word!r} {outcome}")
-    return part if keep.all() else Selection(part, keep)
+def _examples(part: Part, columns: Sequence[Cells]) -> NDArray[np.bool_]:
+    """Return which rows of one file are examples."""
+    keep = np.ones(len(columns[0]), bool)
+    try:
+        totals = find_totals([_numbers(cells, part) for cells in columns])
+    except BadCellError:  # It is reported, with its place, when its column is read.
+        return keep
+    if totals is not None:
+        if not totals.accounts_for_all:
+            raise InputError(
+                f"{part.source.name}, {part.place(totals.rows[-1])}: this row holds the sums of rows above it, and "
+                "further rows follow that may or may not be examples; remove the rows that are not examples"
+            )
+        keep[totals.rows] = False
+    return keep

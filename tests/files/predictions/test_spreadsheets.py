@@ -33,9 +33,14 @@ def shown(european):
     return cells
 
 
+def totals():
+    return [f"{total:.2f}" for total in sheet()[NAMES[4:]].sum()]
+
+
 def excel(path):
     rows = shown(european=False).to_csv(index=False, lineterminator="\r\n")
-    path.write_bytes(f'Review,,,,,\r\n,,,,,\r\n{rows}Total,,,45.0%,"$9,000.00","$9,000.00"\r\n'.encode("utf-8-sig"))
+    last = ",".join(["Total,,,45.0%", *(f"${total}" for total in totals())])
+    path.write_bytes(f"Review,,,,,\r\n,,,,,\r\n{rows}{last}\r\n".encode("utf-8-sig"))
 
 
 def google_sheets(path):
@@ -44,12 +49,14 @@ def google_sheets(path):
 
 def european_excel(path):
     rows = shown(european=True).to_csv(index=False, sep=";", lineterminator="\r\n")
-    path.write_bytes(f"sep=;\r\n{rows}Gesamtergebnis;;;;9.000,00 €;9.000,00 €\r\n;;;;;\r\n".encode("cp1252"))
+    last = ";".join(["Gesamtergebnis;;;", *(f"{total} €".replace(".", ",") for total in totals())])
+    path.write_bytes(f"sep=;\r\n{rows}{last}\r\n;;;;;\r\n".encode("utf-8-sig"))
 
 
 def workbook(path):
     book = openpyxl.Workbook()
-    for row in [["Review"], [], NAMES, *sheet().to_numpy().tolist(), ["Total", None, None, 0.45, 9000, 9000]]:
+    last = ["Total", None, None, 0.45, *map(float, totals())]
+    for row in [["Review"], [], NAMES, *sheet().to_numpy().tolist(), last]:
         book.active.append(row)
     book.active["B7"], book.active["C11"], book.active["D13"] = None, "#N/A", "#DIV/0!"
     book.save(path)
@@ -59,8 +66,9 @@ def workbook(path):
 def test_an_export_scores_by_group_as_its_sheet_does(score, save):
     save(score.folder / "export")
     found = score.set(None, CLASSES, "export")
-    assert (found["examples"], found["skipped"]) == (57, 3)
-    assert "3 of 60 rows were left out" in score.told
+    skipped = 3 if save is google_sheets else 4  # a row of totals has no label either
+    assert (found["examples"], found["skipped"]) == (57, skipped)
+    assert f"{skipped} of {57 + skipped} rows were left out" in score.told
     assert ("what stands above" in score.told) == (save in (excel, workbook))
     for region, rows in sheet().drop([3, 7, 9]).groupby("Region"):
         values = {name: entry["value"] for name, entry in found["slices"]["Region"][region]["metrics"].items()}

@@ -25,18 +25,6 @@ def _column(meaning: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar="COLUMN", help=meaning)
 
 
-def _sets(entries: list[str]) -> dict[str, list[str]]:
-    """Files by set. Those without a name are shards of the set before them, or else of one named for the first."""
-    from steelyard.files.set_names import split_name, stem_of
-
-    sets: dict[str, list[str]] = {}
-    current = None
-    for given, path in map(split_name, entries):
-        current = given or current or stem_of(path)
-        sets.setdefault(current, []).append(path)
-    return sets
-
-
 def _how_read(details: Any) -> str:
     line = "columns: " + ", ".join(f"{role} = {name}" for role, name in details["columns"].items())
     if classes := details.get("classes"):
@@ -49,7 +37,7 @@ def command(
         list[str],
         typer.Argument(
             metavar="FILE",
-            help="CSV, TSV, xlsx, JSON, Parquet, npz or CoNLL; - is standard input. "
+            help="CSV, TSV, xlsx, JSON, Parquet, Arrow, npz or CoNLL, or a folder of parts; - is standard input. "
             "Several are one set; NAME=FILE starts another.",
         ),
     ],
@@ -105,6 +93,7 @@ def command(
     with quick_imports():
         from steelyard.files.predictions.request import Request
         from steelyard.files.predictions.scoring import score_files
+        from steelyard.files.sets import find_sets, split_name
         from steelyard.render.reports import show_run
 
     lists = {"target": target, "preds": preds, "scores": scores, "probs": probs, "logits": logits, "values": values}
@@ -127,7 +116,7 @@ def command(
     )
     golds = [part for entry in gold or () for part in ([entry] if Path(entry).exists() else several([entry]))]
     with showing_progress("score", if_slow=True) as progress:
-        run = score_files(_sets(files), golds, request, out, progress.step)
+        run = score_files(find_sets(map(split_name, files), join_unnamed=True), golds, request, out, progress.step)
         if out is not None:
             from steelyard.render.page import add_page
 

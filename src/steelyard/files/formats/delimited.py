@@ -25,7 +25,6 @@ from steelyard.files.source import Source, release
 
 _TYPES = {"numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
 _ONE_BYTE = pa.binary(1)  # labels such as 0 and 1 parse several times as fast this way
-_TAIL_BYTES = 1 << 16  # a spreadsheet may end in hundreds of rows of separators
 _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
 
@@ -63,16 +62,8 @@ class DelimitedPart(Part):
             source.warnings.append(
                 f"{source.name}: the header is on line {sample[heading.start - 1][0]}; what stands above it is not data"
             )
-        self.last_row = self._last_row()
         if dialect.multiline:
             self._check_joined_lines()
-
-    def _last_row(self) -> list[str]:
-        """The last line that is not blank, cut as if it were a row: enough to tell whether it may hold totals."""
-        text = self.source.text
-        lines = text[max(self.start, len(text) - _TAIL_BYTES) :].splitlines()
-        rows = (cells for line in lines[::-1] for *_, cells in self.dialect.rows([line.decode(errors="ignore")]))
-        return next(rows, [])
 
     def rows(self) -> Iterator[tuple[int, int, list[str]]]:
         """The data rows, as `Dialect.rows` gives them."""

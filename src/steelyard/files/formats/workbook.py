@@ -84,5 +84,5 @@ def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> P
         lambda at: pa.array([row[at] for row in rows[heading.start :]], pa.large_string()),
         lambda row: f"sheet {tables[0].name!r}, row {numbers[heading.start + row]}",
     )
-    part.doubt, part.last_row = heading.doubt, rows[-1]
+    part.doubt = heading.doubt
     return part

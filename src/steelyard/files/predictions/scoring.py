@@ -31,7 +31,8 @@ from steelyard.files.predictions.request import Examples, Request
 from steelyard.files.predictions.roles import pieces
 from steelyard.files.predictions.tables import TableReader
 from steelyard.files.predictions.tagged import read_tagged
-from steelyard.files.reader import open_sources, read_table
+from steelyard.files.reader import read_table
+from steelyard.files.sets import File, open_sources
 from steelyard.files.source import Source, content_hash
 from steelyard.metrics import ClassScores
 from steelyard.metrics.registry import resolve
@@ -105,7 +106,7 @@ def _warnings(examples: Examples, report: Report, file: str) -> list[str]:
 
 
 def score_files(
-    sets: Mapping[str, Sequence[str]],
+    sets: Mapping[str, Sequence[File]],
     gold: Sequence[str],
     request: Request,
     out: Path | None,
@@ -115,6 +116,8 @@ def score_files(
     started = time.perf_counter()
     resolve(request.metrics)  # a slip in a name should not cost the reading of a large file
     paths = [*(path for paths in sets.values() for path in paths), *gold]
+    if not sets:
+        raise InputError("no file with data was given; name at least one")
     if paths.count("-") > 1:
         raise InputError("standard input can be read only once; give the other as a file")
     step("reading standard input" if "-" in paths else f"reading {paths[0]}")

@@ -20,6 +20,7 @@ from steelyard.files.predictions.kinds import find_kind, holds_lists, kind_of, u
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.files.predictions.roles import find_roles, find_text
 from steelyard.files.table import Table
+from steelyard.files.totals import leave_out_totals
 from steelyard.metrics.registry import resolve
 
 _NUMERIC = (*OUTPUTS, "values", "weight", "tokens", "bytes")
@@ -76,6 +77,8 @@ class TableReader:
     def read(self, *, texts: bool) -> Examples:
         """The examples, with their inputs if `texts`."""
         examples, roles = self.examples, self.roles
+        if self.kind in ("numbers", "values"):
+            self._leave_out_totals()
         if self.request.skip_empty:
             self._skip_empty()
         self._load()
@@ -116,6 +119,11 @@ class TableReader:
         uses = {column: use for role, columns in self.roles.items() for use in [self._use(role)] for column in columns}
         for table in dict.fromkeys(column.table for column in uses):
             table._store.load({column.index: use for column, use in uses.items() if column.table is table})
+
+    def _leave_out_totals(self) -> None:
+        self._load()
+        roles = [role for role in self.roles if self._use(role) == "numbers"]
+        leave_out_totals([column for role in roles for column in self.roles[role]])
 
     def _line_up(self) -> None:
         self._read_ids()

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
+from steelyard.files.reader import is_table
 from steelyard.files.source import Source, content_hash
 from steelyard.text.kinds.base import (
     Encoding,
@@ -32,7 +33,6 @@ from steelyard.text.tasks import Task
 from steelyard.text.tokens import length_statistics
 
 HEAD: Head = "causal"
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _SHOWN_CHARACTERS = 200
 _SHORT_AT_ONCE = 64
 
@@ -43,8 +43,8 @@ def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
 
 
 def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
-    """A file is a table if its suffix says so, or a column is named."""
-    if sources[0].suffix in _TABLES or settings.text is not None or settings.by:
+    """A file is a table if its suffix or its format says so, or a column is named."""
+    if is_table(sources[0]) or settings.text is not None or settings.by:
         columns = find_columns(task, sources, settings)
         return columns.examples(columns.text.strings())
     kept = sources[: settings.limit]

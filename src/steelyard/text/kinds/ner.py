@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files import read_conll
-from steelyard.files.reader import format_of
+from steelyard.files.conll import looks_like_conll
 from steelyard.files.source import Source
 from steelyard.text.kinds.base import (
     Encoding,
@@ -46,7 +46,8 @@ def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
 
 def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     """CoNLL columns, with the word first and the tag last; or a table with a list of words and a list of tags."""
-    if _is_conll(task, sources[0], settings):
+    asked = [str(name) for name in (settings.text, settings.target) if name is not None]
+    if looks_like_conll(sources[0], [*task.text, *task.target, *asked], expected=True):
         return _read_conll(sources, settings)
     columns = find_columns(task, sources, settings)
     words = [[str(word) for word in sentence] for sentence in columns.text.lists()]
@@ -60,15 +61,6 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
             raise columns.target.error(row, f"has {len(theirs)} tags for {len(some)} words; give one for each")
     places = {tag: columns.target.where(row) for tag, (row, _) in _first_places(tags).items()}
     return columns.examples(pa.array(words, _LISTS), pa.array(tags, _LISTS), places)
-
-
-def _is_conll(task: Task, source: Source, settings: Settings) -> bool:
-    """Plain text is CoNLL columns, unless it is CSV or its first line names a column of words and one of tags."""
-    if format_of(source) != "delimited" or source.suffix == ".csv":
-        return False
-    names = {name for name in next(source.lines(), "").casefold().split() if not name.isdecimal()}
-    wanted = ({*task.text, str(settings.text).casefold()}, {*task.target, str(settings.target).casefold()})
-    return not all(names & column for column in wanted)
 
 
 def _first_places(tags: Sequence[Sequence[str]]) -> dict[str, tuple[int, int]]:

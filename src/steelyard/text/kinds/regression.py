@@ -8,6 +8,7 @@ from typing import Any
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
+from steelyard.files.totals import leave_out_totals
 from steelyard.text.kinds import sentences
 from steelyard.text.kinds.base import Encoding, Examples, Judged
 from steelyard.text.kinds.columns import find_columns
@@ -27,6 +28,8 @@ def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
 def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     """A set whose targets are all empty, or for GLUE all -1, is unlabelled."""
     columns = find_columns(task, sources, settings)
+    if columns.target is not None:
+        leave_out_totals([columns.target])
     texts = columns.text.strings()
     if columns.target is None or not any(columns.target.strings(missing="").to_pylist()):
         return columns.examples(texts)
