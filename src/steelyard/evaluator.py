@@ -16,6 +16,7 @@ from steelyard.analysis.scoring import check_level, report_of
 from steelyard.core.merging import merge, settle
 from steelyard.core.protocol import Statistic
 from steelyard.core.record import Record
+from steelyard.core.rows import PARTIAL
 from steelyard.core.stream import Stream
 from steelyard.distributed import exchange
 from steelyard.errors import InputError
@@ -40,6 +41,8 @@ class Evaluator:
         metrics: names or metric objects, or a dict of name to either.
         expect: the number of distinct examples over all ranks. Any other number is an error.
         distinct: the caller's word that no example comes twice, on this rank or across ranks.
+        partial: whether the examples are only a part of the set, as in a sanity check. What only the whole set can
+            settle, such as whether a target is multilabel, then gives a warning and no error.
         ignore_index: the class target that is left out, or None.
         keep: `"rows"`, or `"totals"` for constant memory with the metrics that sums and counts can give.
         group: the process group; by default the running one, if there is one.
@@ -55,6 +58,7 @@ class Evaluator:
         *,
         expect: int | None = None,
         distinct: bool = False,
+        partial: bool = False,
         ignore_index: int | str | None = -100,
         keep: str = "rows",
         group: Any = None,
@@ -77,7 +81,7 @@ class Evaluator:
         if not (self.metrics or also):
             raise InputError('name at least one metric, such as ["accuracy"]')
         self.expect = None if expect is None else int(expect)
-        self.distinct = distinct
+        self.distinct, self.partial = distinct, partial
         self.group, self.timeout = group, exchange.check_timeout(timeout)
         ignored = int(ignore_index) if isinstance(ignore_index, numbers.Integral) else ignore_index
         budget = _usual_budget(group) if budget is None else budget
@@ -181,10 +185,17 @@ class Evaluator:
         ignored = empty.facts["ignore_index"]
         return f"metrics {', '.join(metrics)}; expect={self.expect}; ignore_index={ignored!r}; keep={keep}"
 
+    def _report(self, record: Record, interval: float | None, *, one_of_several: bool = False) -> Report:
+        expect = None if one_of_several else self.expect
+        if not (self.partial or one_of_several):
+            return report_of(record, self.metrics, interval=interval, expect=expect)
+        part = dataclasses.replace(record, facts={**record.facts, PARTIAL: True})
+        report = report_of(part, self.metrics, interval=interval, expect=expect)
+        assert report.record is not None  # without the mark, it can be merged into a whole set later
+        return dataclasses.replace(report, record=dataclasses.replace(report.record, facts=record.facts))
+
     def _score_alone(self, interval: float | None, *, one_of_several: bool) -> Report:
-        report = report_of(
-            self._stream.record(), self.metrics, interval=interval, expect=None if one_of_several else self.expect
-        )
+        report = self._report(self._stream.record(), interval, one_of_several=one_of_several)
         if one_of_several and self.expect not in (None, report.examples):
             note = f"this rank alone was scored: {report.examples:,} of the {self.expect:,} examples expected"
             report = dataclasses.replace(report, warnings=(*report.warnings, note))
@@ -245,7 +256,7 @@ def compute_all(
             evaluator = evaluators[name]
             try:
                 whole = merge(*map(Record.from_bytes, parts))
-                report = report_of(whole, evaluator.metrics, interval=interval, expect=evaluator.expect)
+                report = evaluator._report(whole, interval)
             except InputError as error:
                 raise InputError(f"{name}: {error}" if name else str(error)) from None
             wholes[name] = report.record
@@ -273,6 +284,7 @@ def evaluate(
     local: bool = True,
     expect: int | None = None,
     distinct: bool = False,
+    partial: bool = False,
     ignore_index: int | str | None = -100,
     keep: str = "rows",
     group: Any = None,
@@ -292,6 +304,7 @@ def evaluate(
         metrics,
         expect=expect,
         distinct=distinct,
+        partial=partial,
         ignore_index=ignore_index,
         keep=keep,
         group=group,

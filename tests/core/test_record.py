@@ -116,7 +116,7 @@ def test_kept_class_scores_serve_other_metrics_later(shape, classes):
     random, names = np.random.default_rng(0), ["f1_macro", "cross_entropy", "brier"]
     target = random.integers(0, 2, shape)
     target[random.random(shape) < 0.2] = -100
-    inputs = {"target": target, "logits": random.normal(size=shape + classes)}
+    inputs = {"target": target, "logits": random.normal(size=shape + classes), "multilabel": not classes}
     later = sy.score(sy.evaluate([], also=[sy.metrics.ClassScores()], **inputs).record, names)
     assert dict(later) == dict(sy.evaluate(names, **inputs))
 

@@ -67,7 +67,7 @@ def test_rows_past_the_budget_warn_once():
 
 def test_rows_folded_in_blocks_give_the_same_bits(monkeypatch):
     inputs = {"logits": LOGITS[:300].reshape(100, 3), "target": TARGET[:300].reshape(100, 3), "weight": np.arange(100)}
-    inputs |= {"mask": LOGITS[300:600].reshape(100, 3) > 0}
+    inputs |= {"mask": LOGITS[300:600].reshape(100, 3) > 0, "multilabel": False}
     whole = sy.evaluate(NAMES[:4], **inputs).to_json()
     monkeypatch.setattr("steelyard.core.rows._BLOCK", 3)
     assert sy.evaluate(NAMES[:4], **inputs).to_json() == whole
@@ -75,8 +75,8 @@ def test_rows_folded_in_blocks_give_the_same_bits(monkeypatch):
 
 def test_with_nothing_scored_totals_are_as_undefined_as_rows():
     inputs = {name: [[1, 0], [0, 1]] for name in ("values", "preds", "target")}
-    inputs |= {"mask": [[0, 0], [1, 1]], "groups": {"g": ["masked", "real"]}}
-    names = ["max", "max_error", "r2", "f1_per_class", "confusion_matrix"]
+    inputs |= {"mask": [[0, 0], [1, 1]], "groups": {"g": ["masked", "real"]}, "multilabel": False}
+    names = ["max", "max_error", "r2(outputs=pooled)", "f1_per_class", "confusion_matrix"]
     assert sy.evaluate(names, keep="totals", **inputs).to_json() == sy.evaluate(names, **inputs).to_json()
 
 

@@ -45,6 +45,10 @@ def weighted_pearson(target, preds, sample_weight):
     return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
 
 
+def pooled(name):
+    return f"{name}(outputs=pooled)"
+
+
 def of_values(function):
     return lambda inputs: function(**flatten(inputs))
 
@@ -59,15 +63,21 @@ ERRORS = {
     "r2": of_errors(sk.r2_score),
     "explained_variance": of_errors(sk.explained_variance_score),
 }
+RANKS = {
+    "spearman": of_errors(lambda a, b: stats.spearmanr(a, b).statistic),
+    "kendall": of_errors(lambda a, b: stats.kendalltau(a, b).statistic),
+}
+CENTRED = ("r2", "explained_variance")
 CASES = [
-    *(Case(name, make, ERRORS[name]) for name in ERRORS for make in (one_output, weighted(outputs), sequences)),
+    *(Case(name, make, ERRORS[name]) for name in ERRORS for make in (one_output, weighted(outputs))),
+    *(Case(pooled(name) if name in CENTRED else name, sequences, ERRORS[name]) for name in ERRORS),
     *(Case("median_error", make, of_errors(sk.median_absolute_error)) for make in (one_output, outputs)),
     Case("max_error", sequences, of_errors(sk.max_error)),
     Case("pearson", one_output, of_errors(lambda a, b: stats.pearsonr(a, b).statistic)),
     Case("pearson", outputs, of_errors(lambda a, b: stats.pearsonr(a, b).statistic.mean())),
     Case("pearson", weighted(one_output), of_errors(weighted_pearson)),
-    *(Case("spearman", make, of_errors(lambda a, b: stats.spearmanr(a, b).statistic)) for make in (ties, sequences)),
-    *(Case("kendall", make, of_errors(lambda a, b: stats.kendalltau(a, b).statistic)) for make in (ties, sequences)),
+    *(Case(name, ties, RANKS[name]) for name in RANKS),
+    *(Case(pooled(name), sequences, RANKS[name]) for name in RANKS),
     Case("mean", values, of_values(lambda values: values.mean())),
     Case("mean", weighted(values), of_values(lambda values, weight: np.average(values, weights=weight))),
     Case("sum", values, of_values(lambda values: values.sum())),

@@ -52,7 +52,7 @@ IDS = {"ids": ["q-1", "q-2"]}
         ("cross_entropy", {"probs": [[0.9, 0.9]], "target": [0]}, "sum to 1.8"),
         ("cross_entropy", {"scores": [[0.9, 0.9]], "target": [0]}, "needs logits= or probs="),
         ("auroc", {"scores": [1, 2, 3], "target": [0, 1, 2]}, "serves two classes"),
-        ("mcc", {"probs": [[0.1, 0.9]], "target": [[0, 1]]}, "no meaning for multilabel"),
+        ("mcc", {"probs": [[0.1, 0.9]], "target": [[1, 1]]}, "no meaning for multilabel"),
         ("mse", {"preds": np.zeros((2, 3)), "target": np.zeros(2)}, r"preds has shape \(2, 3\)"),
         ("auroc", {"scores": [0.1, 0.9], "target": [1, 2]}, "say which is positive"),
         ("mean", {"values": [1, 2], "mask": {"a": [1, 0]}}, "mask is a dict"),
@@ -61,7 +61,6 @@ IDS = {"ids": ["q-1", "q-2"]}
         ("accuracy", {"preds": [5], "target": [0], "classes": ["a", "b"]}, "preds 5 .* the 2 names"),
         ("accuracy", {"preds": [0], "target": [0], "ignore_index": "0"}, "is text, and the targets are numbers"),
         ("accuracy", {"preds": ["\ud800"], "target": ["a"]}, "not valid Unicode"),
-        (sy.metrics.R2(outputs="each"), {"preds": [[1, 2]], "target": [[1, 2]], "mask": [[1, 1]]}, "pools the outputs"),
         ("f1_marco", {"preds": [1], "target": [1]}, "did you mean 'f1_macro'"),
         ("top_0_accuracy", {}, "k=0 is not a whole number of at least 1"),
         ("accuracy", {"preds": [1], "target": [1], "interval": 95}, "such as 0.95"),
@@ -80,16 +79,3 @@ IDS = {"ids": ["q-1", "q-2"]}
 def test_is_refused(name, inputs, message):
     with pytest.raises(sy.InputError, match=message):
         sy.evaluate([name], **inputs)
-
-
-def test_rows_of_zeros_and_ones_are_positions_unless_called_multilabel():
-    inputs = {"preds": [[1, 0], [1, 1]], "target": [[1, 0], [0, 1]]}
-    assert any("multilabel=True" in note for note in sy.evaluate(["f1_macro"], **inputs).warnings)
-    assert sy.evaluate(["accuracy"], **inputs)["accuracy"] == 3 / 4
-    assert sy.evaluate(["accuracy"], multilabel=True, **inputs)["accuracy"] == 1 / 2
-
-
-def test_a_target_shaped_as_its_logits_is_multilabel_and_the_report_says_so():
-    inputs = {"logits": [[3, 1], [1, 3]], "target": np.eye(2), "ids": [0, 1]}
-    assert "one-hot" in sy.evaluate(["accuracy"], **inputs).warnings[0]
-    assert sy.evaluate(["accuracy"], multilabel=True, **inputs).warnings == ()

@@ -20,7 +20,6 @@ from steelyard.core.rows import Rows
 from steelyard.errors import InputError, warn
 from steelyard.metrics.direction import direction_of
 from steelyard.metrics.registry import Metrics, resolve
-from steelyard.metrics.statistics.classes import READ_AS_MULTILABEL, UNSTATED
 
 
 def check_level(interval: float | None) -> None:
@@ -142,8 +141,6 @@ def score_settled(record: Record, metrics: Mapping[str, Metric], level: float | 
     """The report of a record that holds each id once. Their order matters only to a `WholeSet`."""
     report = _report(record, metrics, level, whole=True)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]
-    if record.facts.get(UNSTATED) == "multilabel":
-        notes.append(READ_AS_MULTILABEL)
     return dataclasses.replace(
         report, repeats=record.repeats, warnings=tuple(notes), signature=record.signature, record=record
     )

@@ -53,11 +53,13 @@ def _replay(record: Record) -> tuple[Rows, Inputs] | None:
             arrays = {"target": rows["target"]}
             arrays.update({rows.facts[KIND]: rows["scores"]} if "scores" in rows.columns else {"preds": rows["pred"]})
             multilabel = "scores" in rows.columns and rows["target"].ndim == 2
+            columns = rows["target"].ndim == 2
             if rows.offsets is not None:
                 arrays = _padded(arrays, np.diff(rows.offsets))
-            if multilabel:  # an example has one row of labels, or none
+            if columns:  # an example has one row of labels or outputs, or none
                 arrays = {name: array.reshape(len(rows), -1) for name, array in arrays.items()}
-                arrays["mask"] = (arrays["target"] != MISSING) & arrays.get("mask", True)
+                known = arrays["target"] != MISSING if multilabel else ~np.isnan(arrays["target"])
+                arrays["mask"] = known & arrays.get("mask", True)
             return rows, Inputs(arrays, len(rows), multilabel=multilabel)
     return None
 

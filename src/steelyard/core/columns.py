@@ -21,6 +21,13 @@ Table: TypeAlias = Any  # a pyarrow Table
 
 CHECKSUMS = ("target_hash", "prediction_hash")
 """Columns that a record may lack. Tables that are joined keep one only if all of them have it."""
+ADVICE = "_advice"
+"""A statistic's column that changes no score. A record may lack it likewise, and it is no part of a row's hash."""
+
+
+def is_advice(column: str) -> bool:
+    """Whether this is the name that a statistic's `ADVICE` has in a table."""
+    return column.endswith(f".{ADVICE}") and not column.startswith("groups.")
 
 
 def _number_dtype(kind: Any) -> np.dtype[Any] | None:
@@ -108,7 +115,8 @@ def common_schema(a: Any, b: Any) -> Any:
     """The schema that holds the values of both without loss."""
     if a == b:
         return a
-    if uneven := sorted((set(a.names) ^ set(b.names)) - set(CHECKSUMS)):
+    unshared = (set(a.names) ^ set(b.names)) - set(CHECKSUMS)
+    if uneven := sorted(name for name in unshared if not is_advice(name)):
         raise InputError(f"{', '.join(uneven)} came with some examples and not with others; give the same for all")
     shared = [name for name in a.names if name in b.names]
     return pa.schema([(name, _common_type(name, a.field(name).type, b.field(name).type)) for name in shared])

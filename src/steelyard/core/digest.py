@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 
 from steelyard.arrays import Array
-from steelyard.core.columns import Table
+from steelyard.core.columns import Table, is_advice
 from steelyard.core.context import INPUT_HASH, PREDICTION_HASH, TARGET_HASH
 from steelyard.core.hashing import hash_rows, sums_of
 
@@ -22,7 +22,7 @@ def row_hashes(table: Table, statistics: Iterable[str]) -> Array:
     """A hash of each row; 0 for an example with nothing scored."""
     measured = [name for key in sorted(statistics) for name in columns_of(table, key)]
     beside = sorted(set(table.column_names) - {*measured, TARGET_HASH, PREDICTION_HASH, INPUT_HASH})
-    return hash_rows((table[name] for name in measured), (table[name] for name in beside))
+    return hash_rows((table[name] for name in measured if not is_advice(name)), (table[name] for name in beside))
 
 
 def hash_sums(table: Table, statistics: Iterable[str]) -> dict[int, int]:

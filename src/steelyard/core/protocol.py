@@ -95,6 +95,10 @@ class Statistic(ABC):
         """Its name and configuration, as a record shows them."""
         return _spell(_snake_case(type(self).__name__), self)
 
+    def _covers(self, other: Statistic) -> bool:
+        """Whether it must measure in the place of another that is equal to it, because it keeps more."""
+        return False
+
     @abstractmethod
     def measure(self, batch: Batch) -> Rows:
         """Measure each example, with no regard to its neighbours or its padding. Flag bad values through the batch."""

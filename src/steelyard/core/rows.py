@@ -18,6 +18,7 @@ from steelyard.arrays import Array
 Totals: TypeAlias = dict[Any, Any]
 Fold: TypeAlias = Callable[["Rows"], Totals]
 
+PARTIAL = "this is only a part of the set"  # a fact: what only the whole set can settle is then not refused
 _BLOCK = 1 << 16  # examples folded at a time, so that the scratch memory stays in the cache
 
 

@@ -9,7 +9,15 @@ from steelyard.core.protocol import Metric, Several, Statistic, Undefined
 from steelyard.core.rows import Rows
 from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
 from steelyard.metrics.curves import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
-from steelyard.metrics.labels import MCC, Accuracy, BalancedAccuracy, CohenKappa, ConfusionMatrix, Hamming
+from steelyard.metrics.labels import (
+    MCC,
+    Accuracy,
+    BalancedAccuracy,
+    CohenKappa,
+    ConfusionMatrix,
+    Hamming,
+    TokenAccuracy,
+)
 from steelyard.metrics.own import PerExample, WholeSet
 from steelyard.metrics.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
 from steelyard.metrics.probabilities import BitsPerByte, Brier, CalibrationError, CrossEntropy, Perplexity, TopKAccuracy
@@ -99,6 +107,7 @@ __all__ = [
     "Statistic",
     "Std",
     "Sum",
+    "TokenAccuracy",
     "TopKAccuracy",
     "Undefined",
     "WholeSet",

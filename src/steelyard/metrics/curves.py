@@ -16,11 +16,13 @@ from steelyard.core.intervals import critical_value
 from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.kernels.softmax import log_odds
+from steelyard.metrics.classification import ClassificationMetric
+from steelyard.metrics.kernels.softmax import log_odds, sigmoid
 from steelyard.metrics.kernels.sums import running
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.class_scores import KIND, ClassScores, ScoreBins, Sweep, bin_counts
-from steelyard.metrics.statistics.classes import MISSING, check_positive, class_id, class_name
+from steelyard.metrics.statistics.classes import MISSING, check_positive, class_id, class_name, ignored_class
+from steelyard.metrics.statistics.layouts import RowsMatter
 from steelyard.metrics.unseen import unseen_share
 
 
@@ -35,7 +37,7 @@ def _two_labels(target: Array) -> list[Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankMetric(Metric):
+class RankMetric(ClassificationMetric):
     """A metric of how `scores`, `logits` or `probs` order the examples. Equal scores share a threshold.
 
     With one value a position or two classes, it is that of the class `positive`, or 1; one probability or logit is
@@ -53,11 +55,22 @@ class RankMetric(Metric):
     def __post_init__(self) -> None:
         check_choice(self, "average", ("macro", "weighted", "micro", None))
 
+    @property
+    def _rows_matter(self) -> RowsMatter:
+        return "no" if self.average == "micro" else "yes"
+
+    def _one_hot_matters(self, rows: Rows) -> bool:
+        """Probabilities and scores rank each class of a one-hot row alike under both readings. A softmax does not."""
+        by_label = rows.facts["all count"] if "truth" in rows.columns else rows["target"].ndim == 2
+        return rows.facts[KIND] == "logits" or not by_label
+
     def condense(self, rows: Rows) -> Rows:
         """`scores` and `truth` (1, 0, or -1 for missing): flat for two classes, else with a column a class."""
         if "target" not in rows.columns:
             raise InputError("needs target=, which these examples lack")
+        rows = super().condense(rows)
         target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
+        of_class_zero = None  # how the scores were turned into class 0's, if they were
         positive = 1 if self.positive is None else class_id(self.positive, rows)
         if target.ndim == 2:
             truth = target
@@ -67,7 +80,8 @@ class RankMetric(Metric):
             if self.positive is None and len(labels) == 2 and labels[1] != 1:
                 raise InputError(f"the labels are {labels[0]} and {labels[1]}; say which is positive with positive=")
             truth = (target == positive).view(np.int8)
-            scores = -scores if kind != "scores" and positive == 0 else scores
+            if kind != "scores" and positive == 0:
+                scores, of_class_zero = -scores, "negated"
         elif scores.shape[1] == 2 and self.average is not None:
             check_positive(positive, [0, 1], rows)
             truth, own, other = (
@@ -76,12 +90,13 @@ class RankMetric(Metric):
                 scores[:, 1 - int(positive)],
             )
             scores = own.astype(np.float64) - other if kind == "logits" else own
+            if kind != "scores" and positive == 0:
+                of_class_zero = "negated" if kind == "logits" else "complement"
         else:
             truth = (target[:, None] == np.arange(scores.shape[1])).view(np.int8)
             scores = log_odds(scores, np.sort(scores, axis=1)) if kind == "logits" else scores
-        return dataclasses.replace(
-            rows, columns={"truth": truth, "scores": scores}, facts={**rows.facts, "all count": target.ndim == 2}
-        )
+        facts = {**rows.facts, "all count": target.ndim == 2, "of class 0": of_class_zero}
+        return dataclasses.replace(rows, columns={"truth": truth, "scores": scores}, facts=facts)
 
     @abstractmethod
     def _read(self, sweep: Sweep) -> Any:
@@ -100,7 +115,7 @@ class RankMetric(Metric):
         truth, scores, weight = rows["truth"], rows["scores"], rows.entry_weight
         if truth.ndim == 1:
             return self._value(truth, scores, weight)
-        ignored = None if rows.facts["all count"] else class_id(rows.facts.get("ignore_index"), rows)
+        ignored = None if rows.facts["all count"] else ignored_class(rows)
         classes = [at for at in range(truth.shape[1]) if at != ignored]
         truth, scores = truth.T[classes], scores.T[classes]
         if self.average == "micro":
@@ -157,14 +172,39 @@ class AveragePrecision(RankMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Curve(RankMetric):
-    """A dict of arrays, or such a dict for each class. Thresholds of class logits are log-odds."""
+    """A dict of arrays, or such a dict for each class.
+
+    Its `thresholds` are scores as they were given, and log-odds for logits. Its `decision_thresholds` are the same
+    points as the `threshold=` of a metric of labels takes them.
+    """
 
     def __post_init__(self) -> None:
         check_choice(self, "average", ("macro", "micro", None))
 
     def score(self, rows: Rows) -> Any:
         each = rows["truth"].ndim > 1 and self.average == "macro"
-        return RankMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
+        found = RankMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
+        for curve in found.values() if rows["truth"].ndim > 1 and self.average != "micro" else [found]:
+            if isinstance(curve, dict):
+                curve["decision_thresholds"] = _decision_thresholds(curve["thresholds"], rows)
+        return found
+
+
+def _decision_thresholds(thresholds: Array, rows: Rows) -> Array:
+    """Return for each point of a curve the `threshold=` that decides the same labels."""
+    of_class_zero = rows.facts["of class 0"]
+    if of_class_zero is not None:
+        thresholds = -thresholds if of_class_zero == "negated" else 1 - thresholds
+    limits = thresholds.copy()
+    if rows.facts[KIND] == "logits":
+        limits = np.where(np.isfinite(thresholds) | (thresholds < 0), sigmoid(thresholds), np.inf)
+    if of_class_zero is None:
+        return limits
+    # Class 0 is what stays below the threshold, which must then lie between this point's score and the next one.
+    order = np.argsort(limits, kind="stable")
+    rising = limits[order]
+    limits[order] = np.append((rising[:-1] + rising[1:]) / 2, np.inf)
+    return np.where(thresholds == -np.inf, 0, limits)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,28 +11,29 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.core.exact import Exact, root, rounded, sum_of_quotients
 from steelyard.core.intervals import wilson
-from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.core.protocol import Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
+from steelyard.metrics.classification import ClassificationMetric
 from steelyard.metrics.registry import register
-from steelyard.metrics.statistics.classes import UNSTATED
 from steelyard.metrics.statistics.labels import (
     Labels,
     agreement,
     class_counts,
     classes_of,
     is_multilabel,
-    other_labels,
     pair_counts,
 )
+from steelyard.metrics.statistics.layouts import RowsMatter
 from steelyard.metrics.unseen import unseen_share
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelMetric(Metric):
+class LabelMetric(ClassificationMetric):
     """A metric of `preds`, or of the labels that `logits`, `probs` or `scores` decide.
 
-    `threshold` is for two classes or multilabel: a probability for `probs` and `logits`, where the default is 0.5.
+    `threshold` is for two classes or multilabel: the lowest score that counts as class 1. For `probs` and `logits` it
+    is a probability, and without it class 1 is above 0.5.
     """
 
     threshold: float | None = None
@@ -47,15 +48,16 @@ class LabelMetric(Metric):
     def statistic(self) -> Statistic:
         return Labels(self.threshold)
 
+    @property
+    def _reads_preds(self) -> bool:
+        return self.threshold is None
+
+    @property
+    def _rows_matter(self) -> RowsMatter:
+        return "yes"
+
     def _value_counts(self, rows: Rows) -> Array:
         return super()._value_counts(rows) if is_multilabel(rows) else rows["count"]
-
-
-def could_be_multilabel(rows: Rows) -> list[str]:
-    """A warning, if the caller may have meant indicators. The metric needs the fold `other_labels`."""
-    if rows.facts.get(UNSTATED) == "positions" and not rows.totals(other_labels)["count"]:
-        return ["rows of 0 and 1 were read as sequences; pass multilabel=True if they are labels, or False if not"]
-    return []
 
 
 def _single_label(rows: Rows) -> Rows:
@@ -76,10 +78,7 @@ def _unseen_outside_the_largest_class(rows: Rows) -> float:
 class Accuracy(LabelMetric):
     """The share of right labels: over positions for sequences and images, and of wholly right rows for multilabel."""
 
-    folds = (agreement, other_labels)
-
-    def notes(self, rows: Rows) -> list[str]:
-        return could_be_multilabel(rows)
+    folds = (agreement,)
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(agreement)
@@ -91,11 +90,19 @@ class Accuracy(LabelMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TokenAccuracy(Accuracy):
+    """The share of right labels over all positions. Its name says that the rows of a 2-D target are sequences."""
+
+    _rows_matter = "only as positions"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hamming(LabelMetric):
     """The share of wrong labels, with each label of a multilabel example counted apart."""
 
     greater_is_better = False
     folds = (agreement,)
+    _rows_matter = "no"
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(agreement)
@@ -206,7 +213,7 @@ def _two_by_two(counts: Totals) -> tuple[Exact, ...]:
 
 register(
     accuracy=Accuracy(),
-    token_accuracy=Accuracy(),
+    token_accuracy=TokenAccuracy(),
     balanced_accuracy=BalancedAccuracy(),
     hamming=Hamming(),
     mcc=MCC(),

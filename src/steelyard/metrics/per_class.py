@@ -14,10 +14,11 @@ from steelyard.core.intervals import wilson
 from steelyard.core.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.labels import LabelMetric, could_be_multilabel
+from steelyard.metrics.labels import LabelMetric
 from steelyard.metrics.registry import register, register_numbered
-from steelyard.metrics.statistics.classes import CLASS_COUNT, check_positive, class_id, class_name
-from steelyard.metrics.statistics.labels import agreement, class_counts, is_multilabel, other_labels
+from steelyard.metrics.statistics.classes import CLASS_COUNT, check_positive, class_id, class_name, ignored_class
+from steelyard.metrics.statistics.labels import ONE_SCORE, agreement, class_counts, is_multilabel
+from steelyard.metrics.statistics.layouts import RowsMatter
 from steelyard.metrics.unseen import unseen_change
 
 _SUFFIXES = {"binary": "", "macro": "_macro", "micro": "_micro", "weighted": "_weighted", None: "_per_class"}
@@ -34,7 +35,7 @@ class ClassMetric(LabelMetric):
 
     average: str | None = "binary"
     positive: Any = 1
-    folds = (class_counts, agreement, other_labels)
+    folds = (class_counts, agreement)
     _empty: ClassVar[str]  # why the quotient is 0/0
     _is_proportion: ClassVar[bool] = True
 
@@ -46,6 +47,10 @@ class ClassMetric(LabelMetric):
     def default_name(self) -> str:
         return super().default_name + _SUFFIXES[self.average]
 
+    @property
+    def _rows_matter(self) -> RowsMatter:
+        return "no" if self.average == "binary" and self.positive == 1 else "yes"
+
     @abstractmethod
     def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         """The numerator and the denominator."""
@@ -53,7 +58,7 @@ class ClassMetric(LabelMetric):
     def _classes(self, rows: Rows) -> dict[Any, tuple[Exact, ...]]:
         counts = rows.totals(class_counts)
         everything = sum(c["true"] for c in counts.values())
-        ignored = None if is_multilabel(rows) else class_id(rows.facts.get("ignore_index"), rows)
+        ignored = None if is_multilabel(rows) else ignored_class(rows)
         return {
             label: (c["hit"], c["true"], c["said"], c.get("all", everything))
             for label, c in sorted(counts.items())
@@ -72,6 +77,9 @@ class ClassMetric(LabelMetric):
             raise InputError(f"this is for two classes, and there are {count}; use {name}_macro, _micro or _weighted")
         positive = class_id(self.positive, rows)
         check_positive(positive, list(classes), rows)
+        if ONE_SCORE in rows.facts and positive == 0:  # the high scores, which the rows hold as class 1, are class 0's
+            hit, _, said, _ = classes.get(1, (0, 0, 0, 0))
+            classes[0] = (said - hit, classes.get(0, (0, 0))[1], said, rows.totals(agreement)["all"])
         return classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"]))
 
     def score(self, rows: Rows) -> Any:
@@ -104,9 +112,6 @@ class ClassMetric(LabelMetric):
             if self._is_proportion and self.average == "binary" and independent
             else None
         )
-
-    def notes(self, rows: Rows) -> list[str]:
-        return [] if self.average == "binary" else could_be_multilabel(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,6 +190,7 @@ class MeanIoU(Jaccard):
 
     average: str | None = "macro"
     default_name = "mean_iou"
+    _rows_matter = "only as positions"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,6 +199,7 @@ class Dice(F1):
 
     average: str | None = "macro"
     default_name = "dice"
+    _rows_matter = "only as positions"
 
 
 for _average, _suffix in _SUFFIXES.items():

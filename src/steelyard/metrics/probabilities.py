@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from steelyard.core.exact import Exact, rounded, total
 from steelyard.core.intervals import wilson
-from steelyard.core.protocol import Metric, Statistic, check_number, ratio
+from steelyard.core.protocol import Statistic, check_number, ratio
 from steelyard.core.rows import Rows, Totals
+from steelyard.metrics.classification import ClassificationMetric
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.classes import CLASS_COUNT
 from steelyard.metrics.statistics.means import MeanOverPositions, sums
@@ -23,7 +24,7 @@ from steelyard.metrics.statistics.probabilities import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossEntropy(MeanOverPositions):
+class CrossEntropy(ClassificationMetric, MeanOverPositions):
     """The mean negative log-likelihood of the targets, in nats, from `logits`, `probs`, or losses given as `values`.
 
     With `tokens`, each of the `values` is the sum of that many losses. Nothing is clipped: a target of
@@ -48,7 +49,7 @@ class Perplexity(CrossEntropy):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BitsPerByte(MeanOverPositions):
+class BitsPerByte(ClassificationMetric, MeanOverPositions):
     """The loss in bits over the `bytes` of each example's text. Unlike perplexity, it compares across tokenizers."""
 
     statistic = LossAndBytes()
@@ -59,7 +60,7 @@ class BitsPerByte(MeanOverPositions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brier(MeanOverPositions):
+class Brier(ClassificationMetric, MeanOverPositions):
     """The mean squared distance of the probabilities from the target: up to 1 for two classes, and up to 2 for more."""
 
     statistic = SquaredDistance()
@@ -70,7 +71,7 @@ class Brier(MeanOverPositions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CalibrationError(Metric):
+class CalibrationError(ClassificationMetric):
     """The mean gap between confidence and frequency, over `bins` equal bins that include their lower edge.
 
     With a class axis the confidence is the top class's; with one value a position, it is that of class 1.

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import Exact, quotient, root
 from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
-from steelyard.core.rows import Rows, Totals
+from steelyard.core.rows import Rows, Totals, add_totals
 from steelyard.errors import InputError
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics import pairs
@@ -25,31 +25,59 @@ from steelyard.metrics.statistics.values import quantile
 class RegressionMetric(Metric):
     """A metric of `preds` against `target`.
 
-    A 2-D target holds one output a column, unless a mask of positions makes its rows sequences. `outputs` is `"mean"`
-    for the mean of the outputs' scores, `"each"` for a dict of them, or `"pooled"` for one score of all positions.
+    `outputs` says what to make of a 2-D target. With `"mean"` and `"each"` a column is an output, and a mask leaves out
+    missing targets; the score is the mean of the outputs' scores, or a dict of them. `"pooled"` is one score of all
+    positions. Without `outputs`, a plain 2-D target is read as `"mean"`, and lists of unequal length are pooled. A
+    target with a mask of positions or further axes is pooled for errors, and refused for R2 and correlations.
     """
 
-    outputs: str = "mean"
+    outputs: str | None = None
+    _needs_its_own_mean: ClassVar[bool] = False  # whether pooling outputs of different levels would inflate the score
     greater_is_better = False
     bounds = (0, math.inf)
 
     def __post_init__(self) -> None:
-        check_choice(self, "outputs", ("mean", "each", "pooled"))
+        check_choice(self, "outputs", (None, "mean", "each", "pooled"))
 
     @property
     def statistic(self) -> Statistic:
-        return pairs.Pairs(columns=self.outputs != "pooled")
+        return pairs.Pairs(columns=self.outputs != "pooled", stated=self.outputs in ("mean", "each"))
 
     @abstractmethod
     def _of_output(self, output: Any) -> Exact:
         """The score of one output: from its totals of the metric's fold, or else from its (targets, predictions)."""
 
+    def condense(self, rows: Rows) -> Rows:
+        if self.outputs is None and self._needs_its_own_mean and pairs.UNCLEAR_AXES in rows.facts:
+            name = type(self).__name__
+            raise InputError(
+                f'the target has a mask of positions or more than two axes; pass {name}(outputs="pooled") for one '
+                f'score of all positions, or {name}(outputs="mean") if each column of a 2-D target is an output'
+            )
+        pooled = pairs.POOLED in rows.facts or (rows["target"].ndim == 1 and len(rows["target"]) > len(rows))
+        if self.outputs in ("mean", "each") and pooled:
+            raise InputError("the record does not keep the outputs apart; evaluate again with this metric")
+        return rows
+
+    def _each_output(self, rows: Rows) -> list[Any]:
+        """Return what `_of_output` takes for each output, or None for one whose every target is missing."""
+        pool = self.outputs is None and pairs.UNCLEAR_AXES in rows.facts  # another metric had the columns kept apart
+        if self.folds:
+            totals = list(rows.totals(self.folds[0]).values())
+            if pool:
+                totals = [functools.reduce(add_totals, totals, {})]
+            return [own if own.get("count", 1) else None for own in totals]
+        sides = [output[:2] for output in pairs.each_output(rows)]
+        if pool:
+            sides = [(np.concatenate([own[0] for own in sides]), np.concatenate([own[1] for own in sides]))]
+        return [own if len(own[0]) else None for own in sides]
+
     def score(self, rows: Rows) -> Any:
-        outputs: Iterable[Any] = rows.totals(self.folds[0]).values() if self.folds else pairs.each_output(rows)
+        outputs = self._each_output(rows)
         if self.outputs == "each":
-            if rows.offsets is not None:
-                raise InputError("a mask of positions pools the outputs; for missing targets, evaluate each apart")
-            return {at: self._or_nan(output) for at, output in enumerate(outputs)}
+            return {at: math.nan if output is None else self._or_nan(output) for at, output in enumerate(outputs)}
+        if None in outputs:
+            raise Undefined(f"output {outputs.index(None)} has no target")
         values = [quotient(self._of_output(output), 1) for output in outputs]
         return quotient(sum(values), len(values))
 
@@ -64,7 +92,7 @@ class RegressionMetric(Metric):
 class MSE(RegressionMetric):
     """The mean squared error."""
 
-    outputs: str = "pooled"
+    outputs: str | None = "pooled"
     folds = (pairs.squared_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
@@ -75,7 +103,7 @@ class MSE(RegressionMetric):
 class RMSE(MSE):
     """The square root of the mean squared error."""
 
-    outputs: str = "mean"
+    outputs: str | None = None
 
     def _of_output(self, output: Totals) -> Exact:
         return root(super()._of_output(output))
@@ -85,7 +113,7 @@ class RMSE(MSE):
 class MAE(RegressionMetric):
     """The mean absolute error."""
 
-    outputs: str = "pooled"
+    outputs: str | None = "pooled"
     folds = (pairs.signed_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
@@ -110,7 +138,7 @@ class Pinball(MAE):
 class MAPE(RegressionMetric):
     """The mean of the error's size over the target's, as a fraction. Undefined if a target is zero."""
 
-    outputs: str = "pooled"
+    outputs: str | None = "pooled"
     folds = (pairs.relative_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
@@ -123,7 +151,7 @@ class MAPE(RegressionMetric):
 class MaxError(RegressionMetric):
     """The largest absolute error."""
 
-    outputs: str = "pooled"
+    outputs: str | None = "pooled"
     folds = (pairs.largest_error,)
     _tail = 0
     takes_weights = False
@@ -152,6 +180,7 @@ class R2(RegressionMetric):
     """One less the squared error over the targets' variance. Undefined if all targets are equal."""
 
     greater_is_better = True
+    _needs_its_own_mean = True
     bounds = (-math.inf, 1)
     folds = (pairs.moments,)
 
@@ -182,6 +211,7 @@ class Pearson(RegressionMetric):
     """The linear correlation. Undefined if either side is constant."""
 
     greater_is_better = True
+    _needs_its_own_mean = True
     bounds = (-1, 1)
     folds = (pairs.moments,)
 
@@ -200,6 +230,7 @@ class Spearman(RegressionMetric):
     """The correlation of ranks, with equal values sharing their mean rank."""
 
     greater_is_better = True
+    _needs_its_own_mean = True
     bounds = (-1, 1)
     takes_weights = False
 

@@ -110,7 +110,8 @@ class _Suite:
             yield "saving and loading", merge(*map(Record.load, sorted(Path(folder).iterdir())))
         if not any("mask" in metric.statistic.fields for metric in self.metrics.values()):
             by_position = "mask" in self.inputs and to_numpy(self.inputs["mask"]).ndim > 1
-            if not (by_position and (self.inputs.get("multilabel") or "class_axis" in self.inputs)):
+            outputs = any(getattr(metric.statistic, "stated", False) for metric in self.metrics.values())
+            if not (by_position and (outputs or self.inputs.get("multilabel") or "class_axis" in self.inputs)):
                 pad = _with_filler_positions if by_position else _with_filler_examples
                 yield "masked padding", self.record([pad(batch, random) for batch in self.cut(np.arange(size))])
 

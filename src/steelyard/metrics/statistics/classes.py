@@ -12,11 +12,6 @@ from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 
 CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
-UNSTATED = "how a 2-D target was read without multilabel="
-READ_AS_MULTILABEL = (
-    "the 2-D target has the shape of the outputs, so it was read as multilabel; pass multilabel=True to say so, "
-    "multilabel=False for sequences of two classes, or class ids in place of one-hot rows"
-)
 MISSING = -1  # a multilabel position that does not count
 
 
@@ -66,6 +61,13 @@ def class_id(label: Any, rows: Rows) -> Any:
     """The label as the rows hold it: a name in `classes=` becomes its id."""
     names = rows.facts.get(CLASS_NAMES, ())
     return names.index(label) if label in names else label
+
+
+def ignored_class(rows: Rows) -> Any:
+    """Return the class that `ignore_index` names, as the rows hold it, or None if `classes=` shows that it is none."""
+    ignored, names = rows.facts.get("ignore_index"), rows.facts.get(CLASS_NAMES, ())
+    numbers_are_names = names and not any(isinstance(name, str) for name in names)
+    return None if numbers_are_names and ignored not in names else class_id(ignored, rows)
 
 
 def class_name(label: Any, rows: Rows) -> Any:

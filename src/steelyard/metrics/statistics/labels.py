@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, widen
 from steelyard.core.batch import Batch
 from steelyard.core.columns import distinct, to_column
 from steelyard.core.exact import total, totals_by
@@ -19,13 +19,16 @@ from steelyard.metrics.kernels.labels import confusions
 from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, MISSING, narrow, read_labels
 from steelyard.metrics.statistics.outputs import Outputs
 
+ONE_SCORE = "labels were decided by one score, which is higher for the positive class"
+
 
 @dataclass(frozen=True)
 class Labels(Statistic):
     """The columns `target`, `pred` and `count`: each distinct pair in an example, and how often it occurs there.
 
     Multilabel examples have `target` and `pred` as rows of 0 and 1. Of equal class scores the first wins; one value a
-    position means class 1 if it is above the threshold, which for logits too is given as a probability.
+    position means class 1 if it reaches the threshold, which for logits too is given as a probability. Without a
+    threshold it must be above 0.5, so that a tie goes to the first class here too.
     """
 
     threshold: float | None = None
@@ -43,24 +46,40 @@ class Labels(Statistic):
             if outputs.width and self.threshold is None:
                 pred = narrow(*outputs.summary("top"))
             else:
-                pred = self._above_threshold(outputs).astype(np.int8)
+                pred = self._is_class_one(outputs).astype(np.int8)
         if outputs.multilabel:
             return outputs.by_label("pred", pred, MISSING)
         return _count_pairs(outputs.target, pred, outputs.positions.offsets)
 
-    def _above_threshold(self, outputs: Outputs) -> Array:
-        limit = 0.5 if self.threshold is None else self.threshold
-        if outputs.kind == "scores" and self.threshold is None:
+    def _is_class_one(self, outputs: Outputs) -> Array:
+        limit = self.threshold
+        if outputs.kind == "scores" and limit is None:
             raise InputError("scores= has no natural threshold; give the metric threshold=, or pass probs= or logits=")
-        if outputs.kind != "scores" and not 0 <= limit <= 1:
+        if outputs.kind != "scores" and limit is not None and not (0 <= limit <= 1 or limit == math.inf):
             raise InputError(f"threshold={limit} must be a probability, for logits too")
         if outputs.width > 2:
             raise InputError(
                 f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}; leave out threshold="
             )
+        values = outputs.of_class_one()
+        if limit is None:
+            return values > (0 if outputs.kind == "logits" else 0.5)
         if outputs.kind == "logits":
-            limit = math.log(limit / (1 - limit)) if 0 < limit < 1 else math.copysign(math.inf, limit - 0.5)
-        return outputs.of_class_one() > np.float64(limit)
+            limit = _lowest_logit(limit)
+        elif widen(outputs.positions.batch[outputs.kind][:0]).dtype == np.float32 and 1e-37 < abs(limit) < 1e38:
+            limit = min(limit, float(np.float32(limit)))  # a score of 0.7 in float32 is a little less than 0.7
+        if outputs.kind == "scores" and not outputs.width:
+            outputs.positions.batch.note(ONE_SCORE, True)
+        return values >= np.float64(limit)
+
+
+def _lowest_logit(probability: float) -> float:
+    """Return the lowest logit that has this probability, allowing for the last bits that sigmoids differ in."""
+    if not 0 < probability <= 1:
+        return math.copysign(math.inf, probability - 0.5)
+    probability *= 1 - 2**-51
+    logit = math.log(probability) - math.log1p(-probability)
+    return logit - 4 * math.ulp(logit)
 
 
 def _read_preds(outputs: Outputs) -> Array:
@@ -153,12 +172,6 @@ def agreement(rows: Rows) -> Totals:
     several = 0 if rows.offsets is None else int((np.diff(rows.offsets) > 1).sum())
     several += int(np.count_nonzero(rows["count"] > 1))
     return {"right": right, "all": everything, "wrong_cells": missed_mass, "cells": everything, "several": several}
-
-
-def other_labels(rows: Rows) -> Totals:
-    """The `count` of entries with a label other than 0 and 1."""
-    target, pred = rows["target"], rows["pred"]
-    return {"count": int(np.count_nonzero(((target != 0) & (target != 1)) | ((pred != 0) & (pred != 1))))}
 
 
 def class_counts(rows: Rows) -> Totals:

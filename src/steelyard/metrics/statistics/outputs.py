@@ -14,15 +14,9 @@ from steelyard.core.batch import Batch, Positions, same_layout, spell
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 from steelyard.metrics.kernels.reductions import REDUCTIONS, pick, winners
-from steelyard.metrics.statistics.classes import (
-    CLASS_COUNT,
-    CLASS_NAMES,
-    MISSING,
-    UNSTATED,
-    read_labels,
-)
+from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, MISSING, read_labels
+from steelyard.metrics.statistics.layouts import LAYOUT, note_evidence, read_as_multilabel
 
-LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
 _BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made
 _PLANE = 1 << 14  # rows at a time where nothing is copied
 
@@ -87,7 +81,7 @@ class Outputs:
                 else "expected the target's shape, or that with the classes after it (class_axis= says where they are)"
             )
             raise InputError(f"{kind} has shape {given} and target has {shape}; {advice}")
-        multilabel = _is_multilabel(batch, kind)
+        multilabel = read_as_multilabel(batch, kind)
         batch.note(LAYOUT, f"multilabel with {shape[1]} labels" if multilabel else "one label a position")
         if (classes := batch.inputs.classes) is not None:
             batch.note(CLASS_NAMES, classes)
@@ -95,6 +89,8 @@ class Outputs:
                 raise InputError(f"classes= has {len(classes)} names, and {kind} has {expected} classes; name each one")
         positions = batch.positions("target", kind, ignore=True)
         outputs = cls(positions, kind, read_labels(positions, "target", named=not multilabel), width, multilabel)
+        if not width:
+            note_evidence(positions, kind, outputs.target, multilabel)
         return outputs.with_class_ids() if width or multilabel else outputs
 
     def with_class_ids(self) -> Outputs:
@@ -223,18 +219,3 @@ class Outputs:
             columns[column] = np.full(keep.shape, gap, flat.dtype if len(flat) else np.int8)
             columns[column][keep] = flat
         return Rows(columns, None if some.all() else offsets_of(some))
-
-
-def _is_multilabel(batch: Batch, kind: str) -> bool:
-    target, values = batch["target"], batch[kind]
-    alike = values.shape == target.shape and kind not in batch.inputs.reduced
-    fits = target.ndim == 2 and alike and "target" not in batch.present
-    if batch.inputs.multilabel and not fits:
-        raise InputError(f"multilabel=True needs target and {kind} of one shape, (examples, labels)")
-    if batch.inputs.multilabel is not None:
-        return batch.inputs.multilabel
-    if not (fits and target.shape[1] > 1 and batch.mask is None):
-        return False
-    multilabel = kind != "preds" or target.dtype == values.dtype == bool
-    batch.note(UNSTATED, "multilabel" if multilabel else "positions")
-    return bool(multilabel)

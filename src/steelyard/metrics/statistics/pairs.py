@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.batch import Batch
+from steelyard.core.batch import Batch, Positions
 from steelyard.core.exact import is_wide, total
 from steelyard.core.protocol import Statistic
-from steelyard.core.rows import Fold, Largest, Rows, Totals
+from steelyard.core.rows import Fold, Largest, Rows, Totals, offsets_of
+from steelyard.errors import InputError
 from steelyard.metrics.statistics.means import mass_of
+
+OUTPUT_COUNT = 'the number of outputs (for sequences pass outputs="pooled")'
+UNCLEAR_AXES = "the target has several values an example, which need not be outputs"
+POOLED = "the values of each example were pooled"
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,12 @@ class Pairs(Statistic):
     """The `target` and the `pred` at each position.
 
     With `columns`, a 2-D target that has no mask of positions holds one output a column, and those are kept apart.
+    With `stated` too, the caller has said that the columns are outputs, so they stay apart under a mask, and hold NaN
+    where it is False. That changes nothing for other batches, so it is no part of the statistic's name.
     """
 
     columns: bool = False
+    stated: bool = field(default=False, repr=False, compare=False)
     reductions = ()
     continuous = True
 
@@ -32,23 +40,62 @@ class Pairs(Statistic):
         values = {"target": positions.numbers("target", finite=True), "pred": positions.numbers("preds", finite=True)}
         if not self.columns:
             return positions.rows(**values)
-        shape = positions.shape
-        apart = len(shape) == 2 and shape[1] > 1 and batch.mask is None and "target" not in batch.present
-        batch.note('the number of outputs (for sequences pass a mask, or outputs="pooled")', shape[1] if apart else 1)
-        return Rows({name: flat.reshape(shape) for name, flat in values.items()}) if apart else positions.rows(**values)
+        batch, axes = positions.batch, [length for length in positions.shape[1:] if length != 1]
+        ragged = "target" in batch.present
+        if self.stated and (ragged or len(axes) > 1):
+            found = "rows of unequal length" if ragged else f"shape {positions.shape}"
+            raise InputError(
+                f"outputs= takes a target of shape (examples, outputs), and this one has {found}; reshape it, "
+                'with mask= for missing targets, or pass outputs="pooled"'
+            )
+        if axes and not ragged and (len(axes) > 1 or batch.mask is not None):
+            batch.note(UNCLEAR_AXES, True)
+        apart = len(axes) == 1 and not ragged and (self.stated or batch.mask is None)
+        batch.note(OUTPUT_COUNT, axes[0] if apart else 1)
+        if apart:
+            return _as_columns(positions, values)
+        if axes:
+            batch.note(POOLED, True)
+        return positions.rows(**values)
+
+    def _covers(self, other: Statistic) -> bool:
+        return self.stated
 
 
-def each_output(rows: Rows) -> Iterator[tuple[Array, Array]]:
-    """The targets and predictions of each output."""
+def _as_columns(positions: Positions, values: dict[str, Array]) -> Rows:
+    """Return one row of outputs an example, with NaN for those that are missing. An example without any has no row."""
+    size = positions.shape[0]
+    if positions.keep is None:
+        return Rows({name: flat.reshape(size, -1) for name, flat in values.items()})
+    keep = positions.keep.reshape(size, -1)
+    some = np.asarray(keep.any(axis=1))
+    keep, columns = keep[some], {}
+    for name, flat in values.items():
+        if is_wide(flat):
+            raise InputError("whole numbers past 2 ** 53 cannot stand beside missing targets; subtract an offset")
+        columns[name] = np.full(keep.shape, np.nan, np.float32 if flat.dtype == np.float32 else np.float64)
+        columns[name][keep] = flat
+    return Rows(columns, None if some.all() else offsets_of(some))
+
+
+def each_output(rows: Rows) -> Iterator[tuple[Array, Array, Array | None]]:
+    """Yield the targets, predictions and weights of each output, less those whose target is missing."""
+    weight = rows.entry_weight
     if rows["target"].ndim == 1:
-        return iter([(rows["target"], rows["pred"])])
-    return zip(rows["target"].T.copy(), rows["pred"].T.copy(), strict=True)
+        yield rows["target"], rows["pred"], weight
+        return
+    for target, pred in zip(rows["target"].T.copy(), rows["pred"].T.copy(), strict=True):
+        if np.isnan(target.max(initial=0)):
+            known = ~np.isnan(target)
+            yield target[known], pred[known], None if weight is None else weight[known]
+        else:
+            yield target, pred, weight
 
 
 def _by_output(function: Callable[[Array, Array, Array | None], Totals]) -> Fold:
     @functools.wraps(function)
     def fold(rows: Rows) -> Totals:
-        return {at: function(target, pred, rows.entry_weight) for at, (target, pred) in enumerate(each_output(rows))}
+        return {at: {**function(*output), "count": len(output[0])} for at, output in enumerate(each_output(rows))}
 
     return fold
 

@@ -47,6 +47,11 @@ def _pairs(record: Record) -> Rows | None:
     return next((record.rows(statistic) for statistic in held if record.holds(statistic)), None)
 
 
+def _points(rows: Rows) -> tuple[Array, Array]:
+    known = ~np.isnan(rows["target"])  # NaN stands for a missing target
+    return rows["target"][known], rows["pred"][known]
+
+
 def _confusion(record: Record, side: str) -> Block | Plot | None:
     metric = ConfusionMatrix(threshold=labeller(built_in(record).values()).threshold)
     rows = None if _pairs(record) is not None else _rows(record, metric)
@@ -99,7 +104,7 @@ def badness(side: Side) -> tuple[str, Array] | None:
         return None
     if (rows := _pairs(record)) is not None:
         sizes = np.abs(errors(rows["target"], rows["pred"]))
-        return "absolute error", by_example(rows, sizes if sizes.ndim == 1 else sizes.sum(axis=1))
+        return "absolute error", by_example(rows, sizes if sizes.ndim == 1 else np.nansum(sizes, axis=1))
     if (rows := _rows(record, CrossEntropy())) is not None:
         return "loss", by_example(rows, rows["sum"] / rows["count"])
     if record.holds(Spans()):
@@ -126,7 +131,7 @@ def pictures(sides: Mapping[str, Side]) -> Iterator[Block]:
     if lines := {name: line for name, record in records.items() if (line := _calibration(record))}:
         found.append(plots.curves("Calibration", "confidence", "frequency", lines, diagonal=True, dots=True))
     pairs = {name: rows for name, record in records.items() if (rows := _pairs(record)) and rows["pred"].size}
-    if lines := {name: (rows["target"].ravel(), rows["pred"].ravel()) for name, rows in pairs.items()}:
+    if lines := {name: _points(rows) for name, rows in pairs.items()}:
         found.append(plots.scatter("Predictions against targets", "target", "prediction", lines))
     measured = {name: each for name, side in sides.items() if (each := badness(side))}
     if len({what for what, _ in measured.values()}) == 1 and any(v.dtype.kind == "f" for _, v in measured.values()):
