@@ -159,3 +159,125 @@ def test_a_failure_on_many_seeds_is_told_in_full_once():
     assert told.count("largest ULPs") == 1
     assert "seed 1: output: fail: rms_ratio is" in told
     assert told.endswith("and 4 more")
+
+
+class Scale(torch.autograd.Function):
+    """x * weight, whose backward pass gives the weight a share of its gradient."""
+
+    @staticmethod
+    def forward(context, x, weight, share):
+        context.save_for_backward(x, weight)
+        context.share = share
+        return x * weight
+
+    @staticmethod
+    def backward(context, gradient):
+        x, weight = context.saved_tensors
+        return gradient * weight, context.share * (gradient * x).sum(0), None
+
+
+class Scaling(torch.nn.Module):
+    def __init__(self, share=1.0, name="weight"):
+        super().__init__()
+        self.share, self.name = share, name
+        self.register_parameter(name, torch.nn.Parameter(torch.linspace(1, 2, 32)))
+
+    def forward(self, x):
+        return Scale.apply(x, getattr(self, self.name), self.share)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Scaling,
+        lambda share: Scaling(share, "gain"),
+        lambda share: Scaling(share).forward,
+        lambda share: functools.partial(lambda module, x: module(x), Scaling(share)),
+    ],
+)
+def test_the_gradients_of_parameters_are_judged(make):
+    def inputs():
+        return torch.randn(8, 32)
+
+    sound = parity.check_function(make(1.0), Scaling(), inputs, gradients=True)
+    assert names(sound, "pass") == ["output", "gradient of input", "gradient of weight"]
+    assert names(parity.check_function(make(0.0), Scaling(), inputs, gradients=True), "fail") == ["gradient of weight"]
+
+
+def test_a_module_of_whole_number_inputs_has_gradients_too():
+    table = torch.nn.Embedding(5, 8)
+    result = parity.check_function(table, table, torch.tensor([0, 3, 3]), gradients=True)
+    assert names(result, "pass") == ["output", "gradient of weight"]
+    assert table.weight.grad is None
+
+
+def writing(row):
+    def step(cache, key):
+        cache[row] = key
+        return key * 2
+
+    return step
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_what_a_function_writes_in_place_is_judged(library):
+    cache, key = library.zeros((8, 16), dtype=library.float32), library.ones(16, dtype=library.float32)
+    assert names(parity.check_function(writing(3), writing(3), (cache, key)), "pass") == [
+        "output",
+        "input[0] after the call",
+    ]
+    assert names(parity.check_function(writing(4), writing(3), (cache, key)), "fail") == ["input[0] after the call"]
+    assert not parity.check_function(writing(4), lambda cache, key: key * 2, (cache, key))
+    for inputs, exclude in [
+        ((cache, key), "input[0]"),
+        ((cache, key), "cache"),
+        ({"cache": cache, "key": key}, "cache"),
+    ]:
+        result = parity.check_function(writing(4), writing(3), inputs, exclude=exclude)
+        assert (result.verdict, result.warnings) == ("pass", ())
+    assert not parity.check_function(writing(4), writing(3), (cache, key), exclude="key")
+
+
+def test_a_module_s_buffers_are_judged_and_put_back():
+    reference, x = torch.nn.BatchNorm1d(32), torch.linspace(0, 3, 256).view(8, 32)
+    assert parity.check_function(reference, reference, x)
+    failed = names(parity.check_function(torch.nn.BatchNorm1d(32, momentum=0.9), reference, x), "fail")
+    assert failed == ["buffer running_mean after the call", "buffer running_var after the call"]
+    assert (reference.num_batches_tracked, reference.running_mean.any()) == (0, False)
+
+
+def in_half(x, weight):
+    return functional.conv1d(x.half().to(x.dtype), weight.half().to(x.dtype))
+
+
+def as_cudnn(x, weight):
+    """A convolution that keeps TF32's ten bits of its float32 inputs while that is allowed."""
+    allowed = torch.backends.cudnn.allow_tf32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return (in_half if allowed and x.dtype == torch.float32 else functional.conv1d)(x, weight)
+
+
+def test_tf32_in_the_baseline_does_not_hide_a_candidate_in_16_bits():
+    def inputs():
+        return torch.randn(2, 8, 64), torch.randn(8, 8, 3)
+
+    assert parity.check_function(functional.conv1d, as_cudnn, inputs).verdict == "pass"
+    assert parity.check_function(in_half, as_cudnn, inputs).verdict == "fail"
+    assert (torch.backends.cudnn.allow_tf32, torch.backends.cudnn.conv.fp32_precision) == (True, "tf32")
+
+
+def test_autocast_applies_to_the_baseline_only_if_the_result_has_16_bits():
+    def inputs():
+        return torch.randn(16, 32), torch.randn(32, 16)
+
+    def widened(a, b):
+        return (a @ b).to(a.dtype)
+
+    with torch.autocast("cpu", torch.bfloat16):
+        assert parity.check_function(torch.matmul, torch.matmul, inputs).verdict == "pass"
+        assert parity.check_function(widened, widened, inputs).verdict == "fail"
+
+
+def test_layers_runs_its_golden_and_a_float32_baseline_without_autocast():
+    model, x = torch.nn.Sequential(torch.nn.Linear(32, 32)), torch.linspace(-1, 1, 256).view(8, 32)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert parity.layers(model, baseline=model, golden=model, inputs=x).culprit == "0"

@@ -19,6 +19,8 @@ Weights = Callable[[Sequence[Any]], list[Array]]
 """From outputs to the upstream gradient of each."""
 Flat = Callable[[Sequence[Any]], list[Any]]
 """A function from a list of float inputs to a list of float outputs."""
+Gradients = tuple[list[Any], list[tuple[Any, Any]]]
+"""The gradient of each input or None, and each further trainable tensor with its gradient."""
 
 
 def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -62,35 +64,53 @@ def _torch_copy(tensor: Any, wide: bool) -> Any:
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
-def _torch_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+def _torch_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gradients:
     torch = sys.modules["torch"]
     with torch.enable_grad():
         leaves = [tensor.requires_grad_() for tensor in inputs]
         outputs = function([tensor.clone() for tensor in leaves])  # a leaf may not be changed in place
         pairs = [(out, weight) for out, weight in zip(outputs, weights(outputs), strict=True) if out.requires_grad]
         upstream = [torch.as_tensor(weight).to(out) for out, weight in pairs]
-        return (
-            list(torch.autograd.grad([out for out, _ in pairs], leaves, upstream, allow_unused=True)) if pairs else []
-        )
+        parameters = [each for each in _trainable(outputs) if not any(each is leaf for leaf in leaves)]
+        sources = [*leaves, *parameters]
+        found = torch.autograd.grad([out for out, _ in pairs], sources, upstream, allow_unused=True) if pairs else ()
+    of_parameters = zip(parameters, found[len(leaves) :], strict=True)
+    return list(found[: len(leaves)]), [(each, gradient) for each, gradient in of_parameters if gradient is not None]
 
 
-def _paddle_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+def _trainable(outputs: Sequence[Any]) -> list[Any]:
+    """The leaves of the graph behind these torch tensors, which a function may hold without showing them."""
+    found, seen, pending = [], set(), [output.grad_fn for output in outputs]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                found.append(node.variable)
+    return found
+
+
+def _paddle_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gradients:
     paddle = sys.modules["paddle"]
     for tensor in inputs:
         tensor.stop_gradient = False
     outputs = function(inputs)
     pairs = [(out, weight) for out, weight in zip(outputs, weights(outputs), strict=True) if not out.stop_gradient]
     upstream = [paddle.to_tensor(weight, place=out.place).astype(out.dtype) for out, weight in pairs]
-    return list(paddle.grad([out for out, _ in pairs], list(inputs), upstream, allow_unused=True)) if pairs else []
+    found = paddle.grad([out for out, _ in pairs], list(inputs), upstream, allow_unused=True) if pairs else ()
+    return list(found), []
 
 
-def _jax_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+def _jax_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gradients:
     jax = sys.modules["jax"]
     outputs, pull = jax.vjp(function, list(inputs))
-    return list(pull([jax.numpy.asarray(w, out.dtype) for out, w in zip(outputs, weights(outputs), strict=True)])[0])
+    return list(
+        pull([jax.numpy.asarray(w, out.dtype) for out, w in zip(outputs, weights(outputs), strict=True)])[0]
+    ), []
 
 
-def _no_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> list[Any]:
+def _no_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gradients:
     raise InputError(
         "gradients need float inputs that are torch, JAX or Paddle tensors; leave gradients= out, and judge the "
         "backward pass as a function of its own"
@@ -103,7 +123,7 @@ class Backend:
 
     copy: Callable[[Any, bool], Any] = _host_copy
     """A private copy of an input; if asked for a wide one, floats become float64."""
-    gradients: Callable[[Flat, Sequence[Any], Weights], list[Any]] = _no_gradients
+    gradients: Callable[[Flat, Sequence[Any], Weights], Gradients] = _no_gradients
     allow_float64: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
 

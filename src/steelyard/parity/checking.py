@@ -73,10 +73,10 @@ def check_named(
         raise InputError(_NO_GOLDEN)
     names = list(dict.fromkeys(name for tensors in sides.values() for name in tensors))
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
-    kept = [name for name in names if not any(_matches(name, pattern) for pattern in patterns)]
+    kept = [name for name in names if not any(matches(name, pattern) for pattern in patterns)]
     if names and not kept:
         raise InputError(f"every tensor is excluded, so there is nothing to judge; narrow {', '.join(patterns)}")
-    idle = [pattern for pattern in patterns if not any(_matches(name, pattern) for name in names)]
+    idle = [pattern for pattern in patterns if not any(matches(name, pattern) for name in names)]
     tensors: list[TensorResult] = []
     for name in kept:
         tensors.append(judge_tensor(_measure(name, sides, policy, threads), policy))
@@ -85,9 +85,9 @@ def check_named(
     return Result(tuple(tensors), policy, tuple(warnings))
 
 
-def _matches(name: str, pattern: str) -> bool:
-    # Brackets are part of a path, not a set of characters. A container's name covers what is in it.
-    literal = pattern.replace("[", "[[]")
+def matches(name: str, pattern: str) -> bool:
+    """Whether a pattern of `exclude` names this tensor, or a container that holds it."""
+    literal = pattern.replace("[", "[[]")  # brackets are part of a path, not a set of characters
     return any(fnmatch.fnmatchcase(name, literal + rest) for rest in ("", ".*", "/*", "[[]*"))
 
 

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array, is_array
-from steelyard.arrays.tree import leaves, map_leaves
 from steelyard.errors import InputError
-from steelyard.parity.backends import arguments_of, backend_of, is_inexact, is_torch_module, seeded
-from steelyard.parity.checking import check_named
+from steelyard.parity.backends import is_torch_module, seeded
+from steelyard.parity.calling import Outcome, call, parameter_gradients
+from steelyard.parity.checking import check_named, matches
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Limits
+from steelyard.parity.precision import autocast_devices, full_precision
 from steelyard.parity.results import Result, TensorResult
-from steelyard.parity.tensors import LONE, named
 
+AFTER_THE_CALL = " after the call"
 _NOT_IN_FLOAT64 = (
     "steelyard: the reference raised this on float64 copies of the inputs, which make the golden. Pass its weights "
     "among the inputs, so that they are cast too; or compute a golden yourself, and pass tensors with golden="
@@ -46,7 +45,9 @@ def check_function(
     the seed or from the global generators of NumPy and torch, which are seeded for it. Each run gets its own copies.
     A reference that is a torch module is copied to float64 too.
 
-    With `gradients`, those of every float input are judged as well, for one random upstream gradient.
+    An input or a module's buffer that either function writes to is judged after the call. With `gradients`, those of
+    every float input and of a torch function's parameters are judged as well, for one random upstream gradient.
+    The reference runs without TF32 or autocast.
     The other options are those of `check`.
 
     >>> def make(seed):
@@ -65,21 +66,17 @@ def check_function(
     if len(numbers) > 1 and not callable(inputs):
         raise InputError("several seeds need new inputs for each: pass a function, as in inputs=lambda seed: (a, b)")
     wide_reference = copy.deepcopy(reference).double() if is_torch_module(reference) else reference  # type: ignore[attr-defined]
+    functions = {"candidate": candidate, "baseline": reference, "golden": wide_reference}
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     tensors: list[TensorResult] = []
     for seed in numbers:
         with seeded(seed):
             given = _make(inputs, seed) if callable(inputs) else inputs
-        sides = {"candidate": _run(candidate, given, seed, False, gradients)}
-        sides["baseline"] = _run(reference, given, seed, False, gradients)
-        try:
-            sides["golden"] = _run(wide_reference, given, seed, True, gradients)
-        except Exception as error:
-            error.add_note(_NOT_IN_FLOAT64)
-            raise
+        sides = _tensors_by_side(_run_sides(functions, given, seed, gradients))
         if not any(sides.values()):
-            raise InputError("the functions return no tensor; if they work in place, have them return what they wrote")
-        result = check_named(sides, chosen, exclude, threads)
+            raise InputError("the functions return no tensor and write to no input, so there is nothing to judge")
+        names = {name for side in sides.values() for name in side}
+        result = check_named(sides, chosen, _excluded(exclude, names, reference), threads)
         tensors += [
             _renamed(each, f"seed {seed}: {each.name}") if len(numbers) > 1 else each for each in result.tensors
         ]
@@ -99,43 +96,64 @@ def _renamed(tensor: TensorResult, name: str) -> TensorResult:
     return dataclasses.replace(tensor, measures=dataclasses.replace(tensor.measures, name=name))
 
 
-def _run(function: Callable[..., Any], given: Any, seed: int, wide: bool, gradients: bool) -> dict[str, Any]:
-    def call(inputs: Any) -> dict[str, Any]:
-        positional, keywords = arguments_of(inputs)
-        with seeded(seed):
-            return named(function(*positional, **keywords), LONE if gradients else "")
+def _run_sides(
+    functions: Mapping[str, Callable[..., Any]], given: Any, seed: int, gradients: bool
+) -> dict[str, Outcome]:
+    """Run the candidate as the caller set things up, and the reference in the full precision of its dtypes."""
 
-    def copies() -> Any:
-        return map_leaves(lambda leaf: backend_of(leaf).copy(leaf, wide) if is_array(leaf) else leaf, given)
+    def run(side: str) -> Outcome:
+        return call(functions[side], given, seed, wide=side == "golden", gradients=gradients)
 
-    floats = {path: leaf for path, leaf in leaves(given, "input") if is_inexact(leaf)}
-    backend = backend_of(next(iter(floats.values()), None))
-    with backend.allow_float64() if wide else contextlib.nullcontext():
-        # A kernel may return one buffer that the next run fills again.
-        outputs = {
-            name: backend_of(leaf).copy(leaf, False) if is_array(leaf) else leaf
-            for name, leaf in call(copies()).items()
+    outcomes = {"candidate": run("candidate")}
+    with full_precision():
+        outcomes["baseline"] = run("baseline")
+        try:
+            outcomes["golden"] = run("golden")
+        except Exception as error:
+            error.add_note(_NOT_IN_FLOAT64)
+            raise
+    # A candidate that gives 16 bits under autocast has no float32 baseline: it needs one of its own precision.
+    if autocast_devices() and _dtypes(outcomes["candidate"]) != _dtypes(outcomes["baseline"]):
+        outcomes["baseline"] = run("baseline")
+    return outcomes
+
+
+def _dtypes(outcome: Outcome) -> dict[str, Any]:
+    return {name: getattr(leaf, "dtype", None) for name, leaf in outcome.outputs.items()}
+
+
+def _tensors_by_side(outcomes: Mapping[str, Outcome]) -> dict[str, dict[str, Any]]:
+    """All that is judged. An input or a buffer is among it if either function wrote to it."""
+    written = dict.fromkeys([*outcomes["baseline"].written, *outcomes["candidate"].written])
+    # Only one of two modules may keep a buffer, such as a table that it caches, and a function shows none.
+    shared = [path for path in written if path.startswith("input") or all(path in o.state for o in outcomes.values())]
+    of_parameters = parameter_gradients(outcomes)
+    return {
+        side: {
+            **outcome.outputs,
+            **{path + AFTER_THE_CALL: outcome.state[path] for path in shared if path in outcome.state},
+            **{f"gradient of {path}": value for path, value in (outcome.gradients | of_parameters[side]).items()},
         }
-        if not gradients:
-            return outputs
-        inputs = copies()
-
-        def flat(values: Sequence[Any]) -> list[Any]:
-            fresh = iter(values)
-            found = call(map_leaves(lambda leaf: next(fresh) if is_inexact(leaf) else leaf, inputs))
-            return [found[name] for name in sorted(found) if is_inexact(outputs[name])]
-
-        sources = [leaf for _, leaf in leaves(inputs) if is_inexact(leaf)]
-        found = backend.gradients(flat, sources, lambda values: _upstream(values, seed))
-    return outputs | {
-        f"gradient of {path}": value for path, value in zip(floats, found, strict=False) if value is not None
+        for side, outcome in outcomes.items()
     }
 
 
-def _upstream(outputs: Sequence[Any], seed: int) -> list[Array]:
-    """Normal values with three significant bits, which every dtype holds exactly, so all three runs get the same."""
-    random = np.random.default_rng([seed, 1])
-    parts = (np.frexp(random.standard_normal(tuple(output.shape))) for output in outputs)
-    return [
-        np.asarray(np.ldexp(np.rint(fraction * 8), np.maximum(power, -3) - 3), np.float32) for fraction, power in parts
-    ]
+def _excluded(patterns: Sequence[str], names: Collection[str], reference: Callable[..., Any]) -> list[str]:
+    """The patterns, with the inputs that they name by path, keyword or parameter spelled as they are judged."""
+    try:
+        parameters = list(inspect.signature(getattr(reference, "forward", reference)).parameters)
+    except ValueError:  # a built-in function
+        parameters = []
+    spelled = []
+    for pattern in patterns:
+        paths = [pattern, f"input.{pattern}", f"buffer {pattern}"]
+        paths += [f"input[{place}]" for place, name in enumerate(parameters) if matches(name, pattern)]
+        paths += (
+            ["input"] if parameters and matches(parameters[0], pattern) and "input" + AFTER_THE_CALL in names else []
+        )
+        written = [name for name in names if name.endswith(AFTER_THE_CALL)]
+        named = [name for name in written if any(matches(name.removesuffix(AFTER_THE_CALL), path) for path in paths)]
+        spelled += named
+        if not named or any(matches(name, pattern) for name in names):
+            spelled.append(pattern)
+    return spelled

@@ -28,6 +28,7 @@ from steelyard.parity.tensors import LONE, named
 
 Opener = Callable[[], Any]
 _UNNAMED = ""
+_SHARD = re.compile(r"(?P<stem>.+)-(?P<number>\d+)-of-(?P<count>\d+)")
 _RAW_NAME = re.compile(
     r"(?P<name>.+)\.(?P<dtype>(?:b?float|u?int|complex|bool|fp|bf)\w*)(?:\.(?P<shape>\d+(?:x\d+)*))?"
 )
@@ -59,7 +60,8 @@ class TensorFiles(Mapping[str, Any]):
         """The other sides, which may know the shape of a raw file."""
         if not path.exists():
             raise InputError(f"{path} does not exist; name a tensor file, or a folder of them")
-        self._openers = self._list_folder(path, layout) if path.is_dir() else _list_file(path, layout)
+        self._is_folder = path.is_dir()
+        self._openers = self._list_folder(path, layout) if self._is_folder else _list_file(path, layout)
         if not self._openers:
             raise InputError(f"{path} holds no tensors; the kinds of file known are {', '.join(_READERS)}")
         self.unnamed = _UNNAMED in self._openers
@@ -75,22 +77,43 @@ class TensorFiles(Mapping[str, Any]):
         openers: dict[str, Opener] = {}
         # Unlike `Path.rglob`, this follows links to folders, and leaves hidden files out.
         found = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
+        shards: dict[tuple[str, int], list[dict[str, Opener]]] = {}
         for relative in map(Path, sorted(found, key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(20), name))):
-            if (path := folder / relative).is_dir():
+            if (path := folder / relative).is_dir() or path.name.endswith(".index.json"):
                 continue
             if path.suffix.lower() not in _READERS:
                 self.skipped.append(path)
                 continue
             described = _RAW_NAME.fullmatch(path.stem) if _READERS[path.suffix.lower()] is _raw else None
             stem = relative.with_name(described["name"] if described else path.stem).as_posix()
-            for key, opener in _list_file(path, layout).items():
+            tensors = _list_file(path, layout)
+            if shard := _SHARD.fullmatch(stem):
+                earlier = shards.setdefault((shard["stem"], int(shard["count"])), [])
+                # The shards of a checkpoint share no name. Those of ranks' outputs do, and then stay apart.
+                if _UNNAMED not in tensors and not any(tensors.keys() & other.keys() for other in earlier):
+                    stem = shard["stem"]
+                earlier.append(tensors)
+            for key, opener in tensors.items():
                 name = f"{stem}/{key}" if key else stem
                 if name in openers:
                     raise InputError(
                         f"two files in {folder} hold a tensor named {name!r}; remove or rename {path.name}"
                     )
                 openers[name] = opener
+        for (stem, count), held in shards.items():
+            if len(held) < count:
+                raise InputError(f"{folder} has only {len(held)} of the {count} shards of {stem}; fetch the rest")
         return openers
+
+    def names_within_file(self) -> dict[str, str]:
+        """Each name without its file's, if all tensors lie in one file or sharded checkpoint; else as it is."""
+        stem = next(iter(self)).partition("/")[0] + "/"
+        in_one_file = self._is_folder and all(name.startswith(stem) for name in self)
+        return {name: name.removeprefix(stem) if in_one_file else name for name in self}
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Give every tensor the name that stands under its present one."""
+        self._openers = {names[name]: opener for name, opener in self._openers.items()}
 
     def __getitem__(self, name: str) -> Any:
         tensor = self._openers[name]()
@@ -113,6 +136,11 @@ class TensorFiles(Mapping[str, Any]):
 def open_sides(paths: Mapping[str, tuple[Path, Layout]]) -> dict[str, TensorFiles]:
     """Open each side. A tensor without a name takes that of another side's only one; a raw one, also its shape."""
     sides = {word: TensorFiles(*given) for word, given in paths.items()}
+    # A checkpoint's folder goes with the same weights in a file, or in a folder whose file has another name.
+    shorter = [side.names_within_file() for side in sides.values()]
+    if not set.intersection(*map(set, sides.values())) and set.intersection(*(set(n.values()) for n in shorter)):
+        for side, names in zip(sides.values(), shorter, strict=True):
+            side.rename(names)
     name = next((name for side in sides.values() if len(side) == 1 and not side.unnamed for name in side), LONE)
     for side in sides.values():
         side.rename_unnamed(name)

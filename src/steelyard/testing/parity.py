@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, warn
 from steelyard.parity import Result, check, check_function
 
 
@@ -33,5 +32,5 @@ def assert_parity(
     if result.verdict != "pass":
         raise AssertionError(f"parity: {result}")
     for text in (*result.warnings, *(f"{each.name}: {text}" for each in result.tensors for text in each.warnings)):
-        warnings.warn(text, stacklevel=2)
+        warn(text)
     return result

@@ -104,3 +104,21 @@ def test_folders_of_mixed_files_need_no_framework(tmp_path, steelyard):
     done = steelyard("parity", *arguments, "--exclude", "b/*e,b/golden", "--json", env=environment)
     assert (done.returncode, done.stderr) == (0, "")
     assert [tensor["name"] for tensor in json.loads(done.stdout)["tensors"]] == ["a/w", "b/w"]
+
+
+def test_a_sharded_checkpoint_goes_with_the_same_weights_in_one_file(run, tmp_path):
+    weights = {f"layers.{n}.weight": np.full((4, 4), n, np.float32) for n in range(3)}
+    for folder in ("sharded", "whole"):
+        (tmp_path / folder).mkdir()
+    save_file(weights, "whole/model.safetensors")
+    for number, name in enumerate(weights, 1):
+        save_file({name: weights[name]}, f"sharded/model-0000{number}-of-00003.safetensors")
+    (tmp_path / "sharded/model.safetensors.index.json").write_text("{}")
+    for other in ("whole", "whole/model.safetensors"):
+        status, out, _ = run(f"--candidate sharded --baseline {other} --golden {other} --json")
+        assert (status, len(json.loads(out)["tensors"]), json.loads(out)["warnings"]) == (0, 3, [])
+    save_file({**weights, "layers.2.weight": np.ones((4, 4), np.float32)}, "other.safetensors")
+    assert run("--candidate sharded --baseline other.safetensors --golden other.safetensors")[0] == 1
+    (tmp_path / "sharded/model-00002-of-00003.safetensors").unlink()
+    status, _, error = run("--candidate sharded --baseline sharded --golden sharded")
+    assert (status, "2 of the 3 shards" in error) == (2, True)

@@ -19,6 +19,7 @@ from steelyard.arrays.tree import leaves, map_leaves
 from steelyard.errors import InputError
 from steelyard.parity.backends import arguments_of, seeded
 from steelyard.parity.models.stash import Stash
+from steelyard.parity.precision import MatmulPrecision, full_precision
 from steelyard.parity.tensors import as_tensor, named
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -56,6 +57,8 @@ class Model:
         self.device = tensors[0].device if tensors else torch.device("cpu")
         floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point() and tensor.itemsize > 1)
         self.dtype = next(floats, torch.float64 if role == "golden" else None)
+        self._trusted = role == "golden" or (role == "baseline" and self.dtype == torch.float32)
+        self._matmul_precision = MatmulPrecision() if self._trusted else MatmulPrecision.current()
 
     def precision(self) -> str:
         """The dtype that most of the weights have."""
@@ -98,6 +101,8 @@ class Model:
             paused, call.arguments = False, None
 
         with contextlib.ExitStack() as hooks, torch.no_grad(), seeded(0):
+            if self._trusted:
+                hooks.enter_context(full_precision())
             for module in paths:
                 # A compiled module is a shell around the one that it was made from.
                 if not (isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules):
@@ -109,7 +114,8 @@ class Model:
     def replay(self, call: Call, arguments: Arguments) -> dict[str, Array]:
         """Make a call again on other values, in the dtypes and the autocast region that it had."""
         positional, keywords = cast(arguments, lambda place: call.dtypes.get(place, self.dtype), self.device)
-        with torch.autocast(self.device.type, call.autocast, enabled=call.autocast is not None):
+        autocast = torch.autocast(self.device.type, call.autocast, enabled=call.autocast is not None)
+        with autocast, self._matmul_precision.applied():
             return outputs_of(call.module(*positional, **keywords))
 
     @contextlib.contextmanager
