@@ -34,7 +34,19 @@ def test_bad_lines_are_named(saved):
 
 
 @pytest.mark.parametrize(
-    "content", ["gold\tpred\nB-X\tO\nO\tO\n", "A\tB\nB\tB\nE\tE\n", "fine film\t1\n", "O\tA\nB\tO\n"]
+    "content",
+    ["gold\tpred\nB-X\tO\nO\tO\n", "A\tB\nB\tB\nE\tE\n", "S\tM\nM\tM\nL\tS\n", "fine film\t1\n", "O\tA\nB\tO\n"],
 )
 def test_tables_are_not_taken_for_conll(saved, content):
     assert not looks_like_conll(open_source(saved(content, "a.tsv")))
+
+
+@pytest.mark.parametrize("tags", ["B-LOC M-LOC E-LOC O S-PER", "B M E S B E"])
+def test_bmes_tags(saved, tags):
+    path = saved("".join(f"字 {tag} {tag}\n" for tag in tags.split()), "a.txt")
+    assert looks_like_conll(open_source(path))
+    assert read_conll(path).tags() == [tags.split()]
+
+
+def test_a_hash_sign_with_a_numbered_tag_is_a_word(saved):
+    assert read_conll(saved("a 0\n\n# note\n# 0\nb 1\n")).words == [["a"], ["#", "b"]]

@@ -12,6 +12,7 @@ from steelyard.files import read_table
         ("cat,dog\ndog,cat\n", 2),
         ("text,1\nfine,0\nbad,0\n", 3),
         ("fine,n/a\nok,0\nbad,0\n", 3),
+        ("fine,#DIV/0!\nok,0\nbad,0\n", 3),
         ("fine,\nok,0\nbad,0\n", 3),
         ("true,true\nfalse,true\ntrue,false\n", 3),
         ("0,1\n1,1\n0,0\n", 3),
@@ -57,9 +58,29 @@ def test_a_stated_header_is_the_first_row_even_of_numbers(saved):
 
 @pytest.mark.parametrize("rows", ["cat,dog\ndog,dog\n", "1,0\n0,0\n"])
 def test_a_header_repeated_by_cat_is_not_a_class(saved, rows):
-    with pytest.raises(InputError, match=r"line 4, .*repeats the header"):
+    with pytest.raises(InputError, match=r"line 4.*repeats the header"):
         read_table(saved(f"label,pred\n{rows}" * 2)).column("label").labels()
 
 
 def test_a_label_may_be_its_columns_name(saved):
     assert read_table(saved("spam,pred\nspam,ham\nham,ham\n")).column("spam").labels().names == ["spam", "ham"]
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_repeated_header_is_not_a_text(saved, mark):
+    with pytest.raises(InputError, match="line 3: this row repeats the header"):
+        read_table(saved(f"{mark}reference,hypothesis\na b,a c\n" * 2))
+    assert len(read_table(saved('text,label\n"a text,label pair",1\n'))) == 1
+
+
+def test_examples_above_the_header_are_not_titles(saved):
+    body = "text,label\nmeh,0\nnice,1\npoor,0\nwow,1\n"
+    with pytest.raises(InputError, match="'bad, 0' look like examples"):
+        read_table(saved("bad,0\nfine,1\n" + body))
+    assert len(read_table(saved("bad,0\nfine,1\n" + body), header=True)) == 4
+    assert len(read_table(saved("Epoch,3\n" + body))) == 4
+
+
+def test_a_short_shard_has_the_header_of_the_first(saved):
+    shards = [saved("cat,dog\n0.5,1\n", "a.csv"), saved("cat,dog\ndog,cat\n", "b.csv")]
+    assert read_table(shards).column("cat").texts() == ["0.5", "dog"]

@@ -55,7 +55,10 @@ def test_points_part_thousands_in_a_file_whose_other_columns_have_decimal_commas
     assert numbers("1.234 €", "567 €", separator=";") == [1234, 567]
     assert numbers("1.234.567", "1.000", separator=";") == [1234567, 1000]
     assert numbers("1.234", "0.5", separator=";", beside="0,5") == [1.234, 0.5]
-    assert numbers("1.234", "567", separator=";") == [1.234, 567]
+    assert numbers("1.234", "567.000", separator=";") == [1.234, 567]
+    assert numbers("1.234", "567", "2.5", separator=";") == [1.234, 567, 2.5]
+    with pytest.raises(InputError, match="--decimal"):
+        numbers("1.234", "567", separator=";")
     with pytest.raises(InputError, match="--decimal"):
         numbers("1.234", "567", beside="0,5")
     assert numbers("1.234", beside="0,5", decimal="point") == [1.234]

@@ -37,7 +37,7 @@ def check(table, rows, spelling=("0", "1"), by=NAMES):
 
 
 def read_bytes(data, suffix, **options):
-    return read_table(source.Source("table", suffix, data), **options)
+    return read_table(source.Source("table", suffix, data, options.get("encoding")), **options)
 
 
 @settings(max_examples=400)

@@ -42,7 +42,7 @@ class Sentences:
             if not cells or cells[0] in _BOUNDARIES:
                 is_open = False
                 continue
-            if not is_open and _is_comment(line, cells):
+            if not is_open and _is_comment(line, cells) and not self._continues_numbered_tags(line, cells):
                 continue
             limits.check_columns(len(cells), source.name)
             if "\t" in line and len(cells) != self.width:
@@ -60,6 +60,11 @@ class Sentences:
                 self._starts.append((source.name, number))
                 is_open = True
             self._rows[-1].append(list(map(shared.setdefault, cells, cells)))
+
+    def _continues_numbered_tags(self, line: str, cells: list[str]) -> bool:
+        """Return whether a line that opens with # is a token, in a file whose tags are numbers."""
+        numbered = bool(self._rows) and self._rows[-1][-1][-1].isdecimal()
+        return numbered and len(cells) == self.width and cells[-1].isdecimal() and "=" not in line
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -105,6 +105,10 @@ def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
     """Lists of numbers, all of one length, as an array. In text they may be parted by commas, semicolons or spaces."""
     if not is_list(cells):
         inner = pc.utf8_trim(to_text(cells), "[]() \t\r\n")
+        # Where semicolons or spaces part the numbers, a comma between two digits is a decimal one.
+        parted = pc.match_substring_regex(inner, r"^-?\d+(,\d+)?([eE][-+]?\d+)?([; ]+-?\d+(,\d+)?([eE][-+]?\d+)?)+$")
+        if pc.all(parted).as_py():
+            inner = pc.replace_substring_regex(inner, r"(\d),(\d)", r"\1.\2")
         cells = pc.ascii_split_whitespace(pc.replace_substring(pc.replace_substring(inner, ",", " "), ";", " "))
     refuse(cells.is_null(), "is not a list of numbers")
     lengths = np.asarray(pc.list_value_length(cells))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steelyard.files.names import HEADER_WORDS, name_key
+from steelyard.errors import InputError
+from steelyard.files.cells import SHEET_ERROR
+from steelyard.files.names import HEADER_WORDS, OBVIOUS, name_key
 from steelyard.files.numerals import is_number
 from steelyard.files.part import Layout
 
 Row = Sequence[str]
 
 _TITLE_ROWS = 30
-_MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "?", "-", "inf", "-inf"})
+_MISSING = re.compile(rf"|n/?a|nan|null|none|\?|-|-?inf|{SHEET_ERROR}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,13 @@ def known_names(row: Row, layout: Layout) -> dict[str, int]:
     return {key: at for at, cell in enumerate(row) if len(cell) < 200 and (key := name_key(cell)) in expected}
 
 
-def find_heading(rows: Sequence[Row], layout: Layout) -> Heading:
+def is_copy(row: Row, header: Row) -> bool:
+    """Return whether a row has the header's names, perhaps after the byte-order mark of a second file."""
+    pairs = zip(row, header, strict=False)
+    return len(row) == len(header) and all(name_key(cell).strip('"') == name_key(name) for cell, name in pairs)
+
+
+def find_heading(rows: Sequence[Row], layout: Layout, file: str) -> Heading:
     """Find the header among the first rows that are not blank.
 
     A header is a row with names that are expected, or else with words above columns of numbers, or else one whose
@@ -48,7 +57,20 @@ def find_heading(rows: Sequence[Row], layout: Layout) -> Heading:
     if found is None and layout.header:
         first = next(at for at, row in enumerate(rows) if len(row) == width)
         return Heading(first + 1, list(rows[first]))
+    if found is not None and found.start > 1 and layout.header is None:
+        _refuse_examples_above(found, rows, file)
     return found or Heading(0, [""] * width)
+
+
+def _refuse_examples_above(heading: Heading, rows: Sequence[Row], file: str) -> None:
+    """Refuse a header that stands below rows of data, as it does after the lines were sorted or shuffled."""
+    width, above = len(heading.names), rows[: heading.start - 1]
+    pattern = RowPattern([row for row in rows[heading.start :] if len(row) == width], width)
+    if all(map(pattern.is_typical, above)):
+        raise InputError(
+            f"{file}: rows such as {', '.join(above[0])[:80]!r} look like examples, but stand above the header "
+            f"({', '.join(heading.names)[:80]!r}); move the header to the top, or pass --header if they are titles"
+        )
 
 
 def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:
@@ -57,9 +79,9 @@ def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         if known := known_names(row, layout):
             # A copy of the header further down, as `cat` leaves between files, is no sign that this row is data.
-            below = [other for other in rows[at + 1 :] if other != row or len(known) == 1]
+            below = [other for other in rows[at + 1 :] if len(known) == 1 or not is_copy(other, row)]
             width = usual_width(below or [row])
-            names = _as_names(row, below, width) or list(row)
+            names = _as_names(row, below, width, layout) or list(row)
             body = [other for other in below if len(other) == len(names)]
             columns = [column + (names[0] != row[0]) for column in known.values()]
             hits = [column for column in columns if not _recurs(names[column], [column], body)]
@@ -88,7 +110,7 @@ def _by_contrast(rows: Sequence[Row], width: int, layout: Layout) -> Heading | N
     best: Heading | None = None
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         body = [other for other in rows[at + 1 :] if len(other) == width]
-        names = _as_names(row, body, width)
+        names = _as_names(row, body, width, layout)
         if names is None:
             continue
         cells = [name.strip().casefold() for name in names]
@@ -97,7 +119,7 @@ def _by_contrast(rows: Sequence[Row], width: int, layout: Layout) -> Heading | N
         over_numbers = [cells[column] for column in numeric if column or cells[0]]  # pandas' index has no name
         if any(map(is_number, over_numbers)) or _are_data(cells, numeric, body):
             break
-        if over_numbers and _MISSING.issuperset(over_numbers):
+        if over_numbers and all(map(_MISSING.fullmatch, over_numbers)):
             continue  # a title, or else a row of data with gaps
         if best is None or _filled(names) > _filled(best.names):
             best = Heading(at + 1, names, None if over_numbers or layout.header else _doubt(names, body))
@@ -114,15 +136,56 @@ def _numeric_columns(rows: Sequence[Row], width: int) -> list[int]:
     return [at for at in range(width) if 2 * sum(is_number(row[at]) for row in rows) > len(rows)]
 
 
-def _as_names(row: Row, body: Sequence[Row], width: int) -> list[str] | None:
+def _as_names(row: Row, body: Sequence[Row], width: int, layout: Layout) -> list[str] | None:
     """The row as `width` names, if it can be the header of this body."""
     if len(row) >= width:
         return None if _filled(row[width:]) else list(row[:width])
     if not any(_filled(other[len(row) :]) for other in body):  # a separator ends each row but the header
         return [*row, *[""] * (width - len(row))]
-    if len(row) == width - 1 > 1 and len(body) > 1 and all(other[0] == str(at) for at, other in enumerate(body, 1)):
-        return ["", *row]  # R writes row numbers under no name
+    if len(row) == width - 1 and len(body) > 1 and _has_row_names(row, body, layout):
+        return ["", *row]
     return None
+
+
+def _has_row_names(header: Row, body: Sequence[Row], layout: Layout) -> bool:
+    """Return whether each row opens with a name of its own that the header lacks, as in R's `write.table`.
+
+    A row with one cell too many may also have a decimal comma or a stray separator, after an id that the header names.
+    """
+    first = [row[0] for row in body]
+    if len(set(first)) < len(first):
+        return False
+    if layout.like_r:
+        return True
+    return len(header) > 1 and name_key(header[0]) not in OBVIOUS["ids"] and _counts_up(["0", *first])
+
+
+class RowPattern:
+    """What the rows of a table have in common: columns of numbers, and columns of a few repeated labels."""
+
+    def __init__(self, rows: Sequence[Row], width: int) -> None:
+        self._width = width
+        values = [{row[at] for row in rows} for at in range(width if rows else 0)]
+        self._labels = {at: found for at, found in enumerate(values) if 2 * len(found) <= len(rows)}
+        self._numeric = [at for at, found in enumerate(values) if all(map(is_number, found))]
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether there is any such column, so that other text is unlikely to fit."""
+        return bool(self._labels or self._numeric)
+
+    def fits(self, row: Row) -> bool:
+        """Return whether these cells could be one more row."""
+        return (
+            len(row) == self._width
+            and all(is_number(row[at]) for at in self._numeric)
+            and all(row[at] in found for at, found in self._labels.items() if at not in self._numeric)
+        )
+
+    def is_typical(self, row: Row) -> bool:
+        """Return whether these cells are all filled, and fit with labels that other rows have."""
+        seen = self.fits(row) and all(row[at] in found for at, found in self._labels.items())
+        return seen and self.is_telling and _filled(row) == len(row)
 
 
 def _recurs(cell: str, columns: Sequence[int], body: Sequence[Row]) -> bool:

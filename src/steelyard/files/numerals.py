@@ -16,6 +16,7 @@ _GAP = "[ \xa0\u202f\u2009]*"
 _DIGITS = r"[.,]?\d[\d.,\xa0\u202f]*+(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"[-+]?{_DIGITS}(?:{_GAP}(?:%|{_MONEY}))?|[-+(]?{_MONEY}{_GAP}[-+(]?{_DIGITS}\)?")
 _DECIMAL_COMMA = re.compile(rf"-?(?:0,\d+|[\d.]+,(?:\d\d?|\d{{4,}})){_GAP}(?:%|{_MONEY})?")
+_WHOLE = re.compile(r"0|[-+]?[1-9]\d{0,2}(\.\d{3})*")
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?$"
 _SPACES = " \xa0\u202f\u2009'"
 _UNCLEAR = "may have a decimal {0} or a {0} between thousands; pass --decimal comma or point"
@@ -28,17 +29,19 @@ class Notation:
     Attributes:
         mark: the decimal mark, if the user gave it.
         semicolons: whether they part its cells, as they do where the mark is a comma.
+        thousands: whether some column has both whole numbers such as 987 and others such as 1.234, and no more kinds.
         commas: whether some cell has a comma that can only be a decimal one.
     """
 
     mark: str | None = None
     semicolons: bool = False
     commas: bool = False
+    thousands: bool = False
 
     @property
     def points_may_group(self) -> bool:
         """Whether `1.234` may be over a thousand, so that it must not be cast as it stands."""
-        return self.mark == "," or (self.mark is None and self.commas)
+        return self.mark == "," or (self.mark is None and (self.commas or (self.semicolons and self.thousands)))
 
 
 def is_number(cell: str) -> bool:
@@ -49,6 +52,12 @@ def is_number(cell: str) -> bool:
 def has_decimal_comma(cells: Iterable[str]) -> bool:
     """Whether any cell is a number whose comma cannot part thousands."""
     return any("," in cell and len(cell) < 50 and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
+
+
+def may_have_thousands(cells: Iterable[str]) -> bool:
+    """Return whether a column mixes numbers like 987 and 1.234, as no writer of three decimals would."""
+    found = [_WHOLE.fullmatch(cell.strip()) for cell in cells if cell.strip()]
+    return all(found) and len({match[1] is None for match in found if match}) == 2
 
 
 def _matching(text: Cells, pattern: str) -> Cells:
@@ -97,7 +106,7 @@ def _decimal_mark(text: Cells, notation: Notation, unit: str) -> str:
         signs = notation.semicolons + notation.commas + (unit == "€")
         if signs > 1 or _any(_matching(text, r"\..*\.")):
             return ","
-        if not notation.semicolons:  # alone they show little: any program can be told to write them
+        if not notation.semicolons or not pc.all(has_point).as_py():  # Any program can be told to write semicolons.
             refuse(has_point, _UNCLEAR.format("point"))
     return "."
 

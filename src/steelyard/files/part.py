@@ -32,6 +32,7 @@ class Layout:
     decimal: str | None = None
     sheet: str | None = None
     names: tuple[str, ...] = ()  # names that the header may have; they help to find it
+    like_r: bool = False  # whether spaces part the cells or every row opens with a quote, as R writes by default
 
 
 class Part(ABC):

@@ -88,4 +88,7 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal {decimal!r}: give point or comma")
     layout = Layout(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
-    return Table(Store([_read_part(source, layout) for source in open_sources(paths, encoding)]))
+    sources = open_sources(paths, encoding)
+    first = _read_part(sources[0], layout)
+    layout = replace(layout, names=(*layout.names, *filter(None, first.names)))  # A short shard shows little by itself.
+    return Table(Store([first, *(_read_part(source, layout) for source in sources[1:])]))

@@ -104,9 +104,9 @@ class Source:
         before = self.text[:offset]
         return 1 + before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n")
 
-    def holds(self, needle: bytes) -> bool:
-        """Whether the text has these bytes within a line."""
-        return any(self.text.find(needle, start, end) >= 0 for start, end in self.blocks())
+    def holds(self, needle: bytes, start: int = 0) -> bool:
+        """Whether the text has these bytes within a line, from `start` on."""
+        return any(self.text.find(needle, *span) >= 0 for span in self.blocks(start))
 
     def sha256(self) -> str:
         """The hash of the unpacked bytes."""

@@ -52,10 +52,12 @@ def test_a_quote_left_open_in_csv_names_its_line(saved):
         read_table(saved('text,label\na,0\n"no close,1\nplain,0\n'))
 
 
-def test_quotes_that_join_whole_rows_give_a_warning(saved):
-    table = read_table(saved('text,label\n"no close,1\nplain,0\nends here",1\nNA,0\n'))
-    assert len(table) == 2
-    assert "join lines 2 to 4" in table.warnings[0]
+def test_quotes_that_join_whole_rows_are_refused_until_an_option_settles_it(saved):
+    path = saved('text,label\n"no close,1\nplain,0\nends here",1\nNA,0\n')
+    with pytest.raises(InputError, match=r"join lines 2 to 4.*--no-quoting"):
+        read_table(path)
+    assert [len(read_table(path, quoting=quoting)) for quoting in (False, True)] == [4, 2]
+    assert read_table(saved('text\n"Hello\nthere"\nNA\n')).warnings == []
     assert read_table(saved('text,label\n"Hello, you\nthere",1\nNA,0\n')).warnings == []
     assert read_table(saved('text,label\n"Hello, you\nthere",yes\nNA,yes\n')).warnings == []
 
@@ -90,3 +92,43 @@ def test_one_column_of_sentences_is_not_cut_at_commas(saved):
 def test_row_numbers_from_r(saved):
     table = read_table(saved('"label"\t"pred"\n"1"\t0\t1\n"2"\t1\t1\n"3"\t0\t0\n', "r.txt"))
     assert table.column("label").texts() == ["0", "1", "0"]
+
+
+@pytest.mark.parametrize("names", [["", "", ""], ['"1" ', '"2" ', '"3" '], ['"17" ', '"Fiat 128" ', '"4" ']])
+def test_write_table_of_r(saved, names):
+    rows = ['"a, b, c" TRUE 0.5', r'"say \"no\", then" FALSE 1e-04', '"NA" NA -2']
+    lines = ['"remark" "ok" "size"', *(name + row for name, row in zip(names, rows, strict=True))]
+    table = read_table(saved("\n".join(lines), "r.txt"))
+    assert table.column("remark").texts() == ["a, b, c", 'say "no", then', "NA"]
+    assert table.column("size").numbers().tolist() == [0.5, 1e-4, -2]
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ('"x"\n"1" 0.5\n"2" 2\n', "x"),
+        ('"label" "pred"\n"7" "a" 0,5\n"3" "b" 2\n', "pred"),
+        ("label pred\n7 cat 0.5\n3 dog 2\n", "pred"),
+        ('"a" 0.5\n"b" 2\n', 2),
+    ],
+)
+def test_write_table_with_other_arguments(saved, content, name):
+    assert read_table(saved(content, "r.txt")).column(name).numbers().tolist() == [0.5, 2]
+
+
+def test_ids_before_unquoted_decimal_commas_are_not_row_names(saved):
+    with pytest.raises(InputError, match="line 2: 4 cells where the table has 3"):
+        len(read_table(saved("id,label,score\n1,1,0,93\n2,0,0,12\n3,1,0,55\n")))
+
+
+def test_lists_with_decimal_commas(saved):
+    table = read_table(saved("a\tb\tc\n[0,5; -1,5]\t2 0,25\t[1,2]\n[1; 2]\t1,5 3\t[3, 4]\n"))
+    assert [table.column(name).vectors().tolist() for name in "abc"] == [
+        [[0.5, -1.5], [1, 2]],
+        [[2, 0.25], [1.5, 3]],
+        [[1, 2], [3, 4]],
+    ]
+
+
+def test_a_quoted_tab_in_every_row(saved):
+    assert rows_of(read_table(saved('n\ttext\n1\t"a\tb"\n2\t"c\td"\n', "a.tsv"))) == [["1", "a\tb"], ["2", "c\td"]]

@@ -6,6 +6,7 @@ import codecs
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import reduce
 from itertools import chain, islice
 
@@ -18,8 +19,8 @@ from steelyard.files import limits
 from steelyard.files.cells import Cells, is_text
 from steelyard.files.convert import to_keys
 from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, STATED, Dialect, find_dialect
-from steelyard.files.header import find_heading
-from steelyard.files.numerals import Notation, has_decimal_comma, is_number
+from steelyard.files.header import RowPattern, find_heading, is_copy
+from steelyard.files.numerals import Notation, has_decimal_comma, is_number, may_have_thousands
 from steelyard.files.part import SAMPLE_ROWS, Layout, Part, Use
 from steelyard.files.source import Source, release
 
@@ -51,19 +52,38 @@ class DelimitedPart(Part):
             raise InputError(f"{source.name} is empty; check what wrote it")
         rows = [cells for *_, cells in sample]
         limits.check_columns(max(map(len, rows)), source.name)
-        heading = find_heading(rows, layout)
+        openings = [line[0] for line in islice(source.lines(), sample[-1][0])]
+        quoted = dialect.quoting and all(openings[first - 1] == '"' for first, *_ in sample)
+        heading = find_heading(rows, replace(layout, like_r=quoted or dialect.separator == " "), source.name)
         super().__init__(source, heading.names)
         self.dialect, self.doubt = dialect, heading.doubt
         self.lines_above = sample[heading.start - 1][1] if heading.start else 0
         self.start = sum(len(line.encode()) for line in islice(source.lines(), self.lines_above))
         self.sample = [row for row in rows[heading.start :] if len(row) == len(self.names)]
-        self.notation = Notation(None, dialect.separator == ";", has_decimal_comma(chain(*self.sample)))
+        self.notation = Notation(
+            semicolons=dialect.separator == ";",
+            commas=has_decimal_comma(chain(*self.sample)),
+            thousands=any(map(may_have_thousands, zip(*self.sample, strict=True))),
+        )
         if heading.start > 1 + bool(STATED.match(next(source.lines()))):
             source.warnings.append(
                 f"{source.name}: the header is on line {sample[heading.start - 1][0]}; what stands above it is not data"
             )
-        if dialect.multiline:
+        if sum(map(bool, self.names)) > 1:
+            self._refuse_second_header(rows[heading.start - 1], sample[heading.start - 1][0])
+        if dialect.multiline and layout.quoting is None and len(self.names) > 1:
             self._check_joined_lines()
+
+    def _refuse_second_header(self, header: list[str], number: int) -> None:
+        """Refuse a file that has its header again further down, as `cat` leaves it between two files."""
+        typed = next(islice(self.source.lines(), number - 1, None)).rstrip("\r\n").encode()
+        if not self.source.holds(typed, self.start) or all(is_number(name) or not name for name in header):
+            return
+        for line, _, cells in self.rows():
+            if is_copy(cells, header):
+                raise InputError(
+                    f"{self.source.name}, line {line}: this row repeats the header; remove it, or give each file apart"
+                )
 
     def rows(self) -> Iterator[tuple[int, int, list[str]]]:
         """The data rows, as `Dialect.rows` gives them."""
@@ -156,25 +176,18 @@ class DelimitedPart(Part):
         return InputError(f"{self.source.name}: cannot be read as a table ({error}); pass --separator or --quoting")
 
     def _check_joined_lines(self) -> None:
-        """Warn where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
-        width, separator = len(self.names), self.dialect.separator
-        numeric = [at for at in range(width) if all(is_number(row[at]) for row in self.sample)]
-        values = [{row[at] for row in self.sample} for at in range(width)]
-        labels = [at for at in range(width) if 2 * len(values[at]) <= len(self.sample) and at not in numeric]
+        """Refuse where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
+        separator, pattern = self.dialect.separator, RowPattern(self.sample, len(self.names))
         for first, last, cells in self.rows():
-            if last == first:
-                continue
-            lines = [line.split(separator) for line in re.split(r"\r\n?|\n", separator.join(cells))]
-            if all(
-                len(line) == width
-                and all(is_number(line[at]) for at in numeric)
-                and all(line[at] in values[at] for at in labels)
-                for line in lines
-            ):
-                self.source.warnings.append(
+            lines = re.split(r"\r\n?|\n", separator.join(cells)) if last > first else []
+            if lines and all(pattern.fits(line.split(separator)) for line in lines):
+                problem = (
                     f"{self.source.name}: quotes join lines {first} to {last} into one row, though each looks like a "
                     "row; pass --no-quoting if quotes are ordinary text in this file"
                 )
+                if pattern.is_telling:
+                    raise InputError(f"{problem}, or else --quoting")
+                self.source.warnings.append(problem)  # Any text with one separator a line looks so.
                 return
 
 

@@ -23,6 +23,8 @@ from steelyard.files.source import Bytes, Source, release
 ONE_COLUMN = "\x1f"  # the separator of a file that has none
 BLANK = " \t\r\n\xa0"
 _SAMPLE_CHARACTERS = 1 << 20
+_R_CELL = r'(?:"(?:[^"\\]|\\.|"")*+"|[-+]?\d[\d.,:e+-]*+|-?Inf|NaN|NA|TRUE|FALSE)'
+_R_ROW = re.compile(rf"{_R_CELL}(?: {_R_CELL})+\s*+")
 STATED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that tells Excel the separator
 
 
@@ -69,19 +71,34 @@ def _find_separator(source: Source, layout: Layout) -> str:
         return stated[1]
     if lines and '"' not in lines[0]:  # refuse a vast table before any time goes into cutting it
         limits.check_columns((lines[0].count("\t") or lines[0].count(";") or lines[0].count(",")) + 1, source.name)
+    if _is_from_r(lines):
+        return " "
     fits = {}
     for separator in "\t;,|":
         readings = [_sample(lines, Dialect(separator, quoting)) for quoting in (True, False)]
         fits[separator] = max(_fit(rows, layout, separator) for rows in readings)
     best = max(fits, key=fits.__getitem__)  # the first on a tie: commas are likelier than tabs to be text
-    words = [line.split() for line in lines if line.strip()]
     if source.suffix == ".tsv" and not fits["\t"][1] and fits[best] < (False, 1.0):
         return "\t"
     if fits[best][1]:
         return best
-    if len(words) > 1 and len(set(map(len, words))) == 1 < len(words[0]) and all(map(is_number, words[-1])):
-        return " "
-    return ONE_COLUMN
+    return " " if _is_spaced(lines, layout) else ONE_COLUMN
+
+
+def _is_from_r(lines: list[str]) -> bool:
+    """Return whether most lines are numbers and quoted text between spaces, as R's `write.table` writes them."""
+    return (
+        bool(lines) and '"' in lines[0] and 2 * sum(_R_ROW.fullmatch(line) is not None for line in lines) > len(lines)
+    )
+
+
+def _is_spaced(lines: list[str], layout: Layout) -> bool:
+    """Return whether spaces cut the lines into equal rows, either of numbers or under known names."""
+    rows = [line.split() for line in lines if line.strip()]
+    widths = set(map(len, rows[1:]))
+    if len(widths) != 1 or len(rows[-1]) < 2 or len(rows[-1]) - len(rows[0]) not in (0, 1):  # Row names have no name.
+        return False
+    return all(map(is_number, rows[-1])) or len(known_names(rows[0], layout)) > 1
 
 
 def _sample(lines: list[str], dialect: Dialect) -> list[list[str]]:
@@ -140,15 +157,25 @@ def find_dialect(source: Source, layout: Layout) -> Dialect:
         return plain if as_typed and not _writer_quotes(source, plain) and _is_rectangle(source, plain) else quoted
     if _matches(text, 0, len(text), _grammar(separator, multiline=True)):
         return plain if as_typed and _is_rectangle(source, plain) else replace(quoted, multiline=True)
+    # R and Spark write a quote in a cell as \". Only Spark doubles a backslash, so that a pair of them is ambiguous.
+    if source.holds(b'\\"') and not source.holds(b"\\\\"):
+        doubled = text[:].replace(b'\\"', b'""')
+        if _matches(doubled, 0, len(doubled), _grammar(separator, multiline=True)):
+            source.text = doubled
+            return find_dialect(source, layout)
     if as_typed:
         return plain
     raise _bad_quote(source, separator)
 
 
 def _writer_quotes(source: Source, plain: Dialect) -> bool:
-    """Whether there is a doubled quote, or the first row has quotes: the marks of a CSV writer."""
+    """Whether a CSV writer shows: a doubled quote, or quotes in the first row or around a separator."""
     first = next(plain.rows(source.lines()), (0, 0, []))[2]
-    return source.holds(b'""') or any(cell.startswith('"') for cell in first)
+    if source.holds(b'""') or any(cell.startswith('"') for cell in first):
+        return True
+    lines = _sample_lines(source)
+    widths = [set(map(len, _sample(lines, replace(plain, quoting=quoting)))) - {1} for quoting in (True, False)]
+    return len(widths[0]) < len(widths[1])
 
 
 def _is_rectangle(source: Source, plain: Dialect) -> bool:

@@ -73,7 +73,7 @@ def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> P
     if not numbers:
         raise InputError(f"{source.name} is empty; save it with its values, or choose another --sheet")
     rows = [grid[number - 1] for number in numbers]
-    heading = find_heading(rows[:SAMPLE_ROWS], layout)
+    heading = find_heading(rows[:SAMPLE_ROWS], layout, source.name)
     if heading.start > 1:
         source.warnings.append(
             f"{source.name}: the header is in row {numbers[heading.start - 1]}; what stands above it is not data"
