@@ -1,10 +1,12 @@
 import csv
+import dataclasses
 import json
 import sys
 
 import numpy as np
 import pytest
 
+import steelyard as sy
 from steelyard.cli.main import main
 
 
@@ -93,6 +95,35 @@ def test_bad_input_gets_one_message_and_loses_nothing(run, scored, tmp_path):
         status, printed, told = run(*arguments)
         assert (status, printed, message in told) == (2, "", True), told
     assert (tmp_path / "mine.html").read_text() == "<p>mine</p>"
+
+
+def test_a_mean_of_values_gets_a_verdict_only_with_a_direction(run, tmp_path):
+    for name, right in {"a": 232, "b": 132}.items():
+        (tmp_path / f"{name}.csv").write_text("id,marks\n" + "".join(f"{n},{int(n < right)}\n" for n in range(400)))
+        assert run("score", f"{name}.csv", "--values", "marks", "--metrics", "mean", "--out", name)[0] == 0
+    status, shown, _ = run("compare", "a", "b")
+    assert (status, "not stated" in shown) == (0, True)
+    for command in ("compare", "report"):
+        status, _, told = run(command, "a", "b", "--margin", "0.01")
+        assert (status, "--higher-is-better mean" in " ".join(told.split())) == (2, True)
+    status, shown, _ = run("compare", "a", "b", "--margin", "0.01", "--higher-is-better", "mean")
+    assert (status, "higher" in shown) == (1, True)
+    assert run("compare", "a", "b", "--margin", "0.01", "--lower-is-better", "mean")[0] == 0
+    assert run("report", "a", "b", "--margin", "0.01", "--higher-is-better", "mean")[0] == 0
+    page = (tmp_path / "comparison.html").read_text()
+    assert ('class="fail"' in page, "fall in value" in page, "Worst examples" in page) == (True, True, False)
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_changed_texts_are_listed_from_a_folder_even_if_its_record_has_no_hashes(run, tmp_path, hashed):
+    for name, first in {"a": "foo", "b": "bar"}.items():
+        (tmp_path / f"{name}.csv").write_text(f"id,target,prediction\nq1,x y,{first}\nq0,z,z\n")
+        assert run("score", f"{name}.csv", "--metrics", "wer", "--out", name)[0] == 0
+    if not hashed:
+        record = sy.Record.load(path := tmp_path / "a/sets/a/record.parquet")
+        dataclasses.replace(record, table=record.table.drop_columns("prediction_hash")).save(path)
+    (found,) = json.loads(run("compare", "a", "b", "--json")[1])["sets"].values()
+    assert found["changed"] == [{"id": "q1", "change": "changed", "target": "x y", "a": "foo", "b": "bar"}]
 
 
 def test_two_teams_on_wnut(run, shared_data, tmp_path):

@@ -94,7 +94,8 @@ def test_any_record_gets_the_pictures_that_it_can_give(metrics, given, expected)
     page = sy.page(report)
     assert (titles(page), len(words_in_pictures(page))) == (expected, len(expected))
     if "keep" not in given:
-        assert "<h1>Comparison</h1>" in sy.page(sy.compare(report, report, margin=0.1)).html
+        lower = ["mean"] if metrics == "mean" else []
+        assert "<h1>Comparison</h1>" in sy.page(sy.compare(report, report, margin=0.1, lower_is_better=lower)).html
 
 
 @pytest.mark.heavy

@@ -57,7 +57,9 @@ def test_tagging_and_regression(tmp_path, labelled):
     assert found["positions"] == sum(map(len, words))
     moved = sum(x != y for each in found["changed"] for x, y in zip(each["a"], each["b"], strict=True))
     assert moved == round(found["positions"] * (1 - found["top1_agreement"])) > 0
-    run = verify(tiny.saved(labels=1), tiny.reviews(tmp_path / "dev.tsv"), task="regression", metrics="mse", **options)
+    run = verify(
+        tiny.saved(labels=1), tiny.reviews(tmp_path / "dev.tsv", 300), task="regression", metrics="mse", **options
+    )
     result = run.sets["dev"]
     assert (run.verdict, result.flips, list(result.metrics)) == ("pass", None, ["mse" if labelled else "mean_change"])
     assert "outputs differ by up to" in sy.page(run).html
@@ -106,7 +108,7 @@ def test_a_candidate_with_nan_outputs_fails_and_a_baseline_with_them_is_bad_inpu
 def test_so_it_does_in_every_kind_of_task(model, options, reviews, tmp_path):
     data = tiny.tagged(tmp_path / "dev.conll")[0] if options == {"task": "ner"} else reviews
     faulty = spoiled(tmp_path / "faulty", model, torch.inf)
-    for margin, verdict in ((100, "fail"), (None, None)):
+    for margin, verdict in ((0.9, "fail"), (None, None)):
         run = verify(tiny.saved(*model), data, candidate=faulty, margin=margin, workers=1, **options)
         assert run.verdict == verdict
         assert any("the candidate has no scores" in warning for warning in run.warnings)

@@ -70,17 +70,6 @@ def read_run(path: Path, sets: list[str] | None) -> dict[str, Side]:
     return sides
 
 
-def compare_paths(
-    a: Path, b: Path, metrics: list[str] | None, margin: list[str] | None, sets: list[str] | None
-) -> ComparedRun:
-    """Compare two `--out` folders, or files of records, as the options say."""
-    from steelyard.analysis.comparing.runs import compare_runs
-
-    limit = read_margin(margin)
-    runs = read_run(a, sets), read_run(b, sets)
-    return compare_runs(*runs, (str(a), str(b)), several(metrics) or None, limit)
-
-
 def _is_page(out: Path) -> bool:
     """Whether `--out` names one HTML file, and not a folder."""
     return out.suffix.lower() in (".html", ".htm") and not out.is_dir()

@@ -81,7 +81,7 @@ def _hash_of(batch: Batch, name: str) -> Array:
         values = np.stack([values.real, values.imag], axis=1).astype(np.float64)
     elif values.dtype.kind == "O":
         kinds = set(map(type, values))
-        if kinds == {str} and is_target and batch.inputs.classes:
+        if kinds == {str} and name != "inputs" and batch.inputs.classes:
             values = class_ids(values, batch.inputs.classes)
         elif kinds <= {bool, int, float}:
             values = values.astype(np.float64)

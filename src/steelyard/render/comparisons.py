@@ -44,7 +44,7 @@ def _show_set(name: str, result: Json) -> None:
             out.print(f"and {more:,} more; --out lists them all", style="dim")
     if slices := result.get("slices"):
         out.print(f"\n{plain(slices[0]['metric'])} in the slices that moved most, of {len(slices):,}", soft_wrap=True)
-        out.print(_table(wording.SLICE_HEADERS, wording.slice_lines(slices[:_MOST_SLICES])))
+        out.print(_table(wording.SLICE_HEADERS, wording.slice_lines(result, _MOST_SLICES)))
 
 
 def show_comparison(run: Json) -> None:

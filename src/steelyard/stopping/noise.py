@@ -26,7 +26,7 @@ def remember(reading: Reading) -> str:
 
 def p_value(remembered: str, reading: Reading, metric: Any) -> float:
     """The two-sided p of the paired comparison between a remembered record and a reading's."""
-    from steelyard.analysis.comparing.comparison import compare
+    from steelyard.analysis.comparing.comparison import compare_silently
     from steelyard.analysis.serving import stored_metrics
     from steelyard.core.record import Record
 
@@ -34,4 +34,4 @@ def p_value(remembered: str, reading: Reading, metric: Any) -> float:
     metric = metric or stored_metrics(now).get(reading.key)
     if metric is None:
         raise InputError(f"a record holds no code, so for beyond_noise pass the metric {reading.key} itself as monitor")
-    return float(compare(before, now, metrics={reading.key: metric}).metrics[reading.key].p)
+    return float(compare_silently(before, now, {reading.key: metric}).metrics[reading.key].p)

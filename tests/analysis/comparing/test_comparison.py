@@ -72,13 +72,13 @@ def test_no_spread_is_inconclusive_unless_the_outputs_are_identical(logits):
     assert [each.verdict for each in sy.compare(old, scaled, margin=0.1).metrics.values()] == ["inconclusive"] * 2
     assert sy.compare(old, old, margin=0).verdict == "pass"
     shifted = (sy.evaluate("mean", values=a[:, 0] + shift, ids=range(300)) for shift in (0, 0.001))
-    assert sy.compare(*shifted, margin=0.1).verdict == "inconclusive"
+    assert sy.compare(*shifted, margin=0.1, lower_is_better="mean").verdict == "inconclusive"
 
 
 def test_a_loss_is_a_rise_where_lower_is_better():
     random = np.random.default_rng(0)
     good, bad = (
-        sy.evaluate("mse", preds=random.normal(0, s, 200), target=np.zeros(200), ids=range(200)) for s in (1, 2)
+        sy.evaluate("mse", preds=random.normal(0, s, 300), target=np.zeros(300), ids=range(300)) for s in (1, 2)
     )
     assert (sy.compare(good, bad, margin=0.5).verdict, sy.compare(bad, good, margin=0.5).verdict) == ("fail", "pass")
     assert sy.compare(good, bad).flips is None
@@ -207,7 +207,7 @@ def test_a_users_own_metric_and_one_that_was_not_asked_for_at_the_time(logits):
         sy.evaluate([own, "auroc"], logits=side, target=target, ids=range(300)) for side in (a, b - np.eye(2)[target])
     ]
     assert "own was left out" in sy.compare(*sides).warnings[0]
-    result = sy.compare(*sides, [own, "accuracy", "confusion_matrix"], margin=0.1)
+    result = sy.compare(*sides, [own, "accuracy", "confusion_matrix"], margin=0.1, higher_is_better=["own"])
     assert {name: each.verdict for name, each in result.metrics.items()} == {"accuracy": "fail", "margin": "fail"}
 
 
@@ -261,9 +261,3 @@ def test_spearman_of_resamples_is_the_metrics_own():
 def test_a_margin_in_the_place_of_the_metrics_is_refused():
     with pytest.raises(sy.InputError, match=r"write margin=0\.01"):
         sy.compare(*pair(10, 1, 0), 0.01)
-
-
-def test_a_margin_that_looks_like_percentage_points_gets_a_warning():
-    a, b = pair(100, 20, 0)
-    assert sy.compare(a, b, margin=1).warnings[0].endswith("percentage points, give 0.01")
-    assert not sy.compare(a, b, margin=0.1).warnings

@@ -1,4 +1,4 @@
-"""The examples whose predicted labels changed."""
+"""The examples whose predicted labels or texts changed."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import pyarrow as pa
 from steelyard.analysis.comparing.pairing import class_places, hash_sums, spelled
 from steelyard.analysis.serving import rows_for
 from steelyard.arrays import Array
-from steelyard.core.columns import Column, from_column, to_column, whole
-from steelyard.core.context import ID
+from steelyard.core.columns import Column, distinct, from_column, to_column, whole
+from steelyard.core.context import CLUSTER, ID, PREDICTION_HASH
 from steelyard.core.hashing import hash_column, hash_rows
 from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
@@ -29,13 +29,19 @@ PREDICTION, TARGET = "predicted.pred", "predicted.target"
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """The examples whose predicted labels differ. `ids` is an array of their ids, in order."""
+    """The examples whose predictions differ.
+
+    Attributes:
+        ids: an array of their ids, in order.
+        kind: "label", or "prediction" where the records hold only a hash of each, as they do of texts.
+    """
 
     ids: Array
-    _among: int = field(repr=False)
-    """How many examples have a predicted label."""
+    kind: str
+    _moved: Rows = field(repr=False)
+    """For each example that has a prediction, a `value` of 1 if it changed and 0 if not."""
     _gain: Array | None = field(repr=False)
-    """1 where b has fewer labels wrong than a, -1 where more, else 0; None without targets."""
+    """1 where b has fewer labels wrong than a, -1 where more, else 0; None without labels and targets."""
     _labels: dict[str, Array] = field(repr=False)
     """`a`, `b` and `target` for each, where an example has one label."""
 
@@ -129,6 +135,12 @@ def _of_columns(record: Record) -> _Said | None:
     return _Said(hash_column(column), wrong, pred, target) if offsets is None else _Said(hash_column(column), wrong)
 
 
+def value_rows(record: Record, values: Array, offsets: Array | None = None) -> Rows:
+    """Values of the record's examples as rows, in the record's clusters."""
+    clustered = CLUSTER in record.table.column_names
+    return Rows({"value": values}, offsets, cluster=distinct(record.table[CLUSTER])[1] if clustered else None)
+
+
 def labeller(metrics: Iterable[Metric]) -> LabelMetric:
     """The metric whose threshold decides the labels: the first that has labels."""
     return next((metric for metric in metrics if isinstance(metric, LabelMetric)), Accuracy())
@@ -150,16 +162,21 @@ def label_rows(record: Record, metric: LabelMetric) -> Rows | None:
 
 
 def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric, LabelMetric]) -> Changes | None:
-    """The changed labels of two paired records, as these metrics decide them; None if either side has no labels."""
-    rows = label_rows(a, metrics[0]), label_rows(b, metrics[1])
+    """The changed predictions of two paired records; None if a side does not tell. These metrics decide the labels."""
+    rows, kind = (label_rows(a, metrics[0]), label_rows(b, metrics[1])), "label"
     if rows[0] is not None and rows[1] is not None:
         old, new = _of_labels(a, rows[0], rows[1], None), _of_labels(b, rows[1], rows[0], class_places(a, b))
     elif (first := _of_columns(a)) and (second := _of_columns(b)):
         old, new = first, second
+    elif all(PREDICTION_HASH in record.table.column_names for record in (a, b)):
+        old, new = (_Said(from_column(record.table[PREDICTION_HASH])[0]) for record in (a, b))
+        kind = "prediction"
     else:
         return None
-    changed = np.flatnonzero(old.hashes != new.hashes)
+    differs = old.hashes != new.hashes
+    changed = np.flatnonzero(differs)
     gain = None if old.wrong is None or new.wrong is None else np.sign(old.wrong - new.wrong)[changed].astype(np.int8)
     named = {"target": old.target, "a": old.pred, "b": new.pred}
     labels = {name: values[changed] for name, values in named.items() if values is not None}
-    return Changes(from_column(a.table[ID])[0][changed], int(np.count_nonzero(old.hashes)), gain, labels)
+    moved = value_rows(a, differs.view(np.int8)).take(np.flatnonzero(old.hashes | new.hashes))
+    return Changes(from_column(a.table[ID])[0][changed], kind, moved, gain, labels)

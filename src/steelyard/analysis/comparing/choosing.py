@@ -68,10 +68,27 @@ def choose_metrics(a: Record, b: Record, metrics: Metrics | None, more: Iterable
     for name, item in _asked([name for name in more if name not in chosen] if metrics is None else metrics).items():
         chosen[name] = _by_name(item, a, b) if isinstance(item, str) else (resolve({name: item})[name],) * 2
     if class_places(a, b) is None:
-        differing = {name: both for name, both in chosen.items() if both[0].key != both[1].key}
+        differing = {name: both for name, both in chosen.items() if _differences(*both)}
         notes += [f"{name} is {ours.key} in a, and {theirs.key} in b" for name, (ours, theirs) in differing.items()]
         return chosen
     return {name: (ours, _same_positive(ours, theirs, a, b)) for name, (ours, theirs) in chosen.items()}
+
+
+def _differences(ours: Metric, theirs: Metric) -> set[str]:
+    """The options other than the direction in which two metrics differ, and "class" if that does."""
+    first, second = ({"class": type(metric), **options_of(metric)} for metric in (ours, theirs))
+    return {option for option in first | second if first.get(option) != second.get(option)} - {"greater_is_better"}
+
+
+def check_same_metric(name: str, metrics: tuple[Metric, Metric], a: Record, b: Record) -> None:
+    """Refuse a verdict on two different measures under one name. A threshold belongs to the model, and may differ."""
+    positives = {isinstance(getattr(metric, "positive", None), str) for metric in metrics}
+    renamed = class_places(a, b) is not None or len(positives) > 1
+    if _differences(*metrics) - {"threshold", *(["positive"] if renamed else [])}:
+        raise InputError(
+            f"{name} is {metrics[0].key} in a, and {metrics[1].key} in b, so their difference can have no verdict; "
+            "evaluate both with the same metric"
+        )
 
 
 def _same_positive(ours: Metric, theirs: Metric, a: Record, b: Record) -> Metric:

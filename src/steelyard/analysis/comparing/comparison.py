@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from steelyard.analysis.comparing.changes import PREDICTION, Changes, find_changes, labeller
-from steelyard.analysis.comparing.choosing import Pairs, choose_metrics
+from steelyard.analysis.comparing.changes import PREDICTION, Changes, find_changes, labeller, value_rows
+from steelyard.analysis.comparing.choosing import Pairs, check_same_metric, choose_metrics
+from steelyard.analysis.comparing.directions import find_directions
 from steelyard.analysis.comparing.estimates import Estimate, closed_form, holm, of_share, unknown
-from steelyard.analysis.comparing.margins import Margin, check_margin, judge
+from steelyard.analysis.comparing.margins import Margin, check_margin, check_reach, judge
 from steelyard.analysis.comparing.outputs import find_outputs
 from steelyard.analysis.comparing.pairing import pair
 from steelyard.analysis.comparing.resampling import paired_bootstrap
 from steelyard.analysis.comparing.results import Comparison, Difference, SliceDifference
+from steelyard.analysis.comparing.sameness import Sameness, find_sameness
+from steelyard.analysis.comparing.support import find_support
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.analysis.values import blaming, values_of, values_of_part
 from steelyard.core.columns import distinct, from_column
 from steelyard.core.context import GROUP
-from steelyard.core.hashing import hash_column
+from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
-from steelyard.errors import InputError, suggest
+from steelyard.errors import InputError, suggest, warn
 from steelyard.metrics.aggregates import Mean
-from steelyard.metrics.direction import direction_of
 from steelyard.metrics.registry import Metrics
 
 CHANGED, MOVED = "changed_labels", "mean_change"
@@ -36,16 +38,17 @@ _MOST_SLICES = 500
 
 @dataclasses.dataclass(frozen=True)
 class _Found:
-    """A difference that has not been judged yet, and the name of the metric that gave it."""
+    """A difference that has not been judged yet, with the name of its metric, and each side's metric and rows."""
 
     change: Difference
     estimate: Estimate
     metric: str
+    metrics: tuple[Metric, Metric]
+    rows: tuple[Rows | None, Rows | None]
 
 
-def _found(metric: str, a: float, b: float, estimate: Estimate, up: bool, reason: str | None = None) -> _Found:
-    change = Difference(a, b, b - a, estimate.interval, estimate.p, estimate.method, up, reason=reason)
-    return _Found(change, estimate, metric)
+def _difference(a: float, b: float, estimate: Estimate, reason: str | None = None) -> Difference:
+    return Difference(a, b, b - a, estimate.interval, estimate.p, estimate.method, None, reason=reason)
 
 
 def _measure(a: Record, b: Record, chosen: Pairs, slices: int = 0) -> dict[str, _Found]:
@@ -86,21 +89,52 @@ def _measure(a: Record, b: Record, chosen: Pairs, slices: int = 0) -> dict[str, 
     for (first, second), (sharing, wanted) in left.items():
         estimates |= paired_bootstrap(sharing, first, second, wanted, effort)
     return {
-        key: _found(name, x, y, estimates[key], bool(direction_of(chosen[name][0], name, key)), reason)
+        key: _Found(
+            _difference(x, y, estimates[key], reason),
+            estimates[key],
+            name,
+            chosen[name],
+            (rows[0][name], rows[1][name]),
+        )
         for key, (name, x, y, reason) in values.items()
     }
 
 
+class _ShareChanged(Mean):
+    """The mean of flags that are 1 for each example whose prediction changed."""
+
+    bounds = (0, 1)
+
+
 def _without_targets(a: Record, b: Record, changes: Changes | None) -> dict[str, _Found]:
-    if changes is not None and (among := changes._among):
-        return {CHANGED: _found(CHANGED, 0.0, len(changes) / among, of_share(len(changes), among), False)}
-    if not all(PREDICTION in record.table.column_names for record in (a, b)):
+    """The share of changed predictions, or the mean size of a predicted value's change."""
+    metric: Metric
+    if changes is not None and len(changes._moved):
+        name, metric, moved = CHANGED, _ShareChanged(greater_is_better=False), changes._moved
+    elif all(PREDICTION in record.table.column_names for record in (a, b)):
+        (old, offsets), (new, _) = (from_column(record.table[PREDICTION]) for record in (a, b))
+        sizes = np.abs(np.subtract(new, old, dtype=np.float64))
+        name, metric, moved = MOVED, Mean(greater_is_better=False), value_rows(a, sizes, offsets)
+    else:
         return {}
-    old, new = (from_column(record.table[PREDICTION])[0].astype(np.float64) for record in (a, b))
-    sizes = np.abs(new - old)
-    rows, values = (Rows({"value": 0 * sizes}), Rows({"value": sizes})), (0.0, float(sizes.mean()))
-    estimate = paired_bootstrap({MOVED: (Mean(), Mean())}, *rows, {MOVED: values})[MOVED]
-    return {MOVED: _found(MOVED, *values, estimate, False)}
+    mean = float(moved["value"].mean())
+    if name == CHANGED and moved.cluster is None:
+        estimate = of_share(int(moved["value"].sum()), len(moved))
+    else:
+        unmoved = dataclasses.replace(moved, columns={"value": 0 * moved["value"]})
+        estimate = paired_bootstrap({name: (metric, metric)}, unmoved, moved, {name: (0.0, mean)})[name]
+    return {name: _Found(_difference(0.0, mean, estimate), estimate, name, (metric, metric), (moved, moved))}
+
+
+def _check_none_left_out(a: Record, b: Record, chosen: Pairs) -> None:
+    """Refuse a verdict by default that would leave out an official metric, or else one that both were made for."""
+    official = [name for name in a.signature.get("official", ()) if name in a.metrics or name in b.metrics]
+    expected = official or [name for name in a.metrics if name in b.metrics]
+    if left_out := ", ".join(name for name in expected if name not in chosen):
+        raise InputError(
+            f"the verdict would leave out {left_out}, which the two records alone cannot compare; name the metrics "
+            "to judge with metrics= (--metrics), and pass a metric of your own as the object"
+        )
 
 
 def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, margin: Margin) -> list[str]:
@@ -117,29 +151,28 @@ def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, mar
     return list(margin)
 
 
-def _sameness(a: Record, b: Record) -> str | None:
-    """If all that both sides measured is identical, what that is: "outputs", or no more than "labels"."""
-    shared = [name for name in a.table.column_names if name in b.table.column_names]
-    measured = [name for name in shared if name.startswith(tuple(f"{key}." for key in a.statistics))]
-    if not measured or not all(np.array_equal(hash_column(a.table[n]), hash_column(b.table[n])) for n in measured):
-        return None
-    continuous = any(from_column(a.table[name][:1])[0].dtype.kind == "f" for name in measured)
-    return "outputs" if continuous else "labels"
-
-
-def _judged(found: _Found, margin: float, examples: int, same: str | None) -> Difference:
-    change = found.change
+def _judged(
+    name: str, found: _Found, higher: bool | None, margin: float, examples: int, same: Sameness | None
+) -> Difference:
+    if higher is None:
+        raise InputError(
+            f"nothing says whether a higher or a lower {name} is better, so it can have no verdict; give "
+            f"--higher-is-better {name} or --lower-is-better {name} (in Python, higher_is_better= or lower_is_better=)"
+        )
+    change, (first, second) = found.change, found.rows
+    support = None
+    if first is not None and second is not None and math.isfinite(change.difference):
+        support = find_support(found.metrics, (first, second))
+    check_reach(name, margin, found.metrics[0].bounds if support is None else support.bounds)
+    same = None if change.difference else same
     verdict, reason, needed = judge(
-        found.estimate,
-        change.difference,
-        margin,
-        greater_is_better=change.greater_is_better,
-        examples=examples,
-        same=None if change.difference else same,
+        found.estimate, change.difference, margin, support, greater_is_better=higher, examples=examples, same=same
     )
     if change.reason:  # a side has no finite value, which more examples need not mend
         reason, needed = change.reason, None
-    return dataclasses.replace(change, margin=margin, verdict=verdict, reason=reason, needed=needed)
+    return dataclasses.replace(
+        change, greater_is_better=higher, margin=margin, verdict=verdict, reason=reason, needed=needed
+    )
 
 
 def _in_points(judged: Mapping[str, Difference]) -> list[str]:
@@ -152,7 +185,9 @@ def _in_points(judged: Mapping[str, Difference]) -> list[str]:
     ]
 
 
-def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> list[SliceDifference]:
+def _slices(
+    a: Record, b: Record, key: str, higher: bool | None, chosen: Pairs, notes: list[str]
+) -> list[SliceDifference]:
     parts = []
     for group in dict.fromkeys([*a.groups, *b.groups]):
         values, codes = distinct((a if group in a.groups else b).table[GROUP + group])
@@ -164,7 +199,7 @@ def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> 
     measured = [_measure(a.take(rows), b.take(rows), chosen, len(parts)) for *_, rows in parts]
     kept = [(part, found[key].change) for part, found in zip(parts, measured, strict=True) if key in found]
     slices = [
-        SliceDifference(group, value, len(rows), key, change, p)
+        SliceDifference(group, value, len(rows), key, dataclasses.replace(change, greater_is_better=higher), p)
         for ((group, value, rows), change), p in zip(kept, holm([change.p for _, change in kept]), strict=True)
     ]
     return sorted(
@@ -173,7 +208,13 @@ def _slices(a: Record, b: Record, key: str, chosen: Pairs, notes: list[str]) -> 
 
 
 def compare(
-    a: Record | Report, b: Record | Report, metrics: Metrics | None = None, *, margin: Margin = None
+    a: Record | Report,
+    b: Record | Report,
+    metrics: Metrics | None = None,
+    *,
+    margin: Margin = None,
+    higher_is_better: str | Sequence[str] = (),
+    lower_is_better: str | Sequence[str] = (),
 ) -> Comparison:
     """Join two evaluations of one set by id, and say how far b is from a, and how surely.
 
@@ -191,7 +232,24 @@ def compare(
             verdict rests on the task's official metrics, or on all where there is no task.
         margin: the loss that is too large, in the metric's units: a number, or a dict with one for each metric to be
             judged. Without targets, it bounds the share of changed labels. Without a margin there is no verdict.
+        higher_is_better, lower_is_better: the names of metrics that have no direction of their own, such as `mean`.
+            A verdict needs one.
     """
+    comparison = compare_silently(a, b, metrics, margin, higher_is_better, lower_is_better)
+    for warning in comparison.warnings:
+        warn(warning)
+    return comparison
+
+
+def compare_silently(
+    a: Record | Report,
+    b: Record | Report,
+    metrics: Metrics | None = None,
+    margin: Margin = None,
+    higher: str | Sequence[str] = (),
+    lower: str | Sequence[str] = (),
+) -> Comparison:
+    """Do what `compare` does, and leave it to the caller to pass on the result's warnings."""
     if isinstance(metrics, float):
         raise InputError(f"the third argument names the metrics; for a margin, write margin={metrics}")
     check_margin(margin)
@@ -208,12 +266,18 @@ def compare(
     if not found:
         raise InputError(f"a and b have no number to compare; {'; '.join(notes) or 'name some metrics'}")
     deciding = _deciding(a, found, metrics is not None, margin)
-    differences = {key: each.change for key, each in found.items()}
+    numbers, pairs = {key: each.metric for key, each in found.items()}, {e.metric: e.metrics for e in found.values()}
+    directions = find_directions(numbers, pairs, (a, b), higher, lower)
+    differences = {key: dataclasses.replace(found[key].change, greater_is_better=directions[key]) for key in found}
     if margin is not None:
-        same = None if changes else _sameness(a, b)
+        if metrics is None and not isinstance(margin, Mapping):
+            _check_none_left_out(a, b, chosen)
+        same = find_sameness(a, b, (metric.statistic for metric, _ in chosen.values()), changes)
         limits = margin if isinstance(margin, Mapping) else dict.fromkeys(deciding, margin)
-        differences |= {key: _judged(found[key], float(limits[key]), len(a), same) for key in deciding}
+        for key in deciding:
+            check_same_metric(key, found[key].metrics, a, b)
+            differences[key] = _judged(key, found[key], directions[key], float(limits[key]), len(a), same)
         notes += _in_points({key: differences[key] for key in deciding})
-    leader = found[deciding[0]].metric
-    slices = _slices(a, b, deciding[0], {leader: chosen[leader]}, notes) if leader in chosen else []
+    key, leader = deciding[0], found[deciding[0]].metric
+    slices = _slices(a, b, key, directions[key], {leader: chosen[leader]}, notes) if leader in chosen else []
     return Comparison(len(a), differences, changes, find_outputs(a, b), slices, tuple(notes), (a, b))

@@ -7,14 +7,19 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Z
+from steelyard.analysis.comparing.estimates import Estimate
+from steelyard.analysis.comparing.sameness import Sameness
+from steelyard.analysis.comparing.support import Support
 from steelyard.analysis.verdicts import Verdict
-from steelyard.core.intervals import wilson
 from steelyard.errors import InputError
+from steelyard.metrics.unseen import unseen_share
 
 Margin: TypeAlias = "float | Mapping[str, float] | None"
 _HANDFUL = 30
 _MOST_TIMES = 1e9
+_FEWEST_VALUES = 300  # so many show an error in 1% of the values 19 times out of 20
+_FEWEST_CLUSTERS = 30
+_FEWEST_IN_TAIL = 10
 
 
 class Judgement(NamedTuple):
@@ -35,6 +40,16 @@ def check_margin(margin: Any) -> None:
                 f"margin {value!r} is not a loss that can be accepted; give a number of at least 0, in the metric's "
                 "units, such as 0.01 for one point of accuracy"
             )
+
+
+def check_reach(name: str, margin: float, bounds: tuple[float, float]) -> None:
+    """Refuse a margin that no loss could exceed, with which any candidate would pass."""
+    low, high = bounds
+    if margin >= high - low:
+        raise InputError(
+            f"{name} runs from {low:g} to {high:g}, so no loss could exceed the margin of {margin:g}; give it a margin "
+            f"in its own units, such as {high / 100:g} for one point"
+        )
 
 
 def _about(count: float) -> int:
@@ -62,32 +77,146 @@ def _times_needed(estimate: Estimate, difference: float, edge: float) -> float |
     return high
 
 
-def judge(
-    estimate: Estimate, difference: float, margin: float, *, greater_is_better: bool, examples: int, same: str | None
-) -> Judgement:
-    """Pass if the interval rules out a loss as large as the margin; fail if it lies wholly beyond.
+def _units(support: Support, *, spread: bool) -> tuple[float, str]:
+    """How many things could each have gone wrong as a whole, and what they are.
 
-    `same` is "outputs" if the two sides are identical, "labels" if they are and labels are all that is known of them.
+    Many clusters that vary show how far a whole cluster can move. Few clusters, or no variation, do not.
+    """
+    if support.clusters is not None and (support.clusters < _FEWEST_CLUSTERS or not spread):
+        return support.clusters, "clusters"
+    return support.examples, "examples"
+
+
+def _unseen_loss(support: Support, *, spread: bool) -> float:
+    """The loss that errors could add which are too rare for these examples to have shown."""
+    share = unseen_share(_units(support, spread=spread)[0])
+    if not support.bounded:
+        # In a rate of errors, such as WER, an output that is wholly wrong costs about 1. So does a wrong label.
+        is_error_rate = support.bounds[0] == 0 and not support.continuous
+        return share if is_error_rate or not spread else 0.0
+    scale = support.bounds[1]
+    loss = max(support.rare_class_loss, scale * share)
+    # Real-valued outputs are held to the rule for metrics with no bound: enough of them suffice for any margin.
+    return 0.0 if spread and support.continuous and loss <= scale * unseen_share(_FEWEST_VALUES) else loss
+
+
+def _share(count: float) -> str:
+    return f"{float(f'{100 * unseen_share(count):.2g}'):g}%"
+
+
+def _too_little_data(support: Support, examples: int) -> Judgement | None:
+    """Why this metric cannot pass on these examples whatever they show, if that is so."""
+    if support.bounded:
+        return None
+    if support.tail == 0:
+        reason = "no set can bound an extreme, as a worse example may have gone unseen; judge a mean or a quantile"
+        return Judgement("inconclusive", reason)
+    counts = [(support.values, _FEWEST_VALUES, "scored values")]
+    if support.clusters is not None:
+        counts.append((support.clusters, _FEWEST_CLUSTERS, "clusters"))
+    if support.tail is not None:
+        counts.append((support.tail * support.values, _FEWEST_IN_TAIL, "values beyond the quantile"))
+    count, fewest, what = min(counts, key=lambda each: each[0] / each[1])
+    if round(count, 6) >= fewest:
+        return None
+    reason = (
+        f"it has no bound, and rests on the equivalent of {math.floor(count):,} {what} where a pass takes {fewest}: "
+        f"an error of any size in up to {_share(count)} of them could have gone unseen"
+    )
+    return Judgement("inconclusive", reason, _about(examples * fewest / count) if count else None)
+
+
+def _passed(reason: str, support: Support, *, unseen: float) -> Judgement:
+    """A pass, which says how rare an error could have gone unseen if the verdict has not allowed for one."""
+    if support.clusters is not None:
+        rare = f"{_share(support.clusters)} of the clusters"
+    elif not (support.bounded and unseen):
+        rare = f"{_share(support.examples)} of the examples"
+    else:
+        return Judgement("pass", reason)
+    return Judgement("pass", f"{reason}; an error in fewer than {rare} could have gone unseen")
+
+
+def _pass_if_supported(
+    reason: str, loss: float, margin: float, support: Support, examples: int, *, spread: bool
+) -> Judgement:
+    """The verdict on a candidate that these examples show to be within the margin."""
+    if lacking := _too_little_data(support, examples):
+        return lacking
+    unseen = _unseen_loss(support, spread=spread)
+    if loss + unseen < margin or not unseen:
+        return _passed(reason, support, unseen=unseen)
+    count, what = _units(support, spread=spread)
+    own = support.rare_class_loss == unseen
+    data = "so few examples of a class" if own else f"the equivalent of {math.floor(count):,} {what}"
+    reason = f"with {data}, errors that went unseen could make the loss {loss + unseen:.3g}; the margin is {margin:g}"
+    return Judgement("inconclusive", reason, _examples_for(loss, unseen, margin, examples))
+
+
+def _examples_for(loss: float, unseen: float, margin: float, examples: int) -> int | None:
+    """About how many examples would leave too little unseen to take this loss past the margin."""
+    if loss >= margin:
+        return None
+    return _about(max(1.1 * examples * unseen / max(margin - loss, margin / 10), _HANDFUL))
+
+
+def _without_spread(loss: float, margin: float, support: Support, examples: int, same: Sameness | None) -> Judgement:
+    """The verdict where every resample gave the same difference, so that only their number says how sure it is."""
+    if same == "outputs":
+        return Judgement("pass", "the outputs are identical")
+    if same is not None:
+        reason = "every example scores the same on both sides" if same == "scores" else f"the {same} are identical"
+        return _pass_if_supported(reason, loss, margin, support, examples, spread=False)
+    # The examples that went unseen may lack this difference, and may have the opposite one.
+    share = unseen_share(_units(support, spread=False)[0])
+    opposite = _unseen_loss(support, spread=False) if support.bounded else abs(loss) * share
+    reach = abs(loss) * share + opposite
+    if loss - reach > margin:
+        return Judgement("fail", f"the loss is at least {loss - reach:.3g}, beyond the margin of {margin:g}")
+    if loss + reach < 0:
+        reason = f"a loss as large as {margin:g} is ruled out"
+        return _pass_if_supported(reason, loss, margin, support, examples, spread=False)
+    needed = _about(max(2 * examples, 4 / margin if margin else 0, _HANDFUL))
+    return Judgement("inconclusive", "the difference has no spread, so these examples cannot bound it", needed)
+
+
+def judge(
+    estimate: Estimate,
+    difference: float,
+    margin: float,
+    support: Support | None,
+    *,
+    greater_is_better: bool,
+    examples: int,
+    same: Sameness | None,
+) -> Judgement:
+    """Fail if the interval lies wholly beyond the margin. Pass if it lies within, and too little can have gone unseen.
+
+    `support` is None if a side has no score. `same` is what is known to be the same on both sides.
     """
     sign = -1 if greater_is_better else 1
-    if sign * difference == math.inf:
+    loss = sign * difference
+    if loss == math.inf:
         return Judgement("fail", "the loss is infinite")
-    if math.isnan(estimate.interval[0]):
+    if support is None or math.isnan(estimate.interval[0]):
         why = "one example gives no interval" if estimate.units < 2 else "it is undefined on too many resamples"
         return Judgement("inconclusive", why, _about(max(4 * examples, _HANDFUL)))
     if not estimate.spread:
-        # Equal labels can be luck, unless a share of changes as large as the margin would have shown by now.
-        if same == "outputs" or (same == "labels" and wilson(0, estimate.units, LEVEL)[1] < margin):
-            return Judgement("pass", f"the {same} are identical")
-        needed = _about(max(2 * examples, Z * Z / margin if margin else 0, _HANDFUL))
-        return Judgement("inconclusive", "the difference has no spread, so these examples cannot bound it", needed)
+        return _without_spread(loss, margin, support, examples, same)
     least, most = sorted(sign * end for end in estimate.interval)
     if most < margin:
-        return Judgement("pass", f"a loss as large as {margin:g} is ruled out")
+        reason = f"a loss as large as {margin:g} is ruled out"
+        return _pass_if_supported(reason, loss, margin, support, examples, spread=True)
     if least > margin:
         return Judgement("fail", f"the loss is at least {least:.3g}, beyond the margin of {margin:g}")
     times = _times_needed(estimate, difference, sign * margin)
     reason = f"the loss may be up to {most:.3g}, and the margin is {margin:g}"
     if times is None:
         return Judgement("inconclusive", f"{reason}; no number of examples shows that a loss is exactly 0")
-    return Judgement("inconclusive", reason, _about(times * examples))
+    needed = _about(times * examples)
+    if loss < margin:  # it is heading for a pass, which may take more than a narrower interval
+        unmet = _pass_if_supported(reason, loss, margin, support, examples, spread=True)
+        if unmet.verdict != "pass" and unmet.needed is None:
+            return unmet
+        needed = max(needed, unmet.needed or 0)
+    return Judgement("inconclusive", reason, needed)

@@ -10,6 +10,7 @@ from steelyard.analysis.comparing.pairing import class_places
 from steelyard.arrays import Array
 from steelyard.core.record import Record
 from steelyard.metrics.statistics.class_scores import KIND, ClassScores
+from steelyard.metrics.statistics.classes import MISSING
 from steelyard.metrics.statistics.labels import is_multilabel
 
 _BLOCK = 1 << 18
@@ -72,5 +73,6 @@ def find_outputs(a: Record, b: Record) -> Outputs | None:
         return None
     new = new if places is None else new[:, np.argsort(places)]
     if "target" in rows.columns and is_multilabel(rows):
-        old, new = old.ravel(), new.ravel()
+        asked = rows["target"] != MISSING
+        old, new = old[asked], new[asked]
     return compare_outputs(old, new, (a.facts[KIND], b.facts[KIND]))

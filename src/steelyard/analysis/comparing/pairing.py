@@ -11,7 +11,7 @@ import pyarrow as pa
 from steelyard.analysis.report import Report
 from steelyard.arrays import Array
 from steelyard.core.columns import from_column, to_column
-from steelyard.core.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT
+from steelyard.core.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT, checksums
 from steelyard.core.hashing import hash_column
 from steelyard.core.merging import settle
 from steelyard.core.record import Record
@@ -22,6 +22,7 @@ from steelyard.metrics.statistics.classes import CLASS_NAMES
 from steelyard.metrics.statistics.labels import Labels
 
 _SHOWN = 5
+_KEPT_TARGET = f"{ClassScores().key}.target"
 _OTHER_DATA = "a and b are of different data"
 
 
@@ -42,15 +43,26 @@ def _record_of(side: str, given: Any) -> Record:
 
 
 def _numbered(record: Record, key: str | None) -> Record:
-    """The record with its row numbers as ids, and a hash of the targets that the statistic `key` kept."""
+    """The record with its row numbers as ids. The targets are hashed afresh if the statistic `key` kept them."""
     table = record.table.append_column(ID, to_column(np.arange(len(record))))
     if key is not None:
         targets, offsets = from_column(table[f"{key}.target"])
         hashes = hash_column(to_column(targets))
         if f"{key}.count" in table.column_names:
             hashes *= from_column(table[f"{key}.count"])[0].astype(np.uint64)
+        table = table.drop_columns([TARGET_HASH] if TARGET_HASH in table.column_names else [])
         table = table.append_column(TARGET_HASH, to_column(hash_sums(hashes, offsets)))
     return dataclasses.replace(record, table=table)
+
+
+def _with_target_hash(record: Record) -> Record:
+    """The record with the hash of its targets that `update` would have made, if its class scores allow that."""
+    if TARGET_HASH in record.table.column_names or _KEPT_TARGET not in record.table.column_names:
+        return record
+    targets = record.table[_KEPT_TARGET]
+    if from_column(targets)[0].ndim > 1:  # several labels an example are stored with filler
+        return record
+    return dataclasses.replace(record, table=record.table.append_column(TARGET_HASH, checksums(hash_column(targets))))
 
 
 def hash_sums(hashes: Array, offsets: Array | None) -> Array:
@@ -63,9 +75,13 @@ def _by_position(a: Record, b: Record) -> tuple[Record, Record]:
         raise InputError(f"only {'a' if a.has_ids else 'b'} has ids, so the examples cannot be paired; give both ids")
     if len(a) != len(b):
         raise InputError(f"{_OTHER_DATA}: a has {len(a):,} examples and b {len(b):,}; evaluate both on one set")
-    kept = (key for key in a.statistics if all(f"{key}.target" in side.table.column_names for side in (a, b)))
-    key = next(kept, None)
-    return _numbered(a, key), _numbered(b, key)
+    ours, theirs = ([key for key in s.statistics if f"{key}.target" in s.table.column_names] for s in (a, b))
+    if shared := [key for key in ours if key in theirs]:
+        return _numbered(a, shared[0]), _numbered(b, shared[0])
+    ours, theirs = ([key for key in keys if key in (ClassScores().key, Labels().key)] for keys in (ours, theirs))
+    if ours and theirs:
+        return _numbered(a, ours[0]), _numbered(b, theirs[0])
+    return _numbered(_with_target_hash(a), None), _numbered(_with_target_hash(b), None)
 
 
 def _some(ids: list[Any], count: int) -> str:
@@ -156,6 +172,8 @@ def pair(a: Any, b: Any, notes: list[str]) -> tuple[Record, Record]:
     if not (first.has_ids and second.has_ids):
         first, second = _by_position(first, second)
         notes.append("the examples have no ids, so they were paired by position, and are named by it from 0")
+        if not all(TARGET_HASH in record.table.column_names for record in (first, second)):
+            notes.append("the records hold no targets to check this pairing by")
     _check_ids(first, second)
     _check_columns(first, second)
     return first, second

@@ -28,6 +28,7 @@ class Difference:
         difference: b - a.
         interval: its two-sided 95% paired interval; NaN where there is none.
         p: the two-sided p-value of no difference.
+        greater_is_better: which way is better; None if nothing says.
         verdict: "pass", "fail" or "inconclusive" against `margin`; None if the verdict does not rest on this metric.
         needed: if inconclusive, about how many examples like these would settle it.
     """
@@ -38,7 +39,7 @@ class Difference:
     interval: tuple[float, float]
     p: float
     method: str
-    greater_is_better: bool
+    greater_is_better: bool | None
     margin: float | None = None
     verdict: Verdict | None = None
     reason: str | None = None
@@ -66,7 +67,7 @@ class SliceDifference:
         change = {
             key: value
             for key, value in self.change.to_json().items()
-            if key in ("a", "b", "difference", "interval", "p")
+            if key in ("a", "b", "difference", "interval", "p", "greater_is_better")
         }
         return dict(jsonable({**{key: value for key, value in vars(self).items() if key != "change"}, **change}))
 
@@ -77,7 +78,7 @@ class Comparison:
 
     Attributes:
         metrics: the `Difference` of each metric, by its name.
-        changes: the examples whose predicted labels differ; None where there are no labels.
+        changes: the examples whose predicted labels or texts differ; None if the records do not tell.
         outputs: KL divergence and top-1 agreement, where both sides kept their class scores.
         slices: the slices of every group, those that moved most surely first.
         records: the two sides, in id order.
@@ -98,7 +99,7 @@ class Comparison:
 
     @property
     def flips(self) -> int | None:
-        """How many examples changed their predicted label."""
+        """How many examples changed their predicted label or text."""
         return None if self.changes is None else len(self.changes)
 
     @property
@@ -129,7 +130,7 @@ class Comparison:
         whole: dict[str, Any] = {"verdict": self.verdict, "examples": self.examples, "needed": self.needed}
         whole["metrics"] = {name: metric.to_json() for name, metric in self.metrics.items()}
         if (changes := self.changes) is not None:
-            whole["flips"] = len(changes)
+            whole |= {"flips": len(changes), "flips_of": changes.kind}
             if changes._gain is not None:
                 whole |= {"broken": (changes._gain < 0).sum(), "fixed": (changes._gain > 0).sum()}
             whole["changed"] = changes.examples(_MOST_LISTED)

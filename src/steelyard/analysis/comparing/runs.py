@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.analysis.comparing.changes import PREDICTION, TARGET
-from steelyard.analysis.comparing.comparison import CHANGED, MOVED, compare
+from steelyard.analysis.comparing.comparison import CHANGED, MOVED, compare_silently
 from steelyard.analysis.comparing.margins import Margin
 from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.comparing.wording import run_findings
@@ -19,7 +19,8 @@ from steelyard.analysis.run import FORMAT
 from steelyard.analysis.values import blaming
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.core.columns import Column, Table, to_column
-from steelyard.core.context import ID, TARGET_HASH
+from steelyard.core.context import ID, PREDICTION_HASH, TARGET_HASH, checksums
+from steelyard.core.hashing import hash_column
 from steelyard.core.home import without_home
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable
@@ -50,17 +51,23 @@ class Side:
             return [{} for _ in ids]
         return list(rows.select([ID, *(name for name in _SHOWN if name in rows.column_names)]).to_pylist())
 
-    def _with_tags(self) -> Record:
-        """The record with the predicted tags beside its counts of spans, which do not say whether a tag changed."""
+    def _with_predictions(self) -> Record:
+        """The record with the predicted tags, or a hash of the predicted texts, which its counts do not tell."""
         table, known = self.record.table, self.predictions
-        tagged = (
-            known is not None and "prediction" in known.column_names and pa.types.is_nested(known["prediction"].type)
-        )
-        if not tagged or PREDICTION in table.column_names:
+        if known is None or "prediction" not in known.column_names or PREDICTION in table.column_names:
+            return self.record
+        kind = known["prediction"].type
+        texts = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        if not (pa.types.is_nested(kind) or (texts and PREDICTION_HASH not in table.column_names)):
             return self.record
         rows: Table = self._rows(table[ID] if self.record.has_ids else to_column(np.arange(len(table))))
-        for ours, theirs in ((PREDICTION, "prediction"), (TARGET, "target")):
-            table = table.append_column(ours, rows[theirs]) if theirs in rows.column_names else table
+        if texts:
+            columns = {PREDICTION_HASH: checksums(hash_column(rows["prediction"].cast(pa.large_string())))}
+        else:
+            names = {PREDICTION: "prediction", TARGET: "target"}
+            columns = {ours: rows[theirs] for ours, theirs in names.items() if theirs in rows.column_names}
+        for name, column in columns.items():
+            table = table.append_column(name, column)
         return dataclasses.replace(self.record, table=table)
 
 
@@ -118,7 +125,13 @@ def margin_without_targets(margin: Margin) -> Margin:
 
 
 def compare_runs(
-    a: Mapping[str, Side], b: Mapping[str, Side], names: tuple[str, str], metrics: Metrics | None, margin: Margin
+    a: Mapping[str, Side],
+    b: Mapping[str, Side],
+    names: tuple[str, str],
+    metrics: Metrics | None,
+    margin: Margin,
+    higher_is_better: Sequence[str] = (),
+    lower_is_better: Sequence[str] = (),
 ) -> ComparedRun:
     """Compare the sets of the same name. Two runs of one set each are compared whatever they call it."""
     if len(a) == len(b) == 1:
@@ -132,7 +145,10 @@ def compare_runs(
     for name in a:
         with blaming(name):
             labelled = TARGET_HASH in a[name].record.table.column_names or a[name].record.metrics
-            own, limit = (metrics, margin) if labelled else (None, margin_without_targets(margin))
-            sets[name] = compare(a[name]._with_tags(), b[name]._with_tags(), own, margin=limit)
+            records = a[name]._with_predictions(), b[name]._with_predictions()
+            if labelled:
+                sets[name] = compare_silently(*records, metrics, margin, higher_is_better, lower_is_better)
+            else:
+                sets[name] = compare_silently(*records, margin=margin_without_targets(margin))
     warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)
     return ComparedRun(sets, {name: (a[name], b[name]) for name in a}, names, list(warnings))

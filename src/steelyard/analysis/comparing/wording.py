@@ -13,10 +13,11 @@ from steelyard.core.plain import plain
 Json: TypeAlias = Mapping[str, Any]
 Line: TypeAlias = tuple[str, ...]
 
-_NUMBERS = ("a", "b", "b - a", f"{LEVEL:.0%} interval")
+_NUMBERS = ("better", "a", "b", "b - a", f"{LEVEL:.0%} interval")
 METRIC_HEADERS = ("metric", *_NUMBERS, "p", "verdict")
 SLICE_HEADERS = ("slice", "examples", *_NUMBERS, "corrected p")
 _MOST_POSITIONS = 8
+_BETTER = {True: "higher", False: "lower", None: "not stated"}
 
 
 def spell_stored(value: float | None) -> str:
@@ -39,22 +40,28 @@ def _p(p: float | None) -> str:
     return "" if p is None else "<0.0001" if p < 1e-4 else f"{p:.2g}"
 
 
-def _numbers(change: Json) -> Line:
+def _numbers(change: Json, metric: Json) -> Line:
     interval = " to ".join(map(_signed, change["interval"] or ()))
-    return spell_stored(change["a"]), spell_stored(change["b"]), _signed(change["difference"]), interval
+    scores = spell_stored(change["a"]), spell_stored(change["b"])
+    return _BETTER[metric["greater_is_better"]], *scores, _signed(change["difference"]), interval
 
 
 def metric_lines(result: Json) -> list[Line]:
     """The cells under `METRIC_HEADERS`."""
     metrics = result["metrics"].items()
-    return [(plain(name), *_numbers(each), _p(each["p"]), each["verdict"] or "") for name, each in metrics]
+    return [(plain(name), *_numbers(each, each), _p(each["p"]), each["verdict"] or "") for name, each in metrics]
 
 
-def slice_lines(slices: Sequence[Json]) -> list[Line]:
-    """The cells under `SLICE_HEADERS`."""
+def slice_lines(result: Json, most: int) -> list[Line]:
+    """The cells under `SLICE_HEADERS`, for the first slices."""
     return [
-        (spell_slice(each["group"], each["value"]), f"{each['examples']:,}", *_numbers(each), _p(each["corrected_p"]))
-        for each in slices
+        (
+            spell_slice(each["group"], each["value"]),
+            f"{each['examples']:,}",
+            *_numbers(each, result["metrics"][each["metric"]]),
+            _p(each["corrected_p"]),
+        )
+        for each in result["slices"][:most]
     ]
 
 
@@ -81,8 +88,10 @@ def advice(run: Json) -> Iterator[str]:
 def findings(result: Json) -> Iterator[str]:
     """What changed example by example."""
     if "flips" in result:
-        kinds = f": {result['broken']:,} broken, {result['fixed']:,} fixed" if result.get("broken") is not None else ""
-        yield f"{result['flips']:,} of {result['examples']:,} examples changed label{kinds * bool(result['flips'])}"
+        line = f"{result['flips']:,} of {result['examples']:,} examples changed {result.get('flips_of', 'label')}"
+        if result["flips"] and result.get("broken") is not None:
+            line += f": {result['broken']:,} broken, {result['fixed']:,} fixed"
+        yield line
     if "largest_difference" in result:
         line = f"outputs differ by up to {_size(result['largest_difference'])}"
         if result["top1_agreement"] is not None:

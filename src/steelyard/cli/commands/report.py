@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from steelyard.cli import comparing
-from steelyard.cli.options import Json
+from steelyard.cli.options import HigherIsBetter, Json, LowerIsBetter, several
 from steelyard.errors import InputError
 from steelyard.render.console import print_json, tell
 from steelyard.render.progress import showing_progress
@@ -27,15 +27,19 @@ def command(
     ] = None,
     metrics: comparing.MetricsOption = None,
     margin: comparing.MarginOption = None,
+    higher_is_better: HigherIsBetter = None,
+    lower_is_better: LowerIsBetter = None,
     sets: comparing.SetsOption = None,
     as_json: Json = False,
 ) -> None:
     """Write one HTML page, which needs no network, for an evaluation, a comparison or a parity result."""
+    from steelyard.analysis.comparing.runs import compare_runs
     from steelyard.analysis.run import FORMAT
     from steelyard.render.page import NAME, check_path, page
 
-    if other is None and (metrics or margin or sets):
-        raise InputError("--metrics, --margin and --sets are for a comparison; give two evaluations")
+    if other is None and (metrics or margin or sets or higher_is_better or lower_is_better):
+        raise InputError("--metrics, --margin, --sets and directions are for a comparison; give two evaluations")
+    limit, directions = comparing.read_margin(margin), (several(higher_is_better), several(lower_is_better))
     if out is None:
         out = Path("comparison.html") if other else result.with_suffix(".html") if result.is_file() else result / NAME
     elif out.is_dir() or not (out.suffix or out.exists()):
@@ -43,7 +47,11 @@ def command(
     check_path(out)  # before the work
     with showing_progress("report", if_slow=True) as progress:
         progress.step(f"making the page of {result}")
-        page(result if other is None else comparing.compare_paths(result, other, metrics, margin, sets)).save(out)
+        if other is None:
+            page(result).save(out)
+        else:
+            runs = comparing.read_run(result, sets), comparing.read_run(other, sets)
+            page(compare_runs(*runs, (str(result), str(other)), several(metrics) or None, limit, *directions)).save(out)
     tell(f"wrote {out}")
     if as_json:
         print_json({"format": FORMAT, "page": str(out)})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -16,22 +16,32 @@ from steelyard.render.page.parities import layer_section
 _MOST_EACH, _MOST_SLICES = 25, 20
 
 
+def _worst(result: Json, sides: tuple[Side, Side]) -> Iterator[Table]:
+    """The examples that b made worse, and its worst. Bare values are bad only if lower is known to be better."""
+    old, new = map(evidence.badness, sides)
+    if new is None:
+        return
+    what, sizes = new
+    ways = {metric["greater_is_better"] for metric in result["metrics"].values()} if what == "value" else {False}
+    if "flips" not in result and old is not None and old[0] == what:
+        with np.errstate(invalid="ignore"):
+            moved, moves = ("fall", old[1] - sizes) if ways == {True} else ("rise", sizes - old[1])
+        yield evidence.worst("Changed most, in b", sides[1], f"{moved} in {what}", moves)
+    yield evidence.worst("Worst examples, in b" if ways == {False} else "Highest values, in b", sides[1], what, sizes)
+
+
 def _set(name: str, result: Json, sides: tuple[Side, Side] | None, findings: list[str]) -> Section:
     blocks: list[Block] = [Table("", wording.METRIC_HEADERS, wording.metric_lines(result))]
     blocks.append(Notes([*wording.findings(result), *findings]))
     blocks += evidence.pictures(dict(zip("ab", sides, strict=True))) if sides else ()
     if slices := result.get("slices"):
-        lines = wording.slice_lines(slices[:_MOST_SLICES])
+        lines = wording.slice_lines(result, _MOST_SLICES)
         note = f"{first_of(len(lines), len(slices), 'slices')} The p-values are corrected for the number of slices."
         blocks.append(Table(f"Slices that moved most, in {slices[0]['metric']}", wording.SLICE_HEADERS, lines, note))
     if result.get("changed"):
         headers, lines = wording.changed_table(result["changed"], _MOST_EACH)
         blocks.append(Table("Changed examples", headers, lines, first_of(len(lines), result["flips"], "examples")))
-    if sides and (new := evidence.badness(sides[1])):
-        if "flips" not in result and (old := evidence.badness(sides[0])) and old[0] == new[0]:
-            with np.errstate(invalid="ignore"):
-                blocks.append(evidence.worst("Changed most, in b", sides[1], f"rise in {new[0]}", new[1] - old[1]))
-        blocks.append(evidence.worst("Worst examples, in b", sides[1], *new))
+    blocks += _worst(result, sides) if sides else ()
     return Section(f"{name}{': ' * bool(name)}{result['examples']:,} examples", blocks)
 
 
