@@ -94,3 +94,13 @@ def test_torch_itself_sees_no_wait_on_a_gpu(monkeypatch):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert evaluator.compute().examples == 24
+
+
+@pytest.mark.parametrize("classes", [[1, 2, 3], [30, -1, 7], [0.5, 1, 2], {0: 5, 1: 4, 2: 9}.values()])
+def test_classes_that_are_numbers_are_looked_up_on_the_device(device, classes):
+    logits = torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
+    target = torch.tensor([int(name) for name in classes if name % 1 == 0] * 6)[:12]
+    on_host = sy.evaluate(REDUCED, logits=logits.numpy(), target=target.numpy(), classes=classes)
+    report = sy.evaluate(REDUCED, logits=logits.to(device), target=target.to(device), classes=classes)
+    assert dict(report) == pytest.approx(dict(on_host), rel=1e-12)
+    assert report.signature == {"class_scores": "reduced on the device"}

@@ -158,3 +158,38 @@ def test_an_ignore_index_that_is_no_class_drops_none_from_an_average():
     inputs = {"target": [1, 2, 3, 0], "logits": np.eye(3)[[1, 1, 2, 0]], "classes": [1, 2, 3], "ignore_index": 0}
     report = sy.evaluate(["recall_macro", "auroc"], **inputs)
     assert (report["recall_macro"], report["auroc"]) == (2 / 3, 3 / 4)
+
+
+@pytest.mark.parametrize("sizes", [[(2, 3), (3, 2)], [(2, 3), (4, 5), (1, 2)], [(2, 3), (4, 3)]])
+@pytest.mark.parametrize("output", ["preds", "lists", "logits", "channels first"])
+def test_images_of_different_sizes_score_as_their_pixels(sizes, output):
+    random = np.random.default_rng(0)
+    target = [np.where(random.random(size) < 0.2, 255, random.integers(0, 3, size)) for size in sizes]
+    logits, mask = [random.normal(size=(*size, 3)) for size in sizes], [random.random(size) < 0.9 for size in sizes]
+    preds = [each.argmax(-1) for each in logits]
+    inputs = {
+        "preds": {"preds": preds},
+        "lists": {"preds": [each.tolist() for each in preds], "target": [each.tolist() for each in target]},
+        "logits": {"logits": logits},
+        "channels first": {"logits": [np.moveaxis(each, -1, 0) for each in logits]},
+    }[output]
+    inputs = {"target": target, "mask": mask, "ids": list(range(len(sizes))), **inputs}
+    options = {"class_axis": 1} if output == "channels first" else {}
+    evaluator = sy.Evaluator(["mean_iou"], ignore_index=255)
+    evaluator.update(**inputs, **options)
+    evaluator.update(**{name: values[:1] for name, values in inputs.items()}, **options)  # a sampler's repeat
+    report = evaluator.compute()
+    true, said, counts = (np.concatenate([each.ravel() for each in side]) for side in (target, preds, mask))
+    counts &= true != 255
+    assert report["mean_iou"] == pytest.approx(sk.jaccard_score(true[counts], said[counts], average="macro"))
+    assert (report.repeats, report.warnings) == (1, ())
+
+
+def test_values_of_different_sizes_are_pooled_and_a_mismatch_is_named():
+    target = [np.zeros((2, 3)), np.ones((1, 2))]
+    report = sy.evaluate(["mse", "mean"], target=target, preds=[each * 3 for each in target], values=target)
+    assert dict(report) == {"mse": 1, "mean": 1 / 4}
+    with pytest.raises(sy.InputError, match=r"shape \(3, 2\) in preds and \(2, 3\) in target"):
+        sy.evaluate(["mean_iou"], target=target, preds=[each.T for each in target])
+    area = sy.metrics.PerExample(lambda target, preds: target.shape[0] * preds.shape[0], name="area")
+    assert sy.evaluate([area], target=target, preds=[each.T for each in target], ids=[0, 1])["area"] == 4

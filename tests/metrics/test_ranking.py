@@ -99,7 +99,7 @@ def test_a_query_with_nothing_relevant():
 
 
 def test_exponential_gain_and_extreme_relevance():
-    target, scores = np.array([[3, 0, 0.5, 2]]), np.array([[0.1, 0.4, 0.4, -np.inf]])
+    target, scores = np.array([[3, 0, 0.5, 2]]), np.array([[0.1, 0.4, 0.4, -1e308]])
     expected = sk.ndcg_score(2**target - 1, np.maximum(scores, -1))
     assert sy.evaluate([NDCG(gain="exponential")], target=target, scores=scores)["ndcg"] == pytest.approx(
         expected, 1e-14
@@ -157,3 +157,22 @@ def test_bad_input_is_refused(inputs, message):
 def test_k_is_a_whole_number_from_one(name):
     with pytest.raises(sy.InputError, match="whole number"):
         sy.Evaluator([name])
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"scores": [[0.9, 0.5, -np.inf, -np.inf]], "target": [[0, 0, 1, 0]]},
+        {"logits": [[0.9, 0.5, -np.inf]], "target": [2]},
+        {"scores": [-np.inf, 0.5, -np.inf], "target": [1, 0, 1], "query": ["q"] * 3},
+    ],
+)
+def test_a_candidate_at_minus_infinity_was_not_retrieved(inputs):
+    report = sy.evaluate(["recall@10", "precision@10", "hit_rate@10", "map", "mrr", "ndcg"], **inputs)
+    assert set(report.values()) == {0}
+
+
+def test_a_relevant_candidate_that_was_not_retrieved_still_counts_against_the_rest():
+    report = sy.evaluate(["recall@10", "map", "mrr", "ndcg"], scores=[[0.9, 0.5, -np.inf]], target=[[0, 1, 1]])
+    second = 1 / np.log2(3)
+    assert list(report.values()) == pytest.approx([1 / 2, 1 / 4, 1 / 2, second / (1 + second)], rel=1e-15)

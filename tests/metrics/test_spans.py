@@ -99,3 +99,38 @@ def test_totals_and_intervals_keep_their_bits():
 def test_bad_input_is_refused(name, inputs, message):
     with pytest.raises(sy.InputError, match=message):
         sy.evaluate([name], **inputs)
+
+
+def test_tags_that_can_be_read_from_either_end_need_the_callers_word():
+    inputs = {"target": [["S-B", "S-I", "O", "L-B", "L-I"]], "preds": [["S-B", "O", "O", "L-B", "L-I"]]}
+    with pytest.raises(sy.InputError, match="suffix=True"):
+        sy.evaluate(["span_f1"], **inputs)
+    report = sy.evaluate({"after": "span_f1(suffix=True)", "before": "span_f1(suffix=False)"}, **inputs)
+    assert dict(report) == {"after": 1 / 2, "before": 6 / 7}
+
+
+def test_suffix_tags_equal_seqevals():
+    from seqeval.metrics import f1_score
+
+    target, preds = [["PER-B", "PER-I", "O", "NEW-YORK-B"]], [["PER-B", "O", "O", "NEW-YORK-B"]]
+    found = sy.evaluate(["span_f1(suffix=True)"], target=target, preds=preds)["span_f1"]
+    assert found == f1_score(target, preds, suffix=True) == 1 / 2
+    with pytest.raises(sy.InputError, match="suffix=True"):
+        sy.evaluate(["span_f1"], target=target, preds=preds)
+
+
+@pytest.mark.parametrize("sentences", [[["B-B", "I-B"], ["B-A"]], [["B-L", "I-L"], ["B-S"]]])
+def test_types_of_one_letter_need_no_option(sentences):
+    evaluator = sy.Evaluator(["span_f1"], keep="totals")
+    for tags in sentences:
+        evaluator.update(target=[tags], preds=[tags])
+    assert evaluator.compute()["span_f1"] == 1
+
+
+@pytest.mark.parametrize("kind", ["", "-ORG"])
+def test_bmes_tags(kind):
+    target, preds = ([[role + kind for role in roles]] for roles in ("BMMES", "BESSS"))
+    assert sy.evaluate(["span_recall", "span_precision_iobes"], target=target, preds=preds) == {
+        "span_recall": 1 / 2,
+        "span_precision_iobes": 1 / 4,
+    }

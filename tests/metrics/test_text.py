@@ -93,8 +93,9 @@ def test_empty_texts():
     ("pred", "target"), [("Кошка спит.", "кошка ест"), ("猫睡", "猫吃"), ("बिल्ली सोती", "बिल्ली खाती")]
 )
 def test_rouge_in_other_scripts(pred, target):
-    report = sy.evaluate(["rouge_1"], preds=[pred], target=[target])
-    assert report["rouge_1"] == 0 and any('tokenize="unicode"' in warning for warning in report.warnings)
+    with pytest.raises(sy.InputError, match='tokenize="unicode"'):
+        sy.evaluate(["rouge_1"], preds=[pred], target=[target])
+    assert sy.evaluate([ROUGE(1, tokenize="ascii")], preds=[pred], target=[target])["rouge_1"] == 0
     report = sy.evaluate([ROUGE(1, tokenize="unicode")], preds=[pred], target=[target])
     assert report["rouge_1"] == 0.5 and not any("ROUGE" in warning for warning in report.warnings)
 

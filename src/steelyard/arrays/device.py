@@ -16,17 +16,19 @@ def on_device(value: object) -> bool:
     return getattr(value, "is_cpu", None) is False and getattr(value, "is_mps", None) is False
 
 
-def summarise(values: Any, target: Any, wanted: Collection[str]) -> dict[str, Any]:
+def summarise(values: Any, target: Any, wanted: Collection[str], classes: Sequence[float] | None) -> dict[str, Any]:
     """Reductions of `values` over its last axis, each shaped as `target`; `top` and `largest` are always among them.
 
     The names are those of `metrics.kernels.reductions`. A target that is no class is clamped, for the host to flag.
+    With `classes`, a target is one of those numbers, and otherwise it is a class's index.
     """
     torch = importlib.import_module("torch")
     values = values.detach()
     largest, top = values.max(dim=-1)  # a NaN wins, so the host finds it among the largest
     found = {"top": top, "largest": largest}
     if {"own", "place"} & set(wanted):
-        index = target.detach().long().clamp(0, values.shape[-1] - 1).reshape(*top.shape, 1)
+        index = target.detach() if classes is None else _places_in(classes, target.detach())
+        index = index.long().clamp(0, values.shape[-1] - 1).reshape(*top.shape, 1)
         own = values.gather(-1, index)
         found["own"] = own.squeeze(-1)
         if "place" in wanted:
@@ -39,6 +41,15 @@ def summarise(values: Any, target: Any, wanted: Collection[str]) -> dict[str, An
     if "sum" in wanted:
         found["sum"] = values.sum(dim=-1, dtype=torch.float32)
     return {name: tensor.reshape(target.shape) for name, tensor in found.items()}
+
+
+def _places_in(classes: Sequence[float], target: Any) -> Any:
+    """Return each target's index in `classes`, or any index for one that is not there."""
+    torch = importlib.import_module("torch")
+    whole = not target.is_floating_point() and all(isinstance(name, int) for name in classes)
+    ordered = torch.tensor(classes, dtype=torch.int64 if whole else torch.float64).sort()
+    names, places = (tensor.to(target.device, non_blocking=True) for tensor in ordered)
+    return places[torch.searchsorted(names, target.to(names.dtype).contiguous()).clamp(max=len(classes) - 1)]
 
 
 def _rest(values: Any, largest: Any, top: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, is_float, widen
-from steelyard.core.inputs import Inputs
+from steelyard.core.inputs import Inputs, is_uneven
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 
@@ -70,17 +71,36 @@ class Batch:
     def _masks_examples(self, mask: Array) -> bool:
         """A mask of shape (n, 1) is one of positions only beside sequences of length one."""
         anchor = self.arrays.get("target", self.arrays.get("values"))
+        if mask.dtype.kind == "O":  # a mask for each image
+            return False
         sequences = "mask" in self.present or (anchor is not None and anchor.shape[1:2] == (1,))
         return mask.ndim == 1 or (mask.size == self.size and not sequences)
 
     def _read_mask(self) -> Array | None:
         mask = self.arrays.pop("mask", None)
-        if mask is None or mask.dtype == bool:
+        if mask is None or mask.dtype == bool or is_uneven(mask):
             return mask
         flags: Array = mask == 1
         odd = ~(flags | (mask == 0)).reshape(self.size, -1).all(axis=1)
         self.flag(odd, lambda _, who: f"mask of {who} is neither 0 nor 1; to weigh examples, pass weight=")
         return flags
+
+    def flattened(self) -> Batch:
+        """Return the batch with each example's positions in one row, if the examples are images of different sizes."""
+        anchor = self.arrays.get("target", self.arrays.get("values"))
+        if all(array is None or array.dtype.kind != "O" for array in (anchor, self.mask)):
+            return self
+        if Inputs.flattened not in self.shared:
+            given = Inputs(self.arrays if self.mask is None else {**self.arrays, "mask": self.mask})
+            given.present = self.present
+            inputs, flat = given.flattened(), None
+            if inputs is not given:
+                flat = copy.copy(self)  # it notes its facts in the same place
+                flat.arrays, flat.present, flat.shared = inputs.arrays, inputs.present, {}
+                flat.mask = flat._read_mask()
+            self.shared[Inputs.flattened] = flat
+        found: Batch = self.shared[Inputs.flattened] or self
+        return found
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays
@@ -122,6 +142,8 @@ class Batch:
 
     def positions(self, anchor: str, *others: str, ignore: bool = False) -> Positions:
         """The positions of the field `anchor` that count: not masked, not filler and, if asked, not `ignore_index`."""
+        if anchor in ("target", "values") and (flat := self.flattened()) is not self:
+            return flat.positions(anchor, *others, ignore=ignore)
         values, keep = self[anchor], self.present.get(anchor)
         for other in others:
             self.check_lengths(anchor, other)

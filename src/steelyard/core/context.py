@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -49,10 +50,10 @@ def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
 
 
 def _target_positions(batch: Batch) -> Positions:
-    """The targets that count. Targets that are arrays of several shapes cannot be compared with `ignore_index`."""
+    """The targets that count. Arrays of several shapes that could not be flattened are taken whole."""
     target = batch["target"]
     nested = target.dtype.kind == "O" and any(issubclass(kind, np.ndarray) for kind in set(map(type, target.flat)))
-    return batch.positions("target", ignore=not nested)
+    return Positions(batch, target.shape, None) if nested else batch.positions("target", ignore=True)
 
 
 def _follows_target(batch: Batch) -> bool:
@@ -69,6 +70,8 @@ def checksums(hashes: Array) -> Column:
 
 def _hash_of(batch: Batch, name: str) -> Array:
     """A hash of what counts in each example's value, however it was padded or spelled."""
+    with contextlib.suppress(InputError):  # a user's function may take outputs that are not shaped as the targets
+        batch = batch if name == "inputs" else batch.flattened()
     is_target, shape = name == "target", batch[name].shape
     if (is_target and batch.mask_fits(name)) or (name == "preds" and _follows_target(batch)):
         positions = _target_positions(batch)

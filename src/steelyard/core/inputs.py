@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import KeysView, Mapping, Sequence, ValuesView
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -103,6 +103,23 @@ def _read(name: str, value: Any) -> tuple[Array, Array | None]:
     return (array.astype(object) if array.dtype.kind in "UST" else array), None
 
 
+def read_classes(classes: Any) -> tuple[Any, ...]:
+    """Return the names in `classes=` as plain values."""
+    listed = list(classes) if isinstance(classes, ValuesView | KeysView) else classes
+    names = tuple(_read("classes", listed)[0].tolist())
+    if not all(isinstance(name, str | int | float) for name in names) or len(set(names)) < len(listed):
+        raise InputError("classes takes each class's name once, in the order of the class ids")
+    return names
+
+
+def is_uneven(array: Array) -> bool:
+    """Return whether the examples are arrays of numbers that differ in shape on an axis after their first."""
+    if array.dtype.kind != "O" or array.ndim != 1 or not len(array) or not _is_sequence(array[0]):
+        return False
+    parts = (_read("", item) if _is_sequence(item) else None for item in array)
+    return all(part is not None and part[0].dtype.kind != "O" and part[1] is None for part in parts)
+
+
 def check_names(keywords: Mapping[str, Any], known: frozenset[str]) -> None:
     """Refuse a keyword that nothing takes."""
     for name in keywords:
@@ -186,16 +203,59 @@ class Inputs:
     def _apply_options(self, class_axis: int | None, classes: Any, multilabel: bool | None) -> None:
         self.multilabel = multilabel
         if classes is not None:
-            listed = list(classes) if isinstance(classes, ValuesView | KeysView) else classes
-            self.classes = tuple(_read("classes", listed)[0].tolist())
-            if not all(isinstance(n, str | int | float) for n in self.classes) or len(set(self.classes)) < len(listed):
-                raise InputError("classes takes each class's name once, in the order of the class ids")
+            self.classes = read_classes(classes)
         for name in OUTPUTS if class_axis is not None else ():
-            if name in self.arrays:
-                rank = self.arrays[name].ndim
-                if not (isinstance(class_axis, int | np.integer) and -rank < class_axis < rank and class_axis):
-                    raise InputError(
-                        f"class_axis={class_axis} is not an axis after the first of {name}, which has {rank} axes; "
-                        "put the examples on axis 0, and name the axis of the classes"
-                    )
-                self.arrays[name] = np.moveaxis(self.arrays[name], class_axis, -1)
+            if name in self.arrays and is_uneven(self.arrays[name]):
+                items = [_classes_last(name, _read(name, item)[0][None], class_axis)[0] for item in self.arrays[name]]
+                self._add(name, items, False)
+            elif name in self.arrays:
+                self.arrays[name] = _classes_last(name, self.arrays[name], class_axis)
+
+    def flattened(self) -> Inputs:
+        """Return these inputs with each example's positions in one row, if they are images of different sizes."""
+        arrays, present = dict(self.arrays), dict(self.present)
+        by_position = [name for name in ("target", "values", "preds", *OUTPUTS, "mask") if name in arrays]
+        uneven = [name for name in by_position if is_uneven(arrays[name])]
+        anchor = "target" if "target" in arrays else "values"
+        if anchor not in uneven:
+            if "mask" in uneven:
+                raise InputError(f"the examples in mask differ in shape, and those in {anchor} do not; give both one")
+            return self
+        shapes = [item.shape for item in self._items(anchor)]
+        for name in (name for name in by_position if name in uneven or arrays[name].ndim > 2):
+            rows = [_as_row(name, item, anchor, shape) for item, shape in zip(self._items(name), shapes, strict=True)]
+            if len({row.shape[1:] for row in rows}) > 1:
+                raise InputError(
+                    f"the examples in {name} differ in their last axis; class_axis= says where classes are"
+                )
+            lengths = np.array([len(row) for row in rows])
+            arrays[name] = _pad(np.concatenate(rows), lengths)[0]
+            present[name] = np.arange(lengths.max()) < lengths[:, None]
+        return replace(self, arrays=arrays, present=present)
+
+    def _items(self, name: str) -> list[Array]:
+        if name in self.present:
+            return [row[:length] for row, length in zip(self.arrays[name], self.present[name].sum(axis=1), strict=True)]
+        return [_read(name, item)[0] for item in self.arrays[name]]
+
+
+def _classes_last(name: str, array: Array, axis: Any) -> Array:
+    if not (isinstance(axis, int | np.integer) and -array.ndim < axis < array.ndim and axis):
+        raise InputError(
+            f"class_axis={axis} is not an axis after the first of {name}, which has {array.ndim} axes; "
+            "put the examples on axis 0, and name the axis of the classes"
+        )
+    return np.moveaxis(array, axis, -1)
+
+
+def _as_row(name: str, item: Array, anchor: str, shape: tuple[int, ...]) -> Array:
+    """Return an example's values with all its positions on one axis, and any classes after it."""
+    size, axes = int(np.prod(shape)), [length for length in shape if length != 1]
+    if [length for length in item.shape if length != 1] == axes:
+        return item.reshape(size)
+    if name in OUTPUTS and [length for length in item.shape[:-1] if length != 1] == axes:
+        return item.reshape(size, item.shape[-1])
+    raise InputError(
+        f"an example has shape {item.shape} in {name} and {shape} in {anchor}; give both one shape, "
+        "with any classes after it (class_axis= says where they are)"
+    )

@@ -13,7 +13,7 @@ import numpy as np
 
 from steelyard.arrays import device, is_array, to_numpy
 from steelyard.core.batch import same_layout
-from steelyard.core.inputs import OPTIONS, OUTPUTS, Inputs, check_names, entry_name
+from steelyard.core.inputs import OPTIONS, OUTPUTS, Inputs, check_names, entry_name, read_classes
 from steelyard.errors import InputError
 
 _BULK_BYTES, _BULK_BATCHES = 1 << 25, 512
@@ -41,6 +41,13 @@ def holds_device_tensors(keywords: Mapping[str, Any]) -> bool:
     return any(device.on_device(value) for _, value in _flatten(keywords))
 
 
+def _numbers_to_look_up(classes: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+    """Return the classes if numbers in the target are their names, and None if they are ids already."""
+    if classes is None or any(isinstance(name, str) for name in classes) or classes == tuple(range(len(classes))):
+        return None
+    return classes
+
+
 class Staging:
     """Takes batches without waiting for the device, and gives them back as host inputs, in order.
 
@@ -59,7 +66,8 @@ class Staging:
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Keep a reduced copy of a batch."""
         check_names(keywords, self._known)
-        values = dict(_flatten(keywords))
+        classes = keywords.get("classes")
+        values = dict(_flatten({**keywords, "classes": None if classes is None else read_classes(classes)}))
         summary, reduced = self._reduce(values)
         tensors = {name: device.keep(value) for name, value in values.items() if device.on_device(value)} | summary
         rest = {
@@ -80,13 +88,13 @@ class Staging:
             return {}, {}
         kind, axis = kinds[0], values.get("class_axis", -1)
         outputs, shape = values[kind], tuple(values["target"].shape)
-        if not (isinstance(axis, int) and axis and -outputs.ndim < axis < outputs.ndim and outputs.is_floating_point()):
+        if not (isinstance(axis, int | np.integer) and 0 < abs(axis) < outputs.ndim and outputs.is_floating_point()):
             return {}, {}
-        outputs = outputs.movedim(axis, -1) if axis != -1 else outputs
+        outputs = outputs.movedim(int(axis), -1) if axis != -1 else outputs
         if outputs.shape[-1] < 2 or not same_layout(tuple(outputs.shape[:-1]), shape):
             return {}, {}
         wanted = {*self._reductions, "smallest"} - {"rest"} if kind == "probs" else {*self._reductions} - {"sum"}
-        summary = device.summarise(outputs, target, wanted)
+        summary = device.summarise(outputs, target, wanted, _numbers_to_look_up(values.get("classes")))
         del values[kind]
         values.pop("class_axis", None)
         tensors = {f"{kind}.{name}": tensor for name, tensor in summary.items() if name != "largest"}

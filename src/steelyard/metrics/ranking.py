@@ -16,9 +16,8 @@ from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
 from steelyard.metrics.kernels import ranking as kernels
 from steelyard.metrics.registry import register, register_numbered
-from steelyard.metrics.statistics.candidates import Candidates, Places, by_query
+from steelyard.metrics.statistics.candidates import PAST_EVERY_RANK, Candidates, Places, by_query
 
-_EVERY_RANK = 2**53
 _HIGHEST_EXPONENT = 900  # sums of gains stay inside float64
 _NOTHING_RELEVANT = "no query has a relevant candidate"
 
@@ -29,7 +28,8 @@ class RankingMetric(Metric):
 
     `scores` and `target` are flat, with `query` beside them, so that a query may span batches and ranks; or an example
     is a query, and they are (queries, candidates), masked or ragged; or `target` is the index of each query's one
-    relevant candidate. A weight or a cluster belongs to a query, and an interval resamples queries.
+    relevant candidate. A weight or a cluster belongs to a query, and an interval resamples queries. A score of
+    minus infinity marks a candidate that was not retrieved, which has no rank.
 
     Attributes:
         k: how many of the highest ranks count, or None for all.
@@ -47,7 +47,7 @@ class RankingMetric(Metric):
 
     def __post_init__(self) -> None:
         if self.k is not None or self._needs_k:
-            check_number(self, "k", 1, _EVERY_RANK, whole=True)
+            check_number(self, "k", 1, PAST_EVERY_RANK, whole=True)
         check_choice(self, "empty", ("zero", "skip"))
 
     @property
@@ -69,7 +69,7 @@ class RankingMetric(Metric):
         relevance = queries["relevance"][real].astype(np.float64, copy=False)
         values = np.zeros(len(relevant))
         values[relevant] = self._of_queries(
-            Places(relevance, above, tied, offsets_of(counts[some][relevant]), self.k or _EVERY_RANK)
+            Places(relevance, above, tied, offsets_of(counts[some][relevant]), self.k or PAST_EVERY_RANK)
         )
         columns = {"value": np.minimum(values, 1), "relevant": relevant.view(np.int8)}
         return Rows(columns, None if some.all() else offsets_of(some), queries.weight, cluster=queries.cluster)

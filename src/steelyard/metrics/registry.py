@@ -88,7 +88,7 @@ def split_options(text: str) -> tuple[str, dict[str, Any]]:
         key, _, value = map(str.strip, pair.partition("="))
         if not value or key in options:
             raise InputError(f"{text}: give each option once, with its value, as in f1(threshold=0.3)")
-        options[key] = _option_value(value)
+        options[key] = value if (key, value) == ("tokenize", "none") else _option_value(value)  # a tokenizer's name
     return call[1], options
 
 

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 
 from steelyard.core.exact import Exact, quotient, sum_of_quotients
 from steelyard.core.protocol import Metric, Statistic, check_choice, ratio
-from steelyard.core.rows import Rows
+from steelyard.core.rows import PARTIAL, Rows
+from steelyard.errors import InputError
 from steelyard.metrics.registry import register
-from steelyard.metrics.statistics.spans import SCHEMES, Spans, span_counts, with_type_ids
+from steelyard.metrics.statistics.spans import MAY_BE_SUFFIXED, PREFIXED, SCHEMES, Spans, span_counts, with_type_ids
 from steelyard.metrics.unseen import unseen_change
 
 _SUFFIXES = {"micro": "", "macro": "_macro", "weighted": "_weighted", None: "_per_class"}
@@ -30,10 +31,13 @@ class SpanMetric(Metric):
             Under `"iob2"` a span must start with B. Under `"iobes"` it must be an S, or run from B to E.
         average: `"micro"` pools all spans; `"macro"` or `"weighted"` (by target spans) is the mean over the types that
             occur, where 0/0 counts as 0; None gives a dict by type.
+        suffix: whether a tag has its role after its type, as in PER-B. By default it stands before it, and a set whose
+            every tag can be read from either end, such as S-B and S-I, is refused.
     """
 
     average: str | None = "micro"
     scheme: str = "conlleval"
+    suffix: bool | None = None
     folds = (span_counts,)
     _empty: ClassVar[str]  # why the quotient is 0/0
     greater_is_better = True
@@ -44,10 +48,11 @@ class SpanMetric(Metric):
             object.__setattr__(self, "scheme", self.scheme.lower())
         check_choice(self, "average", _SUFFIXES)
         check_choice(self, "scheme", SCHEMES)
+        check_choice(self, "suffix", (None, True, False))
 
     @property
     def statistic(self) -> Statistic:
-        return Spans(self.scheme)
+        return Spans(self.scheme, bool(self.suffix))
 
     @property
     def default_name(self) -> str:
@@ -60,7 +65,17 @@ class SpanMetric(Metric):
         """The numerator and the denominator."""
 
     def condense(self, rows: Rows) -> Rows:
+        if PARTIAL not in rows.facts and (doubts := self.notes(rows)):
+            raise InputError(doubts[0])
         return with_type_ids(rows)
+
+    def notes(self, rows: Rows) -> list[str]:
+        if self.suffix is not None or MAY_BE_SUFFIXED not in rows.facts or PREFIXED in rows.facts:
+            return []
+        return [
+            f'every tag can be read from either end; use the metric "{self.default_name}(suffix=True)" if the role '
+            "stands after the type, as in PER-B, or suffix=False if it stands before it, as in B-PER"
+        ]
 
     def score(self, rows: Rows) -> Any:
         counts = dict(sorted(rows.totals(span_counts).items()))

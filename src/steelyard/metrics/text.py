@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, ClassVar
 
+from steelyard.core.columns import ADVICE
 from steelyard.core.exact import Exact
 from steelyard.core.intervals import wilson
 from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
-from steelyard.core.rows import Rows
-from steelyard.errors import require
+from steelyard.core.rows import PARTIAL, Rows
+from steelyard.errors import InputError, require
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.means import MeanOverPositions, sums
 from steelyard.metrics.statistics.ngrams import (
@@ -25,6 +28,36 @@ from steelyard.metrics.statistics.ngrams import (
 from steelyard.metrics.statistics.texts import EXTRA, NORMALIZERS, Edits, Matches, TokenOverlap
 
 _NO_REFERENCES = "the references are empty"
+_UNREAD = "the share of the references that the default tokenizer cannot read"
+_TOLERATED_SHARE = 0.05
+_WORD_TOKENIZERS = (None, "none", "mixed")
+_NO_SPACES = "a script without spaces between words, such as Chinese, Japanese or Thai"
+
+
+class TokenizingMetric(Metric):
+    """A metric whose default tokenizer serves only some scripts. It refuses a set with much text in the others.
+
+    The statistic's advice tells how much of each reference that is, in the unit of the column `_size`.
+    """
+
+    tokenize: str | None
+    _size: ClassVar[str] = "count"
+    _remedy: ClassVar[str]
+
+    def condense(self, rows: Rows) -> Rows:
+        totals = rows.totals(sums)
+        unread = totals.get(ADVICE, 0) if self.tokenize is None else 0
+        share = min(1.0, float(unread / totals[self._size])) if unread else 0.0
+        columns = {name: column for name, column in rows.columns.items() if name != ADVICE}
+        return dataclasses.replace(rows, columns=columns, facts={**rows.facts, _UNREAD: share})
+
+    def _check_script(self, rows: Rows) -> None:
+        """Refuse while scoring, so that a slice in such a script has no value and the rest of the report stands."""
+        if rows.facts.get(_UNREAD, 0) > _TOLERATED_SHARE and PARTIAL not in rows.facts:
+            raise InputError(f"references are in {self._remedy}")
+
+    def notes(self, rows: Rows) -> list[str]:
+        return [f"some references are in {self._remedy}"] if rows.facts.get(_UNREAD) else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,31 +100,36 @@ class ExactMatch(AnswerMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerF1(AnswerMetric):
+class AnswerF1(TokenizingMetric, AnswerMetric):
     """The mean F1 of the words that a prediction shares with its best reference, after SQuAD's normalisation.
 
-    Two empty answers score 1. `normalize=None` compares the words as they are.
+    Two empty answers score 1. `normalize=None` compares the words as they are. `tokenize` is as for `WER`.
     """
 
     normalize: str | None = "squad"
+    tokenize: str | None = None
+    _remedy = (
+        f'{_NO_SPACES}; use the metric "answer_f1(tokenize=mixed)" to take each of its letters as a word, '
+        "or tokenize=none to split at white space alone"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self, "tokenize", _WORD_TOKENIZERS)
 
     @property
     def statistic(self) -> Statistic:
-        return TokenOverlap(self.normalize)
+        return TokenOverlap(self.normalize, self.tokenize == "mixed")
+
+    def score(self, rows: Rows) -> Any:
+        self._check_script(rows)
+        return super().score(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
-class WER(MeanOverPositions):
-    """The words substituted, dropped and inserted in the whole set, over the words in its references.
+class ErrorRate(MeanOverPositions):
+    """The edits in the whole set, over the length of its references."""
 
-    0 is perfect, and insertions can take it past 1. Words are parted by white space; case and punctuation count.
-
-    >>> import steelyard as sy
-    >>> sy.evaluate([WER()], preds=["a cat sat", "down"], target=["the cat sat", "down"])["wer"]
-    0.25
-    """
-
-    statistic = Edits("word")
     bounds = (0, math.inf)
 
     def score(self, rows: Rows) -> Exact:
@@ -100,7 +138,37 @@ class WER(MeanOverPositions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CER(WER):
+class WER(TokenizingMetric, ErrorRate):
+    """The words substituted, dropped and inserted in the whole set, over the words in its references.
+
+    0 is perfect, and insertions can take it past 1. Words are parted by white space; case and punctuation count.
+    Scripts without spaces need `tokenize`: `"mixed"` to take each of their letters as a word, or `"none"`.
+
+    >>> import steelyard as sy
+    >>> sy.evaluate([WER()], preds=["a cat sat", "down"], target=["the cat sat", "down"])["wer"]
+    0.25
+    """
+
+    tokenize: str | None = None
+    _remedy = (
+        f'{_NO_SPACES}; use the metric "cer", or "wer(tokenize=mixed)" to take each of its letters as a word, '
+        "or tokenize=none to split at white space alone"
+    )
+
+    def __post_init__(self) -> None:
+        check_choice(self, "tokenize", _WORD_TOKENIZERS)
+
+    @property
+    def statistic(self) -> Statistic:
+        return Edits("mixed" if self.tokenize == "mixed" else "word")
+
+    def score(self, rows: Rows) -> Exact:
+        self._check_script(rows)
+        return super().score(rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CER(ErrorRate):
     """The characters substituted, dropped and inserted in the whole set, over the characters in its references.
 
     A character is a Unicode code point. White space counts, except at the two ends of a text.
@@ -110,20 +178,24 @@ class CER(WER):
 
 
 @dataclass(frozen=True)
-class ROUGE(MeanOverPositions):
+class ROUGE(TokenizingMetric, MeanOverPositions):
     """The mean F1, from 0 to 1, of the n-grams (or for L, the longest subsequence) shared with the best reference.
 
     Words are not stemmed, and a text is one sequence however many sentences it has. A text without words scores 0.
 
     Attributes:
         order: n, or `"L"`.
-        tokenize: `"ascii"` takes the runs of a to z and 0 to 9 in lower case, as rouge-score does; the report warns if
-            that loses many letters. `"unicode"` takes the words of any script, and each letter of Chinese, Japanese,
-            Thai and others that have no spaces. `"none"` parts at white space and keeps the case.
+        tokenize: `"ascii"` takes the runs of a to z and 0 to 9 in lower case, as rouge-score does. `"unicode"` takes
+            the words of any script, and each letter of Chinese, Japanese, Thai and others that have no spaces. `"none"`
+            parts at white space and keeps the case. The default is `"ascii"`, for references that need no more.
     """
 
     order: int | str = "L"
-    tokenize: str = "ascii"
+    tokenize: str | None = None
+    _remedy = (
+        'a language that needs letters outside a to z, which ROUGE drops; pass tokenize="unicode" to keep them, as in '
+        'the metric "rouge_l(tokenize=unicode)", or tokenize="ascii" to drop them as rouge-score does'
+    )
     greater_is_better = True
     bounds = (0, 1)
 
@@ -132,7 +204,7 @@ class ROUGE(MeanOverPositions):
             check_choice(self, "order", ("L",))
         else:
             check_number(self, "order", 1, whole=True)
-        check_choice(self, "tokenize", ROUGE_TOKENIZERS)
+        check_choice(self, "tokenize", (None, *ROUGE_TOKENIZERS))
 
     @property
     def default_name(self) -> str:
@@ -140,15 +212,19 @@ class ROUGE(MeanOverPositions):
 
     @property
     def statistic(self) -> Statistic:
-        return RougeScores(self.order, self.tokenize)
+        return RougeScores(self.order, self.tokenize or "ascii")
+
+    def score(self, rows: Rows) -> Any:
+        self._check_script(rows)
+        return super().score(rows)
 
     def notes(self, rows: Rows) -> list[str]:
         advice = 'ROUGE dropped many letters outside a to z, as rouge-score does; ROUGE(tokenize="unicode") keeps them'
-        return [advice] if rows.totals(sums)["lost"] else []
+        return super().notes(rows) or ([advice] if self.tokenize is None and rows.totals(sums)["lost"] else [])
 
 
 @dataclass(frozen=True, kw_only=True)
-class BLEU(Metric):
+class BLEU(TokenizingMetric):
     """sacreBLEU's corpus BLEU, from 0 to 100: the geometric mean of n-gram precisions, less a penalty for brevity.
 
     An order with no match is smoothed as sacreBLEU does by default. That depends on the size of the counts, so weights
@@ -157,11 +233,17 @@ class BLEU(Metric):
     Attributes:
         order: the longest n-gram.
         tokenize: `"13a"`, `"intl"`, `"zh"`, `"ja-mecab"`, `"ko-mecab"`, `"char"`, or `"none"` for white space alone.
+            The default is `"13a"`, for references that have spaces between their words.
     """
 
     order: int = 4
-    tokenize: str = "13a"
+    tokenize: str | None = None
     lowercase: bool = False
+    _size = "true_length"
+    _remedy = (
+        f'{_NO_SPACES}; use the metric "bleu(tokenize=zh)" for Chinese, tokenize=ja-mecab for Japanese, '
+        "tokenize=char for any of them, or tokenize=13a to split at white space and punctuation alone"
+    )
     folds = (sums,)
     takes_weights = False
     bounds = (0, 100)
@@ -169,13 +251,14 @@ class BLEU(Metric):
 
     def __post_init__(self) -> None:
         check_number(self, "order", 1, 100, whole=True)
-        check_choice(self, "tokenize", BLEU_TOKENIZERS)
+        check_choice(self, "tokenize", (None, *BLEU_TOKENIZERS))
 
     @property
     def statistic(self) -> Statistic:
-        return WordGrams(self.order, self.tokenize, self.lowercase)
+        return WordGrams(self.order, self.tokenize or "13a", self.lowercase)
 
     def score(self, rows: Rows) -> float:
+        self._check_script(rows)
         totals = rows.totals(sums)
         if not (totals["true_length"] or totals["said_length"]):
             raise Undefined(_NO_REFERENCES)

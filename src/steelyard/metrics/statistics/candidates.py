@@ -17,6 +17,8 @@ from steelyard.metrics.kernels.sums import sums_by_example
 from steelyard.metrics.statistics.classes import narrow, read_labels
 from steelyard.metrics.statistics.outputs import Outputs
 
+PAST_EVERY_RANK = 2**53  # what is `above` a candidate whose score is minus infinity, which was not retrieved
+
 
 @dataclass(frozen=True)
 class Candidates(Statistic):
@@ -75,6 +77,7 @@ def _place_targets(batch: Batch, kind: str) -> Rows:
     )
     scores = _read_scores(Positions(batch, shape, keep), kind)
     above, tied = kernels.places_of_targets(scores, offsets_of(lengths), target.astype(np.int64))
+    above[scores[offsets_of(lengths)[:-1] + target] == -np.inf] = PAST_EVERY_RANK
     return queries.rows(relevance=np.ones(len(target), np.int8), above=above, tied=tied)
 
 
@@ -103,6 +106,7 @@ def _place(relevance: Array, score: Array, offsets: Array | None, query: Array, 
     # Equal scores go by relevance, so that no sum depends on the order in which the candidates came.
     chosen = chosen[kernels.best_first(score[chosen], relevance[chosen].astype(np.float64), owner, starts)]
     above, tied = kernels.places_among(score, offsets, query, score[chosen], starts)
+    above[score[chosen] == -np.inf] = PAST_EVERY_RANK
     columns = {"relevance": relevance[chosen], "above": above, "tied": tied}
     if counts.all():
         return Rows(columns, starts)

@@ -15,14 +15,15 @@ from typing import Any
 import numpy as np
 
 from steelyard.core.batch import Batch
+from steelyard.core.columns import ADVICE
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError, require
 from steelyard.metrics.statistics.means import one_score_each
-from steelyard.metrics.statistics.texts import EXTRA, overlap_f1, read_texts
+from steelyard.metrics.statistics.scripts import UNSPACED, needs_more_than_ascii
+from steelyard.metrics.statistics.texts import EXTRA, overlap_f1, read_texts, unsplit_references
 
 _ASCII_WORD = re.compile("[a-z0-9]+")
-_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 _TOLERATED_LOSS = 0.1  # the share of an example's letters that may be dropped in silence, as for a few accents
 # sacreBLEU's SentencePiece tokenizers are left out, as they download a model.
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")
@@ -36,7 +37,7 @@ class _Spacing(dict[int, str]):
         character = chr(code)
         if unicodedata.category(character)[0] not in "LMN":
             character = " "
-        elif unicodedata.name(character, "").startswith(_UNSPACED):
+        elif unicodedata.name(character, "").startswith(UNSPACED):
             character = f" {character} "
         return self.setdefault(code, character)
 
@@ -62,7 +63,10 @@ def _grams(tokens: list[str], n: int) -> list[tuple[str, ...]]:
 
 @dataclass(frozen=True)
 class RougeScores(Statistic):
-    """The best F1 over the references as `sum`, a `count` of 1, and whether the tokenizer `lost` many letters."""
+    """The best F1 over the references as `sum`, a `count` of 1, and whether the tokenizer `lost` many letters.
+
+    Its advice is whether a reference is in a language that needs letters outside a to z.
+    """
 
     order: int | str
     tokenize: str = "ascii"
@@ -74,10 +78,12 @@ class RougeScores(Statistic):
             batch.shared[key] = (
                 [(split(pred), list(map(split, references))) for pred, references in pairs],
                 [self.tokenize == "ascii" and _loses_letters("".join([pred, *own])) for pred, own in pairs],
+                [self.tokenize == "ascii" and any(map(needs_more_than_ascii, own)) for _, own in pairs],
             )
-        (examples, lost), f1 = batch.shared[key], self._f1()
+        (examples, lost, foreign), f1 = batch.shared[key], self._f1()
         scores = [max(f1(said, true) for true in references) for said, references in examples]
-        return Rows({**one_score_each(scores).columns, "lost": np.array(lost, np.int8)})
+        flags = {"lost": np.array(lost, np.int8), ADVICE: np.array(foreign, np.int8)}
+        return Rows({**one_score_each(scores).columns, **flags})
 
     def _f1(self) -> Callable[[list[str], list[str]], float]:
         if isinstance(n := self.order, int):
@@ -98,7 +104,10 @@ def _bleu(order: int, tokenize: str, lowercase: bool) -> Any:
 
 @dataclass(frozen=True)
 class WordGrams(Statistic):
-    """The lengths of the prediction and the nearest reference; and for each n, the n-grams said and those that hit."""
+    """The lengths of the prediction and the nearest reference; and for each n, the n-grams said and those that hit.
+
+    Its advice is how many letters of a reference white space does not split into words.
+    """
 
     order: int = 4
     tokenize: str = "13a"
@@ -108,7 +117,8 @@ class WordGrams(Statistic):
         segments = map(_bleu(self.order, self.tokenize, self.lowercase).sentence_score, *read_texts(batch))
         counts = np.array([(own.sys_len, own.ref_len, *own.counts, *own.totals) for own in segments], np.int32)
         names = [f"{name}_{n}" for name in ("hit", "said") for n in range(1, self.order + 1)]
-        return Rows(dict(zip(["said_length", "true_length", *names], counts.T, strict=True)))
+        columns = dict(zip(["said_length", "true_length", *names], counts.T, strict=True))
+        return Rows({**columns, ADVICE: unsplit_references(batch)})
 
 
 def _chrf_words(text: str) -> list[str]:

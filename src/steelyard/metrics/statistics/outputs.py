@@ -43,7 +43,7 @@ class Outputs:
         """The first of these kinds that the batch has."""
         kind = batch.choose(*kinds)
         if kind not in batch.shared:
-            batch.shared[kind] = cls._read(batch, kind)
+            batch.shared[kind] = cls._read(batch.flattened(), kind)
         outputs: Outputs = batch.shared[kind]
         return outputs
 

@@ -25,6 +25,8 @@ from steelyard.metrics.statistics.outputs import Outputs
 SCHEMES = {"conlleval": "OBIESLUM", "iob2": "OBI", "iobes": "OBIESM"}  # the letters of each, by rising strictness
 _ROLES = {"O": OUTSIDE, "B": BEGIN, "I": INSIDE, "M": INSIDE, "E": END, "L": END, "S": SINGLE, "U": SINGLE}
 _TAG = re.compile(r"O|[BIESLUM](?:[-_](.+))?", re.DOTALL)
+_SUFFIX_TAG = re.compile(r"(.+)[-_]([BIESLUM])", re.DOTALL)
+MAY_BE_SUFFIXED, PREFIXED = "a tag may have its role after its type", "a tag has its role before its type"
 _UNTYPED = "_"  # the type of a bare B or I
 _COUNTS = ("hit", "true", "said")
 _TYPES = "the types of span"
@@ -35,7 +37,20 @@ def is_tag(text: str) -> bool:
     return _TAG.fullmatch(text) is not None
 
 
-def _parse(tag: Any, scheme: str) -> tuple[int, str]:
+def _note_order(batch: Batch, tags: Sequence[Any]) -> None:
+    """Note whether these tags could be read from their other end. Only the whole set can tell, so facts only add."""
+    for tag in tags:
+        if isinstance(tag, str) and len(tag) > 1 and is_tag(tag):
+            if not _SUFFIX_TAG.fullmatch(tag):
+                batch.note(PREFIXED, True)
+            elif tag[-1] in "BI":  # B-L and I-L are a span of the type L, since nobody calls two types B and I
+                batch.note(MAY_BE_SUFFIXED, True)
+
+
+def _parse(tag: Any, scheme: str, suffix: bool) -> tuple[int, str]:
+    if suffix and isinstance(tag, str) and len(tag) > 1:
+        parts = _SUFFIX_TAG.fullmatch(tag)
+        tag = parts and f"{parts[2]}-{parts[1]}"
     match = _TAG.fullmatch(tag) if isinstance(tag, str) else None
     if match is None or tag[0] not in SCHEMES[scheme]:
         return BAD, ""
@@ -43,9 +58,9 @@ def _parse(tag: Any, scheme: str) -> tuple[int, str]:
 
 
 @lru_cache(maxsize=64)
-def _parse_all(tags: tuple[Any, ...], scheme: str) -> tuple[Array, Array, Array]:
+def _parse_all(tags: tuple[Any, ...], scheme: str, suffix: bool) -> tuple[Array, Array, Array]:
     """Each tag's role; the types in order, with "" first; and each tag's index among them."""
-    parsed = [_parse(tag, scheme) for tag in tags]
+    parsed = [_parse(tag, scheme, suffix) for tag in tags]
     types, type_of_tag = np.unique(np.array(["", *(kind for _, kind in parsed)], object), return_inverse=True)
     return np.array([role for role, _ in parsed], np.int8), types, type_of_tag[1:]
 
@@ -84,11 +99,13 @@ class Spans(Statistic):
     """
 
     scheme: str = "conlleval"
+    suffix: bool = False
     reductions = ("top",)
 
     def measure(self, batch: Batch) -> Rows:
         positions, tags, sides = _read_tags(batch)
-        roles, types, type_of_tag = _parse_all(tuple(tags), self.scheme)
+        roles, types, type_of_tag = _parse_all(tuple(tags), self.scheme, self.suffix)
+        _note_order(batch, tags)
         for name, codes in sides.items():
             self._check(positions, name, codes, tags, roles)
         target, said = (codes.astype(np.intp, copy=False) for codes in sides.values())
@@ -98,11 +115,12 @@ class Spans(Statistic):
         return Rows({"type": types[kinds], **dict(zip(_COUNTS, counts, strict=True))}, offsets)
 
     def _check(self, positions: Positions, name: str, codes: Array, tags: Sequence[Any], roles: Array) -> None:
+        example = "PER-B" if self.suffix else "B-PER (for PER-B, pass suffix=True to the metric)"
         positions.flag(
             roles[codes] == BAD,
             lambda at, who: (
                 f"{tags[codes[at]]!r} in {name} of {who} is not a tag of the scheme {self.scheme!r}; "
-                f"use O, or one of {', '.join(SCHEMES[self.scheme][1:])} and a type, as in B-PER"
+                f"use O, or one of {', '.join(SCHEMES[self.scheme][1:])} and a type, as in {example}"
             ),
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -11,16 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.arrays import Array
 from steelyard.core.batch import MEND, BadValue, Batch
+from steelyard.core.columns import ADVICE
 from steelyard.core.protocol import Statistic
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError, require
 from steelyard.metrics.statistics.classes import read_labels
 from steelyard.metrics.statistics.means import one_score_each
 from steelyard.metrics.statistics.outputs import Outputs
+from steelyard.metrics.statistics.scripts import mixed_words, unsplit_letters
 
 EXTRA = "text-metrics"
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}]+")
+_UNITS: dict[str, Callable[[str], Sequence[str]]] = {"word": str.split, "mixed": mixed_words, "character": str.strip}
 _ARTICLES = re.compile(r"\b(?:an?|the)\b")
 
 
@@ -56,6 +61,12 @@ def read_texts(batch: Batch, *, may_lack_reference: bool = False) -> tuple[list[
         at = texts[1].index([])
         raise BadValue(f"target of {batch.who(at)} is an empty list; give a reference, or leave it out with mask=")
     return texts
+
+
+def unsplit_references(batch: Batch) -> Array:
+    """Return for each example the most letters in a reference that white space does not split into words."""
+    references = read_texts(batch, may_lack_reference=True)[1]
+    return np.array([max(map(unsplit_letters, own), default=0) for own in references], np.int32)
 
 
 def overlap_f1(said: Sequence[Hashable], true: Sequence[Hashable]) -> float:
@@ -115,21 +126,35 @@ def _matching_ids(batch: Batch) -> Rows:
 
 @dataclass(frozen=True)
 class TokenOverlap(Statistic):
-    """The prediction's best token F1 over the references, as `sum`, with a `count` of 1."""
+    """The prediction's best token F1 over the references, as `sum`, with a `count` of 1.
+
+    Its advice is whether a reference has words that white space does not split.
+    """
 
     normalize: str | None = None
+    mixed: bool = False
+
+    def _words(self, text: str) -> list[str]:
+        if not self.mixed:
+            return text.split()
+        if self.normalize is not None:  # these scripts have punctuation of their own
+            text = "".join(c for c in text if not unicodedata.category(c).startswith("P"))
+        return mixed_words(text)
 
     def measure(self, batch: Batch) -> Rows:
         scores = []
         for pred, references in _read_answers(batch, self.normalize):
-            said = pred.split()
-            scores.append(max(1.0 if true == said else overlap_f1(said, true) for true in map(str.split, references)))
-        return one_score_each(scores)
+            said = self._words(pred)
+            scores.append(max(1.0 if true == said else overlap_f1(said, true) for true in map(self._words, references)))
+        return Rows({**one_score_each(scores).columns, ADVICE: (unsplit_references(batch) > 0).view(np.int8)})
 
 
 @dataclass(frozen=True)
 class Edits(Statistic):
-    """The fewest edits from the reference to the prediction (`sum`), and the reference's length (`count`)."""
+    """The fewest edits from the reference to the prediction (`sum`), and the reference's length (`count`).
+
+    For words, its advice is how many letters of the reference white space does not split into words.
+    """
 
     unit: str
 
@@ -138,7 +163,8 @@ class Edits(Statistic):
         preds, references = read_texts(batch)
         if max(map(len, references)) > 1:
             raise InputError("target takes one string an example, not several references or a list of words")
-        units = str.split if self.unit == "word" else str.strip
+        units = _UNITS[self.unit]
         true = [units(own[0]) for own in references]
         edits = map(distance, true, map(units, preds))
-        return Rows({"sum": np.fromiter(edits, np.int32), "count": np.fromiter(map(len, true), np.int32)})
+        columns = {"sum": np.fromiter(edits, np.int32), "count": np.fromiter(map(len, true), np.int32)}
+        return Rows({**columns, ADVICE: unsplit_references(batch)} if self.unit == "word" else columns)
