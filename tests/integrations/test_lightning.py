@@ -5,6 +5,7 @@ import runpy
 import weakref
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 import steelyard as sy
@@ -122,6 +123,85 @@ def test_reloaded_loaders_are_let_go():
     module.val_dataloader = val_dataloader
     trainer.fit(module, train)
     assert alive == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("schedule", [{}, {"check_val_every_n_epoch": 2, "num_sanity_val_steps": 0}])
+@pytest.mark.parametrize(
+    ("kind", "monitor", "wrong", "right"),
+    [
+        ("ModelCheckpoint", "val/accuracy", {}, "max"),
+        ("EarlyStopping", "val/f1_macro", {}, "max"),
+        ("EarlyStopping", "val/cross_entropy", {"mode": "max"}, "min"),
+    ],
+)
+def test_a_callback_that_seeks_the_worst_is_refused(kind, monitor, wrong, right, schedule, tmp_path):
+    from lightning.pytorch import callbacks
+
+    def start(**mode):
+        callback = getattr(callbacks, kind)(monitor=monitor, **mode)
+        return parts(steelyard(), callback, enable_checkpointing=True, default_root_dir=tmp_path, **schedule)
+
+    trainer, *arguments = start(**wrong)
+    with pytest.raises(sy.InputError, match=f"{kind}.*pass mode='{right}'"):
+        trainer.fit(*arguments)
+    assert trainer.global_step == 0
+    trainer, *arguments = start(mode=right)
+    trainer.fit(*arguments)
+    assert trainer.global_step > 1
+
+
+def test_a_plateau_scheduler_that_seeks_the_worst_is_refused():
+    trainer, module, *loaders = parts(steelyard())
+    optimizer = torch.optim.SGD(module.parameters(), 1.0)
+    plateau = {"scheduler": torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer), "monitor": "val/accuracy"}
+    module.configure_optimizers = lambda: {"optimizer": optimizer, "lr_scheduler": plateau}
+    with pytest.raises(sy.InputError, match=r"ReduceLROnPlateau.*mode='max'"):
+        trainer.fit(module, *loaders)
+    assert trainer.global_step == 0
+
+
+@pytest.mark.parametrize("validates", [True, False])
+def test_metrics_of_a_set_that_is_never_evaluated_are_refused(validates):
+    from steelyard.integrations.lightning import Steelyard
+
+    trainer, module, train, dev = parts(Steelyard({"train": ["accuracy"], "val": ["accuracy"]}))
+    with pytest.raises(sy.InputError, match="'train', which is never evaluated"):
+        trainer.fit(module, train, dev if validates else None)
+    assert trainer.global_step == 0
+
+
+def test_metrics_of_the_test_set_wait_for_the_test():
+    from steelyard.integrations.lightning import Steelyard
+
+    trainer, module, train, dev = parts(Steelyard({"val": ["accuracy"], "test": ["mcc"]}), max_epochs=1)
+    trainer.fit(module, train, dev)
+    assert list(trainer.test(module, dev, verbose=False)[0]) == ["test/mcc"]
+
+
+def test_a_new_run_in_an_old_folder_takes_no_step_and_a_resumed_one_goes_on(tmp_path):
+    def start(epochs):
+        best = sy.BestCheckpoints(tmp_path / "best", "accuracy", save=lambda folder: (folder / "model").touch())
+        return parts(steelyard(checkpoints=best), max_epochs=epochs)
+
+    trainer, *arguments = start(1)
+    trainer.fit(*arguments)
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    trainer, *arguments = start(2)
+    with pytest.raises(sy.InputError, match="earlier run"):
+        trainer.fit(*arguments)
+    assert trainer.global_step == 0
+    trainer, *arguments = start(2)
+    trainer.fit(*arguments, ckpt_path=tmp_path / "last.ckpt")
+    assert trainer.global_step == 2
+
+
+def test_the_module_s_loss_says_that_rows_of_one_label_are_multilabel():
+    trainer, module, _, dev = parts(steelyard())
+    module.criterion = torch.nn.BCEWithLogitsLoss()
+    rows = torch.eye(3)
+    module.validation_step = lambda batch, *_: {"logits": module.table(batch[0]), "target": rows[batch[1]]}
+    expected = module.criterion(module.table.weight, rows[course.TARGETS["dev"]]).item()
+    assert trainer.validate(module, dev, verbose=False)[0]["val/cross_entropy"] == pytest.approx(expected)
 
 
 def test_it_is_a_callback_of_both_packages_when_both_are_loaded():

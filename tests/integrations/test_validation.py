@@ -9,7 +9,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 import steelyard as sy
 from steelyard import integrations
@@ -60,9 +68,37 @@ def test_a_subset_needs_no_flag_but_a_lost_share_does():
     assert score(half, partial=True).examples == 21
 
 
-def test_drop_last_is_warned_of():
-    with pytest.warns(UserWarning, match="only 40 of the set's 41"):
-        score(DataLoader(DATA, 4, drop_last=True))
+class ShortBatchSampler:
+    def __iter__(self):
+        return iter([[0, 1], [2]])
+
+    def __len__(self):
+        return 2
+
+
+@pytest.mark.parametrize(
+    ("options", "scored"),
+    [
+        ({"batch_size": 4, "drop_last": True}, 40),
+        ({"batch_size": 4, "sampler": SubsetRandomSampler(range(9)), "drop_last": True}, 8),
+        ({"batch_size": 4, "sampler": WeightedRandomSampler([1.0] + [0.0] * 40, 41)}, 1),
+        ({"batch_size": 4, "sampler": WeightedRandomSampler([1.0] * 41, 30, replacement=False)}, 30),
+        ({"batch_size": 4, "sampler": RandomSampler(DATA, num_samples=10)}, 10),
+        ({"batch_sampler": ShortBatchSampler()}, 3),
+    ],
+)
+def test_a_loader_that_leaves_examples_out_is_refused_unless_partial(options, scored):
+    with pytest.raises(sy.InputError, match="partial=True"):
+        score(DataLoader(DATA, **options))
+    assert score(DataLoader(DATA, **options), partial=True).examples == scored
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"batch_size": 41, "drop_last": True}, {"sampler": WeightedRandomSampler([1.0] * 41, 41, replacement=False)}],
+)
+def test_a_loader_that_could_leave_examples_out_and_does_not_is_scored(options):
+    assert score(DataLoader(DATA, **options)).examples == 41
 
 
 @pytest.mark.parametrize(
@@ -153,18 +189,39 @@ def test_a_wrong_option_is_refused_before_training(options, words):
         Validation(["accuracy"], **options)
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_new_run_in_an_old_folder_is_warned_and_a_resumed_one_is_not(tmp_path):
-    def validation():
-        best = sy.BestCheckpoints(tmp_path, "accuracy", save=lambda folder: (folder / "model").touch())
+def test_a_new_run_in_an_old_folder_is_refused_and_a_resumed_one_is_not(tmp_path):
+    def validation(**options):
+        best = sy.BestCheckpoints(tmp_path, "accuracy", save=lambda folder: (folder / "model").touch(), **options)
         return Validation(["accuracy"], checkpoints=best)
 
-    first, resumed, loader = validation(), validation(), DataLoader(DATA, 41)
+    first, loader = validation(), DataLoader(DATA, 41)
+    first.run(loader, step, epoch=1)
+    resumed = validation()
     resumed.load_state_dict(first.state_dict())
-    for run in (first, first, resumed):
-        run.run(loader, step)
-    with pytest.warns(UserWarning, match="checkpoints of an earlier run"):
-        validation().run(loader, step)
+    for epoch, run in enumerate((first, resumed, validation(resume=True)), 2):
+        run.run(loader, step, epoch=epoch)
+        assert run.checkpoints.best.epoch == epoch
+    first.reset()
+    for new in (first, validation()):
+        with pytest.raises(sy.InputError, match="checkpoints of an earlier run"):
+            new.run(loader, step, epoch=9)
+    assert first.checkpoints.best.epoch == 4
+
+
+@pytest.mark.parametrize(
+    ("metrics", "options", "sets", "words"),
+    [
+        ({"train": ["accuracy"]}, {}, {"val": None}, "'train', which is never evaluated"),
+        ({"val": ["accuracy"], "news": ["mcc"]}, {}, {"val": None}, "'news', which is never evaluated"),
+        ({"test": ["accuracy"]}, {}, {"val": None}, "no metrics are given for the set 'val'"),
+        (["accuracy"], {"stopper": sy.EarlyStopper("accuracy")}, {}, "runs none"),
+        (["accuracy"], {"stopper": sy.EarlyStopper("val_quux")}, {"val": None}, "comp="),
+        (["accuracy"], {}, {"val": DataLoader(DATA, 4, drop_last=True)}, "drop_last"),
+    ],
+)
+def test_what_would_fail_or_be_ignored_is_refused_before_training(metrics, options, sets, words):
+    with pytest.raises(sy.InputError, match=words):
+        Validation(metrics, **options).check_start(sets)
 
 
 @pytest.mark.parametrize(

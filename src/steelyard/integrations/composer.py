@@ -6,29 +6,36 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from steelyard.analysis.report import Report
+from steelyard.arrays import is_array
 from steelyard.errors import InputError
 from steelyard.integrations.naming import scalars
 from steelyard.integrations.passes import Pass
+from steelyard.integrations.reader import Loss, ModelFacts, OutputReader
 from steelyard.integrations.samplers import Feed
+from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
 
 try:
+    import torch
     from composer import Callback
+    from composer.callbacks import EarlyStopper, ThresholdStopper
 except ModuleNotFoundError as error:  # it pins an older torch, so no extra can bring it
     raise InputError(f"this needs {error.name}, which is not installed; run: pip install mosaicml") from error
+
+_FIELDS = "pass fields=lambda outputs, batch: {...}"
 
 
 class Steelyard(Callback):
     """Scores every evaluator, logs `metrics/LABEL/METRIC`, and stops the trainer.
 
-    `fields(outputs, batch)` gives the keywords of `Evaluator.update`. Left out, the outputs are taken as logits, and
-    the target is a pair's second item or a `HuggingFaceModel`'s labels. The stopper may also watch one of the model's
-    own metrics, or on `"train"` its `loss`. Other keywords are those of `Validation`.
+    `fields(outputs, batch)` gives the keywords of `Evaluator.update`. Left out, the outputs are read as the model's
+    loss reads them, and the target is a pair's second item or a `HuggingFaceModel`'s labels. The stopper may also watch
+    one of the model's own metrics, or on `"train"` its `loss`. Other keywords are those of `Validation`.
     """
 
     def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] | None = None, **options: Any) -> None:
         self.validation = Validation(metrics, **options)
-        self._fields = fields
+        self._fields, self._reader = fields, OutputReader(_FIELDS)
         self._pass: Pass | None = None
         self._reports: dict[str, Report] = {}
         self._fitting = False
@@ -44,6 +51,8 @@ class Steelyard(Callback):
         self._fitting = True
         if state.timestamp.batch == 0:
             self.validation.reset()
+        self.validation.check_start({one.label: _unlimited_loader(one) for one in state.evaluators})
+        _check_stoppers(state)
         self._obey(state)
 
     def fit_end(self, state: Any, logger: Any) -> None:
@@ -65,11 +74,12 @@ class Steelyard(Callback):
     def eval_start(self, state: Any, logger: Any) -> None:
         loader, limit = state.dataloader, state.dataloader_len
         whole = limit is None or (hasattr(loader, "__len__") and int(limit) >= len(loader))
-        self._pass = self.validation._begin(state.dataloader_label, Feed(loader), whole)
+        self._pass = self.validation._begin(state.dataloader_label, Feed(loader), not whole)
+        self._reader = OutputReader(_FIELDS)
 
     def eval_batch_start(self, state: Any, logger: Any) -> None:
         if self._pass is not None:
-            self._pass.feed.next_batch()
+            self._pass.feed.next_batch(state.batch)
             self._microbatch_size = _microbatch_size(state)
 
     def eval_after_forward(self, state: Any, logger: Any) -> None:
@@ -79,7 +89,7 @@ class Steelyard(Callback):
             self._microbatch_size = _microbatch_size(state)
             self._pass.feed.rewind()
         with self._pass:
-            fields = _by_convention(state) if self._fields is None else self._fields(state.outputs, state.batch)
+            fields = self._read(state) if self._fields is None else self._fields(state.outputs, state.batch)
             self._pass.update(fields, partly=True)
 
     def eval_end(self, state: Any, logger: Any) -> None:
@@ -100,6 +110,15 @@ class Steelyard(Callback):
             self.validation._check(self._reports, own, **_moment(state))
             self._obey(state)
 
+    def _read(self, state: Any) -> dict[str, Any]:
+        model = getattr(state.model, "module", state.model)
+        if isinstance(state.batch, list | tuple) and len(state.batch) == 2:
+            return self._reader.read(state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state))
+        if getattr(model, "labels", None) is None:
+            raise InputError(f"cannot tell the target in this batch; {_FIELDS}")
+        # A HuggingFaceModel has shifted its labels, and returns no loss in evaluation.
+        return self._reader.read(state.outputs, model.labels, ModelFacts(getattr(model, "config", None)), list)
+
     def _watched(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
         """The model's own metrics. Only those that are watched are computed; the others are named for an error."""
         wanted = {watch.monitor for watch in self.validation._watches}
@@ -110,13 +129,33 @@ class Steelyard(Callback):
             state.stop_training()
 
 
-def _by_convention(state: Any) -> dict[str, Any]:
-    if isinstance(state.batch, list | tuple) and len(state.batch) == 2:
-        return {"logits": state.outputs, "target": state.batch[1]}
-    labels = getattr(getattr(state.model, "module", state.model), "labels", None)
-    if labels is None:
-        raise InputError("cannot tell the target in this batch; pass fields=lambda outputs, batch: {...}")
-    return {"logits": state.outputs, "target": labels}
+def _losses(model: Any, state: Any) -> list[Loss]:
+    try:
+        loss = model.loss(state.outputs, state.batch)
+    except Exception:  # it was written for the outputs of `forward`, and those of `eval_forward` may be anything
+        return []
+    return [Loss(loss)] if is_array(loss) else []
+
+
+def _unlimited_loader(evaluator: Any) -> Any:
+    return evaluator.dataloader.dataloader if evaluator.subset_num_batches in (None, -1) else None
+
+
+def _check_stoppers(state: Any) -> None:
+    """Refuse one of Composer's own stoppers that goes against its metric. They watch only the model's metrics."""
+    for stopper in state.callbacks:
+        if isinstance(stopper, EarlyStopper | ThresholdStopper) and stopper.comp_func in (torch.greater, torch.less):
+            label, monitor, maximises = stopper.dataloader_label, stopper.monitor, stopper.comp_func is torch.greater
+            metrics = state.train_metrics if label == "train" else state.eval_metrics.get(label)
+            higher = getattr((metrics or {}).get(monitor), "higher_is_better", None)
+            check_direction(
+                f"Composer's {type(stopper).__name__}",
+                monitor,
+                maximises,
+                remedy=f"pass comp={'less' if maximises else 'greater'!r}",
+                is_default=maximises != any(word in monitor.lower() for word in ("loss", "error", "perplexity")),
+                directions={} if higher is None else {monitor: higher},
+            )
 
 
 def _microbatch_size(state: Any) -> Any:

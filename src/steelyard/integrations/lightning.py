@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import re
 import sys
@@ -10,10 +11,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from steelyard.analysis.report import Report
+from steelyard.core.inputs import OUTPUTS
 from steelyard.errors import InputError, require
 from steelyard.integrations.naming import named, numbered, scalars
 from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed
+from steelyard.integrations.settings import check_mode
 from steelyard.integrations.validation import TRAIN, Validation
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -58,6 +61,7 @@ class Steelyard(_Callback):
         self._passes: list[Pass] = []
         self._reports: dict[str, Report] = {}
         self._stepped = 0
+        self._sets_checked = self._multilabel = False
 
     def state_dict(self) -> dict[str, Any]:
         return self.validation.state_dict()
@@ -91,6 +95,7 @@ class Steelyard(_Callback):
         self._stepped = trainer.global_step
         if trainer.global_step == 0:
             self.validation.reset()
+        self._check_settings(trainer)
         self._obey(trainer)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -117,14 +122,15 @@ class Steelyard(_Callback):
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         stage = "test" if trainer.testing else "val"
-        loaders = getattr(trainer, f"{stage}_dataloaders")
-        sets = numbered(loaders, stage) if isinstance(loaders, list | tuple) else named(loaders, stage)
+        sets = _sets(trainer, stage)
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and not self._sets_checked:
+            self._check_settings(trainer)
+        self._multilabel = _is_multilabel(pl_module)
         for stale in self._feeds.keys() - map(id, sets.values()):  # Lightning has reloaded its loaders
             self._feeds.pop(stale).close()
-        limit = getattr(trainer, f"limit_{stage}_batches")
-        whole = not trainer.sanity_checking and isinstance(limit, float) and limit == 1
+        limited = trainer.sanity_checking or _is_limited(trainer, stage)
         self._passes = [
-            self.validation._begin(name, self._feeds.get(id(loader)) or Feed(None), whole)
+            self.validation._begin(name, self._feeds.get(id(loader)) or Feed(None), limited)
             for name, loader in sets.items()
         ]
 
@@ -134,8 +140,9 @@ class Steelyard(_Callback):
         if dataloader_idx >= len(self._passes):
             raise InputError("these loaders are nested, so their sets have no names; pass one flat dict or list")
         current = self._passes[dataloader_idx]
-        current.feed.next_batch()
-        current.update(self._fields(outputs, batch))
+        current.feed.next_batch(batch)
+        fields = self._fields(outputs, batch)
+        current.update({"multilabel": True, **fields} if self._multilabel and _has_label_columns(fields) else fields)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         passes, self._passes = self._passes, []
@@ -156,6 +163,25 @@ class Steelyard(_Callback):
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
+    def _check_settings(self, trainer: Any) -> None:
+        """Check the sets, and the mode of each callback and scheduler. Lightning may not have loaded the sets yet."""
+        sets = None
+        if trainer.val_dataloaders is not None:
+            sets = _sets(trainer, "val")
+        elif not trainer.enable_validation and trainer.limit_val_batches:
+            sets = {}
+        self._sets_checked = sets is not None
+        self.validation.check_start(dict.fromkeys(sets) if sets and _is_limited(trainer, "val") else sets)
+        directions = self.validation.directions(sets or ())
+        watchers = [(callback, getattr(callback, "monitor", None)) for callback in trainer.callbacks]
+        watchers += [(config.scheduler, config.monitor) for config in trainer.lr_scheduler_configs]
+        for watcher, monitor in watchers:
+            if isinstance(monitor, str) and getattr(watcher, "mode", None) in ("min", "max"):
+                if sets is None:
+                    with contextlib.suppress(InputError):  # the monitor need not begin with the name of a set
+                        directions = self.validation.directions([monitor.partition("/")[0]])
+                check_mode(type(watcher).__name__, monitor, watcher.mode, directions)
+
     def _try_names(self, trainer: Any) -> None:
         """Refuse one of our metrics on a set that is not there now, not after an epoch."""
         for watch in self.validation._watches:
@@ -164,6 +190,36 @@ class Steelyard(_Callback):
 
     def _obey(self, trainer: Any) -> None:
         trainer.should_stop |= self.validation._ends_training()
+
+
+def _sets(trainer: Any, stage: str) -> dict[str, Any]:
+    loaders = getattr(trainer, f"{stage}_dataloaders")
+    return numbered(loaders, stage) if isinstance(loaders, list | tuple) else named(loaders, stage)
+
+
+def _is_limited(trainer: Any, stage: str) -> bool:
+    limit = getattr(trainer, f"limit_{stage}_batches")
+    return not (isinstance(limit, float) and limit == 1)
+
+
+def _is_multilabel(module: Any) -> bool:
+    """Return whether the module's loss functions, or the config of a transformers model in it, say multilabel."""
+    parts = list(module.modules())
+    losses = {type(part).__name__ for part in parts if type(part).__name__.endswith("Loss")}
+    if losses and losses <= {"BCELoss", "BCEWithLogitsLoss", "MultiLabelSoftMarginLoss"}:
+        return True
+    configs = (getattr(part, "config", None) for part in parts)
+    return any(getattr(config, "problem_type", None) == "multi_label_classification" for config in configs)
+
+
+def _has_label_columns(fields: Any) -> bool:
+    """Return whether a batch has one output for each column of a 2-D target, with no mask to suggest sequences."""
+    if not isinstance(fields, Mapping) or fields.get("mask") is not None:
+        return False
+    shape = tuple(getattr(fields.get("target"), "shape", ()))
+    outputs = [fields[key] for key in ("preds", *OUTPUTS) if fields.get(key) is not None]
+    alike = all(tuple(getattr(output, "shape", ())) == shape for output in outputs)
+    return len(shape) == 2 and shape[1] > 1 and alike
 
 
 def _moment(trainer: Any) -> dict[str, int]:

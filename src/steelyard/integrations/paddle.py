@@ -5,27 +5,36 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import math
 import re
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from steelyard.core import strict_json
 from steelyard.core.atomic import whole_file
-from steelyard.errors import InputError, require
+from steelyard.errors import InputError, require, warn
+from steelyard.integrations import readings
 from steelyard.integrations.naming import named, scalars
+from steelyard.integrations.reader import Loss, ModelFacts, OutputReader
+from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
 
 paddle = require("paddle", "paddle")
 _Callback: Any = paddle.callbacks.Callback
+_FIELDS = "pass fields=lambda outputs, labels: {...}"
+_KIND_OF_LOSS = {
+    "BCEWithLogitsLoss": readings.BINARY,
+    "BCELoss": readings.BINARY_PROBABILITIES,
+    "CrossEntropyLoss": readings.ONE_HOT,
+    **dict.fromkeys(("L1Loss", "MSELoss", "SmoothL1Loss"), readings.VALUES),
+}
 
 
 def _as_logits(outputs: Any, labels: list[Any]) -> dict[str, Any]:
     if len(labels) != 1 or not paddle.is_tensor(outputs):
-        raise InputError("this model has several outputs or labels; pass fields=lambda outputs, labels: {...}")
-    (target,) = labels
-    return {"logits": outputs, "target": target.squeeze(-1) if target.ndim > 1 and target.shape[-1] == 1 else target}
+        raise InputError(f"this model has several outputs or labels; {_FIELDS}")
+    return {"logits": outputs, "target": labels[0]}
 
 
 def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] = _as_logits, **options: Any) -> Validation:
@@ -34,7 +43,8 @@ def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] = _as_
     `eval_data` may then be a dict of datasets or loaders by name. This takes the place of Paddle's own evaluation in
     `fit`; the other callbacks get the values in `on_eval_end`. `model.save` and `model.load` carry the stopper's state
     in a file beside Paddle's. `fields(outputs, labels)` gives the keywords of `Evaluator.update`, where `labels` is
-    the list of a batch's items after the inputs. Other keywords are those of `Validation`.
+    the list of a batch's items after the inputs; left out, the outputs are read as the model's loss reads them. Other
+    keywords are those of `Validation`.
     """
     hooks = _Hooks(Validation(metrics, **options), fields)
     hooks.set_model(model)
@@ -55,7 +65,7 @@ class _Hooks(_Callback):
 
     def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
         if self.validation.stopped:
-            warnings.warn("this run has stopped early; to train on, call reset() on what attach returned", stacklevel=2)
+            warn("this run has stopped early; to train on, call reset() on what attach returned")
             return
         call = inspect.signature(original).bind(*args, **kwargs)
         call.apply_defaults()
@@ -65,6 +75,8 @@ class _Hooks(_Callback):
         self._every = given["eval_freq"]
         others = given["callbacks"] or []
         self._listeners = list(others) if isinstance(others, list | tuple) else [others]
+        self.validation.check_start(self._sets)
+        _check_listeners(self._listeners, self.validation.directions(self._sets))
         if given["verbose"] and not any(isinstance(other, paddle.callbacks.ProgBarLogger) for other in self._listeners):
             self._listeners.insert(0, paddle.callbacks.ProgBarLogger(given["log_freq"], verbose=given["verbose"]))
         # A checkpoint written at an epoch's end must hold that epoch's check.
@@ -106,9 +118,16 @@ class _Hooks(_Callback):
     def _evaluate(self) -> None:
         network, inputs = self.model.network, len(self.model._inputs)
 
+        reader, loss = OutputReader(_FIELDS), self.model._loss
+        facts = ModelFacts(kind=_KIND_OF_LOSS.get(type(loss).__name__))
+
         def step(batch: Any) -> Any:
             items = paddle.utils.flatten(batch)
-            return self._fields(network(*items[:inputs]), items[inputs:])
+            fields = self._fields(network(*items[:inputs]), items[inputs:])
+            if self._fields is not _as_logits:
+                return fields
+            outputs, target = fields["logits"], fields["target"]  # unless the loss shows them to be something else
+            return reader.read(outputs, target, facts, lambda: [Loss(loss(outputs, target))] if loss else [])
 
         network.eval()
         with paddle.no_grad():
@@ -122,6 +141,26 @@ class _Hooks(_Callback):
             listener.on_eval_batch_begin(0, logs)
             listener.on_eval_batch_end(0, logs)
             listener.on_eval_end(logs)
+
+
+def _check_listeners(listeners: list[Any], directions: dict[str, bool | None]) -> None:
+    """Refuse Paddle's own stopper or scheduler if it would never see its metric, or goes against it."""
+    for listener in listeners:
+        if isinstance(listener, paddle.callbacks.EarlyStopping | paddle.callbacks.ReduceLROnPlateau):
+            if listener.monitor not in directions and listener.monitor.rpartition("/")[0] not in directions:
+                raise InputError(
+                    f"{type(listener).__name__} watches {listener.monitor!r}, which no evaluation gives; pass one of"
+                    f" {list(directions)} as monitor"
+                )
+            maximises = bool(listener.monitor_op(math.inf, 0))
+            check_direction(
+                type(listener).__name__,
+                listener.monitor,
+                maximises,
+                remedy=f"pass mode={'min' if maximises else 'max'!r}",
+                is_default=True,
+                directions=directions,
+            )
 
 
 def _loader(data: Any, batch_size: Any, workers: int) -> Any:

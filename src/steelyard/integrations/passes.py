@@ -2,32 +2,62 @@
 
 from __future__ import annotations
 
-import warnings
+import itertools
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Any
 
 from steelyard.analysis.report import Report
 from steelyard.core.inputs import OPTIONS
+from steelyard.distributed.exchange import position
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, compute_all
+from steelyard.integrations.repeats import BatchDigests, find_repeats
 from steelyard.integrations.samplers import Feed
+from steelyard.stopping.ranks import Ranks
 
 _USUAL = ("target", "values", "preds", "scores", "probs", "logits")
 _TWICE = (
     "The loader's sampler gives each rank a share, and the trainer shares that out again; build the loader without the"
     " sampler (or, in Lightning, pass use_distributed_sampler=False)"
 )
+_OWN_DATASETS = "If each rank has a dataset of its own, pass distinct=True"
+_PARTIAL = "To score only what the loader gives, pass partial=True"
 
 
 class Pass:
-    """An evaluator that takes its ids from a feed. An exception inside `with` reaches every rank."""
+    """An evaluator that takes its ids from a feed. Every rank must make one; an exception inside `with` reaches all.
 
-    def __init__(self, name: str, feed: Feed, metrics: Any, whole: bool, options: Mapping[str, Any]) -> None:
-        self.name, self.feed = name, feed
-        self._size = feed.size if whole else None
-        self._evaluator = Evaluator(metrics, **{"expect": None if feed.drops_last else self._size, **options})
-        feed.restart()
+    A pass that is `whole` must score every example. One that is `limited` is cut short by the trainer.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        feed: Feed,
+        metrics: Any,
+        options: Mapping[str, Any],
+        ranks: Ranks,
+        *,
+        whole: bool,
+        limited: bool,
+    ) -> None:
+        self.name, self.feed, self._ranks = name, feed, ranks
+        rank = 0 if ranks.local else position(ranks.group)[0]
+        distinct, counted = options.get("distinct", False), options.get("expect") is not None
+        plan = ranks.settle("Validation.begin", lambda: _describe(feed), lambda parts: _plan(parts, distinct))
+        if whole and plan["omission"] and not counted:
+            raise omission_error(name, plan["omission"])
+        self._shares_ids = plan["offsets"] is None
+        feed.restart(0 if self._shares_ids else plan["offsets"][rank])
+        self._expect = None if limited else options.get("expect", plan["size"] if whole else None)
+        # `finish` checks the claim that examples without ids are distinct.
+        settled = {"expect": self._expect, "distinct": distinct or not feed.gives_ids}
+        self._evaluator = Evaluator(metrics, **{**options, **settled})
+        self._evaluator.partial = limited
+        can_repeat = feed.may_repeat_unseen and (ranks.size > 1 or feed.workers > 1)
+        self._digests = BatchDigests() if can_repeat and not (distinct or counted) else None
+        self._callers_ids = False
 
     def __enter__(self) -> Pass:
         return self
@@ -48,26 +78,90 @@ class Pass:
         if fields.get("ids") is None:
             if getattr(rows, "ndim", 1) == 0 or not hasattr(rows, "__len__"):
                 raise InputError(f"{self.name}: a batch gave one number; give one value an example, not their mean")
+            if self._digests is not None:
+                self._digests.add(self.feed.batch, fields, len(rows))
             ids = self.feed.identify(len(rows), partly)
             if ids is not None and len(ids) < len(rows):
                 if len(ids) == 0:
                     return
                 fields = _first(fields, len(ids))
             fields = {**fields, "ids": ids}
+        else:
+            self._callers_ids = True
         self._evaluator.update(**fields)
 
     def finish(self, interval: float | None, local: bool) -> Report:
-        """Every rank must call this."""
+        """Return the report of all ranks' examples. Every rank must call this."""
         try:
             report = compute_all({self.name: self._evaluator}, interval, local)[self.name]
         except InputError as error:
-            if self.feed.shards_twice:
-                error.args = (f"{error}. {_TWICE}",)
+            if advice := self._advice(str(error)):
+                error.args = (f"{error}. {advice}",)
             raise
-        if self._size is not None and report.examples < self._size and self.feed.drops_last:
-            problem = f"only {report.examples:,} of the set's {self._size:,} examples were scored"
-            warnings.warn(f"{self.name}: {problem}; turn drop_last off for validation", stacklevel=2)
+        if self._may_be_own_datasets and not self._callers_ids:
+            self._refuse_differing(report)
+        if self._digests is not None:
+            self._refuse_repeats(self._digests)
         return report
+
+    @property
+    def _may_be_own_datasets(self) -> bool:
+        return self._ranks.size > 1 and self._shares_ids and self.feed.draws_everything
+
+    def _advice(self, error: str) -> str | None:
+        if self.feed.shards_twice:
+            return _TWICE
+        if self._expect is not None and f"expected {self._expect:,} examples" in error:
+            return _OWN_DATASETS if self._may_be_own_datasets and self._callers_ids else _PARTIAL
+        return _OWN_DATASETS if self._may_be_own_datasets else None
+
+    def _refuse_differing(self, report: Report) -> None:
+        """Refuse any repeat with other outputs, since no sampler has padded. Only the first rank has the record."""
+        if self._ranks.settle("Validation.finish", lambda: report.record is not None and report.record.differing, any):
+            raise InputError(f"{self.name}: the ranks gave different outputs for the same index. {_OWN_DATASETS}")
+
+    def _refuse_repeats(self, digests: BatchDigests) -> None:
+        def decide(parts: list[dict[str, Any]]) -> str | None:
+            return find_repeats(parts, workers=self.feed.workers, may_be_padded=not self.feed.is_stream)
+
+        if reason := self._ranks.settle("Validation.finish", digests.to_json, decide):
+            raise InputError(
+                f"{self.name}: {reason}. Otherwise return ids with the other keywords, so that repeats are dropped, or"
+                " pass distinct=True if no example repeats"
+            )
+
+
+def omission_error(name: str, omission: str) -> InputError:
+    """Return the refusal of a set whose loader leaves examples out."""
+    return InputError(f"{name}: {omission}. {_PARTIAL}")
+
+
+def _describe(feed: Feed) -> dict[str, Any]:
+    return {
+        "omission": feed.omission,
+        "length": feed.length,
+        "size": feed.size,
+        "subset": feed.subset,
+        "unsharded": feed.draws_everything,
+    }
+
+
+def _plan(ranks: list[dict[str, Any]], distinct: bool) -> dict[str, Any]:
+    """Return the number of examples in all, and where each rank's ids start if each has a dataset of its own."""
+    lengths = [rank["length"] for rank in ranks]
+    own_datasets = None not in lengths and (len(set(lengths)) > 1 or (distinct and ranks[0]["unsharded"]))
+    sizes, subsets = [rank["size"] for rank in ranks], [rank["subset"] for rank in ranks]
+    if None in sizes:
+        size = None
+    elif None in subsets:
+        size = sum(sizes) if own_datasets else sizes[0]
+    else:
+        size = sum(map(len, subsets)) if own_datasets else len(set().union(*subsets))
+    return {
+        "omission": next((rank["omission"] for rank in ranks if rank["omission"]), None),
+        "size": size,
+        "offsets": [0, *itertools.accumulate(lengths)] if own_datasets else None,
+    }
 
 
 def _rows(fields: Any) -> Any:

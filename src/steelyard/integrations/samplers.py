@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, has_rows, to_numpy
 from steelyard.errors import InputError
 
-# Samplers that, over all ranks, visit every example. By name, so that no framework is imported.
-_WHOLE = {"DistributedBatchSampler", "DistributedSampler", "SequenceSampler", "SequentialSampler", "ShardSampler"}
-# Those that give a rank only its share. The last two are Accelerate's and Lightning's.
+# The samplers that give a rank only its share, by name so that no framework is imported. The last two are
+# Accelerate's and Lightning's.
 _SHARDING = {"DistributedSampler", "ShardSampler", "BatchSamplerShard", "DistributedSamplerWrapper"}
+_IN_FULL = {"SequentialSampler", "SequenceSampler", "RandomSampler"}
 
 
 class _Tap:
@@ -55,6 +55,8 @@ class Feed:
     """Follows a torch, Accelerate or Paddle loader. Make it before the loader is iterated, and `close` it after."""
 
     def __init__(self, loader: Any) -> None:
+        if type(loader).__module__.startswith("tqdm"):
+            loader = loader.iterable
         self._loader = loader
         self._base = getattr(loader, "base_dataloader", loader)  # Accelerate wraps torch's
         self._slot = "sampler" if getattr(self._base, "batch_sampler", None) is None else "batch_sampler"
@@ -63,36 +65,85 @@ class Feed:
         self._chain = list(_chain(sampler))
         self._dispatched = type(loader).__name__ == "DataLoaderDispatcher"
         self._dealt = self._dispatched or type(dataset).__name__ == "IterableDatasetShard"
-        streams = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+        self.is_stream = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+        self.workers: int = getattr(self._base, "num_workers", 0)
+        self.batch: Any = None
         self._owns_tap = False
         self._tap: _Tap | None = None
         self._indices: Array | None = None
-        self._taken = self._before = 0
-        if sampler is not None and not streams and not self._dealt:
+        self._taken = self._before = self._offset = 0
+        if sampler is not None and not self.is_stream and not self._dealt:
             self._owns_tap = type(sampler) is not _Tap  # one loader may serve two sets
             self._tap = _Tap(sampler) if self._owns_tap else sampler
             self._install(self._tap)
 
     @property
-    def drops_last(self) -> bool:
-        return any(getattr(link, "drop_last", False) for link in self._chain)
+    def gives_ids(self) -> bool:
+        return self._tap is not None or self._dealt
+
+    @property
+    def may_repeat_unseen(self) -> bool:
+        """Whether an example could come twice without its id coming twice."""
+        by_workers = self.is_stream and self._dispatched and self.workers > 1 and not self._is_broadcast
+        return not self.gives_ids or by_workers
 
     @property
     def shards_twice(self) -> bool:
         return sum(type(link).__name__ in _SHARDING for link in self._chain) > 1
 
     @property
-    def size(self) -> int | None:
-        """The number of examples in the dataset, if the sampler is known to visit them all."""
-        whole = self._tap is not None and any(type(link).__name__ in _WHOLE for link in self._chain)
-        items_are_batches = self._slot == "sampler" and len(self._chain) == 1
-        return len(self._base.dataset) if whole and not items_are_batches else None
+    def draws_everything(self) -> bool:
+        """Whether this rank draws the whole of its dataset, and not a share of it."""
+        names = [type(link).__name__ for link in self._chain]
+        return self._tap is not None and names[-1] in _IN_FULL and _SHARDING.isdisjoint(names)
 
-    def next_batch(self) -> None:
+    @property
+    def length(self) -> int | None:
+        """The number of items in this rank's dataset, if its indices are the ids."""
+        return _length(getattr(self._base, "dataset", None)) if self._tap is not None else None
+
+    @property
+    def subset(self) -> list[Any] | None:
+        """The distinct indices to which the caller has limited the sampler, or None."""
+        if self.is_stream or not self._chain:
+            return None
+        indices = getattr(self._chain[-1], "indices", self._chain[-1])
+        if type(indices) not in (list, tuple, range) and not has_rows(indices):
+            return None
+        indices = to_numpy(indices) if has_rows(indices) else indices
+        if len(indices) and np.ndim(indices[0]):  # a list of batches
+            indices = np.concatenate(indices)
+        return list(np.unique(indices).tolist())
+
+    @property
+    def size(self) -> int | None:
+        """The number of examples in the dataset, if that is known."""
+        dataset = getattr(self._base, "dataset", None)
+        if self._dealt and not self._dispatched:
+            return _length(self._base.dataset.dataset)
+        if self._items_are_batches or not self._chain:
+            return None
+        # A stream's length is often an estimate, so it is relied on only where nothing else would show a loss.
+        if self.is_stream and not (self._drops_last or (self._dispatched and self.workers > 1)):
+            return None
+        return _length(dataset)
+
+    @property
+    def omission(self) -> str | None:
+        """Why this loader leaves examples out and how to mend it, if its settings show that before it is read."""
+        if any(getattr(link, "replacement", False) is True for link in self._chain):
+            return "the sampler draws with replacement, so it leaves examples out; build the loader without it"
+        drops_unseen = self.is_stream and self._drops_last and self.size is None
+        drops = drops_unseen or any(map(_drops_a_batch, self._chain))
+        return "drop_last=True leaves examples out; build the loader without it" if drops else None
+
+    def next_batch(self, batch: Any) -> None:
         """Move on to the batch that the loader has just given."""
-        self._taken = 0
+        self.batch, self._taken = batch, 0
         if self._tap is not None:
             self._indices = self._tap.drawn.popleft() if self._tap.drawn else None
+            if self._offset and self._indices is not None:
+                self._indices = np.asarray(self._indices + self._offset)
 
     def identify(self, count: int, partly: bool = False) -> Array | None:
         """The ids of the current batch's `count` examples, or `partly` of its next ones.
@@ -103,7 +154,7 @@ class Feed:
             return self._by_position(count)
         if self._tap is None:
             return None
-        if self._indices is None or (not getattr(self._base, "in_order", True) and self._base.num_workers > 1):
+        if self._indices is None or (not getattr(self._base, "in_order", True) and self.workers > 1):
             raise InputError("this loader's batches do not follow its sampler (is in_order=False?); pass ids= yourself")
         start, self._taken = self._taken, self._taken + count
         if self._indices.ndim == 0:  # the dataset's items are whole batches
@@ -119,13 +170,27 @@ class Feed:
         """The current batch is being run again."""
         self._taken = 0
 
-    def restart(self) -> None:
-        """A new pass begins."""
-        self._before = 0
+    def restart(self, offset: int = 0) -> None:
+        """Begin a new pass, in which `offset` is added to each index to make it an id."""
+        self._before, self._offset = 0, offset
 
     def close(self) -> None:
+        self.batch = None
         if self._tap is not None and self._owns_tap:
             self._install(self._tap.wrapped)
+
+    @property
+    def _drops_last(self) -> bool:
+        return any(getattr(link, "drop_last", False) for link in (self._base, *self._chain))
+
+    @property
+    def _items_are_batches(self) -> bool:
+        return self._slot == "sampler" and len(self._chain) == 1
+
+    @property
+    def _is_broadcast(self) -> bool:
+        """Whether Accelerate sends every rank the same batch, as it does under tensor parallelism."""
+        return bool(getattr(self._loader, "submesh_tp", None)) and not self._loader.split_batches
 
     def _install(self, sampler: Any) -> None:
         object.__setattr__(self._base, self._slot, sampler)  # torch's own __setattr__ refuses
@@ -134,22 +199,50 @@ class Feed:
             setattr(lasting, name, sampler)
 
     def _by_position(self, count: int) -> Array:
-        """Accelerate deals a stream in order, and fills the last round up with examples from its start."""
-        loader = self._loader
-        dealer = loader.state if self._dispatched else loader.dataset
-        places: Array = dealer.process_index * count + np.arange(count)
-        start, real = self._before, dealer.num_processes * count
-        if self._dispatched and loader.end_of_dataloader:
-            real = loader.remainder
-        elif not self._dispatched and not dealer.drop_last:
-            if not hasattr(dealer.dataset, "__len__"):
-                raise InputError(
-                    "Accelerate pads a stream of unknown length without saying where; give the dataset a __len__,"
-                    " leave dispatch_batches on, or pass ids= yourself"
-                )
-            real = min(real, len(dealer.dataset) - start)
-        self._before += real
+        """Return the ids of examples that Accelerate deals in order, less the filler at the end of the last round."""
+        dealer = self._loader.state if self._dispatched else self._loader.dataset
+        rank, ranks = (0, 1) if self._is_broadcast else (dealer.process_index, dealer.num_processes)
+        places: Array = rank * count + np.arange(count)
+        real = self._dispatched_in_round(count, ranks) if self._dispatched else self._sharded_in_round(count, ranks)
+        start, self._before = self._before, self._before + real
         return np.asarray(start + places[places < real])
+
+    def _dispatched_in_round(self, count: int, ranks: int) -> int:
+        if self._loader.end_of_dataloader:
+            return int(min(self._loader.remainder, count * ranks))
+        full = (self._base.batch_size or 0) // (ranks if self._loader.split_batches else 1)
+        if ranks > 1 and count < full and self.workers > 1 and self.size is None:
+            raise InputError(
+                "a loader worker gave a short batch in mid-stream, of which Accelerate may drop examples; use at most"
+                " one worker, or give the dataset a __len__"
+            )
+        return count * ranks
+
+    def _sharded_in_round(self, count: int, ranks: int) -> int:
+        size, remedy = self.size, "leave dispatch_batches on, or pass ids= yourself"
+        if self._loader.dataset.drop_last:
+            return count * ranks
+        if self.workers > 1:
+            raise InputError(f"Accelerate pads each worker's part of a stream apart; use at most one worker, {remedy}")
+        if size is None:
+            raise InputError(
+                f"Accelerate pads a stream of unknown length without saying where; give the dataset a __len__, {remedy}"
+            )
+        if self._before >= size:
+            raise InputError(f"this stream is longer than its __len__ of {size:,}; correct that, {remedy}")
+        return min(count * ranks, size - self._before)
+
+
+def _length(data: Any) -> int | None:
+    try:
+        return len(data)
+    except (TypeError, NotImplementedError, RuntimeError):  # Paddle's streams raise the last
+        return None
+
+
+def _drops_a_batch(sampler: Any) -> bool:
+    source, size = getattr(sampler, "sampler", None), getattr(sampler, "batch_size", None)
+    return bool(getattr(sampler, "drop_last", False) and size and (_length(source) or 0) % size)
 
 
 def _chain(sampler: Any) -> Iterator[Any]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import logging
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +14,9 @@ from steelyard.analysis.scoring import check_level
 from steelyard.errors import InputError, suggest
 from steelyard.evaluator import Evaluator
 from steelyard.integrations.naming import named, scalars
-from steelyard.integrations.passes import Pass
+from steelyard.integrations.passes import Pass, omission_error
 from steelyard.integrations.samplers import Feed
+from steelyard.metrics.registry import resolve
 from steelyard.stopping import BestCheckpoints, Decision, EarlyStopper
 from steelyard.stopping.clock import Moment
 from steelyard.stopping.ranks import Ranks, mean
@@ -34,7 +34,8 @@ class Validation:
     - `stopper` is stepped, and `checkpoints` is offered the model, after each evaluation. A stopper whose
       `dataloader_label` is `"train"` is stepped by `after_batch` and `after_epoch` instead.
     - `log` is a TensorBoard writer, or a function of `(values, step=)` such as `wandb.log`. Only rank 0 calls it.
-    - A set that was not scored whole is an error, unless `partial`.
+    - A set that was not scored whole is an error, unless `partial`. `distinct` says that each rank has a dataset of its
+      own, or that a stream repeats no example.
     - `interval` and `local` are those of `Evaluator.compute`.
 
     `reports` holds each set's latest report, and `decision` the stopper's latest.
@@ -59,13 +60,14 @@ class Validation:
         _check_options(stopper, checkpoints, log, options)
         self.stopper, self.checkpoints = stopper, checkpoints
         self.reports: dict[str, Report] = {}
-        self._metrics, self._options, self._logger, self._partial = metrics, options, log, partial
+        self._metrics, self._options, self._logger, self.partial = metrics, options, log, partial
         self._by_set = isinstance(metrics, Mapping) and all(
             isinstance(entry, list | tuple | Mapping) for entry in metrics.values()
         )
         self._interval = interval
         check_level(interval)
         self._ranks = Ranks(options.get("group"), options.get("timeout", 600), local)
+        self._resumes_folder = checkpoints is not None and checkpoints.resume
         self._start_run()
         for entry in metrics.values() if self._by_set else [metrics]:
             Evaluator(entry, **options)  # a misspelt metric is refused now, not after an epoch
@@ -80,6 +82,7 @@ class Validation:
 
         `step(batch)` runs the model, and returns the keywords of `Evaluator.update` as a dict, with no need of `ids`.
         """
+        self._claim_folder()
         reports = self.score(sets, step)
         self._log(reports, Moment.of(epoch, batch))
         return self._check(reports, epoch=epoch, batch=batch)
@@ -90,13 +93,54 @@ class Validation:
         for name, loader in named(sets).items():
             with contextlib.closing(Feed(loader)) as feed, self._begin(name, feed) as current:
                 for batch in loader:
-                    feed.next_batch()
+                    feed.next_batch(batch)
                     current.update(step(batch))
                 reports[name] = self._finish(current)
         return reports
 
+    def check_start(self, sets: Mapping[str, Any] | None = None, *, scheduled: bool = True) -> None:
+        """Refuse, before training starts, what would fail later or be ignored. Every rank must call it.
+
+        Call it after `load_state_dict`, if there is a state. `sets` holds the loader, or None, of each set that is
+        scored during training, if evaluations are `scheduled` at all. Metrics may be given for one further kind of set:
+        one with "test" in its name.
+        """
+        self._claim_folder()
+        self._require_directions()
+        if sets is None:
+            return
+        for name in self._metrics if self._by_set else ():
+            if name not in sets and "test" not in name.lower():
+                raise InputError(
+                    f"metrics are given for the set {name!r}, which is never evaluated: the validation sets are"
+                    f" {list(sets)}, and training batches are not scored. Add a validation set of that name, or take it"
+                    " out of the dict; a set that is scored only after training needs 'test' in its name"
+                )
+        needs_checks = self.checkpoints is not None or (self.stopper is not None and not self._watches_training)
+        if needs_checks and not (sets and scheduled):
+            raise InputError(
+                "the stopper and the checkpoints act after each evaluation, and this trainer runs none; give it a"
+                " validation set and a schedule of evaluations (in transformers, eval_strategy)"
+            )
+        for name, loader in sets.items():
+            self._metrics_of(name)
+            if not self.partial and self._options.get("expect") is None:
+                with contextlib.closing(Feed(loader)) as feed:
+                    omission = self._ranks.settle("Validation.check_start", lambda: feed.omission, _first_given)
+                if omission:
+                    raise omission_error(name, omission)
+
+    def directions(self, names: Iterable[str], pattern: str = "{set}/{metric}") -> dict[str, bool | None]:
+        """Return whether higher is better for each metric of these sets, by the name under which it is logged."""
+        return {
+            pattern.format(set=name, metric=key): metric.greater_is_better
+            for name in names
+            for key, metric in resolve(self._metrics_of(name)).items()
+        }
+
     def after_batch(self, values: Any, *, epoch: Any = None, batch: Any = None) -> Decision:
         """Take a training batch's metrics, on every rank. They are checked now if the patience is in batches."""
+        self._claim_folder()
         stopper = self.stopper
         if stopper is None or not self._watches_training:
             return self.decision
@@ -132,7 +176,9 @@ class Validation:
         if self.stopper is not None and state["stopper"] is not None:
             self.stopper.load_state_dict(state["stopper"])
         self._epoch_total, self._epoch_batches = float(state["epoch_total"]), state["epoch_batches"]
-        self._is_new = self._announced = False
+        self._announced = False
+        if self.checkpoints is not None:
+            self.checkpoints.resume = True
         cause = self.stopper and self.stopper._cause_to_stop()
         reason = f"this run had already stopped: {cause}; to train on, loosen the stopper's settings"
         self.decision = Decision(self.stopped, False, reason if cause else "as loaded from a checkpoint")
@@ -141,12 +187,43 @@ class Validation:
         """Begin a new training run."""
         if self.stopper is not None:
             self.stopper.reset()
+        if self.checkpoints is not None:
+            self.checkpoints.resume = self._resumes_folder
         self._start_run()
 
     def _start_run(self) -> None:
         self.decision = _UNCHECKED
         self._epoch_total, self._epoch_batches = 0.0, 0
-        self._is_new, self._announced = True, False
+        self._announced = False
+
+    def _claim_folder(self) -> None:
+        """Refuse a new run whose folder holds another run's checkpoints. From then on the folder is this run's."""
+        checkpoints = self.checkpoints
+        if checkpoints is None or checkpoints.resume:
+            return
+        if self._ranks.settle("Validation.claim_folder", lambda: None, lambda _: bool(checkpoints.kept)):
+            raise InputError(
+                f"{checkpoints.folder} holds checkpoints of an earlier run, and no saved state was restored; give a new"
+                " run a new folder, resume the earlier run from its checkpoint, or pass BestCheckpoints(resume=True)"
+            )
+        checkpoints.resume = True
+
+    def _require_directions(self) -> None:
+        """Refuse a stopper or checkpoints that do not know which way is better, and that no report will tell."""
+        entries = self._metrics.values() if self._by_set else [self._metrics]
+        names = [
+            name for entry in entries for name, metric in resolve(entry).items() if metric.greater_is_better is not None
+        ]
+        for watcher in (self.stopper, self.checkpoints):
+            if watcher is not None and not any(name in watcher._watch.monitor for name in names):
+                watcher.direction.require()
+
+    def _metrics_of(self, name: str) -> Any:
+        if self._by_set and name not in self._metrics:
+            raise InputError(
+                f"no metrics are given for the set {name!r}, only for {', '.join(self._metrics)}; add it to the dict"
+            )
+        return self._metrics[name] if self._by_set else self._metrics
 
     # From here on, the steps of `run`. The adapters call them too, for trainers that own the loop.
 
@@ -158,13 +235,9 @@ class Validation:
     def _watches(self) -> list[Watch]:
         return [watcher._watch for watcher in (self.stopper, self.checkpoints) if watcher is not None]
 
-    def _begin(self, name: str, feed: Feed, whole: bool = True) -> Pass:
-        if self._by_set and name not in self._metrics:
-            raise InputError(
-                f"no metrics are given for the set {name!r}, only for {', '.join(self._metrics)}; add it to the dict"
-            )
-        metrics = self._metrics[name] if self._by_set else self._metrics
-        return Pass(name, feed, metrics, whole and not self._partial, self._options)
+    def _begin(self, name: str, feed: Feed, limited: bool = False) -> Pass:
+        whole = not (limited or self.partial)
+        return Pass(name, feed, self._metrics_of(name), self._options, self._ranks, whole=whole, limited=limited)
 
     def _finish(self, current: Pass) -> Report:
         self.reports[current.name] = current.finish(self._interval, self._ranks.local)
@@ -190,13 +263,6 @@ class Validation:
             sync = not ours or bool(self.stopper.beyond_noise)
             self._step(self.stopper, reports if ours else everything, moment, sync)
         if self.checkpoints is not None:
-            if self._is_new and self._ranks.leads and self.checkpoints.kept:
-                warnings.warn(
-                    f"{self.checkpoints.folder} holds checkpoints of an earlier run, which this one competes with;"
-                    " give a new run a new folder, or resume the earlier one with its saved state",
-                    stacklevel=3,
-                )
-            self._is_new = False
             ours = self.checkpoints._watch.find(reports) is not None
             self.checkpoints.offer(reports if ours else everything, epoch=epoch, batch=batch)
         return self.decision
@@ -217,6 +283,10 @@ class Validation:
             logging.getLogger("steelyard").warning("Steelyard stops training: %s", self.decision.reason)
         self._announced = True
         return True
+
+
+def _first_given(values: list[Any]) -> Any:
+    return next(filter(None, values), None)
 
 
 def _check_options(stopper: Any, checkpoints: Any, log: Any, options: Mapping[str, Any]) -> None:

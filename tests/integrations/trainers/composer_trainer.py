@@ -6,6 +6,7 @@ for name in ("nms", "qnms"):
     LIBRARY.define(f"{name}(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
 
 from composer import Evaluator, Time, Trainer  # noqa: E402
+from composer.callbacks import EarlyStopper  # noqa: E402
 from composer.loggers import InMemoryLogger  # noqa: E402
 from composer.models import ComposerClassifier  # noqa: E402
 from torch.utils.data import DataLoader, DistributedSampler  # noqa: E402
@@ -13,9 +14,10 @@ from torch.utils.data import DataLoader, DistributedSampler  # noqa: E402
 import steelyard as sy  # noqa: E402
 from steelyard.integrations.composer import Steelyard  # noqa: E402
 from tests.integrations import course  # noqa: E402
+from tests.ranks import attempt  # noqa: E402
 
 
-def build(callback, **options):
+def build(*callbacks, **options):
     table, train, sets = course.torch_parts()
 
     def loader(data):
@@ -28,7 +30,7 @@ def build(callback, **options):
             Evaluator(label=name, dataloader=loader(data), device_eval_microbatch_size=3) for name, data in sets.items()
         ],
         optimizers=torch.optim.SGD(table.parameters(), 1.0),
-        callbacks=[callback],
+        callbacks=list(callbacks),
         progress_bar=False,
         run_name="course",
         **options,
@@ -50,6 +52,16 @@ def fit(folder, stopper, epochs, resume):
     return callback.validation, trainer.state.timestamp.batch, table.weight, logged
 
 
+def refuses_a_stopper_that_seeks_the_worst():
+    trainer, _ = build(Steelyard(course.METRICS), EarlyStopper("CrossEntropy", "dev"), max_duration="1ep")
+    assert "pass comp='less'" in attempt(trainer.fit)["message"]
+    assert trainer.state.timestamp.batch == 0
+    trainer.close()
+    trainer, _ = build(Steelyard(course.METRICS), EarlyStopper("CrossEntropy", "dev", "less"), max_duration="1ep")
+    trainer.fit()
+    assert trainer.state.timestamp.epoch == 1
+
+
 def extras(folder):
     """A standalone evaluation; and a stop on one of the model's own metrics, with Composer's `Time` as the patience."""
     stopper = sy.EarlyStopper("MulticlassAccuracy", "dev", min_delta=1, patience=Time.from_epoch(1))
@@ -59,4 +71,6 @@ def extras(folder):
     found = [dict(callback.validation.reports)]
     trainer.fit()
     assert trainer.state.timestamp.epoch == 3
+    trainer.close()
+    refuses_a_stopper_that_seeks_the_worst()
     return found
