@@ -1,10 +1,13 @@
 """Slices and intervals."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import steelyard as sy
+from steelyard.metrics import WholeSet
 from steelyard.testing import check_metric
 
 RANDOM = np.random.default_rng(0)
@@ -41,13 +44,13 @@ def test_accuracy_has_wilsons_interval(right):
         (
             "accuracy",
             {
-                "preds": PREDS[:40].reshape(10, 4),
-                "target": TARGET[:40].reshape(10, 4),
-                "mask": VALUES[:40].reshape(10, 4) > 0.3,
+                "preds": PREDS[:80].reshape(20, 4),
+                "target": TARGET[:80].reshape(20, 4),
+                "mask": VALUES[:80].reshape(20, 4) > 0.3,
             },
         ),
-        ("median", {"values": VALUES[:20], "cluster": TARGET[:20] + PREDS[20:40]}),
-        ("mean", {"values": VALUES[:20], "weight": VALUES[20:40] ** 2}),
+        ("median", {"values": VALUES[:40], "cluster": np.arange(40) // 2}),
+        ("mean", {"values": VALUES[:40], "weight": np.abs(VALUES[40:80])}),
     ],
 )
 def test_a_bootstrap_keeps_its_bits_in_any_order_and_on_any_ranks(name, inputs):
@@ -80,3 +83,123 @@ def test_copies_in_one_cluster_add_no_certainty():
 
 def test_one_example_gives_no_interval():
     assert np.isnan(interval("mean", values=[1.0])).all()
+
+
+def rare(positives, size):
+    return np.arange(size) < positives
+
+
+def test_five_positives_that_were_all_found_leave_their_recall_open():
+    target = rare(5, 500)
+    recall = stats.binomtest(5, 5).proportion_ci(0.95, "wilson").low
+    names = ["balanced_accuracy", "recall_macro", "precision_macro", "f1", "f1_macro", "mcc", "cohen_kappa", "jaccard"]
+    report = sy.evaluate(names, preds=target, target=target, interval=0.95)
+    for name in names:
+        low, high = report.intervals[name]
+        assert 0.5 < low < 0.86 and high == 1, name
+    assert report.intervals["balanced_accuracy"][0] == pytest.approx((1 + recall) / 2, abs=0.06)
+
+
+def test_five_positives_that_rank_first_leave_the_ranking_open():
+    target = rare(5, 200)
+    names = ["auroc", "auroc_binned", "average_precision"]
+    report = sy.evaluate(names, scores=10 * target + np.sign(VALUES[:200]), target=target, interval=0.95)
+    assert all(0.5 < low < 0.85 and high == 1 for low, high in report.intervals.values()), report
+
+
+def test_the_interval_of_auroc_holds_its_level_with_five_positives():
+    random, target = np.random.default_rng(0), rare(5, 200)
+    shift = 2**0.5 * stats.norm.ppf(0.95)
+    ends = [interval("auroc", scores=random.normal(shift * target), target=target) for _ in range(200)]
+    assert np.mean([low <= 0.95 <= high for low, high in ends]) >= 0.9
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-1000, 2.0**1000])
+def test_weighted_accuracy_has_wilsons_interval_at_kishs_size(scale):
+    weight = np.where(rare(5, 500), 100.0, 1)
+    size = weight.sum() ** 2 / (weight**2).sum()
+    low, high = interval("accuracy", preds=[1] * 500, target=[1] * 500, weight=scale * weight)
+    assert (low, high) == pytest.approx((size / (size + stats.norm.ppf(0.975) ** 2), 1))
+
+
+def test_a_mean_of_flags_is_a_proportion():
+    low, high = stats.binomtest(49, 50).proportion_ci(0.95, "wilson")
+    assert interval("mean", values=1.0 * rare(49, 50)) == pytest.approx((low, high), abs=0.005)
+
+
+def test_a_quantile_has_the_distribution_free_interval():
+    for q in (0.5, 0.9):
+        expected = stats.quantile_test(VALUES, p=q).confidence_interval(0.95)
+        assert interval(f"quantile_{q}", values=VALUES) == tuple(expected)
+
+
+def test_a_long_tail_lengthens_the_interval_on_its_own_side():
+    values = stats.lognorm.ppf((np.arange(200) + 0.5) / 200, 1)
+    reach = 1.96 * stats.sem(values)
+    for sign in (1, -1):
+        near, far = sorted(sign * np.array(interval("mean", values=sign * values)))
+        assert values.mean() - 1.1 * reach < near < values.mean() - 0.8 * reach
+        assert values.mean() + 1.3 * reach < far < values.mean() + 2.5 * reach
+
+
+def test_an_interval_stays_within_the_metrics_bounds():
+    low, high = interval("r2", target=VALUES[:12], preds=VALUES[:12] + VALUES[12:24] / 4)
+    assert low < high <= 1
+
+
+def test_ordinary_sets_keep_intervals_of_about_the_usual_width():
+    errors = VALUES[:200] ** 2
+    assert np.ptp(interval("mse", preds=VALUES[:200], target=np.zeros(200))) < 1.3 * 2 * 1.96 * stats.sem(errors)
+    right = PREDS == TARGET
+    width = np.ptp(interval("accuracy", preds=PREDS, target=TARGET, cluster=np.arange(300) // 6))
+    assert width == pytest.approx(2 * 1.96 * stats.sem(right.reshape(50, 6).mean(axis=1)), rel=0.2)
+
+
+def nearest_is_the_pair(preds, target):
+    return np.mean(((preds[:, None] - target) ** 2).sum(axis=2).argmin(axis=1) == np.arange(len(preds)))
+
+
+def frechet(preds, target):
+    return ((preds.mean(axis=0) - target.mean(axis=0)) ** 2 + (preds.std(axis=0) - target.std(axis=0)) ** 2).sum()
+
+
+POINTS = np.random.default_rng(1).normal(size=(2, 40, 30))
+LABELS = {"preds": PREDS, "target": TARGET}
+
+
+@pytest.mark.parametrize(
+    ("metric", "inputs", "reason"),
+    [
+        ("accuracy", {**LABELS, "cluster": np.arange(300) % 5}, "5 clusters are too few"),
+        ("accuracy", {**LABELS, "cluster": np.maximum(np.arange(300), 150)}, "differ so much in weight or size"),
+        ("accuracy", {"preds": TARGET, "target": TARGET, "cluster": np.arange(300) // 6}, "has the same score"),
+        ("mean", {"values": VALUES[:4]}, "4 examples are too few"),
+        ("mean", {"values": VALUES, "weight": np.where(rare(2, 300), 1000, 1)}, "differ so much in weight"),
+        ("mse", {"preds": VALUES + 30 * rare(1, 300), "target": np.zeros(300)}, "one example causes most"),
+        ("mse", {"preds": VALUES + 30 * rare(3, 300), "target": np.zeros(300)}, "a few examples cause most"),
+        ("mse", {"preds": VALUES, "target": VALUES}, "has the same score"),
+        ("max", {"values": VALUES}, "an extreme"),
+        ("max_error", {"preds": VALUES, "target": -VALUES, "keep": "totals"}, "an extreme"),
+        ("quantile_0.99", {"values": VALUES}, "beyond all 300 values; it takes 368"),
+        ("auroc", {"scores": VALUES, "target": rare(1, 300)}, "only one example"),
+        ("mcc", {"preds": rare(1, 300), "target": rare(1, 300)}, "resamples have no score"),
+        (WholeSet(nearest_is_the_pair), {"preds": POINTS[0], "target": POINTS[0]}, "to one side of the score"),
+        (WholeSet(frechet), {"preds": POINTS[0], "target": POINTS[1]}, "to one side of the score"),
+    ],
+)
+def test_an_interval_that_would_not_hold_is_withheld_with_its_reason(metric, inputs, reason):
+    report = sy.evaluate({"score": metric}, interval=0.95, **inputs)
+    assert np.isfinite(report["score"]) and np.isnan(report.intervals["score"]).all()
+    assert reason in report.interval_reasons["score"]
+
+
+def test_the_reason_stands_in_place_of_the_interval_wherever_a_report_is_shown():
+    report = sy.evaluate(["mean", "max"], values=VALUES, groups={"g": rare(3, 300)}, interval=0.95)
+    assert set(report.interval_reasons) == {"max"}
+    stored = json.loads(json.dumps(report.to_json()))["metrics"]
+    assert stored["max"] == {"value": VALUES.max(), "interval": None, "interval_reason": report.interval_reasons["max"]}
+    assert set(stored["mean"]) == {"value", "interval"}
+    unasked = sy.evaluate(["mean", "max"], values=VALUES)
+    for shown in (repr(report), report._repr_html_(), sy.page(report).html, sy.page(unasked).html):
+        assert report.interval_reasons["max"] in shown
+    assert "3 examples are too few" in sy.page(report).html

@@ -220,7 +220,8 @@ def test_multilabel_filler_passes_the_suite_and_is_left_out_of_metrics_made_late
 @pytest.mark.parametrize("name", ["accuracy", "f1_macro", "mcc", "cohen_kappa_linear", "span_f1"])
 def test_the_scale_of_the_weights_does_not_matter_up_to_the_largest_float(name):
     inputs = {"target": [[1, 1, 1, 0], [0, 0, 1, 1], [1, 0, 0, 0]], "preds": [[1, 1, 1, 1], [0, 0, 1, 0], [1, 1, 0, 0]]}
+    inputs = {side: rows * 8 for side, rows in inputs.items()}
     inputs |= {"classes": ["O", "B-X"], "multilabel": False, "interval": 0.8 if name == "f1_macro" else None}
-    usual, heavy = (sy.evaluate([name], weight=np.ldexp([1.5, 1, 0.25], scale), **inputs) for scale in (0, 1023))
+    usual, heavy = (sy.evaluate([name], weight=np.ldexp([1.5, 1, 0.25] * 8, scale), **inputs) for scale in (0, 1023))
     assert heavy == usual
     assert all(0 < low < heavy[name] < high < 1 for low, high in heavy.intervals.values())

@@ -30,8 +30,9 @@ def test_a_whole_set_function_has_slices_and_intervals_and_passes_the_suite():
     report = check_metric(metric, expected=worst(**PAIRS), groups={"g": [0, 1] * 6}, **PAIRS)
     assert report.slices["g"][1]["worst"] == worst(PAIRS["preds"][1::2], PAIRS["target"][1::2])
     assert report.greater_is_better == {"worst": False}
-    low, high = sy.evaluate([metric], interval=0.9, **PAIRS).intervals["worst"]
-    assert low < high == report["worst"]
+    found = sy.evaluate([metric, WholeSet(lambda preds: preds.mean(), name="centre")], interval=0.9, **PAIRS)
+    assert found.intervals["centre"][0] < found["centre"] < found.intervals["centre"][1]
+    assert "extreme" in found.interval_reasons["worst"]
 
 
 def test_it_gets_dicts_and_text_in_id_order_in_the_framework_they_came_in():

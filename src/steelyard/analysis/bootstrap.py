@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -61,18 +62,38 @@ class Resampler:
         order = np.argsort(kind[member][stands], kind="stable")
         return cls(scored[stands][order], kind[member][stands][order], copies)
 
-    def draws(self, resamples: int = RESAMPLES) -> Iterator[tuple[Array, Array]]:
-        """For each resample, the indices of the examples drawn, and how often each was."""
+    def effective_size(self, rows: Rows, power: int = 1) -> float:
+        """Return Kish's effective number of examples or clusters, by their weights and their numbers of entries.
+
+        A `power` of 2 gives the effective number for estimating a variance, which heavy weights lower further.
+        """
+        sizes = np.ones(len(self.examples)) if rows.offsets is None else np.diff(rows.offsets)[self.examples]
+        if rows.weight is not None:
+            weight = rows.weight[self.examples].astype(np.float64)
+            sizes = sizes * (weight / (weight.max(initial=0) or 1))
+        masses = np.bincount(self.kinds, sizes, len(self.copies)) ** power
+        return float((self.copies * masses).sum() ** 2 / ((self.copies * masses**2).sum() or 1))
+
+    def counts(self, resamples: int = RESAMPLES) -> Iterator[Array]:
+        """For each resample, how often each kind was drawn."""
         random, size = np.random.default_rng(_SEED), int(self.copies.sum())
         few = 16 * len(self.copies) < size
         kind_of = None if few else np.repeat(np.arange(len(self.copies)), self.copies)
         for _ in range(resamples):
             if kind_of is None:
-                times = random.multinomial(size, self.copies / size)[self.kinds]
+                yield random.multinomial(size, self.copies / size)
             else:
-                times = np.bincount(kind_of[random.integers(0, size, size)], minlength=len(self.copies))[self.kinds]
-            drawn = np.flatnonzero(times)
-            yield self.examples[drawn], times[drawn]
+                yield np.bincount(kind_of[random.integers(0, size, size)], minlength=len(self.copies))
+
+    def examples_of(self, counts: Array) -> tuple[Array, Array]:
+        """Return the indices of the examples in a resample, and how often each was drawn."""
+        times = counts[self.kinds]
+        drawn = np.flatnonzero(times)
+        return self.examples[drawn], times[drawn]
+
+    def draws(self, resamples: int = RESAMPLES) -> Iterator[tuple[Array, Array]]:
+        """For each resample, the indices of the examples drawn, and how often each was."""
+        return map(self.examples_of, self.counts(resamples))
 
 
 def resample(rows: Rows, examples: Array, times: Array, *, as_weights: bool) -> Rows:
@@ -91,16 +112,66 @@ def percentiles(values: list[float], level: float, resamples: int = RESAMPLES) -
     return defined[outside], defined[-1 - outside]
 
 
-def bootstrap(metrics: Mapping[str, Metric], rows: Rows, level: float) -> dict[str, tuple[float, float]]:
-    """Percentile intervals for the numbers that these metrics make of the same rows."""
-    resampler = Resampler.of(example_hashes(rows), rows.cluster)
-    found: dict[str, list[float]] = {}
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """One score on every resample.
+
+    Attributes:
+        values: the score on each resample; NaN where it is not finite.
+        covariance: for each kind of example or cluster, between how often it was drawn and the score.
+        copies: how many there are of each kind.
+    """
+
+    estimate: float
+    values: Array
+    covariance: Array
+    copies: Array
+
+    @cached_property
+    def defined(self) -> Array:
+        """The values that are not NaN, in rising order."""
+        return np.sort(self.values[~np.isnan(self.values)])
+
+    @cached_property
+    def bias(self) -> float:
+        """How far the mean of the resamples lies above the estimate."""
+        return float(((self.defined - self.estimate) / len(self.defined)).sum())
+
+    @cached_property
+    def error(self) -> float:
+        """The standard error."""
+        return math.hypot(*((self.defined - self.estimate - self.bias) / math.sqrt(len(self.defined))).tolist())
+
+    @cached_property
+    def influence(self) -> Array:
+        """How far one more of each kind moves the score, in standard errors: the infinitesimal jackknife.
+
+        It is estimated from the resamples, so values within their noise (Donoho's universal threshold) are set to 0.
+        """
+        influence = self.covariance / self.error / self.copies
+        noise = math.hypot(1, self.bias / self.error) / np.sqrt(len(self.defined) * self.copies)
+        return np.where(np.abs(influence) > noise * math.sqrt(2 * math.log(len(self.copies))), influence, 0.0)
+
+    def moment(self, power: int) -> float:
+        """Return the sum of a power of the influences. The third is the skewness of the score's distribution."""
+        return float((self.copies * self.influence**power).sum())
+
+
+def draw_scores(
+    metrics: Mapping[str, Metric], rows: Rows, resampler: Resampler, estimates: Mapping[str, float]
+) -> dict[str, Draws]:
+    """Score every resample of the rows, for each of the `estimates` that these metrics made of them."""
+    values = {key: np.full(RESAMPLES, math.nan) for key in estimates}
+    covariances = {key: np.zeros(len(resampler.copies)) for key in estimates}
     ways = {metric.takes_weights for metric in metrics.values()}
-    for examples, times in resampler.draws() if resampler.copies.sum() > 1 else ():
+    for at, counts in enumerate(resampler.counts() if estimates else ()):
+        examples, times = resampler.examples_of(counts)
         drawn = {way: resample(rows, examples, times, as_weights=way) for way in ways}
+        excess = (counts - resampler.copies) / RESAMPLES
         for name, metric in metrics.items():
             own = drawn[metric.takes_weights]
             for key, value in values_of_part(name, metric, own if anything_scored(own) else None)[0].items():
-                if isinstance(value, float):
-                    found.setdefault(key, []).append(value)
-    return {key: percentiles(values, level) for key, values in found.items()}
+                if key in estimates and isinstance(value, float) and math.isfinite(value - estimates[key]):
+                    values[key][at] = value
+                    covariances[key] += excess * (value - estimates[key])
+    return {key: Draws(estimates[key], values[key], covariances[key], resampler.copies) for key in estimates}

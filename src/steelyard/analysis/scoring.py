@@ -8,8 +8,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from steelyard.analysis.bootstrap import bootstrap
 from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
+from steelyard.analysis.intervals import Interval, bootstrapped, closed_forms
 from steelyard.analysis.report import Report
 from steelyard.analysis.serving import rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of, values_of_part
@@ -51,26 +51,18 @@ def _intervals(
     level: float,
     *,
     folded: bool,
-) -> dict[str, tuple[float, float]]:
+) -> tuple[dict[str, Interval], dict[str, str]]:
+    """Return the interval of each number, and the reasons for those that are withheld."""
+    found, left = closed_forms(metrics, rows, values, level)
+    if folded and left:
+        raise InputError(
+            f'{next(iter(left))}: its interval is a bootstrap, which needs the rows that keep="totals" does not hold; '
+            'use keep="rows", or leave out interval='
+        )
+    found |= bootstrapped(metrics, left, values, level)
     intervals = {key: (math.nan, math.nan) for own in values.values() for key in own if isinstance(own[key], float)}
-    left: dict[Rows, dict[str, Metric]] = {}
-    for name, metric in metrics.items():
-        own = rows[name]
-        if own is None or not any(isinstance(value, float) and math.isfinite(value) for value in values[name].values()):
-            continue
-        closed = metric.interval(own, level) if own.weight is None and own.cluster is None else None
-        if closed is not None:
-            intervals[name] = closed
-        elif folded:
-            raise InputError(
-                f'{name}: its interval is a bootstrap, which needs the rows that keep="totals" does not hold; '
-                'use keep="rows", or leave out interval='
-            )
-        else:
-            left.setdefault(own, {})[name] = metric
-    for own, sharing in left.items():
-        intervals.update({key: ends for key, ends in bootstrap(sharing, own, level).items() if key in intervals})
-    return intervals
+    intervals |= {key: ends for key, ends in found.items() if not isinstance(ends, str)}
+    return intervals, {key: reason for key, reason in found.items() if isinstance(reason, str)}
 
 
 def _slices(
@@ -99,10 +91,22 @@ def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, 
         reasons.update(why)
         directions.update({key: direction_of(metric, name, key) for key in values[name]})
         notes += [] if (own := rows[name]) is None else metric.notes(own)
-    intervals = {} if level is None else _intervals(metrics, rows, values, level, folded=record.folded is not None)
+    folded = record.folded is not None
+    intervals, withheld = ({}, {}) if level is None else _intervals(metrics, rows, values, level, folded=folded)
     slices = _slices(record, metrics, rows, level) if whole else {}
     hashed = record if whole else record.digest  # a slice's copy of its rows is not kept
-    return Report(scores, len(record), hashed, directions, reasons, level, intervals, slices, warnings=tuple(notes))
+    return Report(
+        scores,
+        len(record),
+        hashed,
+        directions,
+        reasons,
+        level,
+        intervals,
+        slices,
+        warnings=tuple(notes),
+        interval_reasons=withheld,
+    )
 
 
 def score(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from statistics import NormalDist
 
 
@@ -11,7 +12,7 @@ def critical_value(level: float) -> float:
     return NormalDist().inv_cdf(0.5 + level / 2)
 
 
-def wilson(hits: int, trials: int, level: float) -> tuple[float, float]:
+def wilson(hits: float, trials: float, level: float) -> tuple[float, float]:
     """Wilson's score interval for a proportion. It keeps its width when all trials, or none, are hits."""
     z = critical_value(level)
     centre, reach = hits + z * z / 2, z * math.sqrt(hits * (trials - hits) / trials + z * z / 4)
@@ -19,3 +20,24 @@ def wilson(hits: int, trials: int, level: float) -> tuple[float, float]:
         0.0 if hits == 0 else (centre - reach) / (trials + z * z),
         1.0 if hits == trials else (centre + reach) / (trials + z * z),
     )
+
+
+@dataclass(frozen=True)
+class Trials:
+    """How many right-or-wrong trials a score is worth, seen as a share of the way between its bounds.
+
+    A bootstrap knows only of errors that occurred: five positives that were all found look certain. Wilson's interval
+    at this effective sample size allows for the errors that did not occur.
+
+    Attributes:
+        independent: whether each trial is an example of its own, and not one of several positions in an example.
+    """
+
+    count: float
+    independent: bool
+
+    def interval(self, value: float, level: float, bounds: tuple[float, float] = (0, 1)) -> tuple[float, float]:
+        """Return Wilson's interval around the score."""
+        lowest, span = bounds[0], bounds[1] - bounds[0]
+        low, high = wilson(min(max((value - lowest) / span, 0), 1) * self.count, self.count, level)
+        return lowest + span * low, lowest + span * high

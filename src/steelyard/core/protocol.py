@@ -13,6 +13,7 @@ import numpy as np
 
 from steelyard.arrays import Array, is_array, to_numpy
 from steelyard.core.exact import Exact, quotient
+from steelyard.core.intervals import Trials
 from steelyard.core.rows import Fold, Rows, entries
 from steelyard.errors import InputError
 
@@ -173,7 +174,14 @@ class Metric(ABC):
         """A number (exact ones are rounded for you), a dict or array of numbers, or `Several`; in any order of rows."""
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
-        """A closed-form interval for independent, unweighted examples; or None, for the bootstrap."""
+        """A closed-form interval for independent, unweighted examples; or None, for the bootstrap.
+
+        Raise `Undefined` to give the reason in place of an interval.
+        """
+        return None
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        """For a score that is a proportion or behaves like one, how many trials it is worth on these rows."""
         return None
 
     def notes(self, rows: Rows) -> list[str]:

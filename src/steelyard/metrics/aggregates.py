@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.core.exact import Exact, root
+from steelyard.core.intervals import Trials
 from steelyard.core.protocol import Metric, Undefined, check_number, ratio
 from steelyard.core.rows import Rows
+from steelyard.metrics.intervals import one_entry_each, quantile_interval, trials_of_flags
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.values import Values, quantile, value_extremes, value_squares, value_sum
 
@@ -35,6 +37,9 @@ class Mean(Aggregate):
         """The mean of values that are only 0 and 1, with both among them, is a share."""
         zeros, ones = (np.count_nonzero(rows["value"] == flag) for flag in (0, 1))
         return (0, 1) if zeros and ones and zeros + ones == len(rows["value"]) else self.bounds
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return None if self._bounds_on(rows) == self.bounds else trials_of_flags(rows, rows["value"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +108,9 @@ class Quantile(Aggregate):
 
     def score(self, rows: Rows) -> Exact:
         return quantile(rows["value"], self.q)
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        return quantile_interval(rows["value"], self.q, level) if one_entry_each(rows) else None
 
 
 register(mean=Mean(), sum=Sum(), std=Std(), min=Min(), max=Max(), median=Quantile())

@@ -12,11 +12,18 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import Exact, rounded, sum_of_quotients, total
-from steelyard.core.intervals import critical_value
+from steelyard.core.intervals import Trials
 from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 from steelyard.metrics.classification import ClassificationMetric
+from steelyard.metrics.intervals import (
+    area_interval,
+    class_sizes,
+    one_entry_each,
+    size_of_area,
+    size_of_average,
+)
 from steelyard.metrics.kernels.softmax import log_odds, sigmoid
 from steelyard.metrics.kernels.sums import running
 from steelyard.metrics.registry import register
@@ -142,6 +149,23 @@ class RankMetric(ClassificationMetric):
         sizes = (np.minimum(positives, negatives) if self._needs_negatives else positives)[positives > 0]
         return unseen_share(sizes.min()) / len(sizes) if self.average == "macro" else unseen_share(sizes.sum())
 
+    @staticmethod
+    def _size(positives: float, negatives: float) -> float:
+        """Return how many trials one class's score is worth. For average precision, see Boyd, Eng and Page (2013)."""
+        return positives
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        truth = rows["truth"].reshape(len(rows["truth"]), -1)
+        positives, negatives = class_sizes(rows, truth)
+        if self.average == "micro":
+            pooled_labels = rows.facts["all count"] and truth.shape[1] > 1
+            return Trials(
+                max(self._size(sum(positives), sum(negatives)), 1), one_entry_each(rows) and not pooled_labels
+            )
+        shares = [total(column == 1, rows.entry_weight) if self.average == "weighted" else 1 for column in truth.T]
+        parts = [(share, self._size(p, n)) for share, p, n in zip(shares, positives, negatives, strict=True) if p]
+        return Trials(size_of_average(parts), one_entry_each(rows)) if parts else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class AUROC(RankMetric):
@@ -151,13 +175,11 @@ class AUROC(RankMetric):
         return sweep.area()
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
-        if rows["truth"].ndim > 1 or (rows.offsets is not None and np.diff(rows.offsets).max() > 1):
+        if rows["truth"].ndim > 1 or not one_entry_each(rows):
             return None
-        sweep = Sweep.of(rows["scores"], rows["truth"].view(bool), None)
-        if min(len(sweep.positives), len(sweep.negatives)) < 2:
-            return math.nan, math.nan
-        area, reach = rounded(sweep.area()), critical_value(level) * math.sqrt(sweep.area_variance())
-        return max(area - reach, 0.0), min(area + reach, 1.0)
+        return area_interval(Sweep.of(rows["scores"], rows["truth"].view(bool), None), level)
+
+    _size = staticmethod(size_of_area)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,6 +303,10 @@ class BinnedAUROC(Metric):
             return [f"the binned AUROC is within {rounded(self._area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
         except Undefined:
             return []
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        positives, negatives = class_sizes(rows, rows["target"][:, None])
+        return Trials(size_of_area(positives[0], negatives[0]), one_entry_each(rows))
 
 
 for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):

@@ -10,11 +10,12 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import Exact, root, rounded, sum_of_quotients
-from steelyard.core.intervals import wilson
+from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
 from steelyard.metrics.classification import ClassificationMetric
+from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.labels import (
     Labels,
@@ -60,6 +61,22 @@ class LabelMetric(ClassificationMetric):
         return super()._value_counts(rows) if is_multilabel(rows) else rows["count"]
 
 
+def one_label_each(rows: Rows) -> bool:
+    """Return whether no example has several positions."""
+    return not rows.totals(agreement)["several"]
+
+
+def _trials_beyond_chance(rows: Rows) -> Trials:
+    """Return the trials of a score from -1 to 1 that discounts chance: twice the errors that chance would make."""
+
+    def size(own: Rows) -> Exact:
+        counts = own.totals(class_counts).values()
+        everything = sum(c["true"] for c in counts)
+        return 2 * ratio(everything**2 - sum(c["true"] * c["said"] for c in counts), everything)
+
+    return Trials(effective_size(rows, size), one_label_each(rows))
+
+
 def _single_label(rows: Rows) -> Rows:
     if is_multilabel(rows):
         raise InputError(
@@ -88,6 +105,9 @@ class Accuracy(LabelMetric):
         totals = rows.totals(agreement)
         return None if totals["several"] else wilson(totals["right"], totals["all"], level)
 
+    def _trials(self, rows: Rows) -> Trials | None:
+        return Trials(effective_size(rows, lambda own: own.totals(agreement)["all"]), one_label_each(rows))
+
 
 @dataclass(frozen=True, kw_only=True)
 class TokenAccuracy(Accuracy):
@@ -108,6 +128,10 @@ class Hamming(LabelMetric):
         totals = rows.totals(agreement)
         return ratio(totals["wrong_cells"], totals["cells"])
 
+    def _trials(self, rows: Rows) -> Trials | None:
+        count = effective_size(rows, lambda own: own.totals(agreement)["cells"])
+        return Trials(count, one_label_each(rows) and not is_multilabel(rows))
+
 
 @dataclass(frozen=True, kw_only=True)
 class BalancedAccuracy(LabelMetric):
@@ -122,6 +146,10 @@ class BalancedAccuracy(LabelMetric):
     def _unseen_in_rare_classes(self, rows: Rows) -> float:
         sizes = [counts["true"] for counts in rows.totals(class_counts).values() if counts["true"]]
         return unseen_share(min(sizes)) / len(sizes)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        sizes = effective_sizes(rows, lambda own: {label: c["true"] for label, c in own.totals(class_counts).items()})
+        return Trials(size_of_average((1, size) for size in sizes.values() if size), one_label_each(rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +170,9 @@ class MCC(LabelMetric):
 
     def _unseen_in_rare_classes(self, rows: Rows) -> float:
         return _unseen_outside_the_largest_class(rows)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return _trials_beyond_chance(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +205,9 @@ class CohenKappa(LabelMetric):
 
     def _unseen_in_rare_classes(self, rows: Rows) -> float:
         return _unseen_outside_the_largest_class(rows)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return _trials_beyond_chance(rows) if self.weights is None else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,11 +10,12 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 from steelyard.core.exact import Exact, quotient, sum_of_quotients
-from steelyard.core.intervals import wilson
+from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.labels import LabelMetric
+from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average, size_of_f_score
+from steelyard.metrics.labels import LabelMetric, one_label_each
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.classes import CLASS_COUNT, check_positive, class_id, class_name, ignored_class
 from steelyard.metrics.statistics.labels import ONE_SCORE, agreement, class_counts, is_multilabel
@@ -113,6 +114,20 @@ class ClassMetric(LabelMetric):
             else None
         )
 
+    def _size(self, hit: Exact, true: Exact, said: Exact, everything: Exact, *, linked: bool) -> Exact:
+        """Return how many trials a class's score is worth. In `linked` classes, one wrong label counts against two."""
+        return self._fraction(hit, true, said, everything)[1]
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        multilabel = is_multilabel(rows)
+        size = functools.partial(self._size, linked=self.average != "binary" and not multilabel)
+        if self.average in ("binary", "micro"):
+            count = effective_size(rows, lambda own: size(*self._pooled_counts(own)))
+            return Trials(count, one_label_each(rows) and not multilabel)
+        sizes = effective_sizes(rows, lambda own: {label: size(*c) for label, c in self._classes(own).items()})
+        shares = {label: 1 if self.average == "macro" else c[1] for label, c in self._classes(rows).items()}
+        return Trials(size_of_average((shares[label], sizes[label]) for label in sizes), one_label_each(rows))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Precision(ClassMetric):
@@ -154,6 +169,9 @@ class F1(ClassMetric):
     def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return 2 * hit, true + said
 
+    def _size(self, hit: Exact, true: Exact, said: Exact, everything: Exact, *, linked: bool) -> Exact:
+        return quotient(true + said, 2) if linked else size_of_f_score(hit, true, said)
+
 
 @dataclass(frozen=True, kw_only=True)
 class FBeta(F1):
@@ -182,6 +200,10 @@ class Jaccard(ClassMetric):
 
     def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
         return hit, true + said - hit
+
+    def _size(self, hit: Exact, true: Exact, said: Exact, everything: Exact, *, linked: bool) -> Exact:
+        union = true + said - hit
+        return quotient(union**2, true + said) if linked and union else union
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass
 
 from steelyard.core.exact import Exact, rounded, total
-from steelyard.core.intervals import wilson
+from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Statistic, check_number, ratio
 from steelyard.core.rows import Rows, Totals
 from steelyard.metrics.classification import ClassificationMetric
+from steelyard.metrics.intervals import effective_size
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.classes import CLASS_COUNT
 from steelyard.metrics.statistics.means import MeanOverPositions, sums
@@ -121,6 +122,10 @@ class TopKAccuracy(MeanOverPositions):
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         totals = rows.totals(sums)
         return None if rows.totals(_single_positions)["several"] else wilson(totals["sum"], totals["count"], level)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        count = effective_size(rows, lambda own: own.totals(sums)["count"])
+        return Trials(count, not rows.totals(_single_positions)["several"])
 
 
 register(cross_entropy=CrossEntropy(), perplexity=Perplexity(), brier=Brier(), calibration_error=CalibrationError())

@@ -10,10 +10,11 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.core.exact import total
-from steelyard.core.intervals import wilson
+from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Metric, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows, offsets_of
 from steelyard.errors import InputError
+from steelyard.metrics.intervals import trials_of_flags
 from steelyard.metrics.kernels import ranking as kernels
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.candidates import PAST_EVERY_RANK, Candidates, Places, by_query
@@ -87,6 +88,9 @@ class RankingMetric(Metric):
         if self.empty == "skip" or not (barren := queries - np.count_nonzero(rows["relevant"])):
             return []
         return [f'{barren:,} of {queries:,} queries have nothing relevant and score 0; empty="skip" leaves them out']
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return trials_of_flags(rows, rows["value"], self._value_counts(rows))
 
 
 @dataclass(frozen=True)

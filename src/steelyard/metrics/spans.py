@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from steelyard.core.exact import Exact, quotient, sum_of_quotients
+from steelyard.core.intervals import Trials
 from steelyard.core.protocol import Metric, Statistic, check_choice, ratio
 from steelyard.core.rows import PARTIAL, Rows
 from steelyard.errors import InputError
+from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average, size_of_f_score
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.spans import MAY_BE_SUFFIXED, PREFIXED, SCHEMES, Spans, span_counts, with_type_ids
 from steelyard.metrics.unseen import unseen_change
@@ -94,6 +96,20 @@ class SpanMetric(Metric):
             types = [{name: sum(own[name] for own in types) for name in ("hit", "true", "said")}]
         return max(unseen_change(self._fraction, **own, others=len(rows)) for own in types) / len(types)
 
+    def _size(self, hit: Exact, true: Exact, said: Exact) -> Exact:
+        """Return how many trials a score of these counts is worth."""
+        return self._fraction(hit, true, said)[1]
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        def pooled(own: Rows) -> Exact:
+            counts = own.totals(span_counts).values()
+            return self._size(*(sum(c[name] for c in counts) for name in ("hit", "true", "said")))
+
+        if self.average != "macro":
+            return Trials(effective_size(rows, pooled), independent=False)
+        sizes = effective_sizes(rows, lambda own: {k: self._size(**c) for k, c in own.totals(span_counts).items()})
+        return Trials(size_of_average((1, size) for size in sizes.values()), independent=False)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SpanPrecision(SpanMetric):
@@ -128,6 +144,9 @@ class SpanF1(SpanMetric):
 
     def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
         return 2 * hit, true + said
+
+    def _size(self, hit: Exact, true: Exact, said: Exact) -> Exact:
+        return size_of_f_score(hit, true, said)
 
 
 for _kind in (SpanF1, SpanPrecision, SpanRecall):

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 
 from steelyard.core.columns import ADVICE
 from steelyard.core.exact import Exact
-from steelyard.core.intervals import wilson
+from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import PARTIAL, Rows
 from steelyard.errors import InputError, require
+from steelyard.metrics.intervals import trials_of_flags
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.means import MeanOverPositions, sums
 from steelyard.metrics.statistics.ngrams import (
@@ -77,6 +78,9 @@ class AnswerMetric(MeanOverPositions):
 
     def __post_init__(self) -> None:
         check_choice(self, "normalize", NORMALIZERS)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return trials_of_flags(rows, rows["sum"])
 
 
 @dataclass(frozen=True, kw_only=True)

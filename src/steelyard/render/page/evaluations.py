@@ -9,9 +9,9 @@ from steelyard.analysis.comparing import wording
 from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.comparing.runs import Side
 from steelyard.analysis.comparing.wording import Json
-from steelyard.analysis.scoring import condensed_rows, report_of
+from steelyard.analysis.intervals import bootstrapped, closed_forms
+from steelyard.analysis.scoring import condensed_rows
 from steelyard.analysis.serving import built_in
-from steelyard.core.context import GROUP
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable
 from steelyard.render.page import evidence
@@ -26,35 +26,33 @@ def _single(value: Any) -> bool:
     return not isinstance(value, Mapping | list)
 
 
-def _intervals(record: Record, names: list[str], *, resample: bool) -> Json:
-    """Intervals for a run that was scored without: the closed forms, or with `resample`, all."""
-    metrics = {name: metric for name, metric in built_in(record).items() if name in names}
-    if resample and metrics and len(record) <= _MOST_RESAMPLED and record.folded is None:
-        whole = record.table.drop_columns([GROUP + group for group in record.groups])
-        found = report_of(Record(whole, record.statistics, facts=record.facts), metrics, interval=LEVEL).intervals
-        return dict(jsonable(found))
-    rows = condensed_rows(record, metrics)
-    plain = {name: own for name, own in rows.items() if own is not None and own.weight is None and own.cluster is None}
-    return dict(jsonable({name: metrics[name].interval(own, LEVEL) for name, own in plain.items()}))
+def _intervals(record: Record, values: Json, *, resample: bool) -> Json:
+    """Return the JSON fields of intervals for a run that was scored without: the closed forms, or all."""
+    metrics = {name: metric for name, metric in built_in(record).items() if name in values}
+    numbers = {name: {name: float(values[name])} for name in metrics}
+    found, left = closed_forms(metrics, condensed_rows(record, metrics), numbers, LEVEL)
+    if resample and len(record) <= _MOST_RESAMPLED and record.folded is None:
+        found |= bootstrapped(metrics, left, numbers, LEVEL)
+    return {name: {"interval_reason" if isinstance(own, str) else "interval": own} for name, own in found.items()}
 
 
-def _span(interval: Any) -> str:
-    return "" if not interval or interval[0] is None else " to ".join(map(wording.spell_stored, interval))
+def _span(metric: Json) -> str:
+    if "interval_reason" in metric:
+        return f"none: {metric['interval_reason']}"
+    return " to ".join(map(wording.spell_stored, jsonable(metric.get("interval") or ())))
 
 
 def _scores(result: Json, side: Side | None, *, resample: bool) -> Table:
-    metrics, level = result["metrics"], result.get("level")
-    intervals = {name: each.get("interval") for name, each in metrics.items()}
-    singles = {name: each for name, each in metrics.items() if _single(each["value"])}
-    note = ""
-    if side is not None and not any(intervals.values()):
-        defined = [name for name, each in singles.items() if each["value"] is not None]
-        intervals, level = dict(_intervals(side.record, defined, resample=resample)), LEVEL
-        note = "Score with an interval, as in --interval 0.95, to get those that are missing." * (
-            len(side.record) > 1 and not all(map(intervals.get, defined))
-        )
+    level, note = result.get("level"), ""
+    singles = {name: each for name, each in result["metrics"].items() if _single(each["value"])}
+    if side is not None and level is None:
+        defined = {name: each["value"] for name, each in singles.items() if each["value"] is not None}
+        found, level = _intervals(side.record, defined, resample=resample), LEVEL
+        singles = {name: {**each, **found.get(name, {})} for name, each in singles.items()}
+        if len(side.record) > 1 and defined.keys() - found.keys():
+            note = "Score with an interval, as in --interval 0.95, to get those that are missing."
     lines = [
-        (name, wording.spell_stored(each["value"]), _span(intervals.get(name)), each.get("reason", ""))
+        (name, wording.spell_stored(each["value"]), _span(each), each.get("reason", ""))
         for name, each in singles.items()
     ]
     return Table("", ("metric", "value", f"{100 * level:g}% interval" if level else "interval", "reason"), lines, note)
@@ -87,7 +85,7 @@ def _slices(result: Json) -> Iterator[Table]:
 def _cell(metric: Json | None) -> str:
     if metric is None or not _single(metric["value"]):
         return ""
-    return f"{wording.spell_stored(metric['value'])}\n{_span(metric['interval'])}".strip()
+    return f"{wording.spell_stored(metric['value'])}\n{_span(metric)}".strip()
 
 
 def _set(name: str, result: Json, side: Side | None, *, resample: bool) -> Section:
