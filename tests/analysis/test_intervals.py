@@ -203,3 +203,10 @@ def test_the_reason_stands_in_place_of_the_interval_wherever_a_report_is_shown()
     for shown in (repr(report), report._repr_html_(), sy.page(report).html, sy.page(unasked).html):
         assert report.interval_reasons["max"] in shown
     assert "3 examples are too few" in sy.page(report).html
+
+
+def test_clusters_that_pair_the_same_labels_differently_are_told_apart():
+    target = np.tile([0, 1], 100)
+    preds = np.where(rare(140, 200), target, 1 - target)
+    low, high = interval("accuracy", preds=preds, target=target, cluster=np.arange(200) // 2)
+    assert (low, high) == pytest.approx(stats.binomtest(70, 100).proportion_ci(0.95, "wilson"), abs=0.02)

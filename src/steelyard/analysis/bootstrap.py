@@ -17,7 +17,7 @@ from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
 from steelyard.core.columns import to_column
 from steelyard.core.exact import HEAVY
-from steelyard.core.hashing import hash_rows
+from steelyard.core.hashing import hash_column, hash_rows
 from steelyard.core.protocol import Metric
 from steelyard.core.rows import Rows
 
@@ -56,7 +56,8 @@ class Resampler:
         scored = scored[np.argsort(hashes[scored])]
         names, member = np.unique(cluster[scored], return_inverse=True)
         content = np.zeros(len(names), np.uint64)
-        np.add.at(content, member, hashes[scored])
+        # Hashed again, because rows' hashes add column by column: clusters that swap two targets would look alike.
+        np.add.at(content, member, hash_column(to_column(hashes[scored])))
         _, first, kind, copies = np.unique(content, return_index=True, return_inverse=True, return_counts=True)
         stands = first[kind[member]] == member
         order = np.argsort(kind[member][stands], kind="stable")

@@ -162,13 +162,19 @@ def _bias_corrected(draws: Draws, level: float) -> Interval:
     return low, high
 
 
-def _hall_reach(skewness: float, critical: float) -> float:
-    """Return how many standard errors Hall's (1992) transformation of Student's t reaches into the long tail."""
+def _reach_into_tail(skewness: float, critical: float, *, bounded: bool) -> float:
+    """Return how many standard errors Student's interval reaches into the long tail, once corrected for skewness.
+
+    Johnson's (1978) correction suffices where the score has a bound. Hall's (1992) transformation reaches further.
+    """
+    if bounded or skewness < 1e-6:
+        return critical + skewness * (2 * critical**2 + 1) / 6
+    skewness *= _SKEW_ALLOWANCE
     return 3 / skewness * (1 - math.cbrt(1 - skewness * (critical + skewness / 6)))
 
 
 def _of_any_score(bounds: Interval, effective: float, unit: str, draws: Draws, level: float) -> list[float]:
-    """Return the ends of Hesterberg's expanded percentile interval and of the BC one, and Hall's in a long tail."""
+    """Return the ends of Hesterberg's expanded percentile interval and of the BC one, and one in the long tail."""
     from scipy.special import stdtrit
 
     _require_regular(draws, unit)
@@ -177,9 +183,8 @@ def _of_any_score(bounds: Interval, effective: float, unit: str, draws: Draws, l
     freedom = min(effective - 1, 2 / unevenness) if unevenness > 0 else effective - 1
     critical = float(stdtrit(freedom, (1 + level) / 2)) * math.sqrt(effective / (effective - 1))
     ends = [*_percentile_interval(draws, 2 * NormalDist().cdf(critical) - 1), *_bias_corrected(draws, level)]
-    skewness = draws.moment(3)
-    if math.isinf(bounds[1] if skewness > 0 else bounds[0]):
-        skewness *= _SKEW_ALLOWANCE
-    if abs(skewness) > 1e-6:
-        ends.append(draws.estimate + math.copysign(_hall_reach(abs(skewness), critical) * draws.error, skewness))
+    if skewness := draws.moment(3):
+        bounded = math.isfinite(bounds[1] if skewness > 0 else bounds[0])
+        reach = _reach_into_tail(abs(skewness), critical, bounded=bounded)
+        ends.append(draws.estimate + math.copysign(reach * draws.error, skewness))
     return ends
