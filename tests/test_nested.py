@@ -106,3 +106,51 @@ def test_without_a_group_distributed_concat_returns_its_input_cut_to_the_total()
     value = {"x": torch.arange(4)}
     assert nested.distributed_concat(value) is value
     assert plain(nested.distributed_concat(value, num_total_examples=3)) == {"x": [0, 1, 2]}
+
+
+def images(*counts):
+    return [{"boxes": torch.ones(count, 4), "scores": torch.ones(count)} for count in counts]
+
+
+def box_counts(records):
+    return [len(record["boxes"]) for record in records]
+
+
+@pytest.mark.parametrize(("old", "new"), [((1, 3), (2, 2)), ((2, 2), (0, 3)), ((2, 2), (2,)), ((), (2, 2))])
+def test_one_dict_an_image_is_joined_as_examples(old, new):
+    assert box_counts(nested.nested_concat(images(*old), images(*new))) == [*old, *new]
+
+
+def test_dicts_of_images_are_cut_by_image_and_keep_their_meaning_through_numpify():
+    assert box_counts(nested.nested_truncate(images(1, 3, 5), 2)) == [1, 3]
+    marked = nested.nested_numpify(sy.Collector.per_example(images(2, 2)))
+    assert box_counts(nested.nested_truncate(nested.nested_concat(marked, marked), 3)) == [2, 2, 2]
+
+
+def test_the_arrays_beside_a_list_of_dicts_show_what_it_holds():
+    batch = {"logits": torch.ones(3, 5), "layers": images(3, 3), "images": images(2, 2, 2)}
+    joined = nested.nested_concat(batch, batch)
+    assert (box_counts(joined["layers"]), box_counts(joined["images"])) == ([6, 6], [2] * 6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (images(2, 2), images(2, 2)),
+        (images(1), images(3)),
+        (tuple(images(1, 3)), tuple(images(2, 2))),
+        ([np.ones((1, 4)), np.ones((3, 4))], [np.ones((2, 4)), np.ones((2, 4))]),
+    ],
+)
+def test_a_list_that_may_hold_examples_is_never_fused(old, new):
+    with pytest.raises(sy.InputError, match=r"`found` could hold one item an example.*per_example"):
+        nested.nested_concat({"found": old}, {"found": new})
+
+
+def test_the_collector_keeps_one_dict_an_image_apart_too():
+    collector = sy.Collector()
+    with pytest.raises(sy.InputError, match="ambiguous"):
+        collector.add(images(2, 2))
+    for counts in ((1, 3), (2, 2)):
+        collector.add(images(*counts))
+    assert box_counts(collector.gather().to_list()) == [1, 3, 2, 2]

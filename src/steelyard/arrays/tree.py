@@ -8,6 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from typing import Any
 
 
+class PerExample(list[Any]):
+    """A list that is known to hold one item an example."""
+
+
 def children(node: Any) -> list[tuple[Any, Any]] | None:
     """The (key, child) pairs of a container, or None for a leaf."""
     if isinstance(node, Mapping):  # before dataclasses: a ModelOutput is both, and lists only the fields it has

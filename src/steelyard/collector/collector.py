@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,12 +12,12 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, tree
 from steelyard.collector import order as ordering
 from steelyard.collector.collected import Collected
 from steelyard.collector.intake import Intake
 from steelyard.collector.layout import MISSING, Layout, merge
-from steelyard.collector.reading import PerExample
+from steelyard.collector.repeats import check_same_examples
 from steelyard.collector.spool import Space, Spool, unspool
 from steelyard.distributed import exchange
 from steelyard.distributed.meeting import MismatchError
@@ -55,7 +56,14 @@ class Collector:
         self._timeout = exchange.check_timeout(timeout)
         self._space = Space(budget, spill_to)
         self._chunk_bytes = min(_CHUNK_BYTES, budget / 8)
+        self._lock = threading.RLock()
         self.reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.RLock())
 
     def reset(self) -> None:
         """Start afresh. Results that were already gathered stay valid."""
@@ -77,16 +85,17 @@ class Collector:
     @staticmethod
     def per_example(items: Iterable[Any]) -> list[Any]:
         """Mark a list as holding one item an example, where its shape alone could also mean a list of fields."""
-        return PerExample(items)
+        return tree.PerExample(items)
 
     def add(self, batch: Any, ids: Any = None, *, mask: Any = None) -> None:
-        """Keep a copy of a batch, without waiting for any other rank.
+        """Keep a copy of a batch, without waiting for any other rank. Threads may call it at the same time.
 
         `ids` are integers or strings, one an example. `mask` is False for filler examples, which are left out.
         A batch that is refused leaves the earlier ones as they were; with several ranks, it also fails their `gather`.
         """
         try:
-            self._add(batch, ids, mask)
+            with self._lock:
+                self._add(batch, ids, mask)
         except Exception as error:
             if isinstance(error, InputError):
                 error.args = (f"Collector.add, batch {self._intake.batches + 1}: {error}",)
@@ -112,19 +121,26 @@ class Collector:
 
         def payload() -> exchange.Buffer:
             ordering.check_options(order, total)
-            self._intake.flush(self._spool)
-            return self._spool.contents()
+            with self._lock:
+                self._intake.flush(self._spool)
+                return self._spool.contents()
 
         def read(parts: list[memoryview]) -> Collected:
             ranks = [0] if local else exchange.members(self._group)
             layouts, spools = zip(*map(unspool, parts), strict=True)
+            columns = [chunk["value"] for spool in spools for chunk in spool if chunk.num_rows]
+
+            def collected(rows: Array, ids: Array | None = None, repeats: int = 0) -> Collected:
+                return Collected(layout, columns, rows, ids, repeats, self._intake.names, self._space)
+
             try:
                 layout = _common_layout(dict(zip(ranks, zip(layouts, spools, strict=True), strict=True)))
                 rows, ids, repeats = ordering.arrange(dict(zip(ranks, spools, strict=True)), order, total)
+                if ids is not None:
+                    check_same_examples(repeats, rows, ids, lambda some: collected(some).to_list())
             except InputError as error:
                 raise (MismatchError if len(parts) > 1 else InputError)(f"{_TOPIC}: {error}") from None
-            columns = [chunk["value"] for spool in spools for chunk in spool if chunk.num_rows]
-            return Collected(layout, columns, rows, ids, repeats, self._intake.names, self._space)
+            return collected(rows, ids, len(repeats.copies))
 
         def allocate(size: int) -> Array:
             return self._space.empty((size,), np.dtype(np.uint8), taken=self._spool.bytes_in_memory)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steelyard.arrays import Array, is_array, to_numpy
+from steelyard.core.repeats import Repeats
 from steelyard.distributed.meeting import MismatchError
 from steelyard.errors import InputError, suggest
 
@@ -57,7 +58,7 @@ def check_options(order: str, total: int | None) -> None:
         raise InputError(f"total must be a number of examples, not {total!r}")
 
 
-def arrange(ranks: dict[int, list[Any]], order: str, total: int | None) -> tuple[Array, Array | None, int]:
+def arrange(ranks: dict[int, list[Any]], order: str, total: int | None) -> tuple[Array, Array | None, Repeats]:
     """Given each rank's chunks: the rows to keep in their order, counted over all chunks; their ids; and the repeats.
 
     Of rows with one id, the one earliest in its rank's stream stays, and then the lowest rank's.
@@ -72,7 +73,8 @@ def arrange(ranks: dict[int, list[Any]], order: str, total: int | None) -> tuple
     if len(kinds) > 1:
         raise MismatchError(" but ".join(f"rank {rank} gave {kind}" for kind, rank in kinds.items()))
 
-    rows, ids, repeats = np.zeros(0, np.int64), None, 0
+    rows = copies = originals = np.zeros(0, np.int64)
+    ids = None
     if tables:
         table = pa.concat_tables(tables.values())
         keys = [ORDERS[order]] if "no ids" in kinds else ["id", "position"]
@@ -82,10 +84,11 @@ def arrange(ranks: dict[int, list[Any]], order: str, total: int | None) -> tuple
         if "no ids" not in kinds:
             ids = table["id"].take(rows).to_numpy()
             first = np.concatenate([[True], ids[1:] != ids[:-1]])[: len(ids)]
-            rows, ids, repeats = rows[first], ids[first], int((~first).sum())
+            copies, originals = rows[~first], rows[first][np.cumsum(first)[~first] - 1]
+            rows, ids = rows[first], ids[first]
     if total is not None and (len(rows) < total or (ids is not None and len(rows) > total)):
         raise InputError(f"total={total}, but the ranks hold {len(rows)} distinct examples{_hint(ids, total)}")
-    return rows[:total], ids, repeats
+    return rows[:total], ids, Repeats([table.num_rows for table in tables.values()], copies, originals)
 
 
 def _hint(ids: Array | None, total: int) -> str:

@@ -30,10 +30,6 @@ _NUMBERS = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.fl
 _ADVICE = "pass a tuple for fields, or wrap a list of examples in Collector.per_example(...)"
 
 
-class PerExample(list[Any]):
-    """A list that is known to hold one item an example."""
-
-
 class Part(NamedTuple):
     """One node's values for a run of examples. `data` covers only those that are `present` (None: all of them).
 
@@ -107,7 +103,7 @@ class Reader:
 
     def _readings(self, items: Sequence[Any], known: Layout) -> tuple[set[int], set[int] | None]:
         """The batch sizes at which a list reads as examples, and those at which it reads as fields."""
-        if isinstance(items, PerExample | tuple) or known.kind not in ("missing", "list"):
+        if isinstance(items, tree.PerExample | tuple) or known.kind not in ("missing", "list"):
             return {len(items)}, set()
         if known.kind == "list":
             return set(), self._common_sizes(dict(enumerate(items)), known)
