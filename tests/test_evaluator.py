@@ -5,6 +5,8 @@ import io
 import os
 import subprocess
 import sys
+import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 import steelyard as sy
+from steelyard.errors import SteelyardWarning
 from tests.ranks import attempt, run_scenarios, values
 
 NAMES = ["accuracy", "f1_macro", "mcc", "auroc", "cross_entropy", "confusion_matrix", "f1_per_class"]
@@ -72,6 +75,48 @@ def test_expect_names_what_is_missing_and_what_is_extra():
 def test_without_ids_the_report_says_that_coverage_was_not_checked():
     assert "coverage was not checked" in str(sy.evaluate(["sum"], values=[1]))
     assert whole().warnings == ()
+
+
+def test_missing_ids_are_a_warning_only_where_nothing_accounts_for_the_examples():
+    def run(**options):
+        evaluator = sy.Evaluator(["sum"], **options)
+        evaluator.update(values=[1])
+        return evaluator.compute()
+
+    with pytest.warns(SteelyardWarning, match="coverage was not checked") as caught:
+        run()
+    assert caught[0].filename == __file__
+    with pytest.warns(SteelyardWarning, match="outputs that differ"):
+        sy.evaluate(["sum"], values=[1, 2, 3], ids=[0, 1, 0])
+    with warnings.catch_warnings(action="error"):
+        assert run(expect=1) == run(distinct=True) == sy.evaluate(["sum"], values=[1]) == {"sum": 1}
+
+
+def in_four_threads(work, batches):
+    threads = [threading.Thread(target=lambda at=at: [work(ids) for ids in batches[at::4]]) for at in range(4)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("keep", ["rows", "totals"])
+def test_threads_may_share_an_evaluator(keep):
+    values, evaluator = np.random.default_rng(1).normal(size=64_000), sy.Evaluator(["mean"], keep=keep)
+    in_four_threads(lambda ids: evaluator.update(values=values[ids], ids=ids), np.arange(64_000).reshape(-1, 16))
+    assert evaluator.compute().to_json() == sy.evaluate(["mean"], values=values, ids=np.arange(64_000)).to_json()
+
+
+def test_threads_may_share_a_collector():
+    collector = sy.Collector(budget=1 << 20)
+    in_four_threads(lambda ids: collector.add({"a": ids, "b": -ids}, ids=ids), np.arange(64_000).reshape(-1, 16))
+    result = collector.gather().padded()
+    assert result["a"].tolist() == (-result["b"]).tolist() == list(range(64_000))
 
 
 @pytest.mark.parametrize("keep", ["rows", "totals"])
@@ -144,7 +189,7 @@ def with_our_sampler(rank, size):
 
 
 def with_empty_and_uneven_ranks(rank, size):
-    first, second = sy.Evaluator(NAMES), sy.Evaluator(["sum"], keep="totals")
+    first, second = sy.Evaluator(NAMES), sy.Evaluator(["sum"], keep="totals", distinct=True)
     if rank:
         first.update(**batch(range(40) if rank == 1 else [40]))
         second.update(values=[rank])
@@ -167,9 +212,50 @@ def with_own_metrics(rank, size):
     return dict(evaluator.compute()), calls
 
 
+def with_a_padded_sampler_and_no_ids(rank, size):
+    own, stages = list(DistributedSampler(range(5), shuffle=False)), []
+
+    def inside_with(**options):
+        with sy.Evaluator(["sum"], **options) as evaluator:
+            evaluator.update(values=own)
+            stages.append("updated")
+            return evaluator.compute().examples
+
+    def bare(local):
+        evaluator = sy.Evaluator(["sum"])
+        evaluator.update(values=own)
+        return evaluator.compute(local=local).examples
+
+    return {
+        "with": attempt(inside_with),
+        "stages": list(stages),
+        "bare": attempt(bare, False),
+        "one batch": attempt(lambda: sy.evaluate(["sum"], values=own, local=False)),
+        "expect": attempt(lambda: inside_with(expect=5)),
+        "allowed": [inside_with(distinct=True), bare(True), sy.evaluate(["sum"], values=own).examples],
+    }
+
+
+def with_ids_from_zero_on_every_rank(rank, size):
+    evaluator, collector = sy.Evaluator(["mean"]), sy.Collector()
+    evaluator.update(values=[2.0 * rank + 1] * 100, ids=range(100))
+    collector.add(np.full(100, 2.0 * rank + 1), ids=range(100))
+    return attempt(evaluator.compute), attempt(collector.gather)
+
+
+def with_a_warning(rank, size):
+    evaluator = sy.Evaluator(["sum"])
+    evaluator.update(values=[rank], ids=[min(rank, 1)])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        sy.compute_all({"dev": evaluator})
+    return [str(warning.message) for warning in caught]
+
+
 @pytest.fixture(scope="module")
 def ranks():
     scenarios = [with_sampler_repeats, with_our_sampler, with_empty_and_uneven_ranks, with_a_missing_example]
+    scenarios += [with_a_padded_sampler_and_no_ids, with_ids_from_zero_on_every_rank, with_a_warning]
     return {name: values(outcomes) for name, outcomes in run_scenarios([*scenarios, with_own_metrics], 3).items()}
 
 
@@ -186,6 +272,27 @@ def test_real_ranks_may_be_empty_or_uneven_and_finish_several_evaluators_at_once
 def test_a_missing_example_is_an_error_on_every_rank(ranks):
     for outcome in ranks["with_a_missing_example"]:
         assert (outcome["error"], "from 0: 40" in outcome["message"]) == ("InputError", True)
+
+
+def test_ranks_need_ids_a_count_or_the_callers_word(ranks):
+    for outcomes in ranks["with_a_padded_sampler_and_no_ids"]:
+        for way in ("with", "bare", "one batch"):
+            assert outcomes[way]["error"] == "InputError"
+            assert all(remedy in outcomes[way]["message"] for remedy in ("ids=", "expect=", "Evaluator(distinct=True)"))
+        assert outcomes["stages"] == []
+        assert "expected 5 examples and found 6" in outcomes["expect"]["message"]
+        assert outcomes["allowed"] == [6, 2, 2]
+
+
+def test_ranks_that_each_number_their_examples_from_zero_are_refused(ranks):
+    for outcomes in ranks["with_ids_from_zero_on_every_rank"]:
+        assert ["different examples seem to share ids" in outcome["message"] for outcome in outcomes] == [True, True]
+
+
+def test_only_the_first_rank_warns(ranks):
+    [message], *others = ranks["with_a_warning"]
+    assert message.startswith("dev: 1 of the 1 repeated examples")
+    assert others == [[], []]
 
 
 def test_a_whole_set_function_runs_on_one_rank_and_a_per_example_one_on_each(ranks):

@@ -10,16 +10,17 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
-from steelyard.analysis.coverage import check_expect
+from steelyard.analysis.coverage import NO_IDS, check_expect
 from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
 from steelyard.analysis.scoring import check_level, report_of
+from steelyard.core.folding import UNTRACKED
 from steelyard.core.merging import merge, settle
 from steelyard.core.protocol import Statistic
 from steelyard.core.record import Record
 from steelyard.core.rows import PARTIAL
 from steelyard.core.stream import Stream
 from steelyard.distributed import exchange
-from steelyard.errors import InputError
+from steelyard.errors import InputError, warn
 from steelyard.metrics.registry import Metrics, resolve
 
 _STATE_FORMAT = 1
@@ -40,7 +41,8 @@ class Evaluator:
     Args:
         metrics: names or metric objects, or a dict of name to either.
         expect: the number of distinct examples over all ranks. Any other number is an error.
-        distinct: the caller's word that no example comes twice, on this rank or across ranks.
+        distinct: the caller's word that no example comes twice. With several ranks, an evaluation needs this, `expect`
+            or ids, since many samplers pad their shards with repeats.
         partial: whether the examples are only a part of the set, as in a sanity check. What only the whole set can
             settle, such as whether a target is multilabel, then gives a warning and no error.
         ignore_index: the class target that is left out, or None.
@@ -86,6 +88,7 @@ class Evaluator:
         ignored = int(ignore_index) if isinstance(ignore_index, numbers.Integral) else ignore_index
         budget = _usual_budget(group) if budget is None else budget
         self._stream = Stream(self.metrics, also, ignore_index=ignored, keep=keep, budget=budget)
+        self._among_ranks = False  # inside `with`, in a group of several ranks
         self.reset()
 
     def __repr__(self) -> str:
@@ -103,9 +106,11 @@ class Evaluator:
         if not self._just_loaded:
             self.reset()
         self._just_loaded = False
+        self._among_ranks = _position(self.group)[1] > 1
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._among_ranks = False
         if error is not None and not self._exchanged:
             exchange.post_failure(error, topic=_TOPIC, group=self.group, since=self._since)
 
@@ -113,14 +118,16 @@ class Evaluator:
         """Take one batch. It never communicates, and never changes or holds on to what it is given.
 
         Each input is a list or an array of any framework, examples first. A malformed batch is refused at once and
-        changes nothing. A bad value, such as NaN, is raised by `compute` with its example's id.
+        changes nothing. A bad value, such as NaN, is raised by `compute` with its example's id. Threads may call it
+        at the same time.
 
         Args:
             target: the labels or values to hit. Its shape fixes the layout.
             preds: predicted labels or values.
             scores, probs, logits: a value for each class on the last axis, or one value a target for two classes.
             values: numbers to aggregate.
-            ids: a whole number or a text for each example, by which repeats are dropped.
+            ids: a whole number or a text for each example, by which repeats are dropped. With `query`, an example is
+                the pair of query and id.
             mask: True for what counts: one flag an example, or one a position of the target.
             weight, query, cluster: one value an example.
             groups: a dict of name to one value an example, for slices.
@@ -133,6 +140,8 @@ class Evaluator:
             raise InputError(
                 "update after compute: call reset(), or enter `with evaluator:`, to start the next evaluation"
             )
+        if self._among_ranks and inputs.get("ids") is None:
+            self._require_no_repeats()
         self._just_loaded = False
         self._stream.add(inputs)
 
@@ -151,7 +160,7 @@ class Evaluator:
         An exchange moves all ranks' examples to the group's first rank, so after one, that rank has the whole record,
         in id order, and the others have an empty one.
         """
-        return settle(self._stream.record(), sort=False) if self._gathered is None else self._gathered
+        return settle(self._own_record(), sort=False) if self._gathered is None else self._gathered
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state so far, as plain values for a checkpoint."""
@@ -185,6 +194,33 @@ class Evaluator:
         ignored = empty.facts["ignore_index"]
         return f"metrics {', '.join(metrics)}; expect={self.expect}; ignore_index={ignored!r}; keep={keep}"
 
+    def _require_no_repeats(self) -> None:
+        """Refuse examples without ids that will be exchanged, unless a count or the caller rules out repeats."""
+        if self.expect is None and not self.distinct:
+            raise InputError(
+                "with several ranks, a sampler such as DistributedSampler pads its shards with repeats, which would "
+                "count twice. Pass ids= to update so that they are dropped, or expect=len(dataset) so that they are "
+                "noticed, or use Evaluator(distinct=True) if no example comes twice"
+            )
+
+    def _own_record(self) -> Record:
+        record = self._stream.record()
+        return _trusting_ids(record) if self.distinct or self.partial else record
+
+    def _merge_ranks(self, records: Sequence[Record]) -> Record:
+        whole = merge(*records)
+        if not whole.has_ids and sum(len(record) > 0 for record in records) > 1:
+            self._require_no_repeats()
+        return whole
+
+    def _warn(self, name: str, report: Report, *, whole_set: bool = False) -> None:
+        """Issue the report's warnings on the first rank. Missing ids go unsaid where the examples are accounted for."""
+        accounted_for = whole_set or self.distinct or self.expect is not None
+        messages = [message for message in report.warnings if not (message == NO_IDS and accounted_for)]
+        if messages and _position(self.group)[0] == 0:
+            for message in messages:
+                warn(f"{name}: {message}" if name else message)
+
     def _report(self, record: Record, interval: float | None, *, one_of_several: bool = False) -> Report:
         expect = None if one_of_several else self.expect
         if not (self.partial or one_of_several):
@@ -195,21 +231,34 @@ class Evaluator:
         return dataclasses.replace(report, record=dataclasses.replace(report.record, facts=record.facts))
 
     def _score_alone(self, interval: float | None, *, one_of_several: bool) -> Report:
-        report = self._report(self._stream.record(), interval, one_of_several=one_of_several)
+        record = self._own_record()
+        if one_of_several and self.expect is not None:  # the count is checked when the ranks come together
+            record = _trusting_ids(record)
+        report = self._report(record, interval, one_of_several=one_of_several)
         if one_of_several and self.expect not in (None, report.examples):
             note = f"this rank alone was scored: {report.examples:,} of the {self.expect:,} examples expected"
             report = dataclasses.replace(report, warnings=(*report.warnings, note))
         return report
 
 
+def _trusting_ids(record: Record) -> Record:
+    """The record without the mark by which totals of ids that could not be remembered ask for a count."""
+    if record.folded is None:
+        return record
+    return dataclasses.replace(record, folded={key: item for key, item in record.folded.items() if key != UNTRACKED})
+
+
+def _position(group: Any) -> tuple[int, int]:
+    try:
+        return exchange.position(group)
+    except InputError:  # a rank outside the group may build an evaluator, and use it alone
+        return 0, 1
+
+
 def _usual_budget(group: Any) -> float:
     import psutil
 
-    try:
-        size = exchange.position(group)[1]
-    except InputError:  # a rank outside the group may build an evaluator that it never uses
-        size = 1
-    return float(psutil.virtual_memory().total / 4 / size)
+    return float(psutil.virtual_memory().total / 4 / _position(group)[1])
 
 
 def _frame(parts: Sequence[memoryview]) -> bytes | memoryview:
@@ -233,8 +282,13 @@ def compute_all(
     evaluators: Mapping[str, Evaluator], interval: float | None = None, local: bool = False
 ) -> dict[str, Report]:
     """The reports of several evaluators of one group, such as one for each validation set, after one exchange."""
-    if not evaluators:
-        return {}
+    reports = _compute_all(evaluators, interval, local) if evaluators else {}
+    for name, report in reports.items():
+        evaluators[name]._warn(name, report)
+    return reports
+
+
+def _compute_all(evaluators: Mapping[str, Evaluator], interval: float | None, local: bool) -> dict[str, Report]:
     names = sorted(evaluators)
     first = evaluators[names[0]]
     if any(evaluator.group is not first.group for evaluator in evaluators.values()):
@@ -248,14 +302,14 @@ def compute_all(
 
     def payload() -> bytes | memoryview:
         check_level(interval)
-        return _frame([evaluators[name]._stream.record().to_bytes() for name in names])
+        return _frame([evaluators[name]._own_record().to_bytes() for name in names])
 
     def combine(payloads: list[memoryview]) -> bytes:
         packed = []
         for name, *parts in zip(names, *(_unframe(data, len(names)) for data in payloads), strict=True):
             evaluator = evaluators[name]
             try:
-                whole = merge(*map(Record.from_bytes, parts))
+                whole = evaluator._merge_ranks([Record.from_bytes(part) for part in parts])
                 report = evaluator._report(whole, interval)
             except InputError as error:
                 raise InputError(f"{name}: {error}" if name else str(error)) from None
@@ -314,7 +368,10 @@ def evaluate(
     )
     if local:
         evaluator.update(**inputs)
-        return evaluator._score_alone(interval, one_of_several=False)
-    with evaluator:
-        evaluator.update(**inputs)
-        return evaluator.compute(interval)
+        report = evaluator._score_alone(interval, one_of_several=False)
+    else:
+        with evaluator:
+            evaluator.update(**inputs)
+            report = _compute_all({"": evaluator}, interval, local=False)[""]
+    evaluator._warn("", report, whole_set=True)
+    return report

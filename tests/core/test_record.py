@@ -55,6 +55,45 @@ def test_a_flipped_bit_in_the_rows_is_noticed(tmp_path):
         sy.Record.load(tmp_path / "r")
 
 
+def flipped(data):
+    """The data with one bit flipped, once for every byte."""
+    for at, bit in enumerate(np.random.default_rng(0).integers(0, 8, len(data)).tolist()):
+        yield data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :]
+
+
+def contents(record):
+    return record.table.to_pylist(), record.statistics, record.metrics, record.facts, record.signature, record.repeats
+
+
+@pytest.mark.parametrize("form", ["file", "bytes"])
+def test_no_flipped_bit_changes_a_record_unnoticed(saved, form):
+    def load(data):
+        if form == "bytes":
+            return sy.Record.from_bytes(data)
+        saved.write_bytes(data)
+        return sy.Record.load(saved)
+
+    original, opened = sy.Record.load(saved), 0
+    for data in flipped(saved.read_bytes() if form == "file" else bytes(original.to_bytes())):
+        try:
+            assert contents(load(data)) == contents(original)
+            opened += 1
+        except sy.InputError as error:
+            assert "damaged" in str(error)
+    assert opened <= 16  # the bytes that announce the checksum
+
+
+def test_a_record_that_was_saved_again_opens_and_its_metadata_is_still_checked(saved):
+    original = contents(sy.Record.load(saved))
+    pq.write_table(pq.read_table(saved), saved)
+    assert contents(sy.Record.load(saved)) == original
+    data = saved.read_bytes()
+    for old, new in ((b"tiny", b"tinx"), (b"labels.pred", b"labels.qred")):
+        saved.write_bytes(data.replace(old, new))
+        with pytest.raises(sy.InputError, match="damaged"):
+            sy.Record.load(saved)
+
+
 def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     def fail(table, file, **_):
         file.write(b"half")

@@ -29,13 +29,74 @@ def test_totals_give_the_values_slices_and_digest_of_rows(ids):
     assert totals.record.table.num_rows <= 25_000 * ids
 
 
-def test_a_samplers_trailing_repeats_are_dropped_and_the_report_says_what_was_not_checked(tmp_path):
+def test_a_samplers_trailing_repeats_are_dropped(tmp_path):
     for rank in range(3):
         indices = np.array(list(DistributedSampler(range(SIZE), 3, rank, shuffle=True)))
         feed(indices, "totals").record().save(tmp_path / str(rank))
     report = sy.score(sy.merge(*map(sy.Record.load, tmp_path.iterdir())), expect=SIZE)
     assert report.to_json() == {**feed(np.arange(SIZE), "rows").compute().to_json(), "repeats": 1}
-    assert "checked in part" in report.warnings[0]
+    assert not [warning for warning in report.warnings if "coverage" in warning]
+
+
+def totals(*batches, **options):
+    evaluator = sy.Evaluator(["sum"], keep="totals", **options)
+    for ids in batches:
+        for start in range(0, len(ids), 500):
+            evaluator.update(values=np.ones(len(ids[start : start + 500])), ids=ids[start : start + 500])
+    return evaluator
+
+
+@pytest.mark.parametrize("first", [0, -150_000, 2**63 + 5])
+@pytest.mark.parametrize("again", [10, 5000, 69_000], ids=["from the start", "long folded", "just before"])
+def test_a_repeat_in_the_middle_is_refused(first, again):
+    ids = np.arange(0, 140_000 * 20, 20, dtype=np.uint64 if first > 0 else np.int64) + first
+    assert totals(ids).compute()["sum"] == len(ids)
+    with pytest.raises(sy.InputError, match=f'id {ids[again]} came twice, .* use keep="rows"'):
+        totals(ids[:70_000], ids[again : again + 1], ids[70_000:]).compute()
+
+
+def test_parts_that_overlap_beyond_their_ends_are_refused():
+    even, odd = (totals(np.arange(start, 20_000, 2)).record() for start in (0, 1))
+    assert sy.score(sy.merge(even, odd))["sum"] == 20_000
+    for other in (np.arange(10_000, 30_000), np.array([10_000])):
+        with pytest.raises(sy.InputError, match="id 10000 came twice"):
+            sy.merge(even, totals(other).record())
+
+
+@pytest.mark.parametrize("ids", [range(5000), [f"n{n}" for n in range(5000)], None])
+def test_totals_merged_with_themselves_are_refused(ids):
+    record = sy.evaluate(["sum"], values=np.ones(5000), keep="totals").record if ids is None else totals(ids).record()
+    with pytest.raises(sy.InputError, match="hold the same examples"):
+        sy.merge(record, sy.Record.from_bytes(record.to_bytes()))
+
+
+def test_equal_totals_of_different_examples_merge():
+    parts = [sy.evaluate(["sum"], values=np.ones(50), keep="totals").record for _ in range(2)]
+    assert sy.score(sy.merge(*parts))["sum"] == 100
+
+
+@pytest.mark.parametrize("ids", [[f"n{n}" for n in range(5000)], np.arange(5000) << 40], ids=["text", "sparse"])
+def test_ids_that_cannot_be_remembered_need_a_count_or_the_callers_word(ids):
+    with pytest.raises(sy.InputError, match="expected 5,000 examples and found 5,001"):
+        totals(ids[:3000], ids[2000:2001], ids[3000:], expect=5000).compute()
+    assert totals(ids, expect=5000).compute() == totals(ids, distinct=True).compute() == {"sum": 5000}
+    assert totals(ids[:100]).compute() == {"sum": 100}
+
+
+def test_the_ids_of_millions_of_examples_take_little_room_and_survive_a_checkpoint():
+    evaluator, sizes = sy.Evaluator(["sum"], keep="totals"), []
+    for start in range(0, 8_000_000, 4000):
+        evaluator.update(values=np.ones(1000), ids=np.arange(start, start + 4000, 4))
+        if start in (800_000, 7_996_000):
+            sizes.append(len(evaluator.state_dict()["record"]))
+    assert sizes[1] < sizes[0] + 5000
+    resumed = sy.Evaluator(["sum"], keep="totals")
+    resumed.load_state_dict(evaluator.state_dict())
+    resumed.update(values=[1.0], ids=[3_000_001])
+    assert len(resumed.record()) == 2_000_001
+    resumed.update(values=[1.0], ids=[3_000_000])
+    with pytest.raises(sy.InputError, match="id 3000000 came twice"):
+        resumed.compute()
 
 
 def test_what_needs_rows_is_refused():

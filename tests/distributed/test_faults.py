@@ -131,7 +131,8 @@ def replicas_count_once(rank, size):
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
     dataset, seen = np.arange(1.0, 6.0), {}
     for name, group in zip(TOOLS, (mesh["data"], mesh.get_group("data")), strict=True):
-        sampler, tool = sy.ShardSampler(dataset, even=True, group=group), Tool(name, group=group, timeout=60)
+        counted = {"expect": len(dataset)} if name == "Evaluator" else {}
+        sampler, tool = sy.ShardSampler(dataset, even=True, group=group), Tool(name, group=group, timeout=60, **counted)
         for batch, _, mask in sampler.batches(DataLoader(dataset, batch_size=2, sampler=sampler)):
             dist.barrier()
             tool.feed(batch, None, mask)

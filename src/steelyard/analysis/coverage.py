@@ -7,7 +7,9 @@ import numbers
 import numpy as np
 
 from steelyard.core.columns import from_column
-from steelyard.core.context import ID
+from steelyard.core.context import ID, QUERY
+from steelyard.core.folded_ids import count_ids
+from steelyard.core.folding import IDS, UNTRACKED
 from steelyard.core.record import Record
 from steelyard.errors import InputError
 
@@ -15,11 +17,19 @@ NO_IDS = "coverage was not checked: without ids, repeated or missing examples ca
 
 
 def _missing_ids(record: Record, expect: int) -> str:
-    ids = from_column(record.table[ID])[0] if record.has_ids and not record.folded else np.zeros(0, object)
+    if not record.has_ids or record.folded or QUERY in record.table.column_names:
+        return ""
+    ids = from_column(record.table[ID])[0]
     if ids.dtype.kind == "O" or not len(ids) or ids[0] < 0 or ids[-1] >= expect:
         return ""
     missing = np.setdiff1d(np.arange(min(expect, len(ids) + 6)), ids)[:6].tolist()
     return f" (if ids count from 0: {', '.join(map(str, missing[:5]))}{', ...' * (len(missing) > 5)})"
+
+
+def _has_unknown_ids(record: Record) -> bool:
+    """Whether some examples were folded into totals without their ids being kept."""
+    folded = record.folded or {}
+    return bool(count_ids(folded.get(IDS, {})) < folded.get("examples", 0))
 
 
 def check_expect(expect: object) -> None:
@@ -28,8 +38,16 @@ def check_expect(expect: object) -> None:
         raise InputError(f"expect={expect!r} is not a number of examples; pass len(dataset), or None")
 
 
-def check_count(record: Record, expect: int) -> None:
-    """Refuse a record, in id order, that has another number of examples."""
+def check_count(record: Record, expect: int | None) -> None:
+    """Refuse a record, in id order, that has another number of examples, or whose repeats only a count could show."""
+    if expect is None:
+        if record.folded and UNTRACKED in record.folded:
+            raise InputError(
+                'keep="totals" cannot find repeats among these ids, as it remembers only whole numbers that lie close '
+                "together, without query=. Pass expect= with the number of examples, or Evaluator(distinct=True) if "
+                "no example comes twice"
+            )
+        return
     found = len(record)
     if found < expect:
         raise InputError(
@@ -40,7 +58,7 @@ def check_count(record: Record, expect: int) -> None:
     if found > expect:
         if not record.has_ids:
             cause = "A sampler that pads its shards does this; pass ids= so that its repeats are dropped"
-        elif record.folded:
+        elif _has_unknown_ids(record):
             cause = 'keep="totals" drops only the repeats at the ends of a stream; use keep="rows" to drop them all'
         else:
             cause = "Check expect=, and that a repeated example keeps its id"
@@ -52,7 +70,7 @@ def coverage_notes(record: Record) -> list[str]:
     notes = []
     if len(record) and not record.has_ids:
         notes.append(NO_IDS)
-    elif record.folded:
+    elif _has_unknown_ids(record):
         notes.append(
             'coverage was checked in part: keep="totals" finds repeated ids only near the start and the end of each '
             "rank's stream, where samplers put them"

@@ -9,6 +9,11 @@ from steelyard.core.protocol import Metric
 from steelyard.core.record import Record, slices_of
 from steelyard.core.rows import Totals, entries
 
+# What a stream adds to the totals of its rows, so that no example counts twice.
+IDS = "ids"  # the folded examples' whole-number ids, as `folded_ids.Pages`
+UNTRACKED = "untracked"  # the number of folded examples whose ids are not among those
+SOURCES = "sources"  # a tuple with a random name for each evaluation that the totals come from
+
 
 def _fold_whole(record: Record, metrics: Iterable[Metric]) -> Totals:
     totals: Totals = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array, to_numpy
-from steelyard.core import codec
+from steelyard.core import checksum, codec
 from steelyard.core.atomic import whole_file
 from steelyard.core.columns import Table, distinct, from_column, take
 from steelyard.core.context import CLUSTER, GROUP, ID, QUERY, WEIGHT
@@ -137,12 +138,16 @@ class Record:
         table, sink = self._with_metadata(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
-        return memoryview(sink.getvalue()).cast("B")
+        sink.write(bytes(checksum.SEAL_BYTES))
+        data = memoryview(sink.getvalue()).cast("B")
+        checksum.seal_stream(data)
+        return data
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Record:
-        """The record that `to_bytes` wrote."""
+        """The record that `to_bytes` wrote. Damaged bytes are refused."""
         try:
+            checksum.check_stream(memoryview(data).cast("B"))
             return cls._from_table(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
         except _UNREADABLE as error:
             raise InputError(f"these bytes cannot be read as a record: {_why(error)}") from error
@@ -153,8 +158,9 @@ class Record:
 
         if Path(path).is_dir():
             raise InputError(f"{path} is a folder; name a file, such as {Path(path) / 'record.parquet'}")
-        with whole_file(path) as scratch, scratch.open("wb") as file:
+        with whole_file(path) as scratch, scratch.open("w+b") as file:
             pq.write_table(self._with_metadata(), file, compression="zstd", write_page_checksum=True)
+            checksum.seal_parquet(file)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Record:
@@ -163,9 +169,24 @@ class Record:
 
         try:
             with Path(path).open("rb") as file:
-                return cls._from_table(pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False))
+                sealed = checksum.check_parquet(file)
+                parquet = pq.ParquetFile(file, page_checksum_verification=True)
+                table = parquet.read(use_threads=False)
+                if not sealed:
+                    _check_footer(parquet.metadata, table)
+                return cls._from_table(table)
         except _UNREADABLE as error:
             raise InputError(f"{path} cannot be read as a record: {_why(error)}") from error
+
+
+def _check_footer(footer: Any, table: Table) -> None:
+    """Check a file that has no checksum as far as possible: Arrow writes the schema and the metadata twice."""
+    entries = footer.metadata or {}
+    if _METADATA in entries and b"ARROW:schema" in entries:
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(entries[b"ARROW:schema"])))
+        found = (table.column_names, table.num_rows, entries[_METADATA])
+        if found != (schema.names, footer.num_rows, (schema.metadata or {}).get(_METADATA)):
+            raise ValueError("its footer contradicts itself")
 
 
 def _why(error: Exception) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,11 +15,12 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.core.batch import BadValue, Batch
-from steelyard.core.columns import Table, common_schema, concatenate, take, to_column
-from steelyard.core.context import ID, WEIGHT, context_columns
-from steelyard.core.folding import fold_record
+from steelyard.core.columns import Table, common_schema, concatenate, from_column, take, to_column
+from steelyard.core.context import ID, QUERY, WEIGHT, context_columns
+from steelyard.core.folded_ids import FoldedIds
+from steelyard.core.folding import IDS, SOURCES, UNTRACKED, fold_record
 from steelyard.core.inputs import FIELDS, Inputs
-from steelyard.core.merging import agree_on_facts
+from steelyard.core.merging import agree_on_facts, settle
 from steelyard.core.protocol import Metric, Statistic, options_of, refuses_weights
 from steelyard.core.queue import Queue
 from steelyard.core.record import Record
@@ -70,7 +73,7 @@ def _describe(metric: Metric) -> dict[str, Any]:
 
 
 class Stream:
-    """Measures batches and keeps their rows, or their totals. It never communicates."""
+    """Measures batches and keeps their rows, or their totals. It never communicates, and threads may share it."""
 
     def __init__(
         self,
@@ -99,6 +102,7 @@ class Stream:
             {"ignore_index": ignore_index},
             folded={} if keep == "totals" else None,
         )
+        self._lock = threading.RLock()
         self.restart(self.empty)
 
     def restart(self, record: Record) -> None:
@@ -106,6 +110,8 @@ class Stream:
         self._start = dataclasses.replace(record, table=self.empty.table)
         self._facts, self._signature = dict(record.facts), dict(record.signature)
         self._folded = None if record.folded is None else add_totals({}, record.folded)
+        self._folded_ids = FoldedIds({} if self._folded is None else self._folded.pop(IDS, {}))
+        self._resumed = record.table.num_rows
         self._tables: list[Table] = [record.table] if record.table.num_columns else []
         self._schema = record.table.schema if self._tables else None
         self._joined = len(self._tables)
@@ -118,9 +124,13 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         """For copies, which trainers make: without the queue's mostly empty buffers."""
-        self._receive(wait=True)
-        self._flush()
-        return {**self.__dict__, "_queue": None}
+        with self._lock:
+            self._receive(wait=True)
+            self._flush()
+            return {**self.__dict__, "_queue": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.RLock())
 
     @property
     def started(self) -> bool:
@@ -129,18 +139,19 @@ class Stream:
 
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Take one batch. A malformed one is refused and changes nothing; a bad value is kept for `record` to raise."""
-        queue = self._queue
-        if queue is not None and queue.is_plain and not self._staging and queue.offer(keywords):
-            return
-        if holds_device_tensors(keywords):
-            self._staging.add(keywords)
-            self._receive(wait=False)
-            return
-        inputs = Inputs.read(keywords, self._known, note_frameworks=self._eager)
-        self._receive(wait=True)
-        self._take(inputs)
-        if self._queue is not None:
-            self._queue.learn(keywords)
+        with self._lock:
+            queue = self._queue
+            if queue is not None and queue.is_plain and not self._staging and queue.offer(keywords):
+                return
+            if holds_device_tensors(keywords):
+                self._staging.add(keywords)
+                self._receive(wait=False)
+                return
+            inputs = Inputs.read(keywords, self._known, note_frameworks=self._eager)
+            self._receive(wait=True)
+            self._take(inputs)
+            if self._queue is not None:
+                self._queue.learn(keywords)
 
     def _receive(self, *, wait: bool) -> None:
         for arrival in self._staging.arrivals(wait=wait):
@@ -245,22 +256,39 @@ class Stream:
         if self._folded is not None and table.num_rows > 2 * edge:
             middle = Record(table.slice(edge, table.num_rows - 2 * edge), self.empty.statistics, facts=self._facts)
             add_totals(self._folded, fold_record(middle, self._metrics.values()))
+            self._folded.setdefault(SOURCES, (os.urandom(8).hex(),))
+            with self._holding_back():
+                if middle.has_ids and not self._track(middle.table):
+                    add_totals(self._folded, {UNTRACKED: len(middle)})
+            self._resumed = min(self._resumed, edge)
             table = take(table, np.r_[:edge, table.num_rows - edge : table.num_rows])
             self._tables, self._joined, self._rows, self._bytes = [table], 0, table.num_rows, table.nbytes
 
+    def _track(self, table: Table) -> bool:
+        """Remember the ids of rows that are being folded, and return whether that was possible."""
+        whole_numbers = pa.types.is_integer(table[ID].type) and QUERY not in table.column_names
+        return whole_numbers and self._folded_ids.add(from_column(table[ID])[0])
+
     def record(self) -> Record:
-        """Everything so far, in the order it came, with its repeats. Raises the first bad value, if there was one."""
-        self._receive(wait=True)
-        self._flush()
-        if self._fault:
-            raise self._fault
-        if self._folded is not None:
-            self._fold()
-        folded = None if self._folded is None else add_totals({}, self._folded)
-        return dataclasses.replace(
-            self._start,
-            table=concatenate(self._tables),
-            facts=self._facts,
-            signature=dict(self._signature),
-            folded=folded,
-        )
+        """Return everything so far in the order it came, or raise the first bad value, if there was one.
+
+        Repeats stay in it, so that they can be judged beside the other ranks', unless the evaluation was resumed.
+        """
+        with self._lock:
+            self._receive(wait=True)
+            self._flush()
+            if self._folded is not None:
+                self._fold()
+            if self._fault:
+                raise self._fault
+            folded = None if self._folded is None else add_totals({}, self._folded)
+            if folded is not None and (pages := self._folded_ids.pages()):
+                folded[IDS] = pages
+            record = dataclasses.replace(
+                self._start,
+                table=concatenate(self._tables),
+                facts=self._facts,
+                signature=dict(self._signature),
+                folded=folded,
+            )
+            return settle(record, sort=False, resumed=self._resumed) if self._resumed else record
