@@ -156,3 +156,27 @@ def test_long_doubles_and_complex_inputs_are_hashed():
     assert sy.score(sy.merge(record(np.array([1 + 2j])), record(np.array([1 + 2j], np.complex64))))["mse"] == 0
     with pytest.raises(sy.InputError, match="two different inputs"):
         sy.merge(record(np.array([1 + 2j])), record(np.array([1 - 2j])))
+
+
+def test_the_columns_of_tables_are_matched_by_name_in_every_batch():
+    import pandas as pd
+
+    target = pd.DataFrame({"cat": [1, 0, 1], "dog": [1, 1, 0], "fox": [0, 0, 0]})
+    evaluator = sy.Evaluator(["accuracy", "mse"])
+    for names in (["cat", "dog", "fox"], ["dog", "fox", "cat"]):
+        evaluator.update(target=target, preds=target[names], multilabel=True)
+    assert evaluator.compute() == {"accuracy": 1, "mse": 0}
+    named = sy.evaluate(["recall_per_class"], target=target, probs=target * 0.9, classes=["fox", "cat", "dog"])
+    assert (named["recall_per_class"]["cat"], named["recall_per_class"]["dog"]) == (1, 1)
+    probs = pd.DataFrame({"spam": [0.9, 0.2], "ham": [0.1, 0.8]})
+    assert sy.evaluate(["accuracy"], target=["spam", "ham"], probs=probs, classes=["ham", "spam"])["accuracy"] == 1
+
+
+def test_series_whose_indexes_differ_only_in_order_are_refused():
+    import pandas as pd
+
+    target = pd.Series([1, 0, 0], index=["a", "b", "c"])
+    with pytest.raises(sy.InputError, match="same index in different orders"):
+        sy.evaluate(["accuracy"], target=target, preds=target.iloc[::-1])
+    shuffled = pd.Series([1, 0, 0], index=[2, 0, 1])  # as a split leaves it, beside predictions numbered afresh
+    assert sy.evaluate(["accuracy"], target=shuffled, preds=pd.Series([1, 0, 0]))["accuracy"] == 1

@@ -2,6 +2,7 @@
 
 from steelyard.arrays.frameworks import (
     Array,
+    axis_labels,
     dtype_named,
     framework_of,
     from_numpy,
@@ -16,6 +17,7 @@ from steelyard.arrays.frameworks import (
 
 __all__ = [
     "Array",
+    "axis_labels",
     "dtype_named",
     "framework_of",
     "from_numpy",

@@ -196,6 +196,15 @@ def table_columns(value: Any) -> dict[Any, Any] | None:
     return {name: value[name] for name in (value.schema.names if hasattr(value, "num_rows") else value.columns)}
 
 
+def axis_labels(value: Any) -> tuple[Any, list[Any] | None]:
+    """Return the pandas index of the value's rows and a table's column names. Labels that only count are None."""
+    index = getattr(value, "index", None) if framework_of(value) == "pandas" else None
+    counts = index is None or index.equals(importlib.import_module("pandas").RangeIndex(len(index)))
+    kind: type = type(value)
+    names = list(value.schema.names if hasattr(value, "num_rows") else value.columns) if _is_table(kind) else []
+    return None if counts else index, None if names == list(range(len(names))) else names
+
+
 @functools.cache
 def _is_table(kind: type) -> bool:
     tables = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, to_numpy
+from steelyard.arrays import Array, axis_labels, framework_of, has_rows, is_array, is_float, to_numpy
 from steelyard.errors import InputError, suggest
 
 OUTPUTS = ("logits", "probs", "scores")
@@ -175,6 +175,8 @@ class Inputs:
         inputs.size = sizes.pop()
         if not OPTIONS.isdisjoint(keywords):
             inputs._apply_options(keywords.get("class_axis"), keywords.get("classes"), keywords.get("multilabel"))
+        if "target" in inputs.arrays:
+            inputs._follow_labels(keywords)
         return inputs
 
     def _add(self, name: str, value: Any, note_frameworks: bool) -> None:
@@ -211,6 +213,24 @@ class Inputs:
             elif name in self.arrays:
                 self.arrays[name] = _classes_last(name, self.arrays[name], class_axis)
 
+    def _follow_labels(self, keywords: Mapping[str, Any]) -> None:
+        """Match the columns of tables by name, and refuse rows whose index shows that they are in another order."""
+        rows, columns = axis_labels(keywords["target"])
+        by_classes = columns is None or len(columns) < 2 or _is_reordering(columns, self.classes)
+        wanted = self.classes if by_classes else columns
+        for name in ("target", "preds", *OUTPUTS, "mask"):
+            if name not in self.arrays:
+                continue
+            own_rows, own_columns = axis_labels(keywords[name])
+            if rows is not None and own_rows is not None and not rows.equals(own_rows) and set(rows) == set(own_rows):
+                raise InputError(
+                    f"target and {name} have the same index in different orders; pass {name}.loc[target.index] to "
+                    f"match them by index, or {name}.to_numpy() to match them by position"
+                )
+            if _is_reordering(own_columns, wanted):
+                assert own_columns is not None and wanted is not None
+                self.arrays[name] = self.arrays[name][:, [own_columns.index(column) for column in wanted]]
+
     def flattened(self) -> Inputs:
         """Return these inputs with each example's positions in one row, if they are images of different sizes."""
         arrays, present = dict(self.arrays), dict(self.present)
@@ -237,6 +257,12 @@ class Inputs:
         if name in self.present:
             return [row[:length] for row, length in zip(self.arrays[name], self.present[name].sum(axis=1), strict=True)]
         return [_read(name, item)[0] for item in self.arrays[name]]
+
+
+def _is_reordering(names: Sequence[Any] | None, others: Sequence[Any] | None) -> bool:
+    if names is None or others is None or list(names) == list(others):
+        return False
+    return len(names) == len(others) == len(set(names)) and set(names) == set(others)
 
 
 def _classes_last(name: str, array: Array, axis: Any) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array, is_array
+from steelyard.arrays import Array, framework_of
 from steelyard.arrays.device import on_device
 from steelyard.arrays.frameworks import reader_of
 from steelyard.core.inputs import Inputs
@@ -45,8 +45,9 @@ class Queue:
         return (inputs.classes, inputs.multilabel, inputs.reduced) == (like.classes, like.multilabel, like.reduced)
 
     def learn(self, keywords: Mapping[str, Any]) -> None:
-        """Let `offer` take the kinds of array that these are."""
-        self._readers.update({type(value): reader_of(value) for value in keywords.values() if is_array(value)})
+        """Let `offer` take the kinds of array that these are. pandas' labels must be looked at in every batch."""
+        unlabelled = (value for value in keywords.values() if framework_of(value) not in (None, "pandas"))
+        self._readers.update({type(value): reader_of(value) for value in unlabelled})
 
     def offer(self, values: Mapping[str, Any]) -> bool:
         """Copy the batch in if it has the layout and there is room. This is all that most updates cost."""

@@ -36,4 +36,4 @@ class ClassificationMetric(Metric):
 
     def notes(self, rows: Rows) -> list[str]:
         doubt = self._doubt(rows)
-        return layout_notes(rows.facts) if doubt is None else [f"in this part of the set, {doubt}"]
+        return layout_notes(rows) if doubt is None else [f"in this part of the set, {doubt}"]

@@ -14,6 +14,7 @@ import numpy as np
 
 from steelyard.arrays import Array, widen
 from steelyard.core.batch import Batch, Positions
+from steelyard.core.rows import Rows
 from steelyard.errors import InputError
 
 LAYOUT = "the layout (multilabel=False reads a 2-D target as sequences)"
@@ -120,8 +121,9 @@ def layout_doubt(facts: Mapping[str, Any], *, reads_preds: bool, rows_matter: Ro
     )
 
 
-def layout_notes(facts: Mapping[str, Any]) -> list[str]:
+def layout_notes(rows: Rows) -> list[str]:
     """Return the warning for a record of version 0.1, which took a reading without noting any evidence for it."""
-    if facts.get(_FORMAT_1_ASSUMED) is None:
+    assumed, target = rows.facts.get(_FORMAT_1_ASSUMED), rows.columns.get("target", np.zeros(0))
+    if assumed is None or (assumed == "positions" and not (len(target) and _are_flags(target))):
         return []
-    return [f"a 2-D target was read as {facts[_FORMAT_1_ASSUMED]} without proof; evaluate again with multilabel="]
+    return [f"a 2-D target was read as {assumed} without proof; evaluate again with multilabel="]
