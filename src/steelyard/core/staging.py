@@ -88,7 +88,9 @@ class Staging:
             return {}, {}
         kind, axis = kinds[0], values.get("class_axis", -1)
         outputs, shape = values[kind], tuple(values["target"].shape)
-        if not (isinstance(axis, int | np.integer) and 0 < abs(axis) < outputs.ndim and outputs.is_floating_point()):
+        if not (isinstance(axis, int | np.integer) and 0 < abs(int(axis)) < outputs.ndim):
+            return {}, {}
+        if not outputs.is_floating_point():
             return {}, {}
         outputs = outputs.movedim(int(axis), -1) if axis != -1 else outputs
         if outputs.shape[-1] < 2 or not same_layout(tuple(outputs.shape[:-1]), shape):
