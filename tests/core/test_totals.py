@@ -77,6 +77,8 @@ def test_equal_totals_of_different_examples_merge():
 
 @pytest.mark.parametrize("ids", [[f"n{n}" for n in range(5000)], np.arange(5000) << 40], ids=["text", "sparse"])
 def test_ids_that_cannot_be_remembered_need_a_count_or_the_callers_word(ids):
+    with pytest.raises(sy.InputError, match=r"Pass expect= .* Evaluator\(distinct=True\)"):
+        totals(ids).compute()
     with pytest.raises(sy.InputError, match="expected 5,000 examples and found 5,001"):
         totals(ids[:3000], ids[2000:2001], ids[3000:], expect=5000).compute()
     assert totals(ids, expect=5000).compute() == totals(ids, distinct=True).compute() == {"sum": 5000}

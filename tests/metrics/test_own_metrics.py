@@ -1,5 +1,6 @@
 """Metrics that users write: whole-set, per-example, and through the protocol."""
 
+import functools
 import statistics
 from dataclasses import dataclass
 
@@ -150,6 +151,28 @@ def test_the_suite_catches_a_measurement_that_depends_on_its_batch_and_a_wrong_v
         check_metric(Faulty(), values=PAIRS["preds"])
     with pytest.raises(AssertionError, match="mean is not as expected"):
         check_metric("mean", expected=1.5 + 1e-9, values=[1, 2])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: lambda values: values + k,
+        lambda k: lambda values, k=k: values + k,
+        lambda k: eval("lambda values: sum(K for _ in [0]) + values", {"K": k}),
+        lambda k: functools.partial(lambda k, values: values + k[0], np.array([k])),
+    ],
+    ids=["closure", "default", "global", "partial"],
+)
+def test_a_record_tells_apart_lambdas_that_capture_other_values(make):
+    record = sy.evaluate([PerExample(make(1))], values=[1]).record
+    assert sy.score(record, [PerExample(make(1))]) == {"lambda": 2}
+    with pytest.raises(sy.InputError, match="evaluate again"):
+        sy.score(record, [PerExample(make(2))])
+
+
+def test_a_lambda_may_change_what_it_captures():
+    seen = []
+    assert sy.evaluate([PerExample(lambda values: seen.append(1) or values)], values=[1, 3]) == {"lambda": 2}
 
 
 def test_a_record_tells_unnamed_lambdas_apart():

@@ -132,8 +132,7 @@ def report_of(
     check_expect(expect)
     chosen = stored_metrics(record) if metrics is None else resolve(metrics)
     record = settle(record)
-    if expect is not None:
-        check_count(record, expect)
+    check_count(record, expect)
     report = score_settled(record, chosen, interval)
     if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
         note = f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it"

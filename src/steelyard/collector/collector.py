@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -56,14 +55,7 @@ class Collector:
         self._timeout = exchange.check_timeout(timeout)
         self._space = Space(budget, spill_to)
         self._chunk_bytes = min(_CHUNK_BYTES, budget / 8)
-        self._lock = threading.RLock()
         self.reset()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.RLock())
 
     def reset(self) -> None:
         """Start afresh. Results that were already gathered stay valid."""
@@ -94,7 +86,7 @@ class Collector:
         A batch that is refused leaves the earlier ones as they were; with several ranks, it also fails their `gather`.
         """
         try:
-            with self._lock:
+            with self._intake.lock:
                 self._add(batch, ids, mask)
         except Exception as error:
             if isinstance(error, InputError):
@@ -121,7 +113,7 @@ class Collector:
 
         def payload() -> exchange.Buffer:
             ordering.check_options(order, total)
-            with self._lock:
+            with self._intake.lock:
                 self._intake.flush(self._spool)
                 return self._spool.contents()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,10 @@ _BATCH_OVERHEAD = 512
 
 
 class Intake:
-    """Copies of the batches since the last flush, and what is known from all batches so far."""
+    """Copies of the batches since the last flush, and what is known from all batches so far.
+
+    Hold `lock` around `add` and `flush`, which threads must not call at the same time.
+    """
 
     def __init__(self) -> None:
         self.names: Names = {}
@@ -29,7 +33,14 @@ class Intake:
         self._layout = MISSING
         self._id_type: Any = None  # until the first example
         self._run = SteadyRun(None, MISSING)
+        self.lock = threading.RLock()
         self._clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, lock=threading.RLock())
 
     def _clear(self) -> None:
         self.nbytes = 0

@@ -157,11 +157,12 @@ def _check_parts_apart(records: Sequence[Record]) -> None:
 
 
 def _totals_for(record: Record) -> dict[str, Any]:
-    """The metrics that a record's totals were made for. Which way a metric is better changes no total."""
-    return {
-        name: {**metric, "options": {k: v for k, v in metric["options"].items() if k != "greater_is_better"}}
-        for name, metric in record.metrics.items()
-    }
+    """The metrics that a record's totals were made for. A built-in one's totals do not depend on its options."""
+    found = {}
+    for name, metric in record.metrics.items():
+        options = {} if metric["module"] == "steelyard" else metric["options"]
+        found[name] = {**metric, "options": {key: options[key] for key in options if key != "greater_is_better"}}
+    return found
 
 
 def _agreed_signature(records: Sequence[Record]) -> dict[str, Any]:

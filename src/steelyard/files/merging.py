@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,17 +47,25 @@ def _as_part(record: Record) -> Record:
     return dataclasses.replace(record, signature=signature)
 
 
+def _refuse_copy(part: Path, records: dict[str, Record], earlier: Sequence[tuple[Path, dict[str, Record]]]) -> None:
+    """Refuse a part without ids that has the very rows of an earlier one, as the same file or a copy of it has."""
+    tables = [record.table for record in records.values() if not record.has_ids and record.table.num_rows]
+    for other, theirs in earlier if tables else ():
+        if len(theirs) == len(tables) and all(map(operator.eq, tables, (record.table for record in theirs.values()))):
+            how = "is given twice" if other.resolve() == part.resolve() else f"holds the same rows as {other}"
+            raise InputError(
+                f"{part} {how}, and has no ids, so its examples would count twice; "
+                "give each part once, or give ids when making them"
+            )
+
+
 def _by_set(parts: Sequence[Path], step: Callable[[str], None]) -> dict[str, list[Record]]:
     """Parts of one set each are one set, whatever its names. Otherwise sets go by name, and must have one."""
     held: list[tuple[Path, dict[str, Record]]] = []
-    seen = set()
     for part in parts:
         step(f"reading {part}")
-        found = _records(part)
-        if part.resolve() in seen and not all(record.has_ids for record in found.values()):
-            raise InputError(f"{part} is given twice, so its examples would count twice; give it once")
-        seen.add(part.resolve())
-        held.append((part, found))
+        held.append((part, _records(part)))
+        _refuse_copy(*held[-1], held[:-1])
     several = next((part for part, found in held if len(found) > 1), None)
     sets: dict[str, list[Record]] = {}
     for part, found in held:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,18 @@ class PerExample(Metric):
     def default_name(self) -> str:
         return self.name or name_of(self.function)
 
+    @cached_property
+    def _name_in_records(self) -> str:
+        """A function without a name goes by its code, and by the data that it captured when it was first used."""
+        name = self.default_name
+        return f"{name} {fingerprint(self.function)}" if name == "lambda" else name
+
     @property
     def statistic(self) -> Statistic:
-        name = self.default_name  # by which a record knows the function, so one without a name goes by its code
-        name += f" {fingerprint(self.function)}" if name == "lambda" else ""
-        return Applied(name, self.function, fields_of(self.function, self.fields))
+        return Applied(self._name_in_records, self.function, fields_of(self.function, self.fields))
 
     def _under(self, name: str) -> Metric:
-        return replace(self, name=name) if self.default_name == "lambda" else self
+        return replace(self, name=name) if self.default_name == "lambda" != name else self
 
     def score(self, rows: Rows) -> Any:
         mass = rows.totals(example_mass)["mass"]

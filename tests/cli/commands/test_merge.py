@@ -85,6 +85,7 @@ def test_parts_that_would_be_miscounted_are_refused(tmp_path):
     several = scored(tmp_path, "b", "value\n7\n", f"test={tmp_path / 'a.csv'}")
     for arguments, message in [
         ([plain, plain], "given twice"),
+        ([plain, scored(tmp_path, "copy", "value\n2\n3\n")], "holds the same rows as"),
         ([several, plain / "sets/a/record.parquet"], "has several sets"),
         ([tmp_path / "a.csv", tmp_path / "b.csv"], "`steelyard score`"),
         ([plain, "--expect", 1], "pass --ids"),

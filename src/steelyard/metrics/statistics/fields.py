@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -48,10 +50,40 @@ def _code_of(code: object) -> object:
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code
 
 
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _contents(value: object) -> object:
+    """What tells a variable's value from another, alike in every process. It is None for a module or a model."""
+    if callable(value):
+        return (name_of(value), _code_of(value.__code__)) if hasattr(value, "__code__") else None
+    try:
+        return codec.encode(sorted(map(repr, value)) if isinstance(value, set | frozenset) else value, strict=True)
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+def _captured(function: Any) -> list[object]:
+    """The contents of a function's defaults, of the variables that it encloses, and of the global data it reads."""
+    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # the variable has no value yet
+            values.append(cell.cell_contents)
+    read = (function.__globals__[name] for name in sorted(_names_in(function.__code__) & function.__globals__.keys()))
+    values += [value for value in read if not callable(value)]
+    return [contents for value in values if (contents := _contents(value)) is not None]
+
+
 def fingerprint(function: object) -> str:
-    """A short hash of a function's code, the same in every process of one Python version."""
-    code = getattr(getattr(function, "func", function), "__code__", None)
-    return hashlib.sha256(repr(_code_of(code)).encode()).hexdigest()[:8]
+    """A short hash of a function's code and the data it captures, the same in every process of one Python version."""
+    inner = getattr(function, "func", function)
+    described = _code_of(getattr(inner, "__code__", None))
+    captured = _captured(inner) if inspect.isfunction(inner) else []
+    if isinstance(function, functools.partial):
+        captured += map(_contents, (*function.args, *sorted(function.keywords.items())))
+    return hashlib.sha256(repr((described, captured) if captured else described).encode()).hexdigest()[:8]
 
 
 def arrays_of(batch: Batch, fields: Sequence[str]) -> dict[str, Array]:
