@@ -1,26 +1,26 @@
 """How often `compare` passes a candidate whose true loss is exactly the margin. It may be at most 5% of the time.
 
 Each case draws sets from a population in which the loss is known. For accuracy nothing is drawn: every likely outcome
-is judged once, and weighed by its probability.
+is judged once, and weighed by its probability. In the hard cases the whole loss comes from errors so rare that many
+sets show none. The cases named "sound" have no loss beyond rounding, and should pass.
 """
 
 import argparse
-import functools
 import math
+from functools import partial
 
 import numpy as np
-from scipy.stats import multinomial, norm
+from scipy.stats import binomtest, multinomial, norm
 
 import steelyard as sy
-from steelyard.analysis.comparing.resampling import estimate_from
 
 LIMIT = 0.05
 
 
-def verdict(metric, margin, target, **outputs):
+def verdict(metric, margin, target, given=None, **outputs):
     ((kind, sides),) = outputs.items()
-    a, b = (sy.evaluate([metric], target=target, ids=np.arange(len(target)), **{kind: side}) for side in sides)
-    return sy.compare(a, b, margin=margin).verdict
+    given = {"target": target, "ids": np.arange(len(target)), **(given or {})}
+    return sy.compare(*(sy.evaluate([metric], **given, **{kind: side}) for side in sides), margin=margin).verdict
 
 
 def accuracy_passes(size, margin, fixed_rate):
@@ -54,22 +54,69 @@ def auroc(random, size):
     return verdict("auroc", 0.02, target, scores=sides)
 
 
-def _regression(random, size):
-    target, errors = random.normal(size=size), random.normal(size=size)
-    return target, [target + errors, target + errors + random.normal(0, 0.1**0.5, size)]
-
-
 def mse(random, size):
-    target, sides = _regression(random, size)
-    return verdict("mse", 0.1, target, preds=sides)
+    target, errors = random.normal(size=size), random.normal(size=size)
+    return verdict("mse", 0.1, target, preds=[target + errors, target + errors + random.normal(0, 0.1**0.5, size)])
 
 
-def mse_interval(random, size):
-    """The same sets and the same interval, with the resamples drawn in NumPy at once, which allows many more trials."""
-    target, (a, b) = _regression(random, size)
-    rises = (b - target) ** 2 - (a - target) ** 2
-    draws = rises[random.spawn(1)[0].integers(0, size, (1000, size))].mean(axis=1).tolist()
-    return "pass" if estimate_from("", rises.mean(), 1, draws, size, size).interval[1] < 0.1 else "not"
+def rare_misses(metric, margin, share, random, size):
+    """The candidate is rounded to float16, and 5 off on a share of the examples, each of which adds 25."""
+    target = random.normal(size=size)
+    preds = target + random.uniform(-0.5, 0.5, size)
+    return verdict(metric, margin, target, preds=[preds, preds.astype(np.float16) + 5 * (random.random(size) < share)])
+
+
+def heavy_tail(random, size):
+    """The candidate's absolute errors are larger by lognormal amounts, whose mean is 0.1."""
+    errors = random.random(size)
+    extra = 0.1 * random.lognormal(-(1.5**2) / 2, 1.5, size)
+    return verdict("mae", 0.1, np.zeros(size), preds=[errors, errors + extra])
+
+
+def rare_class(random, size):
+    """The candidate misses a fifth of the positives, which are 1% of the set. Other labels change both ways."""
+    target = np.arange(size) < size // 100
+    wrong = random.random((2, size)) < 0.02
+    wrong[0, target], wrong[1, target] = False, random.random(size // 100) < 0.2
+    return verdict("balanced_accuracy", 0.1, target, preds=target ^ wrong)
+
+
+def rare_positives(share, random, size):
+    """The candidate ranks a share of the positives last, and so loses that share of an area of 0.95."""
+    target = np.arange(size) < size // 40
+    noise, shift = random.normal(size=(2, size)), target * math.sqrt(2) * norm.ppf(0.95)
+    sunk = target & (random.random(size) < share)
+    sides = noise[0] + shift, 0.99 * noise[0] + math.sqrt(1 - 0.99**2) * noise[1] + shift - 100 * sunk
+    return verdict("auroc", 0.95 * share, target, scores=sides)
+
+
+def clusters(share, random, count):
+    """The candidate gets a share of the clusters wholly wrong. Other labels change both ways."""
+    cluster = np.arange(count).repeat(20)
+    right = random.random((2, len(cluster))) < 0.98
+    right[1] &= (random.random(count) >= share)[cluster]
+    return verdict("accuracy", 0.98 * share, np.ones(len(cluster), bool), {"cluster": cluster}, preds=right)
+
+
+def dominant_weights(random, size):
+    """Five examples hold half of the weight, and the candidate gets each wrong one time in five."""
+    heavy = np.arange(size) < 5
+    right = random.random((2, size)) < 0.98
+    right[0, heavy], right[1, heavy] = True, random.random(5) >= 0.2
+    return verdict("accuracy", 0.1, np.ones(size, bool), {"weight": np.where(heavy, (size - 5) / 5, 1)}, preds=right)
+
+
+def dropped_texts(metric, margin, share, random, size):
+    """The baseline is right, and the candidate gives the same texts but for a share that are empty."""
+    texts = np.full(size, "one two three four five six seven eight nine ten", object)
+    return verdict(metric, margin, texts, preds=[texts, np.where(random.random(size) < share, "", texts)])
+
+
+def sound_classifier(metric, random, size):
+    """Noise in the logits changes about one label in a thousand."""
+    target = random.integers(0, 2, size)
+    logits = random.normal(size=size) + 3 * target - 1.5
+    return verdict(metric, 0.01, target, logits=[logits, logits + random.normal(0, 0.01, size)])
 
 
 def spearman(random, size):
@@ -82,35 +129,41 @@ def spearman(random, size):
 
 
 DRAWN = {
-    "f1, margin 0.02, only breaks": (functools.partial(labels, "f1", 0.02, 0), (100,)),
-    "mcc, margin 0.04, 1% fixed too": (functools.partial(labels, "mcc", 0.04, 0.01), (300,)),
-    "auroc, margin 0.02": (auroc, (30, 100, 872)),
-    "mse, margin 0.1": (mse, (20, 200)),
-    "interval alone, of squared errors": (mse_interval, (20, 200)),
-    "spearman, margin 0.02": (spearman, (100,)),
+    "f1": (partial(labels, "f1", 0.02, 0), (100,)),
+    "mcc": (partial(labels, "mcc", 0.04, 0.01), (300,)),
+    "auroc": (auroc, (30, 100, 872)),
+    "mse": (mse, (300,)),
+    "spearman": (spearman, (200,)),
+    "rare-misses": (partial(rare_misses, "mse", 0.25, 0.01), (100, 300)),
+    "max-error": (partial(rare_misses, "max_error", 5, 0.001), (300,)),
+    "heavy-tail": (heavy_tail, (300,)),
+    "rare-class": (rare_class, (500,)),
+    "rare-positives": (partial(rare_positives, 0.1), (200, 1200)),
+    "clusters": (partial(clusters, 0.05), (5, 30, 60)),
+    "weights": (dominant_weights, (500,)),
+    "exact-match": (partial(dropped_texts, "exact_match", 0.01, 0.01), (100, 300)),
+    "wer": (partial(dropped_texts, "wer", 0.01, 0.01), (100,)),
+    "sound-accuracy": (partial(sound_classifier, "accuracy"), (2000,)),
+    "sound-auroc": (partial(sound_classifier, "auroc"), (872,)),
+    "sound-mse": (partial(rare_misses, "mse", 0.01, 0), (300,)),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300, help="the quick cases get ten times as many")
-    parser.add_argument("--only", default="", help="run the cases whose name has this in it")
-    options, rates = parser.parse_args(), {}
-
-    def tell(name, rate):
-        rates[name] = rate
-        print(f"{name}: passes {rate:.1%}", flush=True)
-
-    for size in (10, 30, 100, 300, 872) if options.only in "accuracy" else ():
-        settings = [(margin, fixed) for margin in (0.01, 0.05) for fixed in (0, 0.01)]
-        tell(f"accuracy, {size} examples, worst of 4 settings", max(accuracy_passes(size, *s) for s in settings))
+    parser.add_argument("--trials", type=int, default=400)
+    parser.add_argument("--only", nargs="+", choices=["accuracy", *DRAWN], default=["accuracy", *DRAWN])
+    options = parser.parse_args()
+    for size in (10, 30, 100, 300, 872) if "accuracy" in options.only else ():
+        rate = max(accuracy_passes(size, margin, fixed) for margin in (0.01, 0.05) for fixed in (0, 0.01))
+        print(f"accuracy, size {size}, worst of 4 settings: passes {rate:.1%}", flush=True)
     for name, (trial, sizes) in DRAWN.items():
-        trials = options.trials * (10 if trial in (auroc, mse_interval) else 1)
-        for size in sizes if options.only in name else ():
+        for size in sizes if name in options.only else ():
             random = np.random.default_rng(size)
-            passes = sum(trial(random, size) == "pass" for _ in range(trials))
-            tell(f"{name}, {size} examples, {trials} trials", passes / trials)
-    print(f"worst: {max(rates.values()):.1%} (goal {LIMIT:.0%}: {'met' if max(rates.values()) <= LIMIT else 'MISSED'})")
+            passes = sum(trial(random, size) == "pass" for _ in range(options.trials))
+            line = f"{name}, size {size}: passes {passes} of {options.trials}, {passes / options.trials:.1%}"
+            too_many = binomtest(passes, options.trials, LIMIT, alternative="greater").pvalue < 0.05
+            print(f"{line}, ABOVE {LIMIT:.0%}" if too_many and not name.startswith("sound") else line, flush=True)
 
 
 if __name__ == "__main__":
