@@ -156,6 +156,10 @@ class Metric(ABC):
         """How far the score could be moved by errors that a class has too few of these unweighted rows to show."""
         return 0.0
 
+    def _why_incomparable(self, a: Rows, b: Rows) -> str | None:
+        """Why the scores of two models on the same examples are not in the same units, if they are not."""
+        return None
+
     @property
     def _tail(self) -> float | None:
         """For a quantile, the share of the values beyond it, which is 0 for an extreme. None for other scores."""

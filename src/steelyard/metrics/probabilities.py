@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from steelyard.core.exact import Exact, rounded, total
 from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Statistic, check_number, ratio
@@ -34,6 +36,11 @@ class CrossEntropy(ClassificationMetric, MeanOverPositions):
 
     statistic = Loss()
     bounds = (0, math.inf)
+
+    def _why_incomparable(self, a: Rows, b: Rows) -> str | None:
+        if np.array_equal(a["count"], b["count"]):
+            return None
+        return "a and b count other tokens in the same examples, as two tokenizers do; judge bits_per_byte instead"
 
 
 @dataclass(frozen=True, kw_only=True)

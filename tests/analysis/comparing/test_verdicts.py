@@ -203,6 +203,33 @@ def test_few_clusters_and_dominant_weights_are_little_data(metric, more, verdict
     assert sy.compare(*regression(400, metric, **more), margin=0.05).verdict == verdict
 
 
+@pytest.mark.parametrize(("margin", "verdict"), [(0.02, "inconclusive"), (0.1, "pass")])
+def test_a_whole_cluster_could_have_gone_wrong_unseen(margin, verdict):
+    right = np.random.default_rng(0).random((2, 2000)) < 0.99
+    a, b = sides("accuracy", "preds", *right, target=np.ones(2000, bool), cluster=np.arange(2000) // 50)
+    assert sy.compare(a, b, margin=margin).verdict == verdict
+
+
+def test_losses_per_token_get_no_verdict_across_tokenizers():
+    losses = np.random.default_rng(0).uniform(50, 60, 100)
+    a, b = (
+        sy.evaluate(["perplexity", "bits_per_byte"], values=own, tokens=[tokens] * 100, bytes=[100] * 100)
+        for own, tokens in ((losses, 20), (losses.astype(np.float16), 25))
+    )
+    with pytest.raises(sy.InputError, match="bits_per_byte"):
+        sy.compare(a, b, margin=0.1)
+    with pytest.warns(sy.SteelyardWarning, match="perplexity is not comparable"):
+        assert sy.compare(a, b, margin={"bits_per_byte": 0.1}).verdict == "pass"
+
+
+def test_an_example_with_a_query_is_the_pair_of_id_and_query():
+    given = {"ids": [0, 1], "target": [1, 1]}
+    a, b = (sy.evaluate("accuracy", preds=[1, pred], query=["p", "q"], **given) for pred in (1, 0))
+    assert sy.compare(a, b).changes.examples()[0]["query"] == "q"
+    with pytest.raises(sy.InputError, match=r"only in b \(\(1, 'r'\)\)"):
+        sy.compare(a, sy.evaluate("accuracy", preds=[1, 1], query=["p", "r"], **given))
+
+
 def test_an_extreme_or_a_thin_tail_cannot_pass():
     found = only(sy.compare(*regression(400, "max_error"), margin=0.05))
     assert (found.verdict, found.needed, "extreme" in found.reason) == ("inconclusive", None, True)

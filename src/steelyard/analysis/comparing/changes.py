@@ -13,7 +13,7 @@ from steelyard.analysis.comparing.pairing import class_places, hash_sums, spelle
 from steelyard.analysis.serving import rows_for
 from steelyard.arrays import Array
 from steelyard.core.columns import Column, distinct, from_column, to_column, whole
-from steelyard.core.context import CLUSTER, ID, PREDICTION_HASH
+from steelyard.core.context import CLUSTER, ID, PREDICTION_HASH, QUERY
 from steelyard.core.hashing import hash_column, hash_rows
 from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
@@ -43,7 +43,7 @@ class Changes:
     _gain: Array | None = field(repr=False)
     """1 where b has fewer labels wrong than a, -1 where more, else 0; None without labels and targets."""
     _labels: dict[str, Array] = field(repr=False)
-    """`a`, `b` and `target` for each, where an example has one label."""
+    """`a`, `b` and `target` for each, where an example has one label; and its `query`, if there are queries."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -176,7 +176,8 @@ def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric, LabelMetric])
     differs = old.hashes != new.hashes
     changed = np.flatnonzero(differs)
     gain = None if old.wrong is None or new.wrong is None else np.sign(old.wrong - new.wrong)[changed].astype(np.int8)
-    named = {"target": old.target, "a": old.pred, "b": new.pred}
+    queries = from_column(a.table[QUERY])[0] if QUERY in a.table.column_names else None
+    named = {QUERY: queries, "target": old.target, "a": old.pred, "b": new.pred}
     labels = {name: values[changed] for name, values in named.items() if values is not None}
     moved = value_rows(a, differs.view(np.int8)).take(np.flatnonzero(old.hashes | new.hashes))
     return Changes(from_column(a.table[ID])[0][changed], kind, moved, gain, labels)

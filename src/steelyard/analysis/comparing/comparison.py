@@ -151,6 +151,11 @@ def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, mar
     return list(margin)
 
 
+def _why_incomparable(found: _Found) -> str | None:
+    first, second = found.rows
+    return None if first is None or second is None else found.metrics[0]._why_incomparable(first, second)
+
+
 def _judged(
     name: str, found: _Found, higher: bool | None, margin: float, examples: int, same: Sameness | None
 ) -> Difference:
@@ -159,6 +164,8 @@ def _judged(
             f"nothing says whether a higher or a lower {name} is better, so it can have no verdict; give "
             f"--higher-is-better {name} or --lower-is-better {name} (in Python, higher_is_better= or lower_is_better=)"
         )
+    if why := _why_incomparable(found):
+        raise InputError(f"{name} can have no verdict: {why}")
     change, (first, second) = found.change, found.rows
     support = None
     if first is not None and second is not None and math.isfinite(change.difference):
@@ -265,6 +272,7 @@ def compare_silently(
         found |= _without_targets(a, b, changes)
     if not found:
         raise InputError(f"a and b have no number to compare; {'; '.join(notes) or 'name some metrics'}")
+    notes += [f"{key} is not comparable: {why}" for key, each in found.items() if (why := _why_incomparable(each))]
     deciding = _deciding(a, found, metrics is not None, margin)
     numbers, pairs = {key: each.metric for key, each in found.items()}, {e.metric: e.metrics for e in found.values()}
     directions = find_directions(numbers, pairs, (a, b), higher, lower)

@@ -77,19 +77,9 @@ def _times_needed(estimate: Estimate, difference: float, edge: float) -> float |
     return high
 
 
-def _units(support: Support, *, spread: bool) -> tuple[float, str]:
-    """How many things could each have gone wrong as a whole, and what they are.
-
-    Many clusters that vary show how far a whole cluster can move. Few clusters, or no variation, do not.
-    """
-    if support.clusters is not None and (support.clusters < _FEWEST_CLUSTERS or not spread):
-        return support.clusters, "clusters"
-    return support.examples, "examples"
-
-
 def _unseen_loss(support: Support, *, spread: bool) -> float:
     """The loss that errors could add which are too rare for these examples to have shown."""
-    share = unseen_share(_units(support, spread=spread)[0])
+    share = unseen_share(support.units)
     if not support.bounded:
         # In a rate of errors, such as WER, an output that is wholly wrong costs about 1. So does a wrong label.
         is_error_rate = support.bounds[0] == 0 and not support.continuous
@@ -112,8 +102,8 @@ def _too_little_data(support: Support, examples: int) -> Judgement | None:
         reason = "no set can bound an extreme, as a worse example may have gone unseen; judge a mean or a quantile"
         return Judgement("inconclusive", reason)
     counts = [(support.values, _FEWEST_VALUES, "scored values")]
-    if support.clusters is not None:
-        counts.append((support.clusters, _FEWEST_CLUSTERS, "clusters"))
+    if support.clustered:
+        counts.append((support.units, _FEWEST_CLUSTERS, "clusters"))
     if support.tail is not None:
         counts.append((support.tail * support.values, _FEWEST_IN_TAIL, "values beyond the quantile"))
     count, fewest, what = min(counts, key=lambda each: each[0] / each[1])
@@ -126,17 +116,6 @@ def _too_little_data(support: Support, examples: int) -> Judgement | None:
     return Judgement("inconclusive", reason, _about(examples * fewest / count) if count else None)
 
 
-def _passed(reason: str, support: Support, *, unseen: float) -> Judgement:
-    """A pass, which says how rare an error could have gone unseen if the verdict has not allowed for one."""
-    if support.clusters is not None:
-        rare = f"{_share(support.clusters)} of the clusters"
-    elif not (support.bounded and unseen):
-        rare = f"{_share(support.examples)} of the examples"
-    else:
-        return Judgement("pass", reason)
-    return Judgement("pass", f"{reason}; an error in fewer than {rare} could have gone unseen")
-
-
 def _pass_if_supported(
     reason: str, loss: float, margin: float, support: Support, examples: int, *, spread: bool
 ) -> Judgement:
@@ -144,11 +123,15 @@ def _pass_if_supported(
     if lacking := _too_little_data(support, examples):
         return lacking
     unseen = _unseen_loss(support, spread=spread)
-    if loss + unseen < margin or not unseen:
-        return _passed(reason, support, unseen=unseen)
-    count, what = _units(support, spread=spread)
-    own = support.rare_class_loss == unseen
-    data = "so few examples of a class" if own else f"the equivalent of {math.floor(count):,} {what}"
+    if loss + unseen < margin:
+        if not (support.bounded and unseen):  # the verdict has not allowed for the worst that could have gone unseen
+            reason += (
+                f"; an error in fewer than {_share(support.units)} of the {support.unit_name} could have gone unseen"
+            )
+        return Judgement("pass", reason)
+    data = f"the equivalent of {math.floor(support.units):,} {support.unit_name}"
+    if support.rare_class_loss == unseen:
+        data = "so few examples of a class"
     reason = f"with {data}, errors that went unseen could make the loss {loss + unseen:.3g}; the margin is {margin:g}"
     return Judgement("inconclusive", reason, _examples_for(loss, unseen, margin, examples))
 
@@ -168,7 +151,7 @@ def _without_spread(loss: float, margin: float, support: Support, examples: int,
         reason = "every example scores the same on both sides" if same == "scores" else f"the {same} are identical"
         return _pass_if_supported(reason, loss, margin, support, examples, spread=False)
     # The examples that went unseen may lack this difference, and may have the opposite one.
-    share = unseen_share(_units(support, spread=False)[0])
+    share = unseen_share(support.units)
     opposite = _unseen_loss(support, spread=False) if support.bounded else abs(loss) * share
     reach = abs(loss) * share + opposite
     if loss - reach > margin:

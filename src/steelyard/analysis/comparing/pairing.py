@@ -12,7 +12,7 @@ from steelyard.analysis.report import Report
 from steelyard.arrays import Array
 from steelyard.core.columns import from_column, to_column
 from steelyard.core.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT, checksums
-from steelyard.core.hashing import hash_column
+from steelyard.core.hashing import hash_column, hash_rows
 from steelyard.core.merging import settle
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
@@ -89,19 +89,28 @@ def _some(ids: list[Any], count: int) -> str:
 
 
 def _check_ids(a: Record, b: Record) -> None:
+    if (QUERY in a.table.column_names) != (QUERY in b.table.column_names):
+        side = "a" if QUERY in a.table.column_names else "b"
+        raise InputError(f"only {side} has queries; evaluate both with the same query=")
     first, second = a.table[ID], b.table[ID]
     if pa.types.is_integer(first.type) != pa.types.is_integer(second.type):
         raise InputError(
             f"{_OTHER_DATA}, or name it differently: a has ids such as {first[0].as_py()!r}, and b such as "
             f"{second[0].as_py()!r}; give both numbers, or both text"
         )
-    if first.equals(second) or (hashes := hash_column(first)).tobytes() == (others := hash_column(second)).tobytes():
+    # With queries an example is a pair, since one document is a candidate for many queries.
+    keys = [ID, QUERY] if QUERY in a.table.column_names else [ID]
+    if all(a.table[key].equals(b.table[key]) for key in keys):
         return
-    parts = []
-    for side, ids, alone in (("a", first, ~np.isin(hashes, others)), ("b", second, ~np.isin(others, hashes))):
+    hashes, others = (hash_rows(record.table[key] for key in keys) for record in (a, b))
+    if np.array_equal(hashes, others):
+        return
+    parts, what = [], "ids" if keys == [ID] else "pairs of id and query"
+    for side, record, alone in (("a", a, ~np.isin(hashes, others)), ("b", b, ~np.isin(others, hashes))):
         if count := int(alone.sum()):
-            shown = [ids[at].as_py() for at in np.flatnonzero(alone)[:_SHOWN].tolist()]
-            parts.append(f"{count:,} ids are only in {side} ({_some(shown, count)})")
+            rows = record.table.select(keys).take(np.flatnonzero(alone)[:_SHOWN]).to_pylist()
+            shown = [row[ID] if keys == [ID] else tuple(row.values()) for row in rows]
+            parts.append(f"{count:,} {what} are only in {side} ({_some(shown, count)})")
     raise InputError(
         f"{_OTHER_DATA}: a has {len(a):,} examples and b {len(b):,}, and {' and '.join(parts)}; use one set for both"
     )
@@ -147,7 +156,7 @@ def _same_targets_by_name(a: Record, b: Record) -> bool:
 
 
 def _check_columns(a: Record, b: Record) -> None:
-    compared = {INPUT_HASH: "inputs", TARGET_HASH: "targets", WEIGHT: "weights", QUERY: "queries", CLUSTER: "clusters"}
+    compared = {INPUT_HASH: "inputs", TARGET_HASH: "targets", WEIGHT: "weights", CLUSTER: "clusters"}
     for name, what in compared.items():
         having = [side for side, record in (("a", a), ("b", b)) if name in record.table.column_names]
         if len(having) == 1 and name not in (INPUT_HASH, TARGET_HASH):

@@ -19,7 +19,7 @@ from steelyard.analysis.run import FORMAT
 from steelyard.analysis.values import blaming
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.core.columns import Column, Table, to_column
-from steelyard.core.context import ID, PREDICTION_HASH, TARGET_HASH, checksums
+from steelyard.core.context import ID, PREDICTION_HASH, QUERY, TARGET_HASH, checksums
 from steelyard.core.hashing import hash_column
 from steelyard.core.home import without_home
 from steelyard.core.record import Record
@@ -40,9 +40,15 @@ class Side:
     def _rows(self, ids: Column) -> Table | None:
         import pyarrow.compute as pc
 
-        if self.predictions is None:
+        known = self.predictions
+        if known is None:
             return None
-        return self.predictions.take(pc.index_in(ids, self.predictions[ID].combine_chunks().cast(ids.type)))
+        if QUERY in self.record.table.column_names:  # an id that occurs under several queries names no one row
+            counts = pc.value_counts(known[ID])
+            known = known.filter(
+                pc.is_in(known[ID], counts.field("values").filter(pc.equal(counts.field("counts"), 1)))
+            )
+        return known.take(pc.index_in(ids, known[ID].combine_chunks().cast(ids.type)))
 
     def _look_up(self, ids: Sequence[Any]) -> list[dict[str, Any]]:
         """For each of these examples, what the table has of its text and labels."""
@@ -61,6 +67,8 @@ class Side:
         if not (pa.types.is_nested(kind) or (texts and PREDICTION_HASH not in table.column_names)):
             return self.record
         rows: Table = self._rows(table[ID] if self.record.has_ids else to_column(np.arange(len(table))))
+        if rows[ID].null_count:
+            return self.record
         if texts:
             columns = {PREDICTION_HASH: checksums(hash_column(rows["prediction"].cast(pa.large_string())))}
         else:

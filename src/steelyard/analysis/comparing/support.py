@@ -24,7 +24,7 @@ class Support:
     Attributes:
         bounds: the lowest and the highest score that there can be.
         values: how many values were scored. Each token of an example counts.
-        clusters: None if the examples are independent.
+        units: how many independent things were drawn: clusters if it is `clustered`, and else examples.
         rare_class_loss: how far the score could be moved by errors that a class has too few examples to show.
         tail: for a quantile, the share of the values beyond it, which is 0 for an extreme.
         continuous: whether the metric reads the outputs themselves, and not labels or texts.
@@ -32,8 +32,8 @@ class Support:
 
     bounds: tuple[float, float]
     values: float
-    examples: float
-    clusters: float | None
+    units: float
+    clustered: bool
     rare_class_loss: float
     tail: float | None
     continuous: bool
@@ -42,6 +42,11 @@ class Support:
     def bounded(self) -> bool:
         """Whether the score has both a lowest and a highest value."""
         return math.isfinite(self.bounds[1] - self.bounds[0])
+
+    @property
+    def unit_name(self) -> str:
+        """What the `units` are."""
+        return "clusters" if self.clustered else "examples"
 
 
 def _effective_count(masses: Array, copies: Array | int = 1) -> float:
@@ -67,8 +72,8 @@ def find_support(metrics: tuple[Metric, Metric], rows: tuple[Rows, Rows]) -> Sup
     return Support(
         bounds=(min(lows), max(highs)),
         values=_effective_count(weights, counts),
-        examples=_effective_count(masses),
-        clusters=None if baseline.cluster is None else _effective_count(np.bincount(baseline.cluster, masses)),
+        units=_effective_count(masses if baseline.cluster is None else np.bincount(baseline.cluster, masses)),
+        clustered=baseline.cluster is not None,
         rare_class_loss=metric._unseen_in_rare_classes(_unweighted(baseline)),
         tail=metric._tail,
         continuous=metric.statistic.continuous,

@@ -152,7 +152,7 @@ def changed_table(examples: Sequence[Json], most_each: int) -> tuple[Line, list[
     """Headers and cells for the first few examples of each kind of change."""
     kinds = ([each for each in examples if each["change"] == kind] for kind in ("broken", "fixed", "changed"))
     shown = [each for kind in kinds for each in kind[:most_each]]
-    names = [name for name in ("target", "a", "b") if any(each.get(name) is not None for each in shown)]
+    names = [name for name in ("query", "target", "a", "b") if any(each.get(name) is not None for each in shown)]
     texts = any(map(spell_text, shown))
     lines = [
         (str(each["id"]), each["change"], *spell_labels(each, names), *[spell_text(each)] * texts) for each in shown
