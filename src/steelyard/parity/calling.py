@@ -117,7 +117,7 @@ def _differ(a: Any, b: Any) -> bool:
     if getattr(a.dtype, "hasobject", False):
         return False
     a, b = (as_tensor(leaf, "an input") for leaf in (a, b))
-    return a.dtype != b.dtype or a.shape != b.shape or a.tobytes() != b.tobytes()
+    return bool(a.dtype != b.dtype or a.shape != b.shape or a.tobytes() != b.tobytes())
 
 
 def _module_of(function: Any) -> Any:

@@ -43,8 +43,9 @@ class Checkpoint:
 
 def from_entry(path: Path, entry: dict[str, Any]) -> Checkpoint:
     """The checkpoint that the contents of an entry file describe. `better` and `place` are optional."""
-    required = (entry[key] for key in ("epoch", "batch", "report", "watched", "greater_is_better"))
-    return Checkpoint(path, float(entry["value"]), *(*required, entry.get("better"), entry.get("place", 0)))
+    entry = {"better": None, "place": 0, **entry}
+    rest = (entry[key] for key in ("epoch", "batch", "report", "watched", "greater_is_better", "better", "place"))
+    return Checkpoint(path, float(entry["value"]), *rest)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
