@@ -113,3 +113,12 @@ def test_in_chromium_pages_fit_load_nothing_and_run_nothing(pages, tmp_path):
                         assert tab.inner_text("#verdict strong") == "fail"
                         assert tab.locator("#verdict").bounding_box()["y"] < 300
                     assert events == []
+
+
+@pytest.mark.parametrize(
+    ("name", "title", "first"),
+    [("loss", "Worst examples", "high"), ("accuracy", "Worst examples", "low"), ("quux", "Highest values", "high")],
+)
+def test_the_worst_of_bare_values_follow_their_direction(name, title, first):
+    page = sy.page(sy.evaluate({name: "mean"}, values=[0.5, 0.9, 0.1], ids=["middle", "high", "low"]))
+    assert re.search(rf"{title}.*?<td[^>]*>(.*?)</td>", page.html, re.DOTALL)[1] == first

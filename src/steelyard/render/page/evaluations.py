@@ -12,8 +12,11 @@ from steelyard.analysis.comparing.wording import Json
 from steelyard.analysis.intervals import bootstrapped, closed_forms
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.analysis.serving import built_in
+from steelyard.arrays import Array
 from steelyard.core.record import Record
 from steelyard.core.strict_json import jsonable
+from steelyard.metrics.direction import direction_of
+from steelyard.metrics.statistics.values import Values
 from steelyard.render.page import evidence
 from steelyard.render.page.blocks import Block, Content, Notes, Section, Table, first_of, flattened
 
@@ -88,11 +91,22 @@ def _cell(metric: Json | None) -> str:
     return f"{wording.spell_stored(metric['value'])}\n{_span(metric)}".strip()
 
 
+def _worst(side: Side, what: str, sizes: Array) -> Table:
+    """Return the table of the worst examples. Which end of bare values that is, only their metrics can say."""
+    metrics = built_in(side.record).items()
+    ways = {direction_of(metric, name, name) for name, metric in metrics if metric.statistic == Values()} - {None}
+    if what != "value" or ways == {False}:
+        return evidence.worst("Worst examples", side, what, sizes)
+    if ways == {True}:
+        return evidence.worst("Worst examples", side, what, sizes, lowest=True)
+    return evidence.worst("Highest values", side, what, sizes)
+
+
 def _set(name: str, result: Json, side: Side | None, *, resample: bool) -> Section:
     blocks: list[Block] = [_scores(result, side, resample=resample), *(evidence.pictures({"": side}) if side else ())]
     blocks += [_by_class(result), *_slices(result)]
     if side is not None and (measured := evidence.badness(side)):
-        blocks.append(evidence.worst("Worst examples", side, *measured))
+        blocks.append(_worst(side, *measured))
     details = list(flattened({key: value for key, value in result.items() if key not in _NOT_DETAILS}))
     blocks.append(Table("How the set was read", ("name", "value"), details[:_MOST_LINES], folded=True))
     return Section(f"{name}{': ' * bool(name)}{result['examples']:,} examples", blocks)

@@ -155,9 +155,10 @@ def _known(side: Side, places: Array) -> list[dict[str, Any]]:
     return [{**own, ID: name} for name, own in zip(ids, known, strict=True)]
 
 
-def worst(title: str, side: Side, what: str, sizes: Array) -> Table:
-    """The examples with the largest of these sizes."""
-    places = np.argsort(-np.nan_to_num(sizes.astype(np.float64)), kind="stable")[:_MOST_EXAMPLES]
+def worst(title: str, side: Side, what: str, sizes: Array, *, lowest: bool = False) -> Table:
+    """Return a table of the examples with the largest of these sizes, or the `lowest`."""
+    numbers = np.nan_to_num(sizes.astype(np.float64))
+    places = np.argsort(numbers if lowest else -numbers, kind="stable")[:_MOST_EXAMPLES]
     places = places if what == "value" else places[sizes[places] > 0]
     known = _known(side, places) if len(places) else []
     lines = [
