@@ -170,6 +170,12 @@ def test_the_loss_shows_whether_labels_are_shifted(name, wrap, labels, tmp_path)
     assert scored(Wrapped(model) if wrap else model, labels, tmp_path) == expected
 
 
+@pytest.mark.parametrize("name", ["GPT2LMHeadModel", "BartForCausalLM"])
+def test_a_first_batch_without_labels_decides_nothing(name, tmp_path):
+    model, labels = tiny(name), torch.cat([torch.full((3, 5), -100), TOKENS[3:]])
+    assert scored(Wrapped(model), labels, tmp_path) == close(model(input_ids=TOKENS, labels=labels).loss)
+
+
 def test_shift_labels_are_the_targets(tmp_path):
     model = tiny("LlamaForCausalLM")
     expected = close(aligned(model(TOKENS).logits, OTHER))

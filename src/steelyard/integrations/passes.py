@@ -57,7 +57,7 @@ class Pass:
         self._evaluator.partial = limited
         can_repeat = feed.may_repeat_unseen and (ranks.size > 1 or feed.workers > 1)
         self._digests = BatchDigests() if can_repeat and not (distinct or counted) else None
-        self._callers_ids = False
+        self._callers_ids, self._said_distinct = False, distinct
 
     def __enter__(self) -> Pass:
         return self
@@ -87,7 +87,7 @@ class Pass:
                 fields = _first(fields, len(ids))
             fields = {**fields, "ids": ids}
         else:
-            self._callers_ids = True
+            self._callers_ids, self._evaluator.distinct = True, self._said_distinct
         self._evaluator.update(**fields)
 
     def finish(self, interval: float | None, local: bool) -> Report:

@@ -103,7 +103,7 @@ class OutputReader:
         same_as = {one.name: one.name if one.kind not in names or one.masks_a_label() else one.kind for one in readings}
         distinct = [one for one in readings if same_as[one.name] == one.name]
         chosen = distinct[0]
-        if len(distinct) > 1:
+        if len(distinct) > 1 and any(one.has_labels() for one in distinct):
             chosen, remaining = self._choose(distinct, losses(), _expected_kind(readings, labels, model, inputs))
             self._open = {name for name in names if any(same_as[name] == one.name for one in remaining)}
         tokens: Any = inputs.get("input_ids")
@@ -172,8 +172,6 @@ def _expected_kind(readings: list[Reading], labels: Any, model: ModelFacts, inpu
 def _kind_of_tokens(labels: Array, tokens: Any, width: int, model: ModelFacts) -> str | None:
     """Return whether labels are still to be shifted, going by how they line up with the input tokens."""
     counted = labels != kinds.IGNORED
-    if not counted.any():
-        return kinds.NEXT_TOKEN if model.is_causal else None
     if not is_array(tokens) or tuple(tokens.shape) != labels.shape:
         return None
     tokens = to_numpy(tokens)

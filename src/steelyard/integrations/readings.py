@@ -52,6 +52,9 @@ class Reading:
     def ignores_a_class(self) -> bool:
         return self.padding not in ("", PADDING)
 
+    def has_labels(self) -> bool:
+        return bool((self.target != IGNORED).any())
+
     def masks_a_label(self) -> bool:
         return self.mask is not None and bool((~self.mask & (self.target != IGNORED)).any())
 
