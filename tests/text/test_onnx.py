@@ -90,3 +90,29 @@ def test_files_that_cannot_run_are_refused(reviews, tmp_path):
     ]:
         with pytest.raises(sy.InputError, match=message):
             sy.text.evaluate(file, reviews, **{"task": "sst2", "workers": 1, **options})
+
+
+def test_external_data_under_any_name_is_part_of_the_run(reviews, tmp_path):
+    import onnx
+
+    options = {"task": "sst2", "workers": 1, "tokenizer": tiny.saved(), "out": tmp_path / "out"}
+    graph = onnx.load(export(tiny.module(), tmp_path / "model.onnx"))
+    onnx.save(graph, tmp_path / "model.onnx", save_as_external_data=True, location="tensors.raw")
+    sy.text.evaluate(tmp_path / "model.onnx", reviews, **options)
+    assert sy.text.evaluate(tmp_path / "model.onnx", reviews, **options).timing["batches_run"] == 0
+    (tmp_path / "tensors.raw").write_bytes(bytes((tmp_path / "tensors.raw").stat().st_size))
+    with pytest.raises(sy.InputError, match=r"holds another run.*revision"):
+        sy.text.evaluate(tmp_path / "model.onnx", reviews, **options)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_the_signature_names_the_cpu_when_the_gpus_provider_does_not_load(reviews, tmp_path, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a GPU")
+    file, options = export(tiny.module(), tmp_path / "model.onnx"), {"tokenizer": tiny.saved(), "workers": 1}
+    asked, cpu = (sy.text.evaluate(file, reviews, task="sst2", device=each, **options) for each in ("cuda", "cpu"))
+    assert asked.signature == cpu.signature

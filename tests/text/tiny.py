@@ -18,6 +18,12 @@ _HOME = tempfile.TemporaryDirectory(prefix="steelyard-tiny-")
 _ENCODER = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 _SIZES = {
     "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 64, "bos_token_id": 0, "eos_token_id": 0},
+    "llama": {**_ENCODER, "max_position_embeddings": 64},
+    "falcon": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2},
+    "mixtral": {**_ENCODER, "num_key_value_heads": 2, "num_local_experts": 4, "max_position_embeddings": 64},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 1, "state_size": 4},
+    "xlnet": {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 32},
+    "xlm": {"emb_dim": 16, "n_layers": 1, "n_heads": 2},
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 32, "max_position_embeddings": 64},
     "roberta": {**_ENCODER, "max_position_embeddings": 514, "type_vocab_size": 1},
     "xlm-roberta": {**_ENCODER, "max_position_embeddings": 514, "type_vocab_size": 1},
@@ -41,7 +47,7 @@ def _byte_pairs():
 
 def tokenizer(family="bert"):
     """None of them states a length limit."""
-    if family == "gpt2":
+    if family in ("gpt2", "llama", "falcon", "mixtral", "mamba"):
         return transformers.GPT2Tokenizer(**_byte_pairs(), bos_token="<s>", eos_token="<s>", unk_token="<s>")
     if family.endswith("roberta"):
         return transformers.RobertaTokenizer(**_byte_pairs())
@@ -49,13 +55,20 @@ def tokenizer(family="bert"):
     return transformers.BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)})
 
 
-def module(family="bert", head="SequenceClassification", labels=2, seed=0):
-    """A new module, in evaluation mode. `labels` is their number or their names."""
+def framing_tokenizer(template):
+    """GPT-2's, but it adds special tokens to each text, as in the template `<s> $A </s>`."""
+    made = transformers.GPT2Tokenizer(**_byte_pairs(), bos_token="<s>", eos_token="</s>", unk_token="<unk>")
+    special = [("<s>", made.bos_token_id), ("</s>", made.eos_token_id)]
+    made.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(template, special_tokens=special)
+    return made
+
+
+def module(family="bert", head="SequenceClassification", labels=2, seed=0, **settings):
+    """A new module, in evaluation mode. `labels` is their number or their names; `settings` go to its configuration."""
     names = {"num_labels": labels} if isinstance(labels, int) else {"id2label": dict(enumerate(labels))}
     sizes = _SIZES.get(family, {**_ENCODER, "max_position_embeddings": 64})
-    config = transformers.AutoConfig.for_model(
-        family, vocab_size=len(tokenizer(family)), initializer_range=0.5, **sizes, **names
-    )
+    settings = {"vocab_size": len(tokenizer(family)), "initializer_range": 0.5, **sizes, **names, **settings}
+    config = transformers.AutoConfig.for_model(family, **settings)
     torch.manual_seed(seed)
     return getattr(transformers, f"AutoModel{'For' * bool(head)}{head}").from_config(config).eval()
 
@@ -76,15 +89,15 @@ def plain_logits(model, encoder, texts, pairs=None, **options):
         return np.stack([model(**encoder(*row, return_tensors="pt", **options)).logits[0].numpy() for row in rows])
 
 
-def plain_losses(model, ids, length, stride):
-    """The usual sliding window: the loss of each token but the first."""
-    losses, done = [], 1
+def plain_losses(model, ids, length, stride, opening=()):
+    """The usual sliding window: the loss of each token but the first, or of all if each window has an `opening`."""
+    losses, done = [], 0 if opening else 1
     for start in range(0, len(ids), stride):
-        window = torch.tensor([ids[start : start + length]])
+        text = ids[start : start + length - len(opening)]
         with torch.no_grad():
-            logs = model(window).logits[0].double().log_softmax(-1)
-        losses += [-logs[at - start - 1, ids[at]].item() for at in range(done, start + window.shape[1])]
-        done = start + window.shape[1]
+            logs = model(torch.tensor([[*opening, *text]])).logits[0].double().log_softmax(-1)
+        losses += [-logs[len(opening) + at - start - 1, ids[at]].item() for at in range(done, start + len(text))]
+        done = start + len(text)
         if done == len(ids):
             break
     return losses

@@ -43,7 +43,7 @@ def _settings(
     label_map: Annotated[list[str] | None, _option("Which label is which of the model's.", "DATA=MODEL,...")] = None,
     max_length: Annotated[int | None, _option("Most tokens a sequence; 0 for no limit. Default: the model's.")] = None,
     stride: Annotated[int | None, _option("Tokens between windows, for lm and ner. Default: half a window.")] = None,
-    start_token: Annotated[bool, typer.Option("--start-token", help="For lm: put one before each document.")] = False,
+    start_token: Annotated[bool, typer.Option("--start-token", help="For lm: open every window with it.")] = False,
     limit: Annotated[int | None, _option("Take only the first N examples of each set.", "N")] = None,
     metrics: Annotated[list[str] | None, _option("What to report. Default: the task's.", "NAME,...")] = None,
     by: Annotated[list[str] | None, _option("Also score each value of these columns.", "COLUMN,...")] = None,

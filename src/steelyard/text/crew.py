@@ -46,7 +46,6 @@ class Effort:
     seconds: float
     workers: int
     batches: int
-    warnings: tuple[str, ...] = ()
 
 
 def usual_size(model: Model, batches: int) -> int:
@@ -130,10 +129,10 @@ class Crew:
         model: Model,
         plan: Plan,
         numbers: Sequence[int],
-        keep: Callable[[int, Array], None],
+        keep: Callable[[int, Array, str], None],
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Effort:
-        """Run these batches, and call `keep` with each one's number and outputs, in the order they finish.
+        """Run these batches, and call `keep` with each one's number, outputs and hardware, in the order they finish.
 
         `meanwhile` is called while the workers load the model.
         """
@@ -142,7 +141,7 @@ class Crew:
         for rank in others:
             self._send(rank, {"load": asdict(model.spec), "held": model.held})
         meanwhile()
-        warnings = self._roll_call(model)
+        hardware = self._roll_call(model)
         mine, *theirs = map(collections.deque, deal(plan.costs, numbers, self.size))
 
         def feed(rank: int) -> None:
@@ -158,13 +157,13 @@ class Crew:
             while left:
                 if mine:
                     number = mine.popleft()
-                    keep(number, run_batch(model, plan.inputs(number)))
+                    keep(number, run_batch(model, plan.inputs(number)), hardware[0])
                     left -= 1
                 for rank, header, arrays in self._receive(wait=bool(left) and not mine):
                     feed(rank)
-                    keep(header["batch"], arrays["outputs"])
+                    keep(header["batch"], arrays["outputs"], hardware[rank])
                     left -= 1
-        return Effort(time.perf_counter() - start, self.size, len(numbers), warnings)
+        return Effort(time.perf_counter() - start, self.size, len(numbers))
 
     def _muster(self, model: Model, batches: int) -> None:
         if self._local is None or self._mailbox is not None:
@@ -179,8 +178,8 @@ class Crew:
         if self._transport is not None:
             self._mailbox = Mailbox(self._transport, self._settings.timeout, self._local.check)
 
-    def _roll_call(self, model: Model) -> tuple[str, ...]:
-        """Wait until every rank has loaded the model, and check that it is the same one."""
+    def _roll_call(self, model: Model) -> list[str]:
+        """Wait until every rank has loaded the model, check that it is the same one, and return each one's hardware."""
         answers: dict[int, dict[str, Any]] = {}
         while len(answers) < self.size - 1:
             answers |= {rank: header for rank, header, _ in self._receive(wait=True)}
@@ -190,9 +189,12 @@ class Crew:
                     f"rank {rank} has other weights for {model.spec.source!r} than rank 0, so the scores would depend "
                     "on the number of workers; load trained weights, or seed whatever is random, on every rank"
                 )
-        hardware = sorted({machine.describe(model.spec.device), *(answer["hardware"] for answer in answers.values())})
-        mixed = f"the ranks run on different hardware ({', '.join(hardware)}), so the last bits depend on the deal"
-        return (mixed,) if len(hardware) > 1 else ()
+            if answer["dtype"] != model.dtype:
+                raise InputError(
+                    f"rank {rank} runs {model.spec.source!r} in {answer['dtype']}, and rank 0 in {model.dtype}; "
+                    "give every rank the same model, settings and versions"
+                )
+        return [machine.describe(model.spec.device), *(answer["hardware"] for _, answer in sorted(answers.items()))]
 
     def _send(self, rank: int, header: dict[str, Any], arrays: Any = None) -> None:
         if self._mailbox is not None:

@@ -11,13 +11,14 @@ from typing import Any
 
 from steelyard.core import strict_json
 from steelyard.distributed.exchange import reduce
-from steelyard.errors import InputError
+from steelyard.errors import InputError, warn
 from steelyard.files.run_folder import claim
 from steelyard.text.batching import deal
 from steelyard.text.crew import Crew
 from steelyard.text.journal import Journal, Outputs
 from steelyard.text.kinds.base import Examples
-from steelyard.text.models import factory, hub
+from steelyard.text.models import hub
+from steelyard.text.own_code import CodeCheck, has_own_code
 from steelyard.text.plan import make_plan, read_sets
 from steelyard.text.results import TextRun, run_from_bytes, run_to_bytes, write_run
 from steelyard.text.runner import Counter, Watcher, is_named, open_model, run_plan, scorer_for
@@ -62,6 +63,8 @@ def evaluate(
             run = lead_evaluation(crew, model, sets, settings, Counter(progress), tokenizer=tokenizer, out=out)
         else:
             crew.follow((model, tokenizer) if in_memory else None)
+    for warning in run.warnings if run is not None else ():
+        warn(warning)
     if not shared and run is not None:
         return run
     sent = reduce(
@@ -90,7 +93,7 @@ def lead_evaluation(
 ) -> TextRun:
     """Rank 0's part of an evaluation, from the sets to the results."""
     watcher.step("loading the model")
-    model = open_model(source, settings, tokenizer)
+    model = open_model(source, settings, tokenizer, autocast=True)
     watcher.step("encoding the texts")
     plan = make_plan(sets, model, settings)
     model = replace(model, tokenizer=None)  # its work is done, and the batches can use its memory
@@ -104,17 +107,17 @@ def lead_evaluation(
         _, effort = run_plan(crew, model, plan, numbers=numbers, outputs=outputs, progress=progress, meanwhile=rehearse)
         watcher.step("scoring")
         counts = {"workers": effort.workers, "batches_run": effort.batches, "batches_resumed": resumed}
-        about = {"model_seconds": effort.seconds, **counts}, [*effort.warnings, *warnings]
-        return scorer.score(outputs, *about) if shard is None else TextRun({}, scorer.signature, *about)
+        about = {"model_seconds": effort.seconds, **counts}, [*outputs.warnings, *warnings]
+        signed = scorer.ran_on(outputs.hardware())
+        return signed.score(outputs, *about) if shard is None else TextRun({}, signed.signature, *about)
 
     if out is None:
         return work(watcher)
     # Shards are scored together later, so they must agree on how.
     identity = scorer.identity | ({} if shard is None else {**scorer.asked, "shard": str(shard)})
     with claim(out, identity) as folder:
-        # The signature cannot see a change in a user's code, so such a model's finished run is made again.
-        reuse = not (model.held or factory.matches(model.spec.source) or settings.trust_remote_code)
-        journal = Journal(folder, strict_json.dumps(identity), scorer.signature["hardware"], outputs, reuse=reuse)
+        code = CodeCheck(model, plan) if has_own_code(model) else None
+        journal = Journal(folder, strict_json.dumps(identity), outputs, code)
 
         def after_batch(done: int, total: int) -> None:
             journal.save_if_due()

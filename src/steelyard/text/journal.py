@@ -6,8 +6,9 @@ import contextlib
 import hashlib
 import secrets
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from steelyard.core.atomic import whole_file
 from steelyard.files.run_folder import RunWriter
 from steelyard.text.packing import seal, unseal
 
+if TYPE_CHECKING:
+    from steelyard.text.own_code import CodeCheck
+
 _SAVE_SECONDS = 2.0
+_AND = " + "
 OUTPUTS_FILE = "outputs.bin"
 
 
@@ -27,47 +32,71 @@ class Outputs(dict[str, Array]):
         self._rows = rows
         self.batches: dict[int, tuple[str, Array]] = {}
         """The set and the rows of each batch that is in."""
+        self._hardware: dict[int, str] = {}
 
-    def add(self, number: int, name: str, places: Array, values: Array) -> None:
-        """Take one batch's outputs."""
+    def add(self, number: int, name: str, places: Array, values: Array, hardware: str) -> None:
+        """Take one batch's outputs, and the hardware that made them."""
         if name not in self:
             self[name] = np.zeros((self._rows[name], *values.shape[1:]), values.dtype)
         self[name][places] = values
-        self.batches[number] = name, places
+        self.batches[number], self._hardware[number] = (name, places), hardware
 
-    def export(self, numbers: list[int]) -> tuple[list[tuple[int, str]], dict[str, Array]]:
-        """Some batches, as a list for a header and arrays."""
+    def clear(self) -> None:
+        """Forget every batch."""
+        super().clear()
+        self.batches, self._hardware = {}, {}
+
+    def hardware(self, numbers: Iterable[int] | None = None) -> str:
+        """All the hardware that these batches ran on, or else that any did, as one text."""
+        each = {self._hardware[number] for number in (self.batches if numbers is None else numbers)}
+        return _AND.join(sorted({name for names in each for name in names.split(_AND)}))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to say if the batches did not all run on the same hardware."""
+        mixed = f"the batches ran on different hardware ({self.hardware()}), whose last bits may differ"
+        return [mixed] if _AND in self.hardware() else []
+
+    def export(self, numbers: list[int]) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Some batches, as a header and arrays."""
         arrays: dict[str, Array] = {}
         for number in numbers:
             name, places = self.batches[number]
             arrays |= {f"{number}.places": places, f"{number}.values": self[name][places]}
-        return [(number, self.batches[number][0]) for number in numbers], arrays
+        listed = [(number, self.batches[number][0]) for number in numbers]
+        return {"batches": listed, "hardware": self.hardware(numbers)}, arrays
 
-    def absorb(self, listed: list[tuple[int, str]], arrays: Mapping[str, Array]) -> None:
+    def absorb(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         """Take what `export` gave."""
-        for number, name in listed:
-            self.add(number, name, arrays[f"{number}.places"], arrays[f"{number}.values"])
+        for number, name in header["batches"]:
+            self.add(number, name, arrays[f"{number}.places"], arrays[f"{number}.values"], header["hardware"])
 
 
 class Journal:
     """Saves new batches every few seconds, each time in a file of its own with a checksum."""
 
-    def __init__(self, folder: RunWriter, identity: str, hardware: str, outputs: Outputs, *, reuse: bool) -> None:
-        """Put what earlier attempts at this run saved into `outputs`; with `reuse`, also one that finished."""
-        self._folder, self._outputs = folder.parts, outputs
-        self._header = {"run": hashlib.sha256(identity.encode()).hexdigest(), "hardware": hardware}
+    def __init__(self, folder: RunWriter, identity: str, outputs: Outputs, code: CodeCheck | None) -> None:
+        """Put what earlier attempts at this run saved into `outputs`.
+
+        A model with `code` of its own runs again if it had finished, or if that code is not proved to be unchanged.
+        """
+        self._folder, self._outputs, self._code = folder.parts, outputs, code
+        self._header = {"run": hashlib.sha256(identity.encode()).hexdigest()}
         self.warnings: list[str] = []
-        elsewhere = set()
-        for path in [*(folder.path.glob(OUTPUTS_FILE) if reuse else ()), *sorted(self._folder.glob("*.part"))]:
+        fingerprints: dict[Path, Any] = {}
+        for path in [*(() if code else folder.path.glob(OUTPUTS_FILE)), *sorted(self._folder.glob("*.part"))]:
             found = unseal(path.read_bytes())
             if found is None or found[0]["run"] != self._header["run"]:
                 self.warnings.append(f"the saved part {path.name} was damaged, so its batches were run again")
                 path.unlink()
                 continue
-            outputs.absorb(found[0]["batches"], found[1])
-            elsewhere |= {found[0]["hardware"]} - {hardware}
-        if elsewhere:
-            self.warnings.append(f"some batches ran on {', '.join(sorted(elsewhere))}, whose last bits may differ")
+            outputs.absorb(*found)
+            fingerprints[path] = found[0].get("code")
+        if code and fingerprints and not code.unchanged(list(fingerprints.values()), outputs):
+            self.warnings.append("the model's own code may have changed, so the saved batches were run again")
+            outputs.clear()
+            for path in fingerprints:
+                path.unlink()
         self._saved, self._when = len(outputs.batches), time.monotonic()
 
     def save_if_due(self) -> None:
@@ -79,7 +108,7 @@ class Journal:
         """Write the batches that are not on disk yet."""
         if new := list(self._outputs.batches)[self._saved :]:
             with whole_file(self._folder / f"{secrets.token_hex(8)}.part") as scratch:
-                scratch.write_bytes(self._sealed(new, {}, {}))
+                scratch.write_bytes(self._sealed(new, {"code": self._code and self._code.fingerprint()}, {}))
         self._saved, self._when = self._saved + len(new), time.monotonic()
 
     def whole(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, bytes]:
@@ -88,7 +117,7 @@ class Journal:
 
     def _sealed(self, numbers: list[int], header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
         listed, batches = self._outputs.export(numbers)
-        return seal({**self._header, **header, "batches": listed}, {**arrays, **batches})
+        return seal({**self._header, **header, **listed}, {**arrays, **batches})
 
     @contextlib.contextmanager
     def saving_on_failure(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import gc
 import importlib.metadata
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import steelyard
@@ -15,8 +16,9 @@ from steelyard.core.home import without_home
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.journal import Outputs
 from steelyard.text.kinds import KINDS
-from steelyard.text.models import load_model, machine
+from steelyard.text.models import arithmetic, load_model, machine
 from steelyard.text.models.base import Model, ModelSpec
+from steelyard.text.models.causality import check_causal
 from steelyard.text.models.torch_module import wrap
 from steelyard.text.plan import Plan
 from steelyard.text.scoring import Scorer
@@ -66,8 +68,11 @@ def _uncollected() -> Iterator[None]:
 
 
 @_uncollected()
-def open_model(model: Any, settings: Settings, tokenizer: Any = None) -> Model:
-    """Load a model by its name, or take up a module and its tokenizer, as the settings say."""
+def open_model(model: Any, settings: Settings, tokenizer: Any = None, *, autocast: bool = False) -> Model:
+    """Load a model by its name, or take up a module and its tokenizer, as the settings say.
+
+    With `autocast`, it will run in the caller's `torch.autocast`, unless the settings name a dtype.
+    """
     in_memory = not is_named(model)
     spec = ModelSpec(
         source=(getattr(model, "name_or_path", None) or type(model).__name__) if in_memory else os.fspath(model),
@@ -79,7 +84,13 @@ def open_model(model: Any, settings: Settings, tokenizer: Any = None) -> Model:
         tokenizer=settings.tokenizer,
         trust_remote_code=settings.trust_remote_code,
     )
-    return wrap(model, tokenizer, spec, ours=False) if in_memory else load_model(spec)
+    if autocast and settings.dtype is None:
+        spec = replace(spec, autocast=arithmetic.current_autocast(spec))
+    opened = wrap(model, tokenizer, spec, held=True) if in_memory else load_model(spec)
+    if spec.head == "causal":
+        with machine.threads(spec.threads):
+            check_causal(opened)
+    return opened
 
 
 def scorer_for(model: Model, plan: Plan, settings: Settings) -> Scorer:
@@ -111,8 +122,8 @@ def run_plan(
     found = Outputs(plan.output_rows) if outputs is None else outputs
     wanted = range(len(plan)) if numbers is None else numbers
 
-    def keep(number: int, values: Array) -> None:
-        found.add(number, *plan.places(number), values)
+    def keep(number: int, values: Array, hardware: str) -> None:
+        found.add(number, *plan.places(number), values, hardware)
         progress(len(found.batches), len(wanted))
 
     def begin() -> None:

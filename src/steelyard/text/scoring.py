@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ class Scorer:
         by = {name.removeprefix(GROUP) for sheet in self.sheets.values() for name in _groups(sheet.table)}
         metrics = {name: metric.key for name, metric in self.chosen.items()}
         return {"metrics": metrics, "interval": self.interval, "by": sorted(by)}
+
+    def ran_on(self, hardware: str) -> Scorer:
+        """The scorer of outputs that this hardware made, which need not be this machine's. A shard may have none."""
+        return replace(self, signature={**self.signature, "hardware": hardware or self.signature["hardware"]})
 
     def rehearse(self, width: int) -> None:
         """Score zeros in place of `width` outputs, so that a metric that does not suit the task fails before the run.

@@ -106,14 +106,13 @@ def merge_shards(folders: Sequence[RunFolder], **changes: Any) -> tuple[Scorer, 
         if shard in seen:
             raise InputError(f"{seen[shard]} and {folder.path} are both shard {shard}; give each shard once")
         seen[shard] = folder.path
-        outputs.absorb(header["batches"], arrays)
+        outputs.absorb(header, arrays)
     missing = [str(each) for index in range(shard.count) if (each := Shard(index, shard.count)) not in seen]
     if missing:
         shown = ", ".join(missing[:20]) + ", ..." * (len(missing) > 20)
         raise InputError(f"{len(missing)} of the {shard.count} shards are missing: {shown}; run them, and merge again")
     reports = [folder.report() for folder in folders]
     warnings = list(dict.fromkeys(warning for report in reports for warning in report["warnings"]))
-    if len(hardware := sorted({report["signature"]["hardware"] for report in reports})) > 1:
-        warnings.append(f"the shards ran on different hardware ({', '.join(hardware)}), whose last bits may differ")
+    scorer = scorer.ran_on(outputs.hardware())
     timing = {"model_seconds": max(report["timing"]["model_seconds"] for report in reports), "shards": shard.count}
-    return scorer, scorer.score(outputs, timing, warnings)
+    return scorer, scorer.score(outputs, timing, list(dict.fromkeys([*warnings, *outputs.warnings])))

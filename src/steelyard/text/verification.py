@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +20,13 @@ from steelyard.analysis.comparing.runs import ComparedRun, Side, compare_runs, m
 from steelyard.analysis.values import blaming
 from steelyard.arrays.frameworks import Array
 from steelyard.core.record import Record
-from steelyard.errors import InputError, suggest
+from steelyard.distributed.exchange import position
+from steelyard.errors import InputError, suggest, warn
 from steelyard.metrics.registry import resolve
-from steelyard.text import probes
+from steelyard.text import candidates, probes
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.kinds.base import Examples
-from steelyard.text.labels import find_name
-from steelyard.text.models import machine, onnx, variants
+from steelyard.text.models import factory, machine, onnx, variants, weights
 from steelyard.text.models.base import Model
 from steelyard.text.models.outputs import run_batch
 from steelyard.text.plan import Plan, make_plan, read_sets, unlabelled
@@ -41,6 +41,8 @@ class _Ran:
     model: Model
     plan: Plan
     outputs: dict[str, Array]
+    order: list[int] | None
+    """Which of its outputs stands for each of the baseline's labels, if the two models have the same labels."""
     effort: Effort
     run: TextRun
     faults: Mapping[str, str]
@@ -78,11 +80,25 @@ def verify(
         )
     settings, source, name = Settings.of(**options), os.fspath(model), os.fspath(candidate)
     with Crew(settings, local=True) as crew:
-        return lead_verification(crew, source, data, name, settings, margin, Counter(), layers=layers)[0]
+        run, _ = lead_verification(crew, source, data, name, settings, margin, Counter(), layers=layers)
+    for warning in run.warnings if position()[0] == 0 else ():
+        warn(warning)
+    return run
+
+
+def _open_models(source: str, name: str, settings: Settings) -> tuple[Model, Model]:
+    baseline = open_model(source, settings)
+    if not (factory.matches(source) and factory.matches(name)):
+        return baseline, _open_candidate(source, name, baseline, settings)
+    before = weights.hash_of(baseline.module)
+    candidate = _open_candidate(source, name, baseline, settings)
+    candidates.refuse_spoiled_baseline(baseline, candidate, before)
+    return baseline, candidate
 
 
 def _open_candidate(source: str, name: str, baseline: Model, settings: Settings) -> Model:
     if name.casefold() in variants.VARIANTS:
+        candidates.refuse_idle_variant(baseline, variants.find(name).name)
         return open_model(source, replace(settings, dtype=variants.find(name).name, revision=baseline.spec.revision))
     if not onnx.matches(name):
         try:
@@ -131,9 +147,7 @@ def _distance(a: _Ran, b: _Ran, name: str) -> Outputs | None:
         return None
     if a.plan.task.kind == "regression":
         return compare_outputs(old, new, ("values", "values"))
-    ours, theirs = a.model.labels, b.model.labels
-    places = [find_name(label, theirs) for label in ours]
-    return compare_outputs(old, new[:, cast("list[int]", places)] if {*places} == {*range(len(theirs))} else new)
+    return compare_outputs(old, new if b.order is None else new[:, b.order])
 
 
 def _costs(a: _Ran, b: _Ran) -> dict[str, Any]:
@@ -146,17 +160,27 @@ def _costs(a: _Ran, b: _Ran) -> dict[str, Any]:
 
 
 def _plans(sets: Mapping[str, Examples], models: Sequence[Model], settings: Settings, *, variant: bool) -> list[Plan]:
-    """A plan for each model. They are the same wherever the two encode the texts alike."""
-    pads = all(model.pads for model in models)
-    plans = [make_plan(sets, replace(model, pads=pads), settings) for model in models[: 1 if variant else 2]]
+    """A plan for each model. They are the same wherever the two encode the texts alike.
+
+    Numbers in the data and in --label-map are the baseline's ids, in whatever order the candidate has its labels.
+    """
+    baseline, candidate = models
+    if candidates.label_order(baseline, candidate) is not None:
+        candidate = replace(candidate, labels=baseline.labels)
+    pads = baseline.pads and candidate.pads
+    planned = [baseline] if variant else [baseline, candidate]
+    plans = [make_plan(sets, replace(model, pads=pads), settings) for model in planned]
     return [plans[0], plans[-1]]
 
 
-def _run(crew: Crew, model: Model, plan: Plan, scorer: Scorer, watcher: Watcher, *, may_break: bool) -> _Ran:
+def _run(crew: Crew, model: Model, plan: Plan, scorer: Scorer, watcher: Watcher, baseline: Model) -> _Ran:
     rehearse = functools.partial(scorer.rehearse, len(model.labels))
     outputs, effort = run_plan(crew, model, plan, progress=watcher, meanwhile=rehearse)
-    faults = scorer.faults(outputs) if may_break else {}
-    return _Ran(model, plan, outputs, effort, scorer.score(outputs, {}, effort.warnings, leave_out=faults), faults)
+    order = None if model is baseline else candidates.label_order(baseline, model)
+    ordered = outputs if order is None else {name: values[:, order] for name, values in outputs.items()}
+    faults = {} if model is baseline else scorer.faults(ordered)
+    run = scorer.ran_on(outputs.hardware()).score(ordered, {}, outputs.warnings, leave_out=faults)
+    return _Ran(model, plan, outputs, order, effort, run, faults)
 
 
 def _failed(comparison: Comparison, fault: str, empty: Record) -> Comparison:
@@ -203,10 +227,12 @@ def lead_verification(
     if unlabelled(sets, settings):
         margin_without_targets(margin)
     watcher.step("loading the models")
-    baseline = open_model(source, settings)
-    models = baseline, _open_candidate(source, name, baseline, settings)
+    models = _open_models(source, name, settings)
     watcher.step("encoding the texts")
     plans = _plans(sets, models, settings, variant=name.casefold() in variants.VARIANTS)
+    if margin is not None:
+        named = _judged(margin) if isinstance(margin, Mapping) else resolve(settings.metrics or plans[0].task.official)
+        candidates.refuse_other_tokens(plans[0], plans[1], named)
     notes = [] if settings.interval in (None, LEVEL) else [f"paired intervals are {LEVEL:.0%}, whatever --interval is"]
     if plans[0].signature["plan"]["sha256"] != plans[1].signature["plan"]["sha256"]:
         if layers:
@@ -222,10 +248,10 @@ def lead_verification(
             scorer = replace(scorer, metrics=scorer.metrics or list({**scorer.chosen, **resolve(_judged(margin))}))
         watcher.step(f"running the {role}")
         with blaming(f"the {role}"):
-            ran.append(_run(crew, model, plan, scorer, watcher, may_break=role == "candidate"))
+            ran.append(_run(crew, model, plan, scorer, watcher, models[0]))
     a, b = ran
     watcher.step("comparing")
-    compared, details = _compare(a, b, (source, name), settings, margin), _costs(a, b)
+    compared, details = _compare(a, b, (source, name), settings, margin), candidates.describe(*models) | _costs(a, b)
     notes += [f"{key}: the candidate has no scores, since its {fault}" for key, fault in b.faults.items()]
     if not b.faults:
         watcher.step("trying other batch shapes")

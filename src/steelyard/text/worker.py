@@ -49,7 +49,8 @@ def follow(mailbox: Mailbox, held: tuple[Any, Any] | None = None) -> None:
             if "load" in header:
                 model = None  # the last one must not take memory beside the next
                 model = _load(ModelSpec(**header["load"]), held if header["held"] else None)
-                mailbox.send(0, pack({"revision": model.revision, "hardware": machine.describe(model.spec.device)}))
+                hardware = machine.describe(model.spec.device)
+                mailbox.send(0, pack({"revision": model.revision, "dtype": model.dtype, "hardware": hardware}))
             elif model is not None:
                 with machine.threads(model.spec.threads):
                     mailbox.send(0, pack(header, {"outputs": run_batch(model, arrays)}))
@@ -64,7 +65,7 @@ def _load(spec: ModelSpec, held: tuple[Any, Any] | None) -> Model:
     if held is None:
         return replace(load_model(spec), tokenizer=None)  # rank 0 encodes, and a tokenizer can take tens of megabytes
     device = "cpu" if spec.device == "cpu" else machine.choose_device(None, held[0])
-    return wrap(*held, replace(spec, device=device), ours=False)
+    return wrap(*held, replace(spec, device=device), held=True)
 
 
 def serve() -> None:

@@ -20,8 +20,8 @@ def run(data, **options):
 
 
 def losses(text, length, stride, start=()):
-    ids = [*start, *tiny.tokenizer("gpt2")(text)["input_ids"]]
-    return tiny.plain_losses(tiny.module("gpt2", "CausalLM"), ids, length, stride)
+    ids = tiny.tokenizer("gpt2")(text)["input_ids"]
+    return tiny.plain_losses(tiny.module("gpt2", "CausalLM"), ids, length, stride, start)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,8 @@ def test_a_text_file_equals_the_plain_sliding_window(length, stride, start, tmp_
     expected, report = losses(TEXT, length or 64, stride or 32, start), result.sets["book"]
     assert (report.examples, result.details["book"]["tokens"]) == (1, len(expected))
     assert report["perplexity"] == pytest.approx(math.exp(sum(expected) / len(expected)), rel=1e-5)
-    assert report["bits_per_byte"] == pytest.approx(sum(expected) / math.log(2) / len(TEXT.encode()), rel=1e-5)
+    covered = TEXT if start else tiny.tokenizer("gpt2").decode(tiny.tokenizer("gpt2")(TEXT)["input_ids"][1:])
+    assert report["bits_per_byte"] == pytest.approx(sum(expected) / math.log(2) / len(covered.encode()), rel=1e-5)
 
 
 def test_a_table_has_one_document_a_row_even_where_there_is_nothing_to_score():

@@ -26,8 +26,8 @@ def logits_of(model, tokenizer=None, rows=ROWS, **options):
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "electra", "roberta", "xlm-roberta", "convbert", "fnet"])
 def test_batched_logits_equal_each_example_alone(family):
-    model, tokenizer = tiny.module(family), tiny.tokenizer(family)
-    assert logits_of(model, tokenizer) == pytest.approx(tiny.plain_logits(model, tokenizer, TEXTS), abs=1e-4)
+    model, tokenizer = tiny.module(family).double(), tiny.tokenizer(family)  # so that no CPU's rounding shows
+    assert logits_of(model, tokenizer) == pytest.approx(tiny.plain_logits(model, tokenizer, TEXTS), abs=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,12 @@ def _size(value: float | None) -> str:
 
 def run_findings(run: Json) -> Iterator[str]:
     """What `verify` measured beside the scores."""
+    if dtypes := run.get("dtypes"):
+        yield plain(f"run: a in {dtypes['a']}; b in {dtypes['b']}")
+    if (share := run.get("changed_share")) is not None:
+        yield f"changed: {share:.1%} of a's parameters have other values or another dtype in b"
+    if share := run.get("quantised_share"):
+        yield f"quantised: {share:.1%} of b's parameters, not counting embeddings and a language model's head"
     if speed := run.get("speed"):
         seconds = f"{speed['a_seconds']:.3g} s for a, {speed['b_seconds']:.3g} s for b"
         yield f"speed: b is {speed['ratio']:.2f} times as fast ({seconds})"

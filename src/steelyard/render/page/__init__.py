@@ -19,7 +19,7 @@ from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.comparing.runs import ComparedRun, Side
 from steelyard.analysis.report import Report
 from steelyard.analysis.run import FORMAT, Run
-from steelyard.analysis.scoring import score
+from steelyard.analysis.scoring import report_of
 from steelyard.core.atomic import whole_file
 from steelyard.core.home import without_home
 from steelyard.core.plain import plain
@@ -121,7 +121,7 @@ def _content(result: Any) -> Content:
     if isinstance(result, str | os.PathLike):
         return _of_path(Path(result), resample=True)
     if isinstance(result, Record):
-        result = score(result)
+        result = report_of(result)
     if isinstance(result, Report):
         result = Run({"": result}, result.signature, warnings=result.warnings)
     if isinstance(result, Run):

@@ -29,11 +29,13 @@ from steelyard.text.kinds.columns import find_columns
 from steelyard.text.long_text import BLOCK_CHARACTERS, TokenFile, stream_tokens
 from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import Settings
+from steelyard.text.special_tokens import Frame, find_frame, framed, unscored_bytes
 from steelyard.text.tasks import Task
 from steelyard.text.tokens import length_statistics
 
 HEAD: Head = "causal"
 _SHOWN_CHARACTERS = 200
+_OPENING_CHARACTERS = 1024  # enough to hold any first token
 _SHORT_AT_ONCE = 64
 
 
@@ -80,42 +82,45 @@ def _tokenize_rows(tokenizer: Any, texts: Any) -> Iterator[Iterable[Array]]:
             yield [np.array(ids, np.int32)] if len(text) <= BLOCK_CHARACTERS else stream_tokens(tokenizer, _cut(text))
 
 
-def _start_token(model: Model, settings: Settings) -> Array:
-    if not settings.start_token:
-        return np.empty(0, np.int32)
-    token = next((id for id in (model.tokenizer.bos_token_id, model.tokenizer.eos_token_id) if id is not None), None)
-    if token is None:
-        raise InputError(
-            f"--start-token: the tokenizer of {model.spec.source!r} has no start or end token; leave it out"
-        )
-    return np.array([token], np.int32)
+def _scored_bytes(examples: Examples, tokenizer: Any, frame: Frame) -> Array:
+    """The size of the text that each document's scored tokens cover."""
+    if examples.document:
+        sizes = np.array([sum(len(block.encode()) for block in _blocks(source)) for source in examples.document])
+        openings = (next(_blocks(source), "")[:_OPENING_CHARACTERS] for source in examples.document)
+    else:
+        sizes = pc.binary_length(examples.table["text"]).to_numpy()
+        openings = (text.as_py() for text in pc.utf8_slice_codeunits(examples.table["text"], 0, _OPENING_CHARACTERS))
+    covered: Array = sizes - np.array([unscored_bytes(tokenizer, opening, frame) for opening in openings])
+    return covered
 
 
 def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings: Settings) -> Encoding:
-    """Windows start every `stride` tokens. Each token but a document's first is scored in the first that reaches it."""
-    limit, start_token = length_limit(model, settings), _start_token(model, settings)
+    """Windows start every `stride` tokens. Each token but a document's first is scored in the first that reaches it.
+
+    Start tokens take the first places of every window, since a model that was trained with them fails without.
+    """
+    limit, frame = length_limit(model, settings), find_frame(model.tokenizer, start_token=settings.start_token)
+    given = max(len(frame.start), 1)
     if limit is None and settings.max_length is None:
         raise InputError(f"{model.spec.source!r} states no length limit; give the length of a window with --max-length")
     stride = settings.stride or (limit or 2) // 2
-    if limit is not None and not 0 < stride < limit:
+    if limit is not None and not 0 < stride <= limit - given:
         raise InputError(
-            f"--stride ({stride}) must be less than --max-length ({limit}), and at least 1, "
+            f"--stride ({stride}) must be less than --max-length ({limit}) by {given} or more, and at least 1, "
             "so that the first token scored in a window has one before it"
         )
     if examples.document:
         documents: Iterable[Iterable[Array]] = (stream_tokens(model.tokenizer, _blocks(s)) for s in examples.document)
-        sizes = np.array([sum(len(block.encode()) for block in _blocks(source)) for source in examples.document])
     else:
         documents = _tokenize_rows(model.tokenizer, examples.table["text"])
-        sizes = pc.binary_length(examples.table["text"]).to_numpy()
     tokens, bounds = TokenFile(), [0]
     for document in documents:
-        for ids in itertools.chain([start_token], document):
+        for ids in framed(document, frame):
             tokens.append(ids)
         bounds.append(tokens.count)
     counts = np.diff(bounds)
     width = limit or int(counts.max())
-    windows = np.where(counts > 1, 1 + -(-np.maximum(counts - width, 0) // stride), 0)
+    windows = np.where(counts > given, 1 + -(-np.maximum(counts - width, 0) // stride), 0)
     if not windows.any():
         raise InputError(
             f"{examples.where(0)}: no document has two tokens, so there is nothing to predict; give a longer text"
@@ -127,22 +132,27 @@ def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings
 
     def piece(index: int) -> Piece:
         length, offset = int(lengths[index]), int(offsets[index])
-        return Piece(
-            tokens.read(bounds[owners[index]] + offset, length), scored=slice(width - stride if offset else 1, length)
-        )
+        ids = tokens.read(bounds[owners[index]] + offset, length).copy()
+        ids[: len(frame.start)] = frame.start
+        return Piece(ids, scored=slice(width - stride if offset else given, length))
 
-    scored = np.maximum(counts - 1, 0)
+    scored = np.maximum(counts - given, 0)
+    sizes = np.where(scored > 0, _scored_bytes(examples, model.tokenizer, frame), 0)
+    if frame.start:  # the same tokens make other windows without them
+        tokens.sha256.update(repr(frame.start).encode())
     details = {
         "columns": examples.columns,
         "max_length": limit,
         "stride": stride if limit else None,
         "truncated": 0,
         "tokens": int(scored.sum()),
-        "bytes": int(sizes[scored > 0].sum()),
+        "bytes": int(sizes.sum()),
+        "start_tokens": model.tokenizer.convert_ids_to_tokens(list(frame.start)),
+        "end_tokens": model.tokenizer.convert_ids_to_tokens(list(frame.end)),
         "windows": len(owners),
         "lengths": length_statistics(counts),
     }
-    table = with_columns(examples.table, windows=windows, tokens=scored, bytes=np.where(scored > 0, sizes, 0))
+    table = with_columns(examples.table, windows=windows, tokens=scored, bytes=sizes)
     sheet = Sheet(table, details, examples.warnings, len(owners))
     return Encoding(sheet, lengths, piece, tokens.sha256.hexdigest(), tokens.largest)
 

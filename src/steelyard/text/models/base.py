@@ -29,6 +29,10 @@ class ModelSpec:
     tokenizer: str | None = None
     """The name or folder to take the tokenizer from, if not the model's own."""
     trust_remote_code: bool = False
+    autocast: str | None = None
+    """The dtype of the `torch.autocast` to run in, if any."""
+    fp32_precision: Mapping[str, str] | None = None
+    """torch's setting of that name, for products and convolutions. None takes it from the process, once loaded."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,11 @@ class Model:
     revision: str
     """The hub's commit, or a hash of the weights."""
     dtype: str
+    """What it computes in, for the signature."""
+    coarse: bool
+    """Whether its arithmetic may have fewer bits than float32's, so that rounding explains larger differences."""
+    quantised_share: float | None = None
+    """The share of its non-embedding parameters that are quantised; None if the backend cannot tell."""
     module: Any = None
     """The torch module, if there is one."""
     held: bool = False

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import importlib.util
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from steelyard.errors import InputError
 from steelyard.text.models import hub, variants
 from steelyard.text.models.base import Model, ModelSpec, revision_of
+from steelyard.text.models.forward import Forward
 from steelyard.text.models.torch_module import check_head, wrap
 
+_ADAPTER = "adapter_config.json"
 _CLASSES = {
     "sequence": "AutoModelForSequenceClassification",
     "token": "AutoModelForTokenClassification",
@@ -27,26 +33,64 @@ def load(spec: ModelSpec) -> Model:
     tokenizer = hub.load_tokenizer(
         spec.tokenizer or spec.source, None if spec.tokenizer else commit, trust_remote_code=trust
     )
+    if spec.head == "causal" and config.is_encoder_decoder:
+        raise InputError(
+            f"{spec.source!r} has an encoder and a decoder, and the decoder alone is not the model that was trained; "
+            "--task lm needs a causal model, which predicts the next token"
+        )
     for architecture in config.architectures or ():
         check_head(architecture, spec)
+    module = _load_module(spec, config)
+    if (Path(spec.source) / _ADAPTER).is_file():
+        _check_adapter(module, spec, config)
+    return wrap(module, tokenizer, spec, revision=commit or revision_of(_stored_files(Path(spec.source), config)))
+
+
+def _load_module(spec: ModelSpec, config: Any) -> Any:
     with hub.loading("model", spec.source) as transformers:
         module, found = getattr(transformers, _CLASSES[spec.head]).from_pretrained(
             spec.source,
             config=config,
-            revision=commit,
+            revision=spec.revision,
             dtype=variants.find(spec.dtype).stored,
-            trust_remote_code=trust,
+            trust_remote_code=spec.trust_remote_code,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are listed below
         )
     _refuse_fresh_weights(spec.source, found)
-    return wrap(module, tokenizer, spec, ours=True, revision=commit or revision_of(_stored_files(Path(spec.source))))
+    return module
 
 
-def _stored_files(folder: Path) -> list[Path]:
-    """The configuration and the weights, which are the same whatever dtype they are loaded in."""
-    weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-    return [folder / "config.json", *(weights or sorted(folder.glob("*.safetensors")))]
+def _check_adapter(module: Any, spec: ModelSpec, config: Any) -> None:
+    """Refuse an adapter that was not applied, or that leaves a weight which the model needs random.
+
+    With an adapter, transformers does not list the weights that the checkpoint lacks. But they differ between loads.
+    """
+    if importlib.util.find_spec("peft") is None:
+        raise InputError(
+            f"{spec.source!r} holds an adapter ({_ADAPTER}), and without peft the model would be scored without it; "
+            "install peft, or move the adapter's files away"
+        )
+    ids = np.array([[1, 2, 3]])
+    inputs, on_cpu = {"input_ids": ids, "attention_mask": np.ones_like(ids)}, replace(spec, device="cpu")
+    first, second = (Forward(each, on_cpu)(inputs, 0) for each in (module, _load_module(spec, config)))
+    if not first.nan_to_num().equal(second.nan_to_num()):
+        raise InputError(
+            f"neither {spec.source!r} nor its adapter holds all the weights of this task's head: some would be freshly "
+            "initialised, and the scores random. Name those layers in the adapter's modules_to_save when training it"
+        )
+
+
+def _stored_files(folder: Path, config: Any) -> list[Path]:
+    """The configuration, the weights and any adapter, which are the same whatever dtype they are loaded in."""
+    usual = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    named = [folder / config.transformers_weights] if getattr(config, "transformers_weights", None) else []
+    indexes = [path for path in [*named, *sorted(folder.glob("*.index.json"))] if path.suffix == ".json"]
+    shards = {name for index in indexes for name in json.loads(index.read_bytes()).get("weight_map", {}).values()}
+    # An index of the older format may lie beside the weights that are loaded, with or without its shards.
+    named += [folder / name for name in sorted(shards) if not usual or Path(name).suffix == usual[0].suffix]
+    files = [folder / "config.json", *usual, *named, *sorted(folder.glob("adapter_*"))]
+    return [path for path in dict.fromkeys(files) if path.is_file()]
 
 
 def _refuse_fresh_weights(source: str, found: dict[str, Any]) -> None:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 from steelyard.errors import InputError
+from steelyard.text.models import sources
 from steelyard.text.models.base import Model, ModelSpec
 from steelyard.text.models.torch_module import wrap
 
 _FOLDERS: set[Path] = set()
 """Those that models' code has been looked for in."""
+_IMPORTED: dict[str, str | None] = {}
+"""The users' modules that were imported to make a model, each with the hash that its file had then."""
 
 
 def matches(source: str) -> bool:
@@ -22,11 +27,18 @@ def matches(source: str) -> bool:
     return bool(re.fullmatch(r"([\w.]+|.+\.py):\w+", source)) and not Path(source).exists()
 
 
+def module_name(source: str) -> str:
+    """The name under which the source's module is imported."""
+    name = source.rpartition(":")[0]
+    return Path(name).stem if name.endswith(".py") else name
+
+
 def load(spec: ModelSpec) -> Model:
     """Call the function, in every worker. It returns `(model, tokenizer)`."""
     name, _, function = spec.source.rpartition(":")
     try:
-        made = getattr(_import(name), function)()
+        with _current_code():
+            made = getattr(_import(name), function)()
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
@@ -34,7 +46,26 @@ def load(spec: ModelSpec) -> Model:
         raise InputError(f"cannot make the model {spec.source!r}: {cause}") from error
     if not isinstance(made, tuple | list) or len(made) != 2:
         raise InputError(f"{spec.source} must return (model, tokenizer), not {type(made).__name__}")
-    return wrap(made[0], made[1], spec, ours=True)
+    return wrap(made[0], made[1], spec)
+
+
+@contextlib.contextmanager
+def _current_code() -> Iterator[None]:
+    """Import afresh if a file was edited since an earlier call in this process, or the old code would be scored."""
+    known = {name: digest for name, digest in _IMPORTED.items() if name in sys.modules}
+    if any(sources.source_hash(name) != digest for name, digest in known.items()):
+        for name in known:
+            # Python takes its compiled copy for current if the file has the same size, and the same time to a second.
+            with contextlib.suppress(OSError, TypeError):
+                Path(vars(sys.modules.pop(name)).get("__cached__")).unlink()  # type: ignore[arg-type]
+        _IMPORTED.clear()
+    before = dict(sys.modules)
+    try:
+        yield
+    finally:
+        for name in sources.users_modules():
+            if sys.modules[name] is not before.get(name) and _is_users(str(sys.modules[name].__file__)):
+                _IMPORTED[name] = sources.source_hash(name)
 
 
 def _is_users(file: str) -> bool:

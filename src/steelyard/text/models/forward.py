@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.errors import InputError, require
-from steelyard.text.models import machine
+from steelyard.text.models import arithmetic, machine
 from steelyard.text.models.base import Inputs, ModelSpec, Split
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -31,8 +31,9 @@ _POSITIONWISE = frozenset(
 _POSITIONS_AT_ONCE = 256
 
 
-def _is_stock(module: Any) -> bool:
-    return type(module).__module__.startswith("transformers.")
+def is_stock(module: Any) -> bool:
+    """Whether this module's own `forward` is one that torch or transformers wrote."""
+    return type(module).__module__.startswith(("transformers.", "torch.nn.")) and "forward" not in vars(module)
 
 
 def _in_pieces(forward: Callable[[Any], Any], hidden: Any) -> Any:
@@ -46,10 +47,11 @@ class Forward:
     def __init__(self, module: Any, spec: ModelSpec) -> None:
         self._module, self._spec, self._device = module, spec, machine.own_device(spec.device)
         self._modules = list(module.modules())
+        self._quantised = any(type(child).__module__.startswith("torch.ao.") for child in self._modules)
         self._positionwise = [
             child
             for child in (self._modules if spec.head == "causal" and spec.device == "cpu" else ())
-            if type(child).__name__ in _POSITIONWISE and _is_stock(child) and "forward" not in vars(child)
+            if type(child).__name__ in _POSITIONWISE and is_stock(child)
         ]
         parameters = inspect.signature(getattr(module, "_orig_mod", module).forward).parameters
         open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -77,7 +79,7 @@ class Forward:
         arguments = {
             name: torch.tensor(given[key], device=self._device) for name, key in self._names.items() if key in given
         }
-        with self._evaluating(), hooking(), torch.inference_mode():
+        with self._evaluating(), hooking(), torch.inference_mode(), arithmetic.applied(self._spec):
             output = self._module(**arguments, **self._options, **({"logits_to_keep": last} if self._keeps else {}))
         if isinstance(output, Mapping):
             output = output.get("logits")
@@ -91,7 +93,7 @@ class Forward:
     def split_at_head(self) -> Split | None:
         """A language model in two parts; None unless a trial shows that its logits are just what its head gives.
 
-        Some models scale or cap the logits afterwards, and a quantised head has no weights to cut.
+        Some models scale or cap the logits afterwards.
         """
         torch, head = require("torch", "text"), self._module.get_output_embeddings()
         if type(head) is not torch.nn.Linear or head.weight.is_meta:
@@ -101,7 +103,7 @@ class Forward:
             logits = self({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
         if len(calls) != 1 or len(calls[0][0]) != 1 or calls[0][1] is not logits:
             return None
-        with torch.inference_mode():
+        with torch.inference_mode(), arithmetic.applied(self._spec):
             if not torch.equal(logits, torch.nn.functional.linear(*calls[0][0], head.weight, head.bias)):
                 return None
 
@@ -130,7 +132,7 @@ class Forward:
                 undo.callback(setattr, config, "pad_token_id", None)
                 config.pad_token_id = -1
             path = _LAST_MIXING.get(type(module).__name__)
-            if path and _is_stock(module) and not self._watched():
+            if path and is_stock(module) and not self._watched():
                 with contextlib.suppress(AttributeError):  # its layers were rearranged: run it whole
                     last_mixing = module.get_submodule(path.format(module.config.num_hidden_layers - 1))
                     undo.callback(last_mixing.register_forward_hook(lambda _, __, hidden: hidden[:, :1]).remove)
@@ -145,7 +147,6 @@ class Forward:
 
         A hook may; so does dynamic quantisation, which takes its scale from all positions.
         """
-        return bool(getattr(getattr(self._module, "config", None), "chunk_size_feed_forward", 0)) or any(
-            child._forward_hooks or child._forward_pre_hooks or type(child).__module__.startswith("torch.ao.")
-            for child in self._modules
-        )
+        chunked = getattr(getattr(self._module, "config", None), "chunk_size_feed_forward", 0)
+        hooked = any(child._forward_hooks or child._forward_pre_hooks for child in self._modules)
+        return bool(chunked or hooked or self._quantised)

@@ -60,11 +60,13 @@ def _session(spec: ModelSpec) -> tuple[Any, ModelSpec, str]:
     providers: list[Any] = ["CPUExecutionProvider"]
     if spec.device.startswith("cuda") and "CUDAExecutionProvider" in runtime.get_available_providers():
         index = machine.own_device(spec.device).partition(":")[2] or 0
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(index)}))
-    else:
-        spec = replace(spec, device="cpu")
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(index), "use_tf32": 0}))
     with _blaming(spec.source, "load"):
-        return runtime.InferenceSession(str(_file(spec.source)), options, providers), spec, runtime.__version__
+        session = runtime.InferenceSession(str(_file(spec.source)), options, providers)
+    session.disable_fallback()  # or an error on the GPU would move the rest of the run to the CPU
+    # A provider that is built in is still dropped, without an error, if its libraries are missing.
+    on_gpu = "CUDAExecutionProvider" in session.get_providers()
+    return session, spec if on_gpu else replace(spec, device="cpu"), runtime.__version__
 
 
 class _Forward:
@@ -112,8 +114,20 @@ class _Forward:
 
 
 def _stored_files(path: Path) -> list[Path]:
-    """The graph, and the weights kept beside it as `model.onnx.data` or `model.onnx_data`."""
-    return [file for ending in ("", ".data", "_data") if (file := path.with_name(path.name + ending)).is_file()]
+    """The graph, and every file of external data that it names."""
+    graph = require("onnx", "onnx").load(path, format="protobuf", load_external_data=False)
+    return [path, *(path.parent / name for name in sorted(set(_external_files(graph))))]
+
+
+def _external_files(message: Any) -> Iterator[str]:
+    """Yield the file of each external tensor in a part of a graph. Subgraphs and constants hold tensors too."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_files(part)
 
 
 def load(spec: ModelSpec) -> Model:
@@ -157,4 +171,5 @@ def load(spec: ModelSpec) -> Model:
         weight_bytes=sum(file.stat().st_size for file in files),
         revision=revision_of(files),
         dtype=f"onnxruntime {version}",
+        coarse=forward.rows is not None,  # rows that run apart get other scales, if the graph is quantised
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from steelyard.arrays.frameworks import Array, to_numpy, widen
 from steelyard.errors import InputError, require
+from steelyard.text.models import arithmetic
 from steelyard.text.models.base import Inputs, Model
 
 # Logits made and normalised at a time. On a CPU, few enough that they stay in the cache.
@@ -70,7 +71,7 @@ def _logit_blocks(model: Model, batch: Inputs) -> Iterator[tuple[int, Any]]:
 def _losses(model: Model, batch: Inputs) -> Array:
     torch = require("torch", "text")
     targets, total, chosen = torch.tensor(batch["input_ids"][batch["scored"]]), None, math.nan
-    with torch.inference_mode():
+    with torch.inference_mode(), arithmetic.applied(model.spec):
         for first, made in _logit_blocks(model, batch):
             block = made.to(torch.promote_types(made.dtype, torch.float32))
             columns = targets.to(block.device) - first

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from steelyard.errors import InputError, require, suggest
+from steelyard.errors import InputError, suggest
 
 
-def _quantise(module: Any) -> Any:
-    torch = require("torch", "text")
-    if not any(isinstance(child, torch.nn.Linear) for child in module.modules()):
-        raise InputError("int8 quantises torch.nn.Linear layers, and this model has none; choose another dtype")
-    with warnings.catch_warnings():  # deprecated in favour of a separate package, which `[text]` does not bring
-        warnings.simplefilter("ignore")
-        return torch.ao.quantization.quantize_dynamic(module, {torch.nn.Linear}, dtype=torch.qint8, inplace=True)
+def _quantise_int8(module: Any, head: Any) -> None:
+    from steelyard.text.models import int8  # it imports torch
+
+    int8.quantise(module, head)
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A number format: the torch dtype that weights are loaded in, and what is then done to the module, in place."""
+    """A number format: the torch dtype that weights are loaded in, and how they are then quantised.
+
+    `quantise` changes a module in place. Its second argument is a language model's head, which it leaves alone.
+    """
 
     name: str
     stored: str
     aliases: tuple[str, ...] = ()
-    convert: Callable[[Any], Any] | None = None
+    quantise: Callable[[Any, Any], None] | None = None
     cpu_only: bool = False
 
 
@@ -37,7 +36,7 @@ VARIANTS = {
         Variant("bfloat16", "bfloat16", ("bf16",)),
         Variant("float16", "float16", ("fp16", "half")),
         Variant("float64", "float64", ("fp64",)),
-        Variant("int8", "float32", convert=_quantise, cpu_only=True),
+        Variant("int8", "float32", quantise=_quantise_int8, cpu_only=True),
     )
     for name in (variant.name, *variant.aliases)
 }
