@@ -164,7 +164,9 @@ CASES = [
     *cases("hamming", [class_logits, weighted(multilabel)], of_labels(sk.hamming_loss)),
     *cases("mcc", [*SEVERAL, one_logit], of_labels(sk.matthews_corrcoef)),
     *cases("cohen_kappa", SEVERAL, of_labels(sk.cohen_kappa_score)),
-    *cases("cohen_kappa_linear", SEVERAL, of_labels(sk.cohen_kappa_score, weights="linear")),
+    *cases(
+        "cohen_kappa_linear", [class_logits, weighted(token_logits)], of_labels(sk.cohen_kappa_score, weights="linear")
+    ),
     *cases("cohen_kappa_quadratic", [class_logits], of_labels(sk.cohen_kappa_score, weights="quadratic")),
     *cases("confusion_matrix", SEVERAL, of_labels(sk.confusion_matrix)),
     *cases("confusion_matrix", [weighted(multilabel)], of_labels(sk.multilabel_confusion_matrix)),

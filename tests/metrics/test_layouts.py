@@ -193,3 +193,23 @@ def test_values_of_different_sizes_are_pooled_and_a_mismatch_is_named():
         sy.evaluate(["mean_iou"], target=target, preds=[each.T for each in target])
     area = sy.metrics.PerExample(lambda target, preds: target.shape[0] * preds.shape[0], name="area")
     assert sy.evaluate([area], target=target, preds=[each.T for each in target], ids=[0, 1])["area"] == 4
+
+
+def test_weighted_kappa_takes_its_distances_from_the_order_of_all_classes():
+    order = ["low", "medium", "high", "extreme"]
+    inputs = {"target": ["low", "high", "extreme", "medium"], "preds": ["high", "high", "extreme", "low"]}
+    with pytest.raises(sy.InputError, match="in order in classes="):
+        sy.evaluate(["cohen_kappa_quadratic"], **inputs)
+    numbers = {name: [order.index(label) for label in labels] for name, labels in inputs.items()}
+    for given in ({**inputs, "classes": order}, numbers):
+        report = sy.evaluate(["cohen_kappa_quadratic"], groups={"g": [0, 0, 0, 1]}, **given)
+        for part, size in ((report, 4), (report.slices["g"][0], 3)):
+            expected = sk.cohen_kappa_score(*(own[:size] for own in inputs.values()), labels=order, weights="quadratic")
+            assert part["cohen_kappa_quadratic"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("keep", ["rows", "totals"])
+def test_a_slices_confusion_matrix_has_the_text_labels_of_the_whole_set(keep):
+    inputs = {"preds": list("abca"), "target": list("abcb"), "groups": {"g": [0, 0, 1, 1]}}
+    matrix = sy.evaluate(["confusion_matrix"], keep=keep, **inputs).slices["g"][1]["confusion_matrix"]
+    assert matrix.tolist() == [[0, 0, 0], [1, 0, 0], [0, 0, 1]]

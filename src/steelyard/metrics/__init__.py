@@ -16,7 +16,6 @@ from steelyard.metrics.labels import (
     CohenKappa,
     ConfusionMatrix,
     Hamming,
-    TokenAccuracy,
 )
 from steelyard.metrics.own import PerExample, WholeSet
 from steelyard.metrics.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
@@ -107,7 +106,6 @@ __all__ = [
     "Statistic",
     "Std",
     "Sum",
-    "TokenAccuracy",
     "TopKAccuracy",
     "Undefined",
     "WholeSet",

@@ -296,7 +296,7 @@ class BinnedAUROC(Metric):
         return self._area_and_bound(rows)[0]
 
     def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        return unseen_share(min(np.count_nonzero(rows["target"] == side) for side in (0, 1)))
+        return unseen_share(min(int(np.count_nonzero(rows["target"] == side)) for side in (0, 1)))
 
     def notes(self, rows: Rows) -> list[str]:
         try:

@@ -18,6 +18,7 @@ from steelyard.metrics.classification import ClassificationMetric
 from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.labels import (
+    TEXT_LABELS,
     Labels,
     agreement,
     class_counts,
@@ -93,9 +94,17 @@ def _unseen_outside_the_largest_class(rows: Rows) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy(LabelMetric):
-    """The share of right labels: over positions for sequences and images, and of wholly right rows for multilabel."""
+    """The share of right labels: over positions for sequences and images, and of wholly right rows for multilabel.
 
+    `tokens` says that the rows of a 2-D target are sequences, as the name `token_accuracy` does.
+    """
+
+    tokens: bool = False
     folds = (agreement,)
+
+    @property
+    def _rows_matter(self) -> RowsMatter:
+        return "only as positions" if self.tokens else "yes"
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(agreement)
@@ -107,13 +116,6 @@ class Accuracy(LabelMetric):
 
     def _trials(self, rows: Rows) -> Trials | None:
         return Trials(effective_size(rows, lambda own: own.totals(agreement)["all"]), one_label_each(rows))
-
-
-@dataclass(frozen=True, kw_only=True)
-class TokenAccuracy(Accuracy):
-    """The share of right labels over all positions. Its name says that the rows of a 2-D target are sequences."""
-
-    _rows_matter = "only as positions"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,7 +179,10 @@ class MCC(LabelMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class CohenKappa(LabelMetric):
-    """Agreement beyond chance. With `weights`, classes are as far apart as their places among those that occur."""
+    """Agreement beyond chance. With `weights`, classes are as far apart as their places in the order of the classes.
+
+    The classes are those of `ConfusionMatrix`. Text has no order of its own, so it needs `classes=`.
+    """
 
     weights: str | None = None
     bounds = (-1, 1)
@@ -194,7 +199,10 @@ class CohenKappa(LabelMetric):
             seen = everything - sum(c["hit"] for c in counts.values())
             expected = everything**2 - sum(c["true"] * c["said"] for c in counts.values())
         else:
-            place, power = {label: at for at, label in enumerate(sorted(counts))}, 1 + (self.weights == "quadratic")
+            classes, power = rows.facts.get(self.key) or classes_of(rows), 1 + (self.weights == "quadratic")
+            if TEXT_LABELS in rows.facts and len(classes) > 2:
+                raise InputError("weights need the labels' order, and text has none; list them in order in classes=")
+            place = {label: at for at, label in enumerate(classes)}
             seen = sum(abs(place[a] - place[b]) ** power * n for (a, b), n in rows.totals(pair_counts).items())
             expected = sum(
                 abs(place[a] - place[b]) ** power * counts[a]["true"] * counts[b]["said"]
@@ -202,6 +210,9 @@ class CohenKappa(LabelMetric):
                 for b in counts
             )
         return 1 - ratio(seen * everything, expected, "targets and predictions are all one class")
+
+    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+        return {self.key: classes_of(rows)}
 
     def _unseen_in_rare_classes(self, rows: Rows) -> float:
         return _unseen_outside_the_largest_class(rows)
@@ -247,7 +258,7 @@ def _two_by_two(counts: Totals) -> tuple[Exact, ...]:
 
 register(
     accuracy=Accuracy(),
-    token_accuracy=TokenAccuracy(),
+    token_accuracy=Accuracy(tokens=True),
     balanced_accuracy=BalancedAccuracy(),
     hamming=Hamming(),
     mcc=MCC(),

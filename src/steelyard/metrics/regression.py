@@ -34,7 +34,7 @@ class RegressionMetric(Metric):
     outputs: str | None = None
     _needs_its_own_mean: ClassVar[bool] = False  # whether pooling outputs of different levels would inflate the score
     greater_is_better = False
-    bounds = (0, math.inf)
+    bounds: ClassVar[tuple[float, float]] = (0, math.inf)
 
     def __post_init__(self) -> None:
         check_choice(self, "outputs", (None, "mean", "each", "pooled"))

@@ -14,7 +14,7 @@ from steelyard.core.intervals import critical_value, wilson
 from steelyard.core.protocol import Metric
 from steelyard.core.rows import Rows
 from steelyard.metrics.curves import AUROC
-from steelyard.metrics.labels import Accuracy, TokenAccuracy
+from steelyard.metrics.labels import Accuracy
 from steelyard.metrics.probabilities import TopKAccuracy
 from steelyard.metrics.statistics.classes import MISSING
 from steelyard.metrics.statistics.labels import agreement, is_multilabel
@@ -147,7 +147,6 @@ def _delong(a: Rows, b: Rows, difference: float) -> Estimate | None:
 
 _CLOSED: dict[Any, Callable[[Rows, Rows, float], Estimate | None]] = {
     Accuracy: _accuracy,
-    TokenAccuracy: _accuracy,
     TopKAccuracy: _top_k,
     AUROC: _delong,
 }

@@ -19,6 +19,7 @@ from steelyard.metrics.kernels.labels import confusions
 from steelyard.metrics.statistics.classes import CLASS_COUNT, CLASS_NAMES, MISSING, narrow, read_labels
 from steelyard.metrics.statistics.outputs import Outputs
 
+TEXT_LABELS = "the labels are text, and classes= did not give their order"
 ONE_SCORE = "labels were decided by one score, which is higher for the positive class"
 
 
@@ -41,6 +42,8 @@ class Labels(Statistic):
         outputs = Outputs.read(batch, *(("preds",) if self.threshold is None else ()), "logits", "probs", "scores")
         if outputs.kind == "preds":
             pred = _read_preds(outputs)
+            if len(pred) and pred.dtype.kind == "O":
+                batch.note(TEXT_LABELS, True)
         else:
             outputs = outputs.with_class_ids()
             if outputs.width and self.threshold is None:
