@@ -109,6 +109,16 @@ def test_a_share_that_lightning_shares_out_again_is_no_score():
         trainer.validate(module, twice)
 
 
+def test_a_batch_sampler_that_understates_its_length_is_refused():
+    class Understated(list):
+        def __len__(self):
+            return 2
+
+    trainer, module, _, dev = parts(steelyard())
+    with pytest.raises(sy.InputError, match=r"expected 41 examples and found 40.*partial=True"):
+        trainer.validate(module, DataLoader(dev.dataset, batch_sampler=Understated([range(20), range(20, 40), [40]])))
+
+
 def test_reloaded_loaders_are_let_go():
     trainer, module, train, dev = parts(steelyard(), reload_dataloaders_every_n_epochs=1, max_epochs=4)
     made, alive = [], []

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import steelyard as sy
 from steelyard.integrations import Validation
+from tests.ranks import run_ranks, values
 
 pytestmark = pytest.mark.heavy
 
@@ -174,6 +175,15 @@ def test_the_loss_shows_whether_labels_are_shifted(name, wrap, labels, tmp_path)
 def test_a_first_batch_without_labels_decides_nothing(name, tmp_path):
     model, labels = tiny(name), torch.cat([torch.full((3, 5), -100), TOKENS[3:]])
     assert scored(Wrapped(model), labels, tmp_path) == close(model(input_ids=TOKENS, labels=labels).loss)
+
+
+def score_a_language_model(rank, size, folder):
+    return scored(tiny("LlamaForCausalLM"), OTHER, folder, ddp_backend="gloo")
+
+
+def test_a_loss_that_is_divided_by_the_labels_of_all_ranks_proves_the_reading(tmp_path):
+    expected = close(shifted(tiny("LlamaForCausalLM")(TOKENS).logits, OTHER))
+    assert values(run_ranks(score_a_language_model, 2, str(tmp_path))) == [expected] * 2
 
 
 def test_shift_labels_are_the_targets(tmp_path):

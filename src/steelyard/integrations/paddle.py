@@ -65,7 +65,8 @@ class _Hooks(_Callback):
 
     def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
         if self.validation.stopped:
-            warn("this run has stopped early; to train on, call reset() on what attach returned")
+            if paddle.distributed.get_rank() == 0:
+                warn("this run has stopped early; to train on, call reset() on what attach returned")
             return
         call = inspect.signature(original).bind(*args, **kwargs)
         call.apply_defaults()
