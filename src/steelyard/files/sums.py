@@ -106,7 +106,7 @@ class _Numbers:
 
     def subtotals(self, least: int) -> Totals:
         """Follow the table from the top, through runs of at least `least` rows that each end in their sum."""
-        totals, start, single_rows = Totals(), 0, 0
+        totals, start, runs, summed, repeats = Totals(), 0, 0, 0, 0
         running = np.zeros(len(self.columns))
         earlier: list[Floats] = []  # the sum of the examples above each run that no higher total has closed
         while (found := self._next_sum(start, least)) is not None:
@@ -114,16 +114,17 @@ class _Numbers:
             totals.rows.append(row)
             totals.run_lengths.append(length)
             totals.chance *= chance if length > 1 else 1.0
+            runs += 1
+            repeats += bool((self._rows(max(start, row - _SAMPLE), row).T == self._row(row)).all(axis=1).any())
+            if 2 * repeats > 20 + runs:  # These are values that recur, such as flags, and not subtotals.
+                return Totals()
             earlier.append(running)
-            running, start = running + sums, row + 1
+            running, summed, start = running + sums, summed + length, row + 1
             while start < self.count and (chance_above := self._higher_total(start, running, earlier)) is not None:
                 totals.rows.append(start)
-                totals.run_lengths.append(sum(totals.run_lengths) if len(earlier) == 1 else 0)
+                totals.run_lengths.append(summed if len(earlier) == 1 else 0)
                 totals.chance *= chance_above
                 start += 1
-            single_rows += length == 1
-            if single_rows > 10 + len(totals.rows) // 2:  # These are repeated values, such as flags.
-                return Totals()
         totals.accounts_for_all = start == self.count
         return totals
 
