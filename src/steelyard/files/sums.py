@@ -115,7 +115,7 @@ class _Numbers:
             totals.run_lengths.append(length)
             totals.chance *= chance if length > 1 else 1.0
             runs += 1
-            repeats += bool((self._rows(max(start, row - _SAMPLE), row).T == self._row(row)).all(axis=1).any())
+            repeats += bool((self._row(row) == self._rows(max(start, row - _SAMPLE), row).T).all(axis=1).any())
             if 2 * repeats > 20 + runs:  # These are values that recur, such as flags, and not subtotals.
                 return Totals()
             earlier.append(running)
