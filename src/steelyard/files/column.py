@@ -120,6 +120,10 @@ class Column:
                 raise self.error(row, "repeats the header; remove that row, or give each file apart")
         return labels
 
+    def _class_names(self) -> dict[str, str]:
+        """Return the name that the file gives each of this column's class ids, as files written by `datasets` do."""
+        return {str(at): name for at, name in enumerate(self._store.parts[0].class_names.get(self.name, ()))}
+
     def keys(self) -> Cells:
         """The cells as ids, in one Arrow array: whole numbers if all are and none has a leading zero, else text.
 

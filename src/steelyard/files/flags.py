@@ -8,7 +8,15 @@ _KEYWORD = re.compile(
     r"\b(target|preds|scores|probs|logits|values|tokens|bytes|ids|weight|query|cluster|positive|threshold|classes|"
     r"metrics|expect)=(?!\w)"
 )
-_SETTING = re.compile(r"\b(threshold)=(?=[-\d]|nan|inf)")
+_SETTINGS = [
+    (re.compile(r"(?<![(,])\bthreshold=(?=[-\d]|nan|inf)"), "--threshold "),
+    (re.compile(r"\bmultilabel=True\b"), "--multilabel"),
+    (re.compile(r"\bmultilabel=False\b"), "--no-multilabel"),
+    (re.compile(r"\bmultilabel=(?!\w)"), "--multilabel or --no-multilabel"),
+    (re.compile(r"\bclasses=\[\.\.\.\]"), "--classes"),
+    (re.compile(r"\bpass ignore_index=-?\d+"), "write -100 there"),
+    (re.compile(r'\bthe metric "([^"]+)"'), r"--metrics '\1'"),
+]
 
 
 def with_flags(message: object) -> str:
@@ -17,4 +25,7 @@ def with_flags(message: object) -> str:
     >>> with_flags("threshold=2 must be a probability; pass scores=")
     '--threshold 2 must be a probability; pass --scores'
     """
-    return _KEYWORD.sub(r"--\1", _SETTING.sub(r"--\1 ", str(message)))
+    text = str(message)
+    for pattern, flag in _SETTINGS:
+        text = pattern.sub(flag, text)
+    return _KEYWORD.sub(r"--\1", text)

@@ -44,6 +44,7 @@ class Part(ABC):
     def __init__(self, source: Source, names: Sequence[str]) -> None:
         limits.check_columns(len(names), source.name)
         self.source = source
+        self.class_names: Mapping[str, Sequence[str]] = {}  # by column, where the file says what its class ids mean
         self.names = [name.strip() for name in names]
 
     @abstractmethod

@@ -17,10 +17,18 @@ from steelyard.metrics.statistics.values import Values, quantile, value_extremes
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregate(Metric):
-    """A summary of `values`. It has no direction until the caller, or the name that it is given, says so."""
+    """A summary of `values`. It has no direction until the caller, or the name that it is given, says so.
+
+    Attributes:
+        column: the entry to summarise, where `values` is a dict of several.
+    """
 
     greater_is_better: bool | None = None
-    statistic = Values()
+    column: str | None = None
+
+    @property
+    def statistic(self) -> Values:
+        return Values(self.column)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from steelyard.errors import InputError, suggest
-from steelyard.files.labels import label_key
+from steelyard.files.labels import is_numeral
+from steelyard.files.spellings import (
+    as_typed_where,
+    class_key,
+    listed,
+    may_be_distinct,
+    positive_place,
+    spelled_several_ways,
+)
 from steelyard.text.tasks import Task
 
-_TRUTH = {"false": 0, "true": 1}
-_SHOWN = 12
-
-
-@functools.lru_cache(1 << 16)  # every label is held against every name
-def fold(label: str) -> str:
-    """The `label_key` that tells a file's classes apart, less the kind of separator, in which models differ too."""
-    return re.sub(r"(?<=.)[\s_-]+", "_", label_key(label))
+_BOOLEANS = ("false", "true")
 
 
 def number_of(label: str) -> int | None:
-    """The class id that a label spells, such as `1`, `1.0`, `true` or `LABEL_1`; None if it is a name."""
-    match = re.fullmatch(r"(?:label_)?([0-9]{1,9})", fold(label))
-    return int(match[1]) if match else _TRUTH.get(fold(label))
+    """Return the class id that a label spells, such as `1`, `1.0`, `true` or `LABEL_1`; None if it is a name."""
+    key = class_key(label)
+    if key in _BOOLEANS:
+        return _BOOLEANS.index(key)
+    return int(key) if re.fullmatch(r"[0-9]{1,9}", key) else None
 
 
 def find_name(label: str, names: Sequence[str]) -> int | None:
-    """The position of the name that is spelled most like the label; None if none is the same but for its spelling."""
-    for key in (str, fold, lambda name: fold(name).casefold()):
+    """Return the position of the name that is spelled most like the label; None if none is, or several are equally."""
+    if label in names:
+        return names.index(label)
+    for key in (class_key, lambda name: class_key(name).casefold()):
         if (wanted := key(label)) in (keys := list(map(key, names))):
-            return keys.index(wanted)
+            return keys.index(wanted) if keys.count(wanted) == 1 else None
     return None
 
 
@@ -43,13 +47,12 @@ def find_label(label: str, names: Sequence[str]) -> int | None:
 
 def _as_id(label: str, names: Sequence[str]) -> int | None:
     number = number_of(label)
+    if number is not None and class_key(label) in _BOOLEANS:
+        if len(names) != 2:
+            return None
+        true_comes_first = positive_place(names) == 0 or class_key(names[0]) == "entailment"
+        return 1 - number if true_comes_first else number
     return number if number is not None and number < len(names) else None
-
-
-def listed(labels: Iterable[str]) -> str:
-    """Labels for a message: the first few."""
-    names = [f"{label!r:.40}" for label in labels]
-    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,10 @@ def match_labels(
     """
     if not task.glue:
         return _match_own(found, model, label_map)
-    pairs = _pairs(label_map, task.labels, model, by_number=True)
-    known = {fold(name) for name in (*found, *task.labels, *model)}
+    pairs = _pairs(label_map, model, lambda label: find_label(label, task.labels))
+    known = {class_key(name) for name in (*found, *task.labels, *model)}
     for name in (name for pair in label_map.items() for name in pair):
-        if fold(name) not in known and number_of(name) is None:
+        if class_key(name) not in known and number_of(name) is None:
             raise InputError(f"--label-map: {name!r} is no label of {task.name}; {suggest(name, task.labels)}")
     unnamed = all(number_of(name) == index for index, name in enumerate(model))
     outputs = []
@@ -113,28 +116,80 @@ def match_labels(
     return LabelMapping(classes, (*outputs, *((output,) for output in spare)), targets, shown)
 
 
+def targets_by_name(found: Mapping[str, str], names: Mapping[str, str], classes: Sequence[str]) -> dict[str, int]:
+    """Return the class of each numbered label by the name that its file gives it, where that overturns the number.
+
+    Args:
+        found: Each label in the data, and where it first occurs.
+        names: The file's name for each number.
+        classes: The classes that are scored.
+    """
+    places = {number: find_name(name, classes) for number, name in names.items()}
+    if (own := positive_place(list(names.values()))) is not None and (theirs := positive_place(classes)) is not None:
+        places = {str(own): theirs, str(1 - own): 1 - theirs}
+    if all(place in (None, int(number)) for number, place in places.items()):
+        return {}
+    targets = {}
+    for label, where in found.items():
+        if (place := places.get(class_key(label))) is None:
+            what = f"{where}: the label {label!r}, which the file names {names.get(class_key(label), label)!r},"
+            raise _unsettled(what, sorted(found), classes)
+        targets[label] = place
+    return targets
+
+
 def _mapped_name(
     label: str, label_map: Mapping[str, str], model: Sequence[str], outputs: Sequence[tuple[int, ...]]
 ) -> int | None:
     """The GLUE class of a label that is not GLUE's, by way of the output that the map gives it."""
-    values = [value for key, value in label_map.items() if fold(key) == fold(label)]
+    values = [value for key, value in label_map.items() if class_key(key) == class_key(label)]
     output = find_label(values[0], model) if values else None
     return next((index for index, ids in enumerate(outputs) if output in ids), None)
 
 
+def _check_numbering(found: Mapping[str, str], model: Sequence[str]) -> None:
+    """Refuse numbers in the data that need not be the model's ids."""
+    keys = set(map(class_key, found))
+    if len(model) > 2 and keys == set(map(str, range(1, len(model)))):
+        doubt = f"may count the model's {len(model)} classes from 0 or from 1"
+    elif keys and keys <= {"0", "1"} and positive_place(model) == 0:
+        doubt = f"may mean no and yes, or be the model's ids, in which {model[0]!r} is 0"
+    else:
+        return
+    raise InputError(
+        f"{next(iter(found.values()))}: the labels {listed(sorted(found))} {doubt}; {_remedy(sorted(found))}"
+    )
+
+
 def _match_own(found: Mapping[str, str], model: Sequence[str], label_map: Mapping[str, str]) -> LabelMapping:
-    labels = sorted({fold(label) for label in found})
-    pairs = _pairs(label_map, labels, model, by_number=False)
+    apart = set().union(*map(spelled_several_ways, (model, label_map, label_map.values())))
+    key = as_typed_where(apart, class_key)
+    spellings = {key(label): label for label in found}
+    labels = [spellings[each] for each in sorted(spellings)]
+    pairs = _pairs(label_map, model, lambda label: _place_in_data(label, labels, apart))
     if found and label_map and not pairs:
         raise InputError(
             f"--label-map names none of the data's labels, which are {listed(sorted(found))}; put those before each ="
         )
+    mapped = {key(labels[index]) for index, _ in pairs}
+    for each, own in spelled_several_ways(label for label in found if key(label) not in mapped).items():
+        if is_numeral(each) and may_be_distinct(each, own) and not own.issubset(model):
+            raise InputError(
+                f"{found[min(own)]}: the labels {listed(sorted(own))} may be one class or several; "
+                "give the model's label for each with --label-map"
+            )
     # Numbers are names only if all of them are: against a model of "1" to "5", the data's 0 to 4 are ids.
-    by_id = not {fold(name) for name in model}.issuperset(labels)
+    by_id = not set(map(class_key, model)).issuperset(map(class_key, labels))
+    unnamed = all(name.casefold().startswith("label_") for name in model)
+    if not label_map and (by_id or unnamed) and not any(label in model for label in found):
+        _check_numbering(found, model)
     chosen: dict[str, tuple[int, ...]] = {}
     for label, place in found.items():
-        ids = tuple(sorted({output for index, output in pairs if labels[index] == fold(label)}))
-        output = _as_id(label, model) if by_id and fold(label).isdecimal() else find_label(label, model)
+        ids = tuple(sorted({output for index, output in pairs if key(labels[index]) == key(label)}))
+        if by_id and class_key(label).isdecimal():
+            output = _as_id(label, model)
+        else:
+            output = find_name(label, model) if class_key(label) in apart else find_label(label, model)
         if not ids and output is None:
             raise _unsettled(f"{place}: the label {label!r}", sorted(found), model)
         chosen[label] = ids or (output or 0,)
@@ -142,21 +197,28 @@ def _match_own(found: Mapping[str, str], model: Sequence[str], label_map: Mappin
     outputs = tuple(sorted(groups | set(chosen.values())))
     if sum(map(len, outputs)) > len(model):
         raise InputError("--label-map gives one output to two classes; name every label of the data in it")
+    if positive_place(model) == 0:  # the metrics of two classes are those of class 1
+        outputs = outputs[::-1]
     classes = tuple("+".join(model[output] for output in ids) for ids in outputs)
     targets = {label: outputs.index(ids) for label, ids in chosen.items()}
     return LabelMapping(classes, outputs, targets, {label: _show(chosen[label], model) for label in sorted(chosen)})
 
 
+def _place_in_data(label: str, data: Sequence[str], apart: Collection[str]) -> int | None:
+    if class_key(label) in apart:
+        return data.index(label) if label in data else None
+    return find_name(label, data)
+
+
 def _pairs(
-    label_map: Mapping[str, str], data: Sequence[str], model: Sequence[str], *, by_number: bool
+    label_map: Mapping[str, str], model: Sequence[str], in_data: Callable[[str], int | None]
 ) -> list[tuple[int, int]]:
-    """The map as (position in `data`, output). It may name labels that this data happens to lack."""
-
-    def in_data(label: str) -> int | None:
-        return find_label(label, data) if by_number else find_name(label, data)
-
+    """Return the map as (place among the data's labels, output). It may name labels that this data happens to lack."""
+    directions = [list(label_map.items()), [(value, key) for key, value in label_map.items()]]
+    if all(name in model and name.casefold().startswith("label_") for name in label_map):
+        directions.reverse()
     readings = []
-    for entries in (list(label_map.items()), [(value, key) for key, value in label_map.items()]):
+    for entries in directions:
         pairs = [(in_data(label), find_label(name, model)) for label, name in entries]
         if all(output is not None for _, output in pairs):
             readings.append([(label, output) for label, output in pairs if label is not None and output is not None])
@@ -170,9 +232,10 @@ def _show(outputs: Sequence[int], model: Sequence[str]) -> str:
     return " + ".join(f"{model[output]} ({output})" for output in outputs)
 
 
-def _unsettled(what: str, data: Sequence[str], model: Sequence[str]) -> InputError:
+def _remedy(data: Sequence[str]) -> str:
     example = ",".join(f"{label:.40}=?" for label in data[:3])
-    return InputError(
-        f"{what} matches none of the model's labels ({listed(model)}); "
-        f"say which is which with --label-map {example}, giving the model's name or number for each"
-    )
+    return f"say which is which with --label-map {example}, giving the model's name or number for each"
+
+
+def _unsettled(what: str, data: Sequence[str], model: Sequence[str]) -> InputError:
+    return InputError(f"{what} matches none of the model's labels ({listed(model)}); {_remedy(data)}")

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from steelyard.errors import InputError
-from steelyard.text.labels import find_label, fold, listed, number_of
+from steelyard.files.spellings import class_key, listed
+from steelyard.text.labels import find_label, number_of
 
 OUTSIDE = "O"
-_TAG = re.compile(r"([BIESLU])[-_](.+)", re.IGNORECASE)
+_TAG = re.compile(r"([BIESLUM])[-_](.+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ def _split(tag: str) -> tuple[str, str]:
 
 
 def _types(tags: Iterable[str]) -> dict[str, str]:
-    return {fold(kind): kind for _, kind in map(_split, tags) if kind != OUTSIDE}
+    return {class_key(kind): kind for _, kind in map(_split, tags) if kind != OUTSIDE}
 
 
 def _rename(tag: str, renames: Mapping[str, str]) -> str:
-    prefix, kind = _split(renames.get(fold(tag), tag))
-    kind = kind if fold(tag) in renames else renames.get(fold(kind), kind)
+    prefix, kind = _split(renames.get(class_key(tag), tag))
+    kind = kind if class_key(tag) in renames else renames.get(class_key(kind), kind)
     return OUTSIDE if kind.upper() == OUTSIDE else prefix + kind
 
 
@@ -48,7 +49,7 @@ def match_tags(found: Mapping[str, str], model: Sequence[str], label_map: Mappin
     Each pair of `label_map` renames a type or a whole tag, in the data or in the model, wherever it is found.
     Renaming a type to `O` leaves it out of the score.
     """
-    renames = {fold(key): value for key, value in label_map.items()}
+    renames = {class_key(key): value for key, value in label_map.items()}
     outputs = [_rename(name, renames) for name in model]
     if all(number_of(name) is not None for name in outputs):
         names = {find_label(value, model): key for key, value in label_map.items()}
@@ -58,14 +59,14 @@ def match_tags(found: Mapping[str, str], model: Sequence[str], label_map: Mappin
         raise InputError(
             f"the model's labels {listed(unnamed)} are not tags; name them with --label-map LABEL_0=O,LABEL_1=B-PER,..."
         )
-    model_types = _types(outputs)
+    model_types, own_types = _types(outputs), {_split(tag)[1] for tag in outputs}
     targets, shown = {}, {}
     for spelled, place in found.items():
-        number = None if fold(spelled) in renames else number_of(spelled)
+        number = None if class_key(spelled) in renames else number_of(spelled)
         if number is not None and number >= len(outputs):
             raise InputError(f"{place}: tag {spelled} is not one of the model's {len(outputs)} ids; use --label-map")
         prefix, kind = _split(_rename(spelled, renames) if number is None else outputs[number])
-        kind = model_types.get(fold(kind), kind)
+        kind = kind if kind in own_types else model_types.get(class_key(kind), kind)
         targets[spelled] = prefix + kind
         if _split(spelled)[1] != OUTSIDE:
             shown[_split(spelled)[1]] = kind if _split(spelled)[0] else prefix + kind

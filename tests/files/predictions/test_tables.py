@@ -96,14 +96,6 @@ def test_weights_slices_and_intervals_are_the_librarys(score):
     ]
 
 
-def test_repeated_ids_count_once_only_on_request_and_never_in_silence(score):
-    content = "id,label,pred\n1,1,1\n2,0,1\n1,1,1\n"
-    assert score.set(content)["examples"] == 3
-    assert "pass --ids id" in score.told
-    assert score.set(content, "--ids id")["examples"] == 2
-    assert "1 rows repeat the id" in score.told
-
-
 def test_lists_of_token_labels(score):
     content = lines({"labels": [1, -100, 2], "preds": [1, 0, 0]}, {"labels": [2], "preds": [2]})
     assert score(content, name="a.jsonl")["accuracy"] == 2 / 3
@@ -121,3 +113,25 @@ def test_multilabel(score):
 def test_the_two_lines_of_nemo(score):
     assert score("labels\t1 0 2 1\npreds\t1 0 1 1\n", name="mnli_DEV.txt")["accuracy"] == 0.75
     assert score("labels\t0.5 2.0\npreds\t1.0 2.0\n", name="stsb_DEV.txt")["mae"] == 0.25
+
+
+@pytest.mark.parametrize("name", ["predict", "pred_text"])
+def test_an_empty_hypothesis_is_a_prediction_and_is_never_skipped(score, name):
+    content = f"label,{name}\na b,a b\nc d e,\n"
+    assert score(content, "--metrics wer --skip-empty") == score(content, "--metrics wer") == {"wer": 0.6}
+
+
+def test_several_columns_of_references(score):
+    content = "ref1,ref2,pred\nyes,sure,sure\nno,,\n"
+    assert score(content, "--target ref* --metrics exact_match") == {"exact_match": 0.5}
+
+
+def test_a_metrics_own_threshold_finds_the_scores_and_outranks_the_option(score):
+    content = "label,pred,prob\n1,0,0.4\n0,0,0.1\n1,1,0.9\n"
+    options = "--metrics 'recall,recall(threshold=0.3,average=binary)'"
+    assert list(score(content, options).values()) == [0.5, 1]
+    assert list(score(content, f"{options} --threshold 0.95").values()) == [0, 1]
+
+
+def test_the_usual_metrics_are_those_that_take_weights(score):
+    assert score("target,pred,w\n1.5,1,3\n2,3.5,1\n", "--weight w")["mae"] == 0.75

@@ -28,7 +28,7 @@ from steelyard.core.protocol import Metric
 from steelyard.core.record import Record
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError, suggest, warn
-from steelyard.metrics.aggregates import Mean
+from steelyard.metrics.aggregates import Mean, Std, Sum
 from steelyard.metrics.registry import Metrics
 
 CHANGED, MOVED = "changed_labels", "mean_change"
@@ -149,6 +149,13 @@ def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, mar
     if named_by_caller and (lacking := ", ".join(name for name in mains if found[name].metric not in covered)):
         raise InputError(f"{lacking} has no margin; give one number for all the metrics named, or one for each")
     return list(margin)
+
+
+def _describes_a_mean(key: str, found: Mapping[str, _Found]) -> bool:
+    """Return whether this is the spread or the sum of values whose mean is compared too, as `steelyard score` gives."""
+    metric = found[key].metrics[0]
+    means = [each.metrics[0].statistic for each in found.values() if isinstance(each.metrics[0], Mean)]
+    return isinstance(metric, Std | Sum) and metric.statistic in means
 
 
 def _why_incomparable(found: _Found) -> str | None:
@@ -280,6 +287,7 @@ def compare_silently(
     if margin is not None:
         if metrics is None and not isinstance(margin, Mapping):
             _check_none_left_out(a, b, chosen)
+            deciding = [key for key in deciding if directions[key] is not None or not _describes_a_mean(key, found)]
         same = find_sameness(a, b, (metric.statistic for metric, _ in chosen.values()), changes)
         limits = margin if isinstance(margin, Mapping) else dict.fromkeys(deciding, margin)
         for key in deciding:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from steelyard.cli.options import Json, confidence_level, several
+from steelyard.cli.options import HigherIsBetter, Json, LowerIsBetter, confidence_level, several
 from steelyard.cli.reading import DecimalMark, Encoding, Header, Quoting, Separator, Sheet
 from steelyard.cli.startup import quick_imports
 from steelyard.render.console import tell
@@ -46,12 +46,16 @@ def command(
     scores: Annotated[list[str] | None, _column("Scores, where higher is more positive.")] = None,
     probs: Annotated[list[str] | None, _column("Probabilities: of the positive class, one a class, or lists.")] = None,
     logits: Annotated[list[str] | None, _column("Logits: of the positive class, one a class, or lists.")] = None,
-    values: Annotated[list[str] | None, _column("Numbers to aggregate, such as losses.")] = None,
+    values: Annotated[
+        list[str] | None, _column("Numbers to aggregate, such as losses. Each column is scored apart.")
+    ] = None,
     tokens: Annotated[
         str | None, _column("For perplexity: how many losses each of the --values is the sum of.")
     ] = None,
     size: Annotated[str | None, _column("For bits_per_byte: the size of each example's text.", "--bytes")] = None,
-    ids: Annotated[str | None, _column("Ids: each counts once, and they join --gold.")] = None,
+    ids: Annotated[
+        str | None, _column("Ids: each counts once, and they join --gold. With none, every row counts.")
+    ] = None,
     weight: Annotated[str | None, _column("Each example's weight.")] = None,
     by: Annotated[list[str] | None, _column("Also score each value of these columns apart.")] = None,
     query: Annotated[str | None, _column("For ranking metrics: the query that a row belongs to.")] = None,
@@ -60,16 +64,19 @@ def command(
     gold: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A second file, with the targets.")] = None,
     metrics: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME,...", help="Such as accuracy,f1,auroc or mae,r2. Default: the usual ones."),
+        typer.Option(metavar="NAME,...", help="Such as mae,r2 or 'f1(threshold=0.3),auroc'. Default: the usual ones."),
     ] = None,
+    higher_is_better: HigherIsBetter = None,
+    lower_is_better: LowerIsBetter = None,
     positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The positive one of two classes.")] = None,
     classes: Annotated[
         list[str] | None,
         typer.Option(metavar="LABEL,...", help="The classes, in the order of their scores or numbers."),
     ] = None,
-    threshold: Annotated[float | None, typer.Option(help="Above this score, the prediction is positive.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="From this score up, the prediction is positive.")] = None,
     multilabel: Annotated[
-        bool | None, typer.Option("--multilabel/--no-multilabel", help="Whether a list of 0 and 1 is one flag a label.")
+        bool | None,
+        typer.Option("--multilabel/--no-multilabel", help="Whether lists are sets of labels, or sequences."),
     ] = None,
     skip_empty: Annotated[
         bool, typer.Option("--skip-empty", help="Leave out rows that lack a label or a number, with a warning.")
@@ -105,6 +112,8 @@ def command(
     request = Request(
         columns=columns,
         metrics=several(metrics),
+        higher_is_better=several(higher_is_better),
+        lower_is_better=several(lower_is_better),
         classes=several(classes),
         positive=positive,
         threshold=threshold,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from functools import reduce
 
@@ -37,6 +38,18 @@ def _without_views(cells: Cells) -> Cells:
     return cells
 
 
+def _class_names(schema: Cells) -> dict[str, list[str]]:
+    """Return the names that the `datasets` library stored for the class ids in each column, or in its lists."""
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        found = {
+            column: own.get("feature", own).get("names") for column, own in features.items() if isinstance(own, dict)
+        }
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        return {}
+    return {column: list(map(str, names)) for column, names in found.items() if isinstance(names, list)}
+
+
 def table_of_batches(source: Source, kind: str, schema: Cells, batches: Callable[[str], Iterator[Cells]]) -> Part:
     """Return a table that reads a column when it is asked for. `batches` yields batches that hold the named field."""
     with reading(source, kind, pa.ArrowException):
@@ -54,4 +67,6 @@ def table_of_batches(source: Source, kind: str, schema: Cells, batches: Callable
                 limits.check_unpacked(size, source.name)
         return pa.chunked_array(pieces) if pieces else pa.array([], pa.string())
 
-    return HeldPart(source, [".".join(path) for path in paths], column)
+    part = HeldPart(source, [".".join(path) for path in paths], column)
+    part.class_names = _class_names(schema)
+    return part

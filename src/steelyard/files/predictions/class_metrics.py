@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +13,11 @@ from steelyard.core.inputs import OUTPUTS
 from steelyard.core.protocol import Metric
 from steelyard.errors import InputError
 from steelyard.files.column import Column
+from steelyard.files.predictions.class_labels import is_numbered
 from steelyard.files.predictions.classes import Classes
 from steelyard.files.predictions.request import Request
+from steelyard.files.spellings import class_key
+from steelyard.metrics import AveragePrecision, CohenKappa, PRCurve, ROCCurve
 from steelyard.metrics.registry import resolve
 from steelyard.metrics.statistics.labels import Labels
 
@@ -31,25 +35,47 @@ def usual(fields: Mapping[str, Any], request: Request, *, binary: bool) -> dict[
     if decides_labels(fields, request.threshold):
         names += ["accuracy", "precision", "recall", "f1"] if binary else ["accuracy", "f1_macro", "f1_weighted"]
         names += ["mcc"] if np.ndim(fields["target"][0]) == 0 else []
-    names += ["auroc", "average_precision"] if fields.keys() & OUTPUTS else []
-    return resolve(names + ["cross_entropy"] * bool(fields.keys() & {"probs", "logits"}))
+    if fields.keys() & OUTPUTS:
+        two_without_a_positive = not binary and _width(fields) == 2 and np.ndim(fields["target"][0]) == 0
+        names += ["auroc"] if two_without_a_positive else ["auroc", "average_precision"]
+    if fields.keys() & {"probs", "logits"}:
+        names.append("cross_entropy")
+    return resolve(names)
+
+
+def _width(fields: Mapping[str, Any]) -> int:
+    return next(math.prod(fields[role].shape[1:]) for role in OUTPUTS if role in fields)
+
+
+def has_threshold(metric: Metric) -> bool:
+    """Return whether the metric turns scores into labels by a threshold of its own."""
+    return getattr(metric, "threshold", None) is not None
 
 
 def _no_positive(what: str, classes: Classes) -> InputError:
     return InputError(f"{what} needs to know which label is the positive one ({classes.listed}); pass --positive")
 
 
-def aimed(metrics: Mapping[str, Metric], classes: Classes, width: int, file: str) -> dict[str, Metric]:
-    """The metrics, each for the positive class if it has one."""
+def _have_an_order(classes: Classes) -> bool:
+    return classes.count <= 2 or classes.names is None or is_numbered(list(map(class_key, classes.names)))
+
+
+def aimed(
+    metrics: Mapping[str, Metric], classes: Classes, positive: int | None, request: Request, file: str
+) -> dict[str, Metric]:
+    """Return the metrics, each for the positive class if it has one. Refuse those that need what is not known."""
     for name, metric in metrics.items():
-        if getattr(metric, "average", None) == "binary" and isinstance(metric.statistic, Labels):
-            if classes.count > 2:
-                raise InputError(
-                    f"{name} is for two classes, and {file} has {classes.count}: {classes.listed}; "
-                    f"ask for {name}_macro, {name}_micro or {name}_weighted"
-                )
-            if classes.positive is None and width != 2:
-                raise _no_positive(name, classes)
+        is_binary = getattr(metric, "average", None) == "binary" and isinstance(metric.statistic, Labels)
+        if is_binary and classes.count > 2:
+            raise InputError(
+                f"{name} is for two classes, and {file} has {classes.count}: {classes.listed}; "
+                f"ask for {name}_macro, {name}_micro or {name}_weighted"
+            )
+        of_one_class = classes.count == 2 and isinstance(metric, AveragePrecision | PRCurve | ROCCurve)
+        if positive is None and (is_binary or of_one_class):
+            raise _no_positive(name, classes)
+        if isinstance(metric, CohenKappa) and metric.weights and not (request.classes or _have_an_order(classes)):
+            raise InputError(f"{name} needs the classes' order ({classes.listed}); list them in order with --classes")
     return with_option(metrics, "positive", classes.positive)
 
 
@@ -72,16 +98,3 @@ def check_single_score(column: Column, role: str, classes: Classes) -> None:
         )
     if classes.positive is None:
         raise _no_positive(f"{column.table.name}: {column}", classes)
-
-
-def check_not_confidence(column: Column, role: str, fields: Mapping[str, Any], classes: Classes) -> None:
-    """Refuse a score that was found by its name, if it is as high for negative predictions as for positive ones.
-
-    Text pipelines write the predicted label's own probability under the name `score`.
-    """
-    values, said = fields[role][:_SAMPLE], fields["preds"][:_SAMPLE] == classes.positive
-    if values.min() >= 0.5 and values.max() <= 1 and values[~said].max(initial=0) > values[said].min(initial=1):
-        raise InputError(
-            f"{column.table.name}: {column} looks like the confidence of the predicted label, not the score of the "
-            f"positive class; pass --metrics accuracy,f1 to leave it out, or --{role} {column.name} to use it"
-        )

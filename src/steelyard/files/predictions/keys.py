@@ -1,8 +1,10 @@
-"""Ids and groups, and the join of predictions with their gold file."""
+"""Columns as ids and groups."""
 
 from __future__ import annotations
 
+import json
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,6 @@ from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
 from steelyard.files.labels import label_key
-
-_SAME = "both files need the same ids"
-
-Order = NDArray[Any] | None  # for each prediction, its row in the gold file; None if that is its own row
 
 
 def read_groups(column: Column, warnings: list[str]) -> NDArray[Any]:
@@ -60,22 +58,25 @@ def first_repeat(keys: Cells) -> int | None:
     return int(repeats[0]) if len(repeats) else None
 
 
-def join(ours: Column, keys: Cells, theirs: Column) -> Order:
-    """Match each prediction to the gold row of its id. Every gold row must have a prediction."""
-    gold = require_all(theirs, theirs.keys())
-    if (row := first_repeat(gold)) is not None:
-        raise theirs.error(row, "is the id of an earlier row too; the gold file needs one row an id")
-    if keys.type != gold.type:
-        keys, gold = keys.cast(pa.large_string()), gold.cast(pa.large_string())
-    found = pc.index_in(keys, value_set=gold)
-    if found.null_count:
-        row = pc.index(found.is_null(), True).as_py()
-        raise ours.error(row, f"is not an id in {theirs.table.name} ({found.null_count:,} such in all); {_SAME}")
-    order: NDArray[Any] = found.to_numpy()
-    if len(missing := np.flatnonzero(np.bincount(order, minlength=len(gold)) == 0)):
-        problem = f"has no prediction in {ours.table.name} ({len(missing):,} such in all)"
-        raise theirs.error(int(missing[0]), f"{problem}; {_SAME}")
-    return order
+def as_text(column: Column) -> Cells:
+    """Return the cells as text, with a space between the items of a list."""
+    if not isinstance(column.peek()[0], list):
+        return column.strings(missing="")
+    words = ((item if isinstance(item, str) else json.dumps(item) for item in row) for row in column.lists())
+    return pa.array(map(" ".join, words), pa.large_string())
+
+
+def comparable(column: Column) -> Cells:
+    """Return the cells of any column, also one of lists, in a form in which equal cells are equal."""
+    return as_text(column) if isinstance(column.peek()[0], list) else column.keys()
+
+
+def joined(keys: Sequence[Cells]) -> Cells:
+    """Return one key for the cells of several columns together."""
+    if len(keys) == 1:
+        return keys[0]
+    texts = [each.cast(pa.large_string()) for each in keys]
+    return pc.binary_join_element_wise(*texts, pa.scalar("\x1f", pa.large_string()))
 
 
 def check_counts(name: str, count: int, gold_name: str, gold_count: int, unit: str = "rows") -> None:

@@ -6,13 +6,16 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from steelyard.core.protocol import Metric
+import numpy as np
+from numpy.typing import NDArray
+
+from steelyard.core.protocol import Metric, refuses_weights
 from steelyard.errors import InputError
 from steelyard.files.column import Column
-from steelyard.files.conll import TAG
 from steelyard.files.labels import label_key
 from steelyard.files.numerals import is_number
 from steelyard.metrics.registry import resolve
+from steelyard.metrics.statistics.spans import is_tag
 
 # By the module of a metric's family. All others are of classes.
 _KINDS = {"aggregates": "values", "regression": "numbers", "ranking": "ranks", "spans": "tags", "text": "texts"}
@@ -31,8 +34,11 @@ def kind_of(metric: Metric) -> str:
 
 def usual_metrics(kind: str, roles: Container[str] = ()) -> dict[str, Metric]:
     """The metrics that are given if none are asked for. Values that come with tokens or bytes are losses."""
-    of_losses = ["cross_entropy", "perplexity"] * ("tokens" in roles) + ["bits_per_byte"] * ("bytes" in roles)
-    return resolve(of_losses or _USUAL[kind])
+    of_losses = ["cross_entropy", "perplexity"] if "tokens" in roles else []
+    if "bytes" in roles:
+        of_losses.append("bits_per_byte")
+    metrics = resolve(of_losses or _USUAL[kind])
+    return {name: metric for name, metric in metrics.items() if not ("weight" in roles and refuses_weights(metric))}
 
 
 def holds_lists(column: Column) -> bool:
@@ -42,12 +48,22 @@ def holds_lists(column: Column) -> bool:
     return 2 * lists > len(cells)
 
 
+def read_numbers(columns: Sequence[Column], *, infinite: bool = False) -> NDArray[np.float64]:
+    """Read one number an example; or a row of them, from several columns or from one column of lists."""
+    if len(columns) > 1:
+        return np.stack([column.numbers(infinite=infinite) for column in columns], axis=1)
+    if holds_lists(columns[0]):
+        vectors = columns[0].vectors(infinite=infinite)
+        return vectors[:, 0] if vectors.shape[1:] == (1,) else vectors
+    return columns[0].numbers(infinite=infinite)
+
+
 def _holds_tags(cells: Sequence[Any]) -> bool:
     rows = [re.findall(r"[^\s\[\],'\"]+", cell) if isinstance(cell, str) else cell for cell in cells]
     if not all(isinstance(row, list) for row in rows) or max(map(len, rows)) < 2:
         return False
     tags = [tag for row in rows for tag in row]
-    return 2 * sum(isinstance(tag, str) and bool(TAG.fullmatch(tag)) for tag in tags) > len(tags)
+    return 2 * sum(isinstance(tag, str) and is_tag(tag) for tag in tags) > len(tags)
 
 
 def _numbers(columns: Sequence[Column]) -> list[str] | None:

@@ -17,6 +17,8 @@ class Request:
 
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     metrics: Sequence[str] = ()
+    higher_is_better: Sequence[str] = ()
+    lower_is_better: Sequence[str] = ()
     classes: Sequence[str] = ()
     positive: str | None = None
     threshold: float | None = None
@@ -32,7 +34,8 @@ class Examples:
     """One set, ready for the evaluator.
 
     Attributes:
-        fields: the keywords of `update` that have one entry an example; a group is under `by.NAME`.
+        fields: the keywords of `update` that have one entry an example; a group is under `by.NAME`, and one of
+            several columns of values under `values.NAME`.
         options: its other keywords.
         texts: each example's input, as an Arrow array, if it was asked for and there is one.
         details: the `columns` taken for each role, and where they apply, the `classes` and the `positive` one.

@@ -25,7 +25,8 @@ from steelyard.files.cells import is_text
 from steelyard.files.column import EmptyCellError
 from steelyard.files.conll import looks_like_conll, read_conll
 from steelyard.files.flags import with_flags
-from steelyard.files.predictions.class_metrics import with_option
+from steelyard.files.predictions.aggregates import directed
+from steelyard.files.predictions.class_metrics import has_threshold, with_option
 from steelyard.files.predictions.output import predictions_table
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.files.predictions.roles import pieces
@@ -35,10 +36,11 @@ from steelyard.files.reader import read_table
 from steelyard.files.sets import File, open_sources
 from steelyard.files.source import Source, content_hash
 from steelyard.metrics import ClassScores
-from steelyard.metrics.registry import resolve
+from steelyard.metrics.registry import resolve, split_options
 
 _BATCH = 1 << 18
 _MOST_CLASS_SCORES = 1000
+_OF_THE_METRICS = ("metrics", "interval", "higher_is_better", "lower_is_better")  # a folder's run may change these
 
 
 def _read(sources: list[Source], gold: list[Source], request: Request, *, texts: bool) -> Examples:
@@ -62,7 +64,10 @@ def _evaluator(examples: Examples, request: Request) -> Evaluator:
     """An evaluator that has been given every example."""
     fields, output = examples.fields, examples.class_scores
     keep = output and (fields[output].ndim == 1 or fields[output].shape[-1] <= _MOST_CLASS_SCORES)
-    metrics = with_option(examples.metrics, "threshold", request.threshold)
+    own_threshold = {name: metric for name, metric in examples.metrics.items() if has_threshold(metric)}
+    metrics = with_option(examples.metrics, "threshold", request.threshold) | own_threshold
+    values = examples.details["columns"].get("values") if "values" in fields else None
+    metrics = directed(metrics, values, request.higher_is_better, request.lower_is_better)
     evaluator = Evaluator(metrics, also=[ClassScores()] if keep else [])
     if examples.texts is not None:
         fields = {**fields, "inputs": examples.texts}
@@ -72,6 +77,8 @@ def _evaluator(examples: Examples, request: Request) -> Evaluator:
     for start in range(0, len(examples), size):
         batch = {name: values[start : start + size] for name, values in fields.items()}
         groups = {name.removeprefix("by."): batch.pop(name) for name in fields if name.startswith("by.")}
+        if columns := {name.removeprefix("values."): batch.pop(name) for name in fields if name.startswith("values.")}:
+            batch["values"] = columns
         evaluator.update(**batch, groups=groups, **examples.options)
     return evaluator
 
@@ -105,6 +112,17 @@ def _warnings(examples: Examples, report: Report, file: str) -> list[str]:
     return warnings
 
 
+def _with_one_positive(request: Request) -> Request:
+    """Return the request with the positive class that a metric's options name, as in `f1(positive=spam)`."""
+    options = [split_options(name)[1] for name in request.metrics]
+    labels = {
+        str(label) for label in (request.positive, *(own.get("positive") for own in options)) if label is not None
+    }
+    if len(labels) > 1:
+        raise InputError(f"{' and '.join(sorted(labels))} are both given as the positive class; score for each apart")
+    return dataclasses.replace(request, positive=next(iter(labels), None))
+
+
 def score_files(
     sets: Mapping[str, Sequence[File]],
     gold: Sequence[str],
@@ -115,6 +133,7 @@ def score_files(
     """Score each set's files, against the `gold` files if there are any. `step` is told of progress."""
     started = time.perf_counter()
     resolve(request.metrics)  # a slip in a name should not cost the reading of a large file
+    request = _with_one_positive(request)
     paths = [*(path for paths in sets.values() for path in paths), *gold]
     if not sets:
         raise InputError("no file with data was given; name at least one")
@@ -131,16 +150,14 @@ def score_files(
 
         signature["files"] = {name: content_hash(files) for name, files in sources.items()}
         signature["gold"] = content_hash(gold_sources) if gold else None
-        options = {
-            key: value for key, value in dataclasses.asdict(request).items() if key not in ("metrics", "interval")
-        }
+        options = {key: value for key, value in dataclasses.asdict(request).items() if key not in _OF_THE_METRICS}
         held = claim(out, {"command": "score", "files": signature["files"], "gold": signature["gold"], **options})
     with held as folder:
         reports, details, tables, warnings = {}, {}, {}, []
         for name, files in sources.items():
             step(f"reading {files[0].name}")
             examples = _read(files, gold_sources, request, texts=out is not None)
-            step(f"scoring {len(examples):,} examples" + ", with intervals" * bool(request.interval))
+            step(f"scoring {len(examples):,} examples{', with intervals' if request.interval else ''}")
             try:
                 if out is not None:
                     tables[name] = predictions_table(examples, request.threshold)

@@ -2,38 +2,32 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from steelyard.core.inputs import OUTPUTS
 from steelyard.errors import InputError
+from steelyard.files.cells import Cells
 from steelyard.files.column import Column
-from steelyard.files.conll import TAG
 from steelyard.files.part import Use
-from steelyard.files.predictions import class_metrics, keys
-from steelyard.files.predictions.classes import number_classes
-from steelyard.files.predictions.kinds import find_kind, holds_lists, kind_of, usual_metrics
+from steelyard.files.predictions import keys, label_lists
+from steelyard.files.predictions.aggregates import for_each_column
+from steelyard.files.predictions.class_labels import missing_codes
+from steelyard.files.predictions.class_targets import ClassReader
+from steelyard.files.predictions.joining import find_join
+from steelyard.files.predictions.kinds import find_kind, holds_lists, kind_of, read_numbers, usual_metrics
+from steelyard.files.predictions.repeats import repeats_are_copies
 from steelyard.files.predictions.request import Examples, Request
-from steelyard.files.predictions.roles import find_roles, find_text
+from steelyard.files.predictions.roles import find_possible_ids, find_roles, find_text, lists_each
+from steelyard.files.predictions.score_columns import in_order_of
 from steelyard.files.table import Table
 from steelyard.files.totals import leave_out_totals
 from steelyard.metrics.registry import resolve
 
 _NUMERIC = (*OUTPUTS, "values", "weight", "tokens", "bytes")
-
-
-def _numbers(columns: list[Column], *, infinite: bool = False) -> NDArray[np.float64]:
-    """One number an example; or a row of them, from several columns or one of lists."""
-    if len(columns) > 1:
-        return np.stack([column.numbers(infinite=infinite) for column in columns], axis=1)
-    if holds_lists(columns[0]):
-        vectors = columns[0].vectors(infinite=infinite)
-        return vectors[:, 0] if vectors.shape[1:] == (1,) else vectors
-    return columns[0].numbers(infinite=infinite)
 
 
 def _check_range(columns: list[Column], values: NDArray[np.float64], high: float, problem: str) -> None:
@@ -49,7 +43,7 @@ class TableReader:
         self.table, self.gold, self.request = table, gold, request
         self.examples = Examples(resolve(request.metrics))
         self.roles = find_roles(table, gold, request.columns, self.examples.metrics)
-        self.order: keys.Order = None
+        self.order: NDArray[Any] | None = None  # each prediction's row in the gold file, if a key gave it
         kinds = set(map(kind_of, self.examples.metrics.values())) - {"values"}
         if "texts" in kinds and len(kinds) > 1:
             raise InputError(
@@ -60,31 +54,37 @@ class TableReader:
         self.kind = "values" if "target" not in self.roles else self.kind or find_kind(self.roles)
         self.keeps_numbers = "numbers" in kinds
         if self.kind not in ("classes", "ranks") and "preds" in self.roles:
-            self._drop_unasked_scores()
+            for role in set(OUTPUTS) - request.columns.keys():
+                self.roles.pop(role, None)
         if request.threshold is not None:
             self._decide_by_threshold()
+        if len(targets := self.roles.get("target", ())) > 1:
+            for role in self.roles.keys() & {"preds", *OUTPUTS}:
+                given = lists_each(request.columns.get(role, ()))
+                self.roles[role] = in_order_of(targets, self.roles[role], role, given=given)
 
     def _decide_by_threshold(self) -> None:
         if not self.roles.keys() & OUTPUTS:
             raise InputError("--threshold turns scores into labels; name them with --scores, --probs or --logits")
         self.roles.pop("preds", None)
 
-    def _drop_unasked_scores(self) -> None:
-        for role in set(OUTPUTS) - self.request.columns.keys():
-            self.roles.pop(role, None)
-            self.examples.fields.pop(role, None)
-
     def read(self, *, texts: bool) -> Examples:
         """The examples, with their inputs if `texts`."""
         examples, roles = self.examples, self.roles
         if self.kind in ("numbers", "values"):
             self._leave_out_totals()
+        if self.gold is not None:
+            self._load()
+            self._join(self.gold)
         if self.request.skip_empty:
             self._skip_empty()
         self._load()
-        self._line_up()
+        ids = {column: column.keys() for column in self._id_columns()}
         for role in _NUMERIC:
-            if role in roles:
+            if role == "values" and len(roles.get(role, ())) > 1:
+                for column in roles[role]:
+                    self._put(f"values.{column.name}", read_numbers([column]), column)
+            elif role in roles:
                 self._put(role, self._measured(role))
         for role in ("query", "cluster"):
             for column in roles.get(role, ()):
@@ -93,12 +93,16 @@ class TableReader:
             self._put(f"by.{column.name}", keys.read_groups(column, examples.warnings), column)
         if self.kind != "values":
             self._read_targets()
+        for column, own in ids.items():
+            self._put_ids(column, own)
         if not examples.metrics:
             examples.metrics = usual_metrics(str(self.kind), roles)
+        if len(values := roles.get("values", ())) > 1:
+            examples.metrics = for_each_column(examples.metrics, [column.name for column in values])
         for column in find_text(self.table, self.gold, roles) if texts else ():
             first = column.peek()[0]
             if "text" in roles or isinstance(first[0] if isinstance(first, list) and first else first, str):
-                examples.texts = self._aligned(_as_text(column), column)
+                examples.texts = self._aligned(keys.as_text(column), column)
         examples.details["columns"] = {role: ",".join(c.name for c in columns) for role, columns in roles.items()}
         examples.warnings[:0] = [*self.table.warnings, *(() if self.gold is None else self.gold.warnings)]
         return examples
@@ -125,22 +129,51 @@ class TableReader:
         roles = [role for role in self.roles if self._use(role) == "numbers"]
         leave_out_totals([column for role in roles for column in self.roles[role]])
 
-    def _line_up(self) -> None:
-        self._read_ids()
-        if self.gold is not None and self.order is None:
-            keys.check_counts(self.table.name, len(self.table), self.gold.name, len(self.gold))
+    def _join(self, gold: Table) -> None:
+        """Find each prediction's row in the gold file. A key that is named as ids are also serves as the ids."""
+        roles = self.roles
+        found = find_join(self.table, gold, roles, stated="ids" in self.request.columns)
+        self.order = found.order
+        unused = roles.pop("gold ids", None)
+        if unused and not found.by and "ids" in roles:
+            self.examples.warnings.append(
+                f"rows were matched by position, since {roles['ids'][0]} of {self.table.name} and {unused[0]} of "
+                f"{gold.name} are no key of the two files"
+            )
+        if found.by:
+            roles["gold ids"] = [pair.theirs for pair in found.by]
+            by_query = found.by[0].ours in roles.get("query", ())
+            if found.by[-1].holds_ids and len(found.by) == (2 if by_query else 1):
+                roles["ids"] = [found.by[-1].ours]
 
-    def _skip_empty(self) -> None:
-        """Leave out, of both files, the examples that lack a label or a number."""
+    def _gaps(self) -> dict[Column, NDArray[np.bool_]]:
+        """Return which cells lack a label or a number, by column."""
+        roles, request = self.roles, self.request
         gaps = {
             column: column._empty(numbers=self._use(role) == "numbers")
             for role in ("target", "preds", *_NUMERIC)
-            for column in self.roles.get(role, ())
+            for column in roles.get(role, ())
         }
+        if self.kind == "texts":  # a system that wrote nothing has made a prediction
+            for column in roles.get("preds", ()):
+                if gaps[column].any() and not holds_lists(column):
+                    texts = pc.utf8_trim_whitespace(column.strings(missing="null"))
+                    gaps[column] = gaps[column] & np.asarray(pc.not_equal(texts, ""))
+        sides: list[str] = [role for role in ("target", "preds") if role in roles]
+        if sides and all(self._use(role) == "labels" for role in sides):
+            found = {role: (roles[role][0], roles[role][0].typed_labels(missing=True)) for role in sides}
+            scores = next((roles[role] for role in OUTPUTS if role in roles), [])
+            width = len(scores) if len(scores) != 1 or not holds_lists(scores[0]) else _first_length(scores[0])
+            for role, codes in missing_codes(found, width, request.classes, request.positive).items():
+                column, labels = found[role]
+                gaps[column] = gaps[column] | np.isin(labels.codes, codes)
+        return gaps
+
+    def _skip_empty(self) -> None:
+        """Leave out, of both files, the examples that lack a label or a number."""
+        gaps = self._gaps()
         if not any(gap.any() for gap in gaps.values()):
             return
-        if self.gold is not None:
-            self._line_up()
         keep = ~np.logical_or.reduce([self._aligned(gap, column) for column, gap in gaps.items()])
         first = next(column.where(int(gap.argmax())) for column, gap in gaps.items() if gap.any())
         if not keep.any():
@@ -153,7 +186,8 @@ class TableReader:
         if self.gold is not None:
             wanted = keep if self.order is None else np.bincount(self.order[keep], minlength=len(self.gold)) > 0
             self.gold._store.select(wanted)
-            self.order = None
+            if self.order is not None:
+                self.order = (np.cumsum(wanted) - 1)[self.order[keep]]
 
     def _aligned(self, values: Any, column: Column) -> Any:
         if column.table is not self.gold or self.order is None:
@@ -165,35 +199,36 @@ class TableReader:
     def _put(self, name: str, values: Any, column: Column | None = None) -> None:
         self.examples.fields[name] = self._aligned(values, column or self.roles[name][0])
 
-    def _read_ids(self) -> None:
-        """Ids that the user named must fit. Those found by their name are used only if they do."""
-        if "ids" not in self.roles:
-            self.roles.pop("gold ids", None)
-            return
-        column, named = self.roles["ids"][0], "ids" in self.request.columns
-        ids = column.keys()
-        self.examples.distinct_ids = not ids.null_count and keys.first_repeat(ids) is None
-        if not named and not self.examples.distinct_ids:
-            self.examples.warnings.append(
-                f"{self.table.name}: {column} has {'gaps' if ids.null_count else 'repeats'}, so it was not taken for "
-                f"ids and every row counts; pass --ids {column.name} to count each id once"
+    def _id_columns(self) -> list[Column]:
+        """Return the column of ids or, without one, the columns that might show an example twice."""
+        if "ids" in self.roles or "ids" in self.request.columns:
+            return self.roles.get("ids", [])
+        return find_possible_ids(self.table, self.roles)
+
+    def _put_ids(self, column: Column, ids: Cells) -> None:
+        """Use the ids if the user named them, or if each stands for one example. With queries, so does each pair."""
+        examples, roles = self.examples, self.roles
+        is_role = "ids" in roles
+        distinct = keys.first_repeat(ids.drop_null() if ids.null_count else ids) is None
+        usable = is_role and ("ids" in self.request.columns or not ids.null_count)
+        if not distinct and "ids" not in self.request.columns:
+            pairs = keys.joined([*(examples.fields[role] for role in roles.keys() & {"query"}), ids])
+            if pairs is ids or keys.first_repeat(pairs.drop_null()) is not None:
+                is_key = is_role and "gold ids" in roles and len(self.table) > len(self.gold or ())
+                usable = repeats_are_copies(column, pairs, examples.fields, roles, is_key=is_key, is_obvious=is_role)
+        if usable:
+            examples.fields = {"ids": keys.require_all(column, ids), **examples.fields}
+            examples.distinct_ids = distinct
+        elif is_role:
+            examples.warnings.append(
+                f"{self.table.name}: {column} has {'gaps' if distinct else 'different examples under one id'}, so it "
+                "was not taken for ids and every row counts"
             )
-            del self.roles["ids"]
-            self.roles.pop("gold ids", None)
-            return
-        self.examples.fields["ids"] = keys.require_all(column, ids)
-        for theirs in self.roles.get("gold ids", ()):
-            try:
-                self.order = keys.join(column, ids, theirs)
-            except InputError as error:
-                if named or len(ids) != len(theirs.table):
-                    raise
-                self.examples.warnings.append(f"rows were matched by position, since the ids do not fit: {error}")
-                del self.roles["gold ids"]
+            del roles["ids"]
 
     def _measured(self, role: str) -> NDArray[np.float64]:
         columns = self.roles[role]
-        values = _numbers(columns, infinite=role == "scores" or (role == "logits" and len(columns) > 1))
+        values = read_numbers(columns, infinite=role == "scores" or (role == "logits" and len(columns) > 1))
         if role == "probs":
             _check_range(columns, values, 1, "is outside 0 to 1; pass --scores or --logits for other values")
         if role in ("weight", "tokens", "bytes"):
@@ -201,81 +236,35 @@ class TableReader:
         return values
 
     def _read_targets(self) -> None:
-        sides: list[str] = [role for role in ("preds", "target") if role in self.roles]
-        first = self.roles["target"][0]
-        if self.kind == "classes" and len(self.roles["target"]) == 1 and not holds_lists(first):
-            self._read_classes(sides)
-            return
-        for role in sides:
-            columns = self.roles[role]
-            if self.kind == "texts":
-                self._put(role, columns[0].lists() if isinstance(columns[0].peek()[0], list) else columns[0].texts())
-            elif self.kind == "tags" or (self.kind == "classes" and len(columns) == 1):
-                self._put(role, _sequences(columns[0], tags=self.kind == "tags"))
-            else:
-                self._put(role, _numbers(columns))
-        fields = self.examples.fields
-        if self.kind in ("tags", "classes") and "preds" in fields and len(self.roles["target"]) == 1:
-            for row, (target, preds) in enumerate(zip(fields["target"], fields["preds"], strict=True)):
-                if len(target) != len(preds):
-                    problem = f"has {len(preds)} labels, and its target {len(target)}; both need one a position"
-                    raise self.roles["preds"][0].error(row, problem)
+        roles, fields = self.roles, self.examples.fields
         if self.kind == "classes":
-            several = len(self.roles["target"]) > 1 or None
-            self.examples.options["multilabel"] = (
-                several if self.request.multilabel is None else self.request.multilabel
-            )
-            self.examples.options["classes"] = list(self.request.classes) or None
-            self.examples.metrics = self.examples.metrics or class_metrics.usual(fields, self.request, binary=False)
-
-    def _read_classes(self, sides: list[str]) -> None:
-        examples, request = self.examples, self.request
-        if len(self.roles.get("preds", ())) > 1:
-            raise InputError("--preds takes one column of labels; give class scores as --probs, --logits or --scores")
-        found = {role: (self.roles[role][0], self.roles[role][0].labels()) for role in reversed(sides)}
-        output = next((role for role in OUTPUTS if role in self.roles), "")
-        width = int(np.prod(examples.fields[output].shape[1:])) if output else 0
-        named = output and self.table.has_header and len(self.roles[output]) > 1
-        names = [column.name for column in self.roles[output]] if named else []
-        classes = number_classes(
-            found, names, width, request.classes, request.positive, renumber=not self.keeps_numbers
-        )
-        if self.keeps_numbers and classes.names is not None:
-            raise InputError("to get metrics of classes and of numbers at once, the labels must be whole numbers")
-        for role in sides:
-            self._put(role, classes.ids[role])
-        if width == 1 and classes.positive is None and "preds" in sides and not examples.metrics:
-            self._drop_unasked_scores()  # of no known class, it is most likely the prediction's confidence
-        if width == 1 and output in self.roles:
-            class_metrics.check_single_score(self.roles[output][0], output, classes)
-            if "preds" in sides and output not in request.columns:
-                class_metrics.check_not_confidence(self.roles[output][0], output, examples.fields, classes)
-        binary = classes.count == 2 and (classes.positive is not None or width == 2)
-        metrics = examples.metrics or class_metrics.usual(examples.fields, request, binary=binary)
-        examples.metrics = class_metrics.aimed(metrics, classes, width, self.table.name)
-        examples.options["classes"] = classes.names
-        examples.warnings += classes.warnings
-        if classes.names is not None:
-            examples.details["classes"] = classes.names
-        if binary:
-            examples.details["positive"] = classes.name(1 if classes.positive is None else classes.positive)
+            ClassReader(roles, self.request, self.examples, self._aligned).read(keeps_numbers=self.keeps_numbers)
+            return
+        sides: dict[str, Column] = {role: roles[role][0] for role in ("preds", "target") if role in roles}
+        for role, column in sides.items():
+            if self.kind == "texts":
+                self._put(role, _texts(role, roles[role]))
+            elif self.kind == "tags":
+                self._put(role, label_lists.read_lists(column, tags=True))
+            else:
+                self._put(role, read_numbers(roles[role]))
+        if self.kind == "tags" and "preds" in sides:
+            lists = {role: fields[role] for role in sides}
+            label_lists.check_lengths(sides["preds"], lists)
+            fields.update(label_lists.types_spelled_alike(self.table.name, lists))
 
 
-def _sequences(column: Column, *, tags: bool) -> list[list[Any]]:
-    """A list of labels an example."""
-    rows = column.lists()
-    for at, row in enumerate(rows):
-        for item in row:
-            if not (isinstance(item, str) and TAG.fullmatch(item) if tags else isinstance(item, str | int | float)):
-                wanted = "tag such as O or B-PER" if tags else "label"
-                raise column.error(at, f"holds {item!r:.40}, which is not a {wanted}; correct it")
-    if not tags and all(isinstance(item, str) and item.lstrip("-").isdecimal() for row in rows for item in row):
-        return [list(map(int, row)) for row in rows]
-    return rows
+def _texts(role: str, columns: list[Column]) -> list[Any]:
+    """Read a text for each example, or a list of them. Several columns of targets are each a reference."""
+    if len(columns) == 1:
+        return columns[0].lists() if isinstance(columns[0].peek()[0], list) else columns[0].texts()
+    if role != "target":
+        raise InputError(f"--{role} takes one column of texts, and {len(columns)} were named; score each apart")
+    rows = zip(*(column.strings(missing="").to_pylist() for column in columns), strict=True)
+    return [[text for text in row if text.strip()] or [""] for row in rows]
 
 
-def _as_text(column: Column) -> Any:
-    if not isinstance(column.peek()[0], list):
-        return column.strings(missing="")
-    words = ((item if isinstance(item, str) else json.dumps(item) for item in row) for row in column.lists())
-    return pa.array(map(" ".join, words), pa.large_string())
+def _first_length(column: Column) -> int:
+    """Return how many numbers the first list in a column has."""
+    first = next(filter(None, column.peek()), "")
+    return len(first if isinstance(first, list) else first.strip("[] ").replace(",", " ").split())

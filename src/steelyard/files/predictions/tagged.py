@@ -8,6 +8,7 @@ from steelyard.errors import InputError
 from steelyard.files.conll import Sentences
 from steelyard.files.predictions.keys import check_counts
 from steelyard.files.predictions.kinds import usual_metrics
+from steelyard.files.predictions.label_lists import types_spelled_alike
 from steelyard.files.predictions.request import Examples, Request
 from steelyard.metrics.registry import resolve
 
@@ -32,6 +33,13 @@ def _compare_tokens(ours: Sentences, gold: Sentences) -> list[str]:
     if ours.width == 1 or gold.width == 1:
         return []
     differing = [(at, i, a[i], b[i]) for at, (a, b) in pairs if a != b for i in range(len(a)) if a[i] != b[i]]
+    places = {tuple(words): at for at, words in enumerate(gold.words)} if differing else {}
+    moved = [(at, places[tuple(mine)]) for at, (mine, theirs) in pairs if mine != theirs and tuple(mine) in places]
+    if len(moved) > 1:
+        raise InputError(
+            f"{ours.where(moved[0][0])}: this sentence is at {gold.where(moved[0][1])}; both files need the sentences "
+            "in the same order"
+        )
     return [
         f"{len(differing):,} tokens differ between the two files, and were matched by position; the first is "
         f"{mine[:40]!r} at {ours.where(at, i)}, against {theirs[:40]!r}"
@@ -59,7 +67,7 @@ def read_tagged(ours: Sentences, gold: Sentences | None, request: Request) -> Ex
         raise InputError(f"{ours.name}: column {columns['preds']} is given both as --target and as --preds; change one")
     return Examples(
         resolve(request.metrics) or usual_metrics("tags"),
-        {"target": target, "preds": preds},
+        types_spelled_alike(ours.name, {"target": target, "preds": preds}),
         texts=pa.array(map(" ".join, home.words), pa.large_string()) if home.width > 1 + (gold is None) else None,
         details={"columns": columns},
         warnings=[*ours.warnings, *(() if gold is None else [*gold.warnings, *_compare_tokens(ours, gold)])],

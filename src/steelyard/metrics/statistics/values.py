@@ -11,6 +11,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.core.batch import Batch
 from steelyard.core.exact import Exact, total
+from steelyard.core.inputs import entry_name
 from steelyard.core.protocol import Statistic, Undefined
 from steelyard.core.rows import Largest, Rows, Totals
 from steelyard.metrics.statistics.means import mass_of
@@ -20,12 +21,14 @@ from steelyard.metrics.statistics.means import mass_of
 class Values(Statistic):
     """Each `value` as it came: a sum of an example's values would already be rounded."""
 
+    column: str | None = None
     reductions = ()
     continuous = True
 
     def measure(self, batch: Batch) -> Rows:
-        positions = batch.positions("values")
-        return positions.rows(value=positions.numbers("values"))
+        name = "values" if self.column is None else entry_name("values", self.column)
+        positions = batch.positions(name)
+        return positions.rows(value=positions.numbers(name))
 
 
 def value_sum(rows: Rows) -> Totals:

@@ -35,6 +35,8 @@ class Examples:
     warnings: Sequence[str] = ()
     document: Sequence[Source] = ()
     """The files of a set that is plain text, which the table does not hold."""
+    class_names: Mapping[str, str] = field(default_factory=dict)
+    """The name that the file gives each label that is a number, if it gives any."""
 
 
 class Piece(NamedTuple):

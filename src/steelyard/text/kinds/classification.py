@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
+from steelyard.files.spellings import class_key
 from steelyard.text.kinds import sentences
 from steelyard.text.kinds.base import Encoding, Examples, Judged, with_columns
 from steelyard.text.kinds.columns import find_columns
-from steelyard.text.labels import match_labels
+from steelyard.text.labels import match_labels, targets_by_name
 from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task
@@ -36,8 +37,9 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     texts = columns.text.strings()
     if columns.target is None:
         return columns.examples(texts)
-    labels = columns.target.labels(missing=True)
-    withheld = [name for name in labels.names if name in _WITHHELD and name not in settings.label_map]
+    labels = columns.target.typed_labels(missing=True)
+    mapped = set(map(class_key, settings.label_map))
+    withheld = [name for name in labels.names if class_key(name) in _WITHHELD and class_key(name) not in mapped]
     if len(withheld) == len(labels.names):
         return columns.examples(texts)
     if labels.codes.min() < 0:
@@ -47,7 +49,8 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     places |= {name: f"{columns.table.name}, {columns.target}" for name in names[1000:] if name}
     target = pa.array(names, pa.string()).take(labels.codes)
     note = f"{target.null_count} examples have the label {' or '.join(withheld)}, which means none; they are not scored"
-    return columns.examples(texts, target, places, [note] * bool(target.null_count))
+    examples = columns.examples(texts, target, places, [note] if target.null_count else [])
+    return replace(examples, class_names=columns.target._class_names())
 
 
 def match(task: Task, labels: Mapping[str, str], model: Model, settings: Settings) -> dict[str, Any]:
@@ -70,6 +73,11 @@ def encode(examples: Examples, model: Model, scheme: Mapping[str, Any], settings
     """Targets become class ids."""
     table = examples.table
     if examples.labels:
+        if not settings.label_map and (
+            named := targets_by_name(examples.labels, examples.class_names, scheme["classes"])
+        ):
+            shown = {label: scheme["classes"][target] for label, target in sorted(named.items())}
+            scheme = {**scheme, "targets": named, "shown": shown}
         ids = [scheme["targets"].get(label) for label in table["target"].to_pylist()]
         table = with_columns(table, target=pa.array(ids, pa.int64()))
     return sentences.encode(examples, table, model, settings, {"labels": scheme["shown"], "classes": scheme["classes"]})

@@ -17,6 +17,8 @@ from steelyard.errors import InputError
 from steelyard.files import read_conll
 from steelyard.files.conll import looks_like_conll
 from steelyard.files.source import Source
+from steelyard.files.spellings import listed
+from steelyard.metrics.statistics.spans import is_tag
 from steelyard.text.kinds.base import (
     Encoding,
     Examples,
@@ -28,7 +30,6 @@ from steelyard.text.kinds.base import (
     with_columns,
 )
 from steelyard.text.kinds.columns import find_columns
-from steelyard.text.labels import listed
 from steelyard.text.models.base import Head, Model
 from steelyard.text.settings import NO_COLUMN, Settings
 from steelyard.text.tags import match_tags
@@ -55,7 +56,10 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
         raise InputError(f"{columns.table.name} has no words; name the column of words with --text")
     if columns.target is None:
         return columns.examples(pa.array(words, _LISTS))
-    tags = [[str(tag) for tag in sentence] for sentence in columns.target.lists()]
+    names = columns.target._class_names()
+    if not all(map(is_tag, names.values())) or names.keys() & settings.label_map.keys():
+        names = {}
+    tags = [[names.get(str(tag), str(tag)) for tag in sentence] for sentence in columns.target.lists()]
     for row, (some, theirs) in enumerate(zip(words, tags, strict=True)):
         if len(some) != len(theirs):
             raise columns.target.error(row, f"has {len(theirs)} tags for {len(some)} words; give one for each")

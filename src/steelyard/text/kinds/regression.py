@@ -26,7 +26,7 @@ def more_metrics(scheme: Mapping[str, Any]) -> Sequence[Any]:
 
 
 def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
-    """A set whose targets are all empty, or for GLUE all -1, is unlabelled."""
+    """A set whose targets are all empty or all -1 is unlabelled."""
     columns = find_columns(task, sources, settings)
     if columns.target is not None:
         leave_out_totals([columns.target])
@@ -34,7 +34,11 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     if columns.target is None or not any(columns.target.strings(missing="").to_pylist()):
         return columns.examples(texts)
     target = columns.target.numbers()
-    return columns.examples(texts, None if task.glue and (target == -1).all() else target)
+    if (target == -1).all():
+        return columns.examples(texts)
+    if task.glue and (target == -1).any():
+        raise columns.target.error(int((target == -1).argmax()), "means that there is no score; remove the row")
+    return columns.examples(texts, target)
 
 
 def match(task: Task, labels: Mapping[str, str], model: Model, settings: Settings) -> dict[str, Any]:
