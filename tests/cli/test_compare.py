@@ -100,7 +100,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(run, scored, tmp_path):
 def test_a_mean_of_values_gets_a_verdict_only_with_a_direction(run, tmp_path):
     for name, right in {"a": 232, "b": 132}.items():
         (tmp_path / f"{name}.csv").write_text("id,marks\n" + "".join(f"{n},{int(n < right)}\n" for n in range(400)))
-        assert run("score", f"{name}.csv", "--values", "marks", "--metrics", "mean", "--out", name)[0] == 0
+        assert run("score", f"{name}.csv", "--values", "marks", "--out", name)[0] == 0
     status, shown, _ = run("compare", "a", "b")
     assert (status, "not stated" in shown) == (0, True)
     for command in ("compare", "report"):

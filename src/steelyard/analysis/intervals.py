@@ -162,7 +162,7 @@ def _bias_corrected(draws: Draws, level: float) -> Interval:
     return low, high
 
 
-def _reach_into_tail(skewness: float, critical: float, *, bounded: bool) -> float:
+def reach_into_tail(skewness: float, critical: float, *, bounded: bool) -> float:
     """Return how many standard errors Student's interval reaches into the long tail, once corrected for skewness.
 
     Johnson's (1978) correction suffices where the score has a bound. Hall's (1992) transformation reaches further.
@@ -185,6 +185,6 @@ def _of_any_score(bounds: Interval, effective: float, unit: str, draws: Draws, l
     ends = [*_percentile_interval(draws, 2 * NormalDist().cdf(critical) - 1), *_bias_corrected(draws, level)]
     if skewness := draws.moment(3):
         bounded = math.isfinite(bounds[1] if skewness > 0 else bounds[0])
-        reach = _reach_into_tail(abs(skewness), critical, bounded=bounded)
+        reach = reach_into_tail(abs(skewness), critical, bounded=bounded)
         ends.append(draws.estimate + math.copysign(reach * draws.error, skewness))
     return ends

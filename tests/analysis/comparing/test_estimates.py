@@ -70,6 +70,14 @@ def test_a_mean_gets_about_students_paired_interval(size, method):
     assert scipy.stats.norm.isf(found.p / 2) == pytest.approx(abs(expected.statistic), abs=0.25)
 
 
+def test_the_interval_reaches_further_into_a_long_tail():
+    rises = np.random.default_rng(0).lognormal(0, 1.5, 300)
+    found = losses_of(np.zeros(300), rises)
+    percentile = scipy.stats.bootstrap((rises,), np.mean, method="BCa", random_state=0).confidence_interval
+    assert found.interval[1] > percentile.high
+    assert losses_of(rises, np.zeros(300)).interval[0] < -percentile.high
+
+
 def test_the_jackknife_suits_a_sum_and_keeps_clusters_whole():
     moves = np.random.default_rng(0).normal(size=50_000)
     found = losses_of(np.zeros(200_000), moves.repeat(4), "sum", cluster=np.arange(200_000) // 4)

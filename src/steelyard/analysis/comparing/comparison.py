@@ -21,6 +21,7 @@ from steelyard.analysis.comparing.sameness import Sameness, find_sameness
 from steelyard.analysis.comparing.support import find_support
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows
+from steelyard.analysis.serving import built_in
 from steelyard.analysis.values import blaming, values_of, values_of_part
 from steelyard.core.columns import distinct, from_column
 from steelyard.core.context import GROUP
@@ -137,12 +138,24 @@ def _check_none_left_out(a: Record, b: Record, chosen: Pairs) -> None:
         )
 
 
-def _deciding(a: Record, found: Mapping[str, _Found], named_by_caller: bool, margin: Margin) -> list[str]:
+def _descriptive(a: Record, found: Mapping[str, _Found], directions: Mapping[str, bool | None]) -> set[str]:
+    """The built-in metrics with no direction whose values another one judges, as `std` beside `mean`."""
+    statistics = {key: found[key].metrics[0].statistic.key for key in built_in(a) if key in found}
+    judged = {statistic for key, statistic in statistics.items() if directions[key] is not None}
+    return {key for key, statistic in statistics.items() if directions[key] is None and statistic in judged}
+
+
+def _deciding(
+    a: Record, found: Mapping[str, _Found], directions: Mapping[str, bool | None], named_by_caller: bool, margin: Margin
+) -> list[str]:
     """The names that the verdict rests on. Of a metric with several values, that is its main one if it has one."""
     mains = [key for key, each in found.items() if key == each.metric or each.metric not in found]
     if not isinstance(margin, Mapping):
-        official = [] if named_by_caller else [name for name in a.signature.get("official", ()) if name in found]
-        return official or mains
+        if named_by_caller:
+            return mains
+        official = [name for name in a.signature.get("official", ()) if name in found]
+        descriptive = _descriptive(a, found, directions)
+        return official or [key for key in mains if key not in descriptive]
     for name in (name for name in margin if name not in found):
         raise InputError(f"there is a margin for {name!r}, which is not a number compared; {suggest(name, found)}")
     covered = {found[name].metric for name in margin}
@@ -280,9 +293,9 @@ def compare_silently(
     if not found:
         raise InputError(f"a and b have no number to compare; {'; '.join(notes) or 'name some metrics'}")
     notes += [f"{key} is not comparable: {why}" for key, each in found.items() if (why := _why_incomparable(each))]
-    deciding = _deciding(a, found, metrics is not None, margin)
     numbers, pairs = {key: each.metric for key, each in found.items()}, {e.metric: e.metrics for e in found.values()}
     directions = find_directions(numbers, pairs, (a, b), higher, lower)
+    deciding = _deciding(a, found, directions, metrics is not None, margin)
     differences = {key: dataclasses.replace(found[key].change, greater_is_better=directions[key]) for key in found}
     if margin is not None:
         if metrics is None and not isinstance(margin, Mapping):

@@ -13,6 +13,7 @@ import numpy as np
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, percentiles, resample
 from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Interval, tango, unknown
 from steelyard.analysis.comparing.ranks import rank_correlation
+from steelyard.analysis.intervals import reach_into_tail
 from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
 from steelyard.core.protocol import Metric
@@ -30,12 +31,15 @@ def _point(method: str, difference: float, p: float, units: int) -> Estimate:
     return Estimate(method, (difference, difference), p, lambda _: (difference, difference), units, spread=False)
 
 
-def estimate_from(method: str, difference: float, size: float, draws: list[float], units: int, moved: int) -> Estimate:
+def estimate_from(
+    method: str, difference: float, size: float, draws: list[float], units: int, moved: int, *, long_tail: bool
+) -> Estimate:
     """The widest of three intervals, so that each covers for the others' blind spots.
 
     Percentiles follow a skewed metric, but need many resamples. Student's interval allows for few resamples or few
     examples. Both are too narrow when only a few of the examples `moved`; so each of those is also taken as a step up
-    or down, of the size that explains the spread, and Tango's interval is scaled by that step.
+    or down, of the size that explains the spread, and Tango's interval is scaled by that step. If the values
+    can have a `long_tail`, Student's interval is corrected for their skewness.
     """
     from scipy.special import stdtr, stdtrit
 
@@ -49,13 +53,19 @@ def estimate_from(method: str, difference: float, size: float, draws: list[float
     if error <= _ROUNDING * min(size, 1e3 * scale):
         return _point(method, difference, 1.0 if abs(difference) <= _ROUNDING * size else math.nan, units)
     freedom = min(units, len(values)) - 1
-    reach = float(stdtrit(freedom, (1 + LEVEL) / 2)) * error
+    critical = float(stdtrit(freedom, (1 + LEVEL) / 2))
+    reach = critical * error
     step = math.hypot(error, difference / math.sqrt(units)) / math.sqrt(moved)
     net = max(-moved, min(difference / step, moved))
     p = max(2 * float(stdtr(freedom, -abs(difference) / error)), math.erfc(abs(net) / math.sqrt(2 * moved)))
     below = above = reach
     if len(draws) == RESAMPLES:
         below, above = max(reach, difference - low), max(reach, high - difference)
+        if long_tail:
+            centred = (values / scale - (values / scale).mean()) / (values / scale).std()
+            skewness = float((centred**3).mean())
+            far = reach_into_tail(abs(skewness), critical, bounded=False) * error
+            below, above = (below, max(above, far)) if skewness > 0 else (max(below, far), above)
         p = max(p, 2 * min((values <= 0).mean(), (values >= 0).mean()))
 
     def grown(times: float) -> Interval:
@@ -120,6 +130,12 @@ def _blocks(rows: Rows, count: int) -> list[Array]:
     return np.split(np.argsort(block, kind="stable"), np.cumsum(np.bincount(block, minlength=count))[:-1])
 
 
+def _has_long_tail(metric: Metric, rows: Rows) -> bool:
+    """Whether one example can move the score by any amount."""
+    low, high = metric._bounds_on(rows)
+    return metric.statistic.continuous and metric._tail is None and math.isinf(high - low)
+
+
 def paired_bootstrap(
     metrics: Mapping[str, tuple[Metric, Metric]],
     a: Rows,
@@ -154,10 +170,13 @@ def paired_bootstrap(
         of_a, of_b = _scorer(ours, a), _scorer(theirs, b)
         scores = [(of_a(*draw), of_b(*draw)) for draw in resampler.draws(resamples)]
     estimates = {}
+    bounded = {name for name, metric in ours.items() if not _has_long_tail(metric, a)}
     for name, (old, new) in values.items():
         draws = [second.get(name, math.nan) - first.get(name, math.nan) for first, second in scores]
         if jackknife:  # leaving out one block moves a score this many times less than resampling does
             draws = [new - old + (draw - draws[0]) * (count - 1) / math.sqrt(count) for draw in draws]
         method = "paired block jackknife" if jackknife else _METHOD
-        estimates[name] = estimate_from(method, new - old, max(abs(old), abs(new)), draws, units, moved or units)
+        estimates[name] = estimate_from(
+            method, new - old, max(abs(old), abs(new)), draws, units, moved or units, long_tail=name not in bounded
+        )
     return estimates

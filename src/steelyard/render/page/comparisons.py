@@ -22,7 +22,9 @@ def _worst(result: Json, sides: tuple[Side, Side]) -> Iterator[Table]:
     if new is None:
         return
     what, sizes = new
-    ways = {metric["greater_is_better"] for metric in result["metrics"].values()} if what == "value" else {False}
+    ways = (
+        {metric["greater_is_better"] for metric in result["metrics"].values()} - {None} if what == "value" else {False}
+    )
     if "flips" not in result and old is not None and old[0] == what:
         with np.errstate(invalid="ignore"):
             moved, moves = ("fall", old[1] - sizes) if ways == {True} else ("rise", sizes - old[1])
