@@ -90,7 +90,7 @@ CASES = [
     Case("200 normal errors", "mse", errors, 200),
     Case("50 clusters of 20", "accuracy", clusters, 1000, 0.8),
     Case("5 positives of 500", "balanced_accuracy recall precision f1_macro mcc", RARE, 500),
-    Case("20 positives of 2,000", "balanced_accuracy", RARE, 2000),
+    Case("Recall 0.65 on 5 of 500", "balanced_accuracy", partial(RARE, right=(0.98, 0.65)), 500),
     Case("20 classes of 4", "f1_macro", partial(labels, shares=[1 / 20] * 20), 80),
     Case("5 positives of 200, AUROC 0.95", "auroc average_precision", partial(scores, share=0.025, area=0.95), 200),
     Case("40 positives of 200, AUROC 0.85", "auroc", partial(scores, share=0.2, area=0.85), 200),

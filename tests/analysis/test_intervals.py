@@ -97,7 +97,7 @@ def test_five_positives_that_were_all_found_leave_their_recall_open():
     for name in names:
         low, high = report.intervals[name]
         assert 0.5 < low < 0.86 and high == 1, name
-    assert report.intervals["balanced_accuracy"][0] == pytest.approx((1 + recall) / 2, abs=0.06)
+    assert report.intervals["balanced_accuracy"][0] == pytest.approx((1 + recall) / 2, abs=1e-3)
 
 
 def test_five_positives_that_rank_first_leave_the_ranking_open():

@@ -44,7 +44,8 @@ def closed_forms(
     level: float,
 ) -> tuple[dict[str, Outcome], dict[str, Rows]]:
     """Return the intervals that metrics give themselves, and the rows of the metrics that need the bootstrap."""
-    found, left = {}, {}
+    found: dict[str, Outcome] = {}
+    left = {}
     for name, metric in metrics.items():
         own = rows[name]
         if own is None or not any(map(_is_finite, values[name].values())):
@@ -82,7 +83,9 @@ def _of_rows(
     unit = "example" if rows.cluster is None else "cluster"
     for_variance = max(resampler.effective_size(rows, power=2), 2)
     found: dict[str, Outcome] = {}
-    drawn, estimates, methods = {}, {}, {}
+    drawn: dict[str, Metric] = {}
+    estimates: dict[str, float] = {}
+    methods: dict[str, Callable[[Draws, float], Interval]] = {}
     for name, metric in metrics.items():
         numbers = {key: value for key, value in values[name].items() if _is_finite(value)}
         trials, bounds = metric._trials(rows), metric._bounds_on(rows)

@@ -31,13 +31,18 @@ class Trials:
 
     Attributes:
         independent: whether each trial is an example of its own, and not one of several positions in an example.
+        classes: for an average over classes, each one's share of it, its score and its number of trials.
     """
 
     count: float
     independent: bool
+    classes: tuple[tuple[float, float, float], ...] = ()
 
     def interval(self, value: float, level: float, bounds: tuple[float, float] = (0, 1)) -> tuple[float, float]:
-        """Return Wilson's interval around the score."""
+        """Return Wilson's interval around the score, widened to Zou and Donner's MOVER of the classes' intervals."""
         lowest, span = bounds[0], bounds[1] - bounds[0]
         low, high = wilson(min(max((value - lowest) / span, 0), 1) * self.count, self.count, level)
-        return lowest + span * low, lowest + span * high
+        ends = [(share, score, wilson(score * size, size, level)) for share, score, size in self.classes]
+        down = math.sqrt(math.fsum((share * (score - own[0])) ** 2 for share, score, own in ends))
+        up = math.sqrt(math.fsum((share * (own[1] - score)) ** 2 for share, score, own in ends))
+        return min(lowest + span * low, value - down), max(lowest + span * high, value + up)

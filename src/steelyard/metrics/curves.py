@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from abc import abstractmethod
@@ -22,7 +23,7 @@ from steelyard.metrics.intervals import (
     class_sizes,
     one_entry_each,
     size_of_area,
-    size_of_average,
+    trials_of_average,
 )
 from steelyard.metrics.kernels.softmax import log_odds, sigmoid
 from steelyard.metrics.kernels.sums import running
@@ -157,19 +158,20 @@ class RankMetric(ClassificationMetric):
     def _trials(self, rows: Rows) -> Trials | None:
         truth = rows["truth"].reshape(len(rows["truth"]), -1)
         positives, negatives = class_sizes(rows, truth)
-        if self.average == "micro":
-            pooled_labels = rows.facts["all count"] and truth.shape[1] > 1
-            return Trials(
-                max(self._size(sum(positives), sum(negatives)), 1), one_entry_each(rows) and not pooled_labels
-            )
-        shares = [total(column == 1, rows.entry_weight) if self.average == "weighted" else 1 for column in truth.T]
-        parts = [(share, self._size(p, n)) for share, p, n in zip(shares, positives, negatives, strict=True) if p]
-        return Trials(size_of_average(parts), one_entry_each(rows)) if parts else None
+        if self.average == "micro" or truth.shape[1] == 1:
+            count = max(self._size(sum(positives), sum(negatives)), 1)
+            return Trials(count, one_entry_each(rows) and not (rows.facts["all count"] and truth.shape[1] > 1))
+        parts, weight = [], rows.entry_weight
+        for column, scores, *sizes in zip(truth.T, rows["scores"].T, positives, negatives, strict=True):
+            share = total(column == 1, weight) if self.average == "weighted" else 1
+            with contextlib.suppress(Undefined):  # a class without a score has no trials
+                parts.append((share, self._value(column.copy(), scores, weight), self._size(*sizes)))
+        return trials_of_average(parts, independent=one_entry_each(rows)) if parts else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class AUROC(RankMetric):
-    """The chance that a positive scores above a negative, with ties counting half. Its interval is DeLong's."""
+    """The chance that a positive scores above a negative, with ties counting half."""
 
     def _read(self, sweep: Sweep) -> Exact:
         return sweep.area()

@@ -41,17 +41,23 @@ def effective_size(rows: Rows, size: Callable[[Rows], Exact]) -> float:
     return max(effective_sizes(rows, lambda own: {None: size(own)})[None], 1.0)
 
 
-def size_of_average(parts: Iterable[tuple[Exact, float]]) -> float:
-    """Return the effective sample size of a weighted mean of proportions, from each one's weight and size.
+def trials_of_average(parts: Iterable[tuple[Exact, Exact, float]], *, independent: bool) -> Trials:
+    """Return the trials behind a weighted mean of proportions, from each one's weight, score and effective size.
 
-    A rare class decides it: the mean recall of 5 positives and 495 negatives is worth 20 trials.
+    A rare class decides them: the mean recall of 5 positives and 495 negatives is worth 20.
 
-    >>> round(size_of_average([(1, 5), (1, 495)]))
+    >>> round(trials_of_average([(1, 0.8, 5), (1, 0.9, 495)], independent=True).count)
     20
     """
     parts = list(parts)
-    whole = sum(share for share, _ in parts)
-    return 1 / math.fsum(rounded(quotient(share, whole)) ** 2 / max(size, 1) for share, size in parts)
+    whole = sum(weight for weight, _, _ in parts)
+    classes = tuple((rounded(quotient(weight, whole)), rounded(score), max(size, 1)) for weight, score, size in parts)
+    return Trials(1 / math.fsum(share**2 / size for share, _, size in classes), independent, classes)
+
+
+def share_of(above: Exact, below: Exact) -> Exact:
+    """Return a class's score as an average counts it, with 0/0 as 0."""
+    return quotient(above, below) if below else 0
 
 
 def trials_of_flags(rows: Rows, values: Array, counted: Array | None = None) -> Trials | None:

@@ -15,7 +15,7 @@ from steelyard.core.protocol import Statistic, Undefined, check_choice, check_nu
 from steelyard.core.rows import Rows, Totals
 from steelyard.errors import InputError
 from steelyard.metrics.classification import ClassificationMetric
-from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average
+from steelyard.metrics.intervals import effective_size, effective_sizes, trials_of_average
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.labels import (
     TEXT_LABELS,
@@ -151,7 +151,9 @@ class BalancedAccuracy(LabelMetric):
 
     def _trials(self, rows: Rows) -> Trials | None:
         sizes = effective_sizes(rows, lambda own: {label: c["true"] for label, c in own.totals(class_counts).items()})
-        return Trials(size_of_average((1, size) for size in sizes.values() if size), one_label_each(rows))
+        counts = rows.totals(class_counts)
+        parts = [(1, ratio(c["hit"], c["true"]), sizes[label]) for label, c in counts.items() if c["true"]]
+        return trials_of_average(parts, independent=one_label_each(rows))
 
 
 @dataclass(frozen=True, kw_only=True)

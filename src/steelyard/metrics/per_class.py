@@ -14,7 +14,7 @@ from steelyard.core.intervals import Trials, wilson
 from steelyard.core.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average, size_of_f_score
+from steelyard.metrics.intervals import effective_size, effective_sizes, share_of, size_of_f_score, trials_of_average
 from steelyard.metrics.labels import LabelMetric, one_label_each
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.statistics.classes import CLASS_COUNT, check_positive, class_id, class_name, ignored_class
@@ -125,8 +125,11 @@ class ClassMetric(LabelMetric):
             count = effective_size(rows, lambda own: size(*self._pooled_counts(own)))
             return Trials(count, one_label_each(rows) and not multilabel)
         sizes = effective_sizes(rows, lambda own: {label: size(*c) for label, c in self._classes(own).items()})
-        shares = {label: 1 if self.average == "macro" else c[1] for label, c in self._classes(rows).items()}
-        return Trials(size_of_average((shares[label], sizes[label]) for label in sizes), one_label_each(rows))
+        parts = [
+            (1 if self.average == "macro" else counts[1], share_of(*self._fraction(*counts)), sizes[label])
+            for label, counts in self._classes(rows).items()
+        ]
+        return trials_of_average(parts, independent=one_label_each(rows))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from steelyard.core.intervals import Trials
 from steelyard.core.protocol import Metric, Statistic, check_choice, ratio
 from steelyard.core.rows import PARTIAL, Rows
 from steelyard.errors import InputError
-from steelyard.metrics.intervals import effective_size, effective_sizes, size_of_average, size_of_f_score
+from steelyard.metrics.intervals import effective_size, effective_sizes, share_of, size_of_f_score, trials_of_average
 from steelyard.metrics.registry import register
 from steelyard.metrics.statistics.spans import MAY_BE_SUFFIXED, PREFIXED, SCHEMES, Spans, span_counts, with_type_ids
 from steelyard.metrics.unseen import unseen_change
@@ -108,7 +108,9 @@ class SpanMetric(Metric):
         if self.average != "macro":
             return Trials(effective_size(rows, pooled), independent=False)
         sizes = effective_sizes(rows, lambda own: {k: self._size(**c) for k, c in own.totals(span_counts).items()})
-        return Trials(size_of_average((1, size) for size in sizes.values()), independent=False)
+        counts = rows.totals(span_counts)
+        parts = [(1, share_of(*self._fraction(**own)), sizes.get(kind, 0)) for kind, own in counts.items()]
+        return trials_of_average(parts, independent=False)
 
 
 @dataclass(frozen=True, kw_only=True)
