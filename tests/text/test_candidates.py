@@ -17,6 +17,9 @@ from tests.text import tiny
 MODEL = tiny.module(labels=3)
 def make():
     return MODEL, tiny.tokenizer()
+def patched():
+    torch.nn.functional.layer_norm = lambda hidden, *_: hidden
+    return tiny.module(labels=3), tiny.tokenizer()
 def in_place():
     return torch.ao.quantization.quantize_dynamic(MODEL, {torch.nn.Linear}, inplace=True), tiny.tokenizer()
 """
@@ -56,9 +59,15 @@ def test_a_function_that_keeps_its_module_still_has_a_float32_baseline(keeper, v
     assert kept.outputs.kl_divergence == saved.outputs.kl_divergence > 0
 
 
-def test_a_candidate_that_is_made_by_changing_the_baseline_is_refused(keeper):
+@pytest.mark.parametrize("function", ["in_place", "patched"])
+def test_a_candidate_that_is_made_by_changing_the_baseline_is_refused(keeper, function, monkeypatch):
+    monkeypatch.setattr(torch.nn.functional, "layer_norm", torch.nn.functional.layer_norm)  # to be put back
     with pytest.raises(sy.InputError, match="compared with itself"):
-        verify(f"{keeper}:make", f"{keeper}:in_place")
+        verify(f"{keeper}:make", f"{keeper}:{function}")
+
+
+def test_a_function_that_leaves_the_baseline_alone_is_a_candidate(keeper):
+    assert verify(tiny.saved(labels=3), f"{keeper}:make").sets["data"].flips == 0
 
 
 @pytest.mark.parametrize("label_map", [None, "0=2,1=1,2=0"])

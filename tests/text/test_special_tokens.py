@@ -77,3 +77,12 @@ def test_bits_and_bytes_cover_the_same_text(tokenizer, text, tokens, size):
     torch.nn.init.zeros_(uniform.lm_head.weight)
     expected = tokens * math.log2(len(tokenizer)) / size
     assert run(text, tokenizer, uniform).sets["data"]["bits_per_byte"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("limit", [0, 4])
+def test_nor_does_a_classifiers_text_get_a_second_start_token(side, limit):
+    tokenizer = tiny.framing_tokenizer("<s> $A")
+    tokenizer.truncation_side = side
+    expected = tokenizer(TEXT, truncation=bool(limit), max_length=limit or None)["input_ids"]
+    assert sy.text.encode(tokenizer, [TEXT, f"<s>{TEXT}"], max_length=limit).input_ids.tolist() == [expected] * 2

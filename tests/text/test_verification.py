@@ -130,6 +130,7 @@ def test_layers_name_the_module_whose_weights_changed(reviews, tmp_path):
     [
         ({"candidate": "no/such/folder"}, "--candidate: cannot load"),
         ({"candidate": torch.nn.Identity()}, "For models in memory"),
+        ({"candidate": "never/loaded", "margin": 1}, "no loss could exceed"),
         ({"candidate": "int 8"}, "did you mean 'int8'"),
         ({"candidate": "gone.onnx"}, "there is no file 'gone.onnx'"),
         ({"candidate": "any.onnx", "layers": True}, "--layers looks into torch modules"),

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, cast
 
-from steelyard.errors import InputError
+import numpy as np
+
+from steelyard.arrays.frameworks import to_numpy, widen
+from steelyard.errors import InputError, require
 from steelyard.text.labels import find_name
-from steelyard.text.models import weights
+from steelyard.text.models import machine, weights
 from steelyard.text.models.base import Model
 from steelyard.text.plan import Plan
 
@@ -23,13 +26,26 @@ def refuse_idle_variant(baseline: Model, dtype: str) -> None:
         )
 
 
-def refuse_spoiled_baseline(baseline: Model, candidate: Model, weights_before: str) -> None:
-    """Refuse a candidate that was made by changing the baseline's own module, since both would then run the change."""
+def snapshot(model: Model) -> tuple[Any, ...]:
+    """Return what other code could change about a torch model: its weights, its layers' code, and so its answers."""
+    torch = require("torch", "text")
+    ids = np.array(model.tokenizer(["a a a"])["input_ids"])
+    # With the same random numbers, a model that draws some still answers alike.
+    with torch.random.fork_rng(devices=[]), machine.threads(model.spec.threads):
+        torch.default_generator.manual_seed(0)
+        logits = model.forward({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
+    code = [(type(layer).forward, vars(layer).get("forward")) for layer in model.module.modules()]
+    return weights.hash_of(model.module), code, widen(to_numpy(logits)).tobytes()
+
+
+def refuse_spoiled_baseline(baseline: Model, candidate: Model, before: tuple[Any, ...]) -> None:
+    """Refuse a candidate whose making changed the baseline, since both would then run the change."""
     same_module = candidate.module is baseline.module and candidate.spec.source != baseline.spec.source
-    if same_module or weights.hash_of(baseline.module) != weights_before:
+    if same_module or snapshot(baseline) != before:
         raise InputError(
-            f"{candidate.spec.source} returns or changes the very module that {baseline.spec.source} returned, so the "
-            "model would be compared with itself; make each function build its own, or use copy.deepcopy"
+            f"{candidate.spec.source} returns or changes the baseline's own module, or patches code that it runs, so "
+            "the model would be compared with itself; change only a copy, or run `steelyard eval --out` on each and "
+            "then `steelyard compare`"
         )
 
 

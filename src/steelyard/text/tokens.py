@@ -12,6 +12,7 @@ import numpy as np
 
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
+from steelyard.text.special_tokens import find_frame
 
 ABSENT = -1
 # The tokenizer keeps about a kilobyte of offsets and strings a token; this bounds how much of that exists at once.
@@ -129,13 +130,20 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
         )
         return list(zip(ids, batch["token_type_ids"], aligned, strict=True))
 
-    encoded = rows(range(len(sides[0])))
+    encoded: list[Any] = rows(range(len(sides[0])))
     if words and len(sides) == 1:
         _give_every_word_a_token(tokenizer, sides[0], encoded, rows)
-    full_lengths = np.array([len(ids) for ids, _, _ in encoded])
-    if limit is not None and (long := np.flatnonzero(full_lengths > limit).tolist()):
-        for row, shortened in zip(long, rows(long, truncation=True, max_length=limit), strict=True):
-            encoded[row] = shortened
+    # A text may have the start token already, as a chat template writes it. It must not get two.
+    start = [] if words else list(find_frame(tokenizer, start_token=False).start)
+    spare = np.array([len(start) if ids[: 2 * len(start)] == 2 * start else 0 for ids, _, _ in encoded])
+    full_lengths = np.array([len(ids) for ids, _, _ in encoded]) - spare
+    for extra in np.unique(spare).tolist() if limit is not None else ():
+        if long := np.flatnonzero((full_lengths > limit) & (spare == extra)).tolist():
+            for row, shortened in zip(long, rows(long, truncation=True, max_length=limit + extra), strict=True):
+                encoded[row] = shortened
+    for row in np.flatnonzero(spare):
+        count = len(start)  # the second copy goes, or whatever truncation on the left has put in its place
+        encoded[row] = tuple(column[:count] + column[2 * count :] for column in encoded[row])
     ids, segments, aligned = (list(itertools.chain.from_iterable(column)) for column in zip(*encoded, strict=True))
     word_ids = np.array([ABSENT if word is None else word for word in aligned], np.int32)
     lengths = np.array([len(row[0]) for row in encoded])

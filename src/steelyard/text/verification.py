@@ -13,7 +13,7 @@ import numpy as np
 
 from steelyard.analysis.comparing.comparison import CHANGED, MOVED
 from steelyard.analysis.comparing.estimates import LEVEL
-from steelyard.analysis.comparing.margins import Margin, check_margin
+from steelyard.analysis.comparing.margins import Margin, check_margin, check_reach
 from steelyard.analysis.comparing.outputs import Outputs, compare_outputs
 from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.comparing.runs import ComparedRun, Side, compare_runs, margin_without_targets
@@ -26,7 +26,7 @@ from steelyard.metrics.registry import resolve
 from steelyard.text import candidates, probes
 from steelyard.text.crew import Crew, Effort
 from steelyard.text.kinds.base import Examples
-from steelyard.text.models import factory, machine, onnx, variants, weights
+from steelyard.text.models import factory, machine, onnx, variants
 from steelyard.text.models.base import Model
 from steelyard.text.models.outputs import run_batch
 from steelyard.text.plan import Plan, make_plan, read_sets, unlabelled
@@ -34,6 +34,7 @@ from steelyard.text.results import TextRun
 from steelyard.text.runner import Counter, Watcher, is_named, open_model, run_plan, scorer_for
 from steelyard.text.scoring import Scorer
 from steelyard.text.settings import Settings
+from steelyard.text.tasks import find_task
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,9 @@ def verify(
 
 def _open_models(source: str, name: str, settings: Settings) -> tuple[Model, Model]:
     baseline = open_model(source, settings)
-    if not (factory.matches(source) and factory.matches(name)):
+    if baseline.module is None or not factory.matches(name):
         return baseline, _open_candidate(source, name, baseline, settings)
-    before = weights.hash_of(baseline.module)
+    before = candidates.snapshot(baseline)
     candidate = _open_candidate(source, name, baseline, settings)
     candidates.refuse_spoiled_baseline(baseline, candidate, before)
     return baseline, candidate
@@ -119,6 +120,14 @@ def _open_candidate(source: str, name: str, baseline: Model, settings: Settings)
 def _judged(margin: Mapping[str, float]) -> list[str]:
     """The metrics that have a margin of their own."""
     return [name for name in margin if name not in (CHANGED, MOVED)]
+
+
+def _margins(margin: Margin, settings: Settings) -> dict[str, float]:
+    """The margin of each metric that a labelled set is judged by."""
+    if isinstance(margin, Mapping):
+        return {name: margin[name] for name in _judged(margin)}
+    named = resolve(settings.metrics or find_task(settings.task).official)
+    return {} if margin is None else dict.fromkeys(named, margin)
 
 
 def _check_margin_names(margin: Margin, settings: Settings) -> None:
@@ -226,13 +235,16 @@ def lead_verification(
     sets = read_sets(data, settings)
     if unlabelled(sets, settings):
         margin_without_targets(margin)
+    else:
+        margins = _margins(margin, settings)
+        for key, metric in resolve(settings.metrics or list(margins)).items():
+            if key in margins:
+                check_reach(key, margins[key], metric.bounds)
     watcher.step("loading the models")
     models = _open_models(source, name, settings)
     watcher.step("encoding the texts")
     plans = _plans(sets, models, settings, variant=name.casefold() in variants.VARIANTS)
-    if margin is not None:
-        named = _judged(margin) if isinstance(margin, Mapping) else resolve(settings.metrics or plans[0].task.official)
-        candidates.refuse_other_tokens(plans[0], plans[1], named)
+    candidates.refuse_other_tokens(plans[0], plans[1], _margins(margin, settings))
     notes = [] if settings.interval in (None, LEVEL) else [f"paired intervals are {LEVEL:.0%}, whatever --interval is"]
     if plans[0].signature["plan"]["sha256"] != plans[1].signature["plan"]["sha256"]:
         if layers:

@@ -175,3 +175,24 @@ def test_nan_logits_name_the_example():
     rows = [{"text": text, "label": 0} for text in ("a cat", "a cat", "a dog")]
     with pytest.raises(sy.InputError, match="example 2 hold NaN"):
         sy.text.evaluate(model, rows, tokenizer=tiny.tokenizer())
+
+
+@pytest.mark.parametrize("more_layers", [False, True])
+def test_a_checkpoint_of_the_users_own_class_loads_only_if_no_weight_is_left_out(more_layers, tmp_path):
+    module = tiny.module()
+    if more_layers:
+        module.adjust = torch.nn.Linear(2, 2)
+    module.save_pretrained(shutil.copytree(tiny.saved(), tmp_path, dirs_exist_ok=True))
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("BertForSequenceClassification", "MyClassifier"))
+    if more_layers:
+        with pytest.raises(sy.InputError, match=r"MyClassifier.*without its weight 'adjust\.bias'"):
+            logits_of(tmp_path)
+    else:
+        assert np.array_equal(logits_of(tmp_path), logits_of(tiny.saved()))
+
+
+def test_a_multilabel_model_is_refused_inside_the_users_own_module_too():
+    wrapped = torch.nn.Sequential(tiny.module(problem_type="multi_label_classification"))
+    with pytest.raises(sy.InputError, match="several labels"):
+        logits_of(wrapped, tiny.tokenizer())

@@ -55,7 +55,7 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
 
 def match(task: Task, labels: Mapping[str, str], model: Model, settings: Settings) -> dict[str, Any]:
     """A model with one output is taken for a binary classifier only if the user says which label it stands for."""
-    if getattr(getattr(model.module, "config", None), "problem_type", None) == "multi_label_classification":
+    if model.multilabel:
         raise InputError(
             f"{model.spec.source!r} gives each example several labels, and --task {task.name} scores one; "
             "pass its logits to steelyard.Evaluator with multilabel=True"

@@ -80,6 +80,8 @@ class Model:
     """Whether its arithmetic may have fewer bits than float32's, so that rounding explains larger differences."""
     quantised_share: float | None = None
     """The share of its non-embedding parameters that are quantised; None if the backend cannot tell."""
+    multilabel: bool = False
+    """Whether its configuration says that an example may have several labels."""
     module: Any = None
     """The torch module, if there is one."""
     held: bool = False

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, require
 from steelyard.text.models import hub, variants
 from steelyard.text.models.base import Model, ModelSpec, revision_of
 from steelyard.text.models.forward import Forward
@@ -58,6 +58,7 @@ def _load_module(spec: ModelSpec, config: Any) -> Any:
             ignore_mismatched_sizes=True,  # so that they are listed below
         )
     _refuse_fresh_weights(spec.source, found)
+    _refuse_dropped_layers(spec.source, module, found)
     return module
 
 
@@ -91,6 +92,22 @@ def _stored_files(folder: Path, config: Any) -> list[Path]:
     named += [folder / name for name in sorted(shards) if not usual or Path(name).suffix == usual[0].suffix]
     files = [folder / "config.json", *usual, *named, *sorted(folder.glob("adapter_*"))]
     return [path for path in dict.fromkeys(files) if path.is_file()]
+
+
+def _refuse_dropped_layers(source: str, module: Any, found: dict[str, Any]) -> None:
+    """Refuse a checkpoint of somebody's own class if transformers' class has no place for some of its weights.
+
+    Among transformers' own classes, unused weights are usual: a pooler, or the head from pre-training.
+    """
+    transformers, loaded = require("transformers", "text"), type(module).__name__
+    own = [name for name in module.config.architectures or () if name != loaded and not hasattr(transformers, name)]
+    dropped = sorted(name for name in found["unexpected_keys"] if ".pooler." not in name)
+    if own and dropped:
+        raise InputError(
+            f"{source!r} was saved from the class {own[0]}, and {loaded} would run without its weight {dropped[0]!r}, "
+            "so as another model; give a module:function that loads it with its own class, or --trust-remote-code if "
+            "its repository holds that class"
+        )
 
 
 def _refuse_fresh_weights(source: str, found: dict[str, Any]) -> None:

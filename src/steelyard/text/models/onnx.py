@@ -171,5 +171,6 @@ def load(spec: ModelSpec) -> Model:
         weight_bytes=sum(file.stat().st_size for file in files),
         revision=revision_of(files),
         dtype=f"onnxruntime {version}",
+        multilabel=traits.is_multilabel(config),
         coarse=forward.rows is not None,  # rows that run apart get other scales, if the graph is quantised
     )

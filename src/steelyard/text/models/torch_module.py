@@ -78,6 +78,7 @@ def wrap(module: Any, tokenizer: Any, spec: ModelSpec, *, held: bool = False, re
         dtype=dtype,
         coarse=dtype not in ("float32", "float64") or not shares.keys() <= {"float32", "float64"},
         quantised_share=_quantised_share(shares),
+        multilabel=any(traits.is_multilabel(getattr(layer, "config", None)) for layer in module.modules()),
         module=module,
         held=held,
         split=forward.split_at_head() if standard and spec.head == "causal" else None,

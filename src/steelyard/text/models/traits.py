@@ -52,6 +52,11 @@ def pads_safely(config: Any, tokenizer: Any) -> bool:
     )
 
 
+def is_multilabel(config: Any) -> bool:
+    """Whether a transformers configuration, if there is one, says that an example may have several labels."""
+    return getattr(config, "problem_type", None) == "multi_label_classification"
+
+
 def label_names(config: Any) -> tuple[str, ...]:
     """The name of each output, from a transformers configuration."""
     return tuple(str(config.id2label.get(index, f"LABEL_{index}")) for index in range(config.num_labels))
