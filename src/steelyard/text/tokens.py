@@ -141,7 +141,7 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
         if long := np.flatnonzero((full_lengths > limit) & (spare == extra)).tolist():
             for row, shortened in zip(long, rows(long, truncation=True, max_length=limit + extra), strict=True):
                 encoded[row] = shortened
-    for row in np.flatnonzero(spare):
+    for row in np.flatnonzero(spare).tolist():
         count = len(start)  # the second copy goes, or whatever truncation on the left has put in its place
         encoded[row] = tuple(column[:count] + column[2 * count :] for column in encoded[row])
     ids, segments, aligned = (list(itertools.chain.from_iterable(column)) for column in zip(*encoded, strict=True))
