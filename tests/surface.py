@@ -11,8 +11,8 @@ import typer
 
 import steelyard as sy
 from steelyard.cli.main import build_app
-from steelyard.core.inputs import FIELDS, OPTIONS
-from steelyard.text.settings import Settings
+from steelyard.inputs.keywords import FIELDS, OPTIONS
+from steelyard.runner.settings import Settings
 
 PINNED = Path(__file__).with_name("stored") / "surface.txt"
 TRAINERS = ("accelerate", "composer", "lightning", "paddle", "transformers")
@@ -94,7 +94,7 @@ def results(package, things):
     while waiting:
         thing = waiting.pop()
         if thing.is_class:
-            if not thing.path.startswith(("steelyard.metrics", "steelyard.core.protocol")):
+            if not thing.path.startswith(("steelyard.metrics", "steelyard.metrics.protocol")):
                 waiting += members(thing).values()
             continue
         parts = thing.annotation.iterate(flat=True) if isinstance(thing.annotation, griffe.Expr) else ()

@@ -7,9 +7,6 @@ from .analysis.comparing.comparison import compare as compare
 from .analysis.report import Report as Report
 from .analysis.scoring import score as score
 from .collector import Collector as Collector
-from .core.exact import exact_sum as exact_sum
-from .core.merging import merge as merge
-from .core.record import Record as Record
 from .distributed.sampler import ShardSampler as ShardSampler
 from .errors import InputError as InputError
 from .errors import RankError as RankError
@@ -17,6 +14,9 @@ from .errors import SteelyardWarning as SteelyardWarning
 from .evaluator import Evaluator as Evaluator
 from .evaluator import compute_all as compute_all
 from .evaluator import evaluate as evaluate
+from .record.exact import exact_sum as exact_sum
+from .record.merging import merge as merge
+from .record.record import Record as Record
 from .render.page import page as page
 from .stopping import BestCheckpoints as BestCheckpoints
 from .stopping import EarlyStopper as EarlyStopper

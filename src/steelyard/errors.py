@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import importlib
 import inspect
 import shlex
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -34,6 +35,43 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "steelyard":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, SteelyardWarning, stacklevel=level)
+
+
+_NO_VALUE: Any = object()
+_on_command_line = False
+
+
+@contextlib.contextmanager
+def command_line(active: bool = True) -> Iterator[None]:
+    """Have `option` spell flags within this block, on every thread."""
+    global _on_command_line
+    before, _on_command_line = _on_command_line, active
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+def on_command_line() -> bool:
+    """Return whether the caller is at a command line, for advice that differs by more than an option's spelling."""
+    return _on_command_line
+
+
+def option(name: str, value: Any = _NO_VALUE) -> str:
+    """Spell an option in the caller's terms: as a keyword in Python, and as a flag on the command line.
+
+    >>> option("max_length", 128), option("multilabel", False)
+    ('max_length=128', 'multilabel=False')
+    >>> with command_line():
+    ...     option("max_length", 128), option("multilabel", False)
+    ('--max-length 128', '--no-multilabel')
+    """
+    if not _on_command_line:
+        return f"{name}=" if value is _NO_VALUE else f"{name}={value!r}"
+    flag = name.replace("_", "-")
+    if value is False:
+        return f"--no-{flag}"
+    return f"--{flag}" if value is _NO_VALUE or value is True else f"--{flag} {shlex.quote(str(value))}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

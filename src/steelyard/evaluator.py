@@ -13,15 +13,15 @@ from typing import Any, Self
 from steelyard.analysis.coverage import NO_IDS, check_expect
 from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
 from steelyard.analysis.scoring import check_level, report_of
-from steelyard.core.folding import UNTRACKED
-from steelyard.core.merging import merge, settle
-from steelyard.core.protocol import Statistic
-from steelyard.core.record import Record
-from steelyard.core.rows import PARTIAL
-from steelyard.core.stream import Stream
 from steelyard.distributed import exchange
 from steelyard.errors import InputError, warn
+from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.registry import Metrics, resolve
+from steelyard.metrics.stream import Stream
+from steelyard.record.folding import UNTRACKED
+from steelyard.record.merging import deduplicate, merge
+from steelyard.record.record import Record
+from steelyard.record.rows import PARTIAL
 
 _STATE_FORMAT = 1
 _TOPIC = "Evaluator.compute"
@@ -160,7 +160,7 @@ class Evaluator:
         An exchange moves all ranks' examples to the group's first rank, so after one, that rank has the whole record,
         in id order, and the others have an empty one.
         """
-        return settle(self._own_record(), sort=False) if self._gathered is None else self._gathered
+        return deduplicate(self._own_record(), sort=False) if self._gathered is None else self._gathered
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state so far, as plain values for a checkpoint."""

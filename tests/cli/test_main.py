@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from steelyard import RankError
 from steelyard.cli import commands
 from steelyard.cli.main import build_app, main
-from steelyard.files.predictions import scoring
+from steelyard.predictions import scoring
 
 NAMES = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import steelyard as sy
-from steelyard.files.run_folder import RunFolder
+from steelyard.runs.folder import RunFolder
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from pathlib import Path
 import transformers.models.bert.modeling_bert  # noqa: F401
 
 from steelyard.render import page
-from steelyard.text import evaluation, journal  # noqa: F401
+from steelyard.runs import journal
 from tests.text.commands import call
 
 KILLS = 50

@@ -1,8 +1,8 @@
 import pytest
 
 from steelyard import InputError
+from steelyard.runner.settings import parse_label_map
 from steelyard.text.labels import match_labels
-from steelyard.text.settings import parse_label_map
 from steelyard.text.tasks import find_task
 
 NLI = ["CONTRADICTION", "Neutral", "entailment"]

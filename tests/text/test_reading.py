@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 import steelyard as sy
-from steelyard.text.plan import read_sets
-from steelyard.text.settings import Settings
+from steelyard.runner.plan import read_sets
+from steelyard.runner.settings import Settings
 
 
 @pytest.mark.parametrize(("limit", "count"), [(None, 6), (7, 6), (2, 2)])

@@ -15,11 +15,11 @@ import numpy as np
 
 from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
-from steelyard.core.columns import to_column
-from steelyard.core.exact import HEAVY
-from steelyard.core.hashing import hash_column, hash_rows
-from steelyard.core.protocol import Metric
-from steelyard.core.rows import Rows
+from steelyard.metrics.protocol import Metric
+from steelyard.record.columns import to_column
+from steelyard.record.exact import HEAVY
+from steelyard.record.hashing import hash_column, hash_rows
+from steelyard.record.rows import Rows
 
 RESAMPLES = 1000
 _SEED = 20_011

@@ -6,12 +6,12 @@ import numbers
 
 import numpy as np
 
-from steelyard.core.columns import from_column
-from steelyard.core.context import ID, QUERY
-from steelyard.core.folded_ids import count_ids
-from steelyard.core.folding import IDS, UNTRACKED
-from steelyard.core.record import Record
 from steelyard.errors import InputError
+from steelyard.record.columns import from_column
+from steelyard.record.context import ID, QUERY
+from steelyard.record.folded_ids import count_ids
+from steelyard.record.folding import IDS, UNTRACKED
+from steelyard.record.record import Record
 
 NO_IDS = "coverage was not checked: without ids, repeated or missing examples cannot be told; pass ids="
 

@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from steelyard.analysis.bootstrap import Draws, Resampler, draw_scores, example_hashes, percentiles
-from steelyard.core.intervals import Trials, critical_value
-from steelyard.core.protocol import Metric, Undefined
-from steelyard.core.rows import Rows
+from steelyard.metrics.confidence import Trials, critical_value
+from steelyard.metrics.protocol import Metric, Undefined
+from steelyard.record.rows import Rows
 
 Interval: TypeAlias = tuple[float, float]
 Outcome: TypeAlias = Interval | str  # an interval, or the reason that it is withheld

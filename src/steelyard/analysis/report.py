@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from steelyard.core import codec
-from steelyard.core.plain import plain
-from steelyard.core.record import Record
-from steelyard.core.strict_json import jsonable
 from steelyard.errors import suggest
+from steelyard.record import codec
+from steelyard.record.record import Record
+from steelyard.utils.escaping import escape_controls
+from steelyard.utils.strict_json import jsonable
 
 
 def spell_value(value: Any) -> str:
@@ -23,7 +23,7 @@ def spell_value(value: Any) -> str:
     if isinstance(value, float):
         return "undefined" if math.isnan(value) else f"{value:.5f}" if 1e-3 <= abs(value) < 1e3 else f"{value:.6g}"
     if isinstance(value, Mapping):
-        return ", ".join(f"{plain(key)}: {spell_value(item)}" for key, item in value.items())
+        return ", ".join(f"{escape_controls(key)}: {spell_value(item)}" for key, item in value.items())
     return str(value.tolist()) if value.size <= 25 else f"array of shape {value.shape}"
 
 
@@ -117,7 +117,7 @@ class Report(dict[str, Any]):
     def __repr__(self) -> str:
         width = max(map(len, self.scores), default=0)
         lines = [f"  {name:{width}}  {value}  {beside}".rstrip() for name, value, beside in lines_of(self)]
-        notes = [f"  note: {plain(note)}" for note in self._notes()]
+        notes = [f"  note: {escape_controls(note)}" for note in self._notes()]
         return "\n".join([f"Report of {self._size()}", *lines, *notes])
 
     def _repr_html_(self) -> str:
@@ -153,7 +153,10 @@ def _beside(report: Report, name: str) -> str:
 
 def lines_of(report: Report) -> list[tuple[str, str, str]]:
     """For each metric, as text: its name, its value, and its interval or the reason that it has none."""
-    return [(plain(name), spell_value(value), plain(_beside(report, name))) for name, value in report.items()]
+    return [
+        (escape_controls(name), spell_value(value), escape_controls(_beside(report, name)))
+        for name, value in report.items()
+    ]
 
 
 def _pack(report: Report) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steelyard.analysis.report import Report
-from steelyard.core.home import without_home
-from steelyard.core.strict_json import jsonable
+from steelyard.utils.home import without_home
+from steelyard.utils.strict_json import jsonable
 
 FORMAT = 1
 

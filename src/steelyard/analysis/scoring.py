@@ -11,15 +11,15 @@ from typing import Any
 from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
 from steelyard.analysis.intervals import Interval, bootstrapped, closed_forms
 from steelyard.analysis.report import Report
-from steelyard.analysis.serving import rows_for, stored_metrics
+from steelyard.analysis.rescoring import rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of, values_of_part
-from steelyard.core.merging import settle
-from steelyard.core.protocol import Metric, refuses_weights
-from steelyard.core.record import Record, slices_of
-from steelyard.core.rows import Rows
 from steelyard.errors import InputError, warn
 from steelyard.metrics.direction import direction_of
+from steelyard.metrics.protocol import Metric, refuses_weights
 from steelyard.metrics.registry import Metrics, resolve
+from steelyard.record.merging import deduplicate
+from steelyard.record.record import Record, slices_of
+from steelyard.record.rows import Rows
 
 
 def check_level(interval: float | None) -> None:
@@ -131,16 +131,16 @@ def report_of(
     check_level(interval)
     check_expect(expect)
     chosen = stored_metrics(record) if metrics is None else resolve(metrics)
-    record = settle(record)
+    record = deduplicate(record)
     check_count(record, expect)
-    report = score_settled(record, chosen, interval)
+    report = score_deduplicated(record, chosen, interval)
     if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
         note = f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it"
         return dataclasses.replace(report, warnings=(*report.warnings, note))
     return report
 
 
-def score_settled(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
+def score_deduplicated(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
     """The report of a record that holds each id once. Their order matters only to a `WholeSet`."""
     report = _report(record, metrics, level, whole=True)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]

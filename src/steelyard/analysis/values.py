@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.core.exact import rounded
-from steelyard.core.protocol import Metric, Several, Undefined
-from steelyard.core.rows import Rows, entries
 from steelyard.errors import InputError
+from steelyard.metrics.protocol import Metric, Several, Undefined
+from steelyard.record.exact import rounded
+from steelyard.record.rows import Rows, entries
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from steelyard.render.console import print_json, tell, warn
 if TYPE_CHECKING:
     from steelyard.analysis.comparing.margins import Margin
     from steelyard.analysis.comparing.runs import ComparedRun, Side
-    from steelyard.files.run_folder import RunWriter
+    from steelyard.runs.folder import RunWriter
 
 MarginOption = Annotated[
     list[str] | None,
@@ -60,7 +60,7 @@ def read_margin(given: list[str] | None) -> Margin:
 def read_run(path: Path, sets: list[str] | None) -> dict[str, Side]:
     """The sets of an `--out` folder that `--sets` asks for, or the one of a record's file."""
     from steelyard.analysis.comparing.runs import Side
-    from steelyard.render.loading import load_folder, load_record
+    from steelyard.runs.loading import load_folder, load_record
 
     if path.is_file():
         return {path.stem: Side(load_record(path))}
@@ -77,7 +77,7 @@ def _is_page(out: Path) -> bool:
 
 def claiming(out: Path | None, identity: dict[str, Any]) -> contextlib.AbstractContextManager[RunWriter | None]:
     """Hold the folder that `--out` names, if it names one."""
-    from steelyard.files.run_folder import claim
+    from steelyard.runs.folder import claim
 
     if out is not None and _is_page(out):
         from steelyard.render.page import check_path
@@ -92,9 +92,9 @@ def keep(run: ComparedRun, out: Path | None, folder: RunWriter | None) -> None:
         return
     import pyarrow as pa
 
-    from steelyard.files.export import write_csv
-    from steelyard.files.run_folder import SetOutput
     from steelyard.render.page import page
+    from steelyard.runs.export import write_csv
+    from steelyard.runs.folder import SetOutput
 
     if folder is None:
         page(run).save(out)

@@ -21,7 +21,7 @@ from typer.core import TyperGroup
 import steelyard
 from steelyard.cli import commands
 from steelyard.cli.options import Status
-from steelyard.errors import InputError, RankError, SteelyardWarning
+from steelyard.errors import InputError, RankError, SteelyardWarning, command_line
 from steelyard.render.console import tell
 
 EXAMPLES = """
@@ -128,7 +128,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the output's encoding lacks must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        build_app()(prog_name="steelyard")
+        with command_line():
+            build_app()(prog_name="steelyard")
     except InputError as error:
         _end(Status.BAD_INPUT, str(error))
     except (Exception, KeyboardInterrupt) as error:  # Python's own status, 1, would read as a verdict of "fail"

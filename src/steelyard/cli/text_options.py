@@ -16,8 +16,8 @@ from steelyard.cli.options import Status, several
 from steelyard.cli.startup import quick_imports
 
 if TYPE_CHECKING:
-    from steelyard.text.crew import Crew
-    from steelyard.text.settings import Settings
+    from steelyard.runner.pool import Crew
+    from steelyard.runner.settings import Settings
 
 ModelName = Annotated[
     str,
@@ -67,7 +67,7 @@ def _settings(
     sheet: reading.Sheet = None,
 ) -> Settings:
     given = dict(locals())
-    from steelyard.text.settings import Settings
+    from steelyard.runner.settings import Settings
 
     return Settings.of(**given | {name: several(given[name]) or None for name in ("label_map", "metrics", "by")})
 
@@ -101,12 +101,12 @@ def leading_crew(settings: Settings) -> Iterator[Crew]:
     Inside, whatever a model's code prints goes to standard error.
     """
     from steelyard.distributed.workers import launched_group
-    from steelyard.text.crew import Crew
+    from steelyard.runner.pool import Crew
 
     with contextlib.redirect_stdout(sys.stderr), launched_group(settings.timeout), Crew(settings) as crew:
         if crew.leading:
             with quick_imports():
-                import steelyard.text.runner  # noqa: F401
+                import steelyard.runner.steps  # noqa: F401
             yield crew
             gc.freeze()  # or Python takes torch and transformers apart, piece by piece, as it exits
             return

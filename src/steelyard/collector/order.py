@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steelyard.arrays import Array, is_array, to_numpy
-from steelyard.core.repeats import Repeats
 from steelyard.distributed.meeting import MismatchError
 from steelyard.errors import InputError, suggest
+from steelyard.record.repeats import Repeats
 
 # For examples without ids: what decides the order before the rank does.
 ORDERS = {"strided": "position", "batch": "batch", "rank": "rank"}

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from steelyard.arrays import Array, widen
 from steelyard.collector import chunks
 from steelyard.collector.layout import FIELDS, Layout, Names, key_of
-from steelyard.core.atomic import whole_file
+from steelyard.utils.atomic import atomic_write
 
 FORMAT = 1
 _WINDOW_BYTES = 16 << 20
@@ -38,7 +38,7 @@ def save(
         return pa.table(fields, metadata={"steelyard": json.dumps({"kind": "collected", "format": FORMAT})})
 
     schema = table(slice(0), pa.nulls(0, chunks.arrow_type(layout))).schema
-    with whole_file(path) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
+    with atomic_write(path) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
         for span, values in _windows(columns, rows):
             writer.write(table(span, values))
 

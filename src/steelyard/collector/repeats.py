@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, tree, widen
-from steelyard.core.repeats import Repeats, differ, shared_ids_error
+from steelyard.record.repeats import Repeats, differ, shared_ids_error
 
 _SAMPLE = 1024  # at least this many repeats are compared with their originals, beyond those that are allowed
 

@@ -91,7 +91,7 @@ class _Numbers:
         others = slice(1, None) if rows == [0] else slice(rows[0])
         sums = np.array([column[others].sum() for column in self.columns])
         counts = np.full(len(sums), float(self.count - len(rows)))
-        for at in np.flatnonzero(np.isnan(sums)):
+        for at in np.flatnonzero(np.isnan(sums)).tolist():
             sums[at], counts[at] = np.nansum(self.columns[at][others]), np.isfinite(self.columns[at][others]).sum()
         totals = Totals(rows, accounts_for_all=True)
         for row in rows:
@@ -137,7 +137,7 @@ class _Numbers:
                     return chance
         first = max(len(earlier) - 100, 0)
         near = np.isclose(running - np.array(earlier[first:]), self._row(row), _MOST_ROUNDING, 0).all(axis=1)
-        for at in first + np.flatnonzero(near[:-1]):
+        for at in first + np.flatnonzero(np.asarray(near)[:-1]):
             if (chance := self._match(row, running - earlier[at], row)) is not None:
                 del earlier[at + 1 :]
                 return chance

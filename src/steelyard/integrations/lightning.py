@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from steelyard.analysis.report import Report
-from steelyard.core.inputs import OUTPUTS
 from steelyard.errors import InputError, require
+from steelyard.inputs.keywords import OUTPUTS
 from steelyard.integrations.naming import named, numbered, scalars
 from steelyard.integrations.passes import Pass
 from steelyard.integrations.samplers import Feed

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from steelyard.core import strict_json
-from steelyard.core.atomic import whole_file
 from steelyard.errors import InputError, require, warn
 from steelyard.integrations import readings
 from steelyard.integrations.naming import named, scalars
 from steelyard.integrations.reader import Loss, ModelFacts, OutputReader
 from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
+from steelyard.utils import strict_json
+from steelyard.utils.atomic import atomic_write
 
 paddle = require("paddle", "paddle")
 _Callback: Any = paddle.callbacks.Callback
@@ -89,7 +89,7 @@ class _Hooks(_Callback):
     def save(self, original: Any, path: str, training: bool = True) -> None:
         original(path, training)
         if training and paddle.distributed.ParallelEnv().local_rank == 0:
-            with whole_file(_state_file(path)) as scratch:
+            with atomic_write(_state_file(path)) as scratch:
                 scratch.write_text(strict_json.dumps({**self.validation.state_dict(), "done": self._done}))
 
     def load(self, original: Any, path: str, skip_mismatch: bool = False, reset_optimizer: bool = False) -> Any:

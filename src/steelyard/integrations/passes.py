@@ -8,10 +8,10 @@ from types import TracebackType
 from typing import Any
 
 from steelyard.analysis.report import Report
-from steelyard.core.inputs import OPTIONS
 from steelyard.distributed.exchange import position
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, compute_all
+from steelyard.inputs.keywords import OPTIONS
 from steelyard.integrations.repeats import BatchDigests, find_repeats
 from steelyard.integrations.samplers import Feed
 from steelyard.stopping.ranks import Ranks

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, to_numpy
-from steelyard.core.batch import same_layout
+from steelyard.inputs.batch import same_layout
 
 IGNORED = -100
 PADDING = "padding"  # where the attention mask is 0

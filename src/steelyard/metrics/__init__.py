@@ -4,12 +4,11 @@ Each module here is one family of scores, and gives their names to `registry`. W
 `statistics/`, and the compiled loops behind that are in `kernels/`.
 """
 
-from steelyard.core.batch import Batch
-from steelyard.core.protocol import Metric, Several, Statistic, Undefined
-from steelyard.core.rows import Rows
-from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
-from steelyard.metrics.curves import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
-from steelyard.metrics.labels import (
+from steelyard.inputs.batch import Batch
+from steelyard.metrics.aggregates.scores import Max, Mean, Min, Quantile, Std, Sum
+from steelyard.metrics.classification.class_scores import ClassScores
+from steelyard.metrics.classification.curves import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
+from steelyard.metrics.classification.labels import (
     MCC,
     Accuracy,
     BalancedAccuracy,
@@ -17,12 +16,20 @@ from steelyard.metrics.labels import (
     ConfusionMatrix,
     Hamming,
 )
-from steelyard.metrics.own import PerExample, WholeSet
-from steelyard.metrics.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
-from steelyard.metrics.probabilities import BitsPerByte, Brier, CalibrationError, CrossEntropy, Perplexity, TopKAccuracy
-from steelyard.metrics.ranking import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
+from steelyard.metrics.classification.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
+from steelyard.metrics.classification.probabilities import (
+    BitsPerByte,
+    Brier,
+    CalibrationError,
+    CrossEntropy,
+    Perplexity,
+    TopKAccuracy,
+)
+from steelyard.metrics.custom.scores import PerExample, WholeSet
+from steelyard.metrics.protocol import Metric, Several, Statistic, Undefined
+from steelyard.metrics.ranking.scores import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
 from steelyard.metrics.registry import names
-from steelyard.metrics.regression import (
+from steelyard.metrics.regression.scores import (
     MAE,
     MAPE,
     MSE,
@@ -36,9 +43,9 @@ from steelyard.metrics.regression import (
     Pinball,
     Spearman,
 )
-from steelyard.metrics.spans import SpanF1, SpanPrecision, SpanRecall
-from steelyard.metrics.statistics.class_scores import ClassScores
-from steelyard.metrics.text import BLEU, CER, ROUGE, WER, AnswerF1, ChrF, ExactMatch
+from steelyard.metrics.spans.scores import SpanF1, SpanPrecision, SpanRecall
+from steelyard.metrics.text.scores import BLEU, CER, ROUGE, WER, AnswerF1, ChrF, ExactMatch
+from steelyard.record.rows import Rows
 
 __all__ = [
     "AUROC",

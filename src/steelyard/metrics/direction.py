@@ -6,8 +6,8 @@ import copy
 import re
 from collections.abc import Mapping, Sequence
 
-from steelyard.core.protocol import Metric
 from steelyard.errors import InputError, suggest
+from steelyard.metrics.protocol import Metric
 
 # A hyphen in these words stands for an optional space. Digits may follow any of them, as in `acc5`.
 _LOSS = "loss losses error errors err"

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.exact import Exact, quotient, rounded, total
-from steelyard.core.intervals import Trials, critical_value
-from steelyard.core.protocol import Undefined
-from steelyard.core.rows import Rows
-from steelyard.metrics.statistics.class_scores import Sweep
+from steelyard.metrics.classification.class_scores import Sweep
+from steelyard.metrics.confidence import Trials, critical_value
+from steelyard.metrics.protocol import Undefined
+from steelyard.record.exact import Exact, quotient, rounded, total
+from steelyard.record.rows import Rows
 
 # DeLong's interval is too narrow with a small class, or with few of its examples ranked wrongly.
 _DELONG_CLASS_SIZE, _DELONG_ERRORS = 30, 5

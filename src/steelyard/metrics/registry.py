@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from steelyard.core.protocol import Metric
 from steelyard.errors import InputError, suggest
+from steelyard.metrics.protocol import Metric
 
 Metrics: TypeAlias = "str | Metric | Iterable[Any] | Mapping[str, Any]"
 _NAMED: dict[str, Metric] = {}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from steelyard.core.strict_json import jsonable
+from steelyard.utils.strict_json import jsonable
 
 EDGES = tuple(2.0**power for power in range(-2, 14))
 """Upper edges of the histogram's bins, in units. One more bin holds the rest."""

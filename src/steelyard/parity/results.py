@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from steelyard.analysis.verdicts import WORST_FIRST, Verdict, overall, tally
-from steelyard.core.home import without_home
-from steelyard.core.plain import plain
-from steelyard.core.strict_json import jsonable
 from steelyard.errors import suggest
 from steelyard.parity.measures import EDGES, Measures
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Criterion
+from steelyard.utils.escaping import escape_controls
+from steelyard.utils.home import without_home
+from steelyard.utils.strict_json import jsonable
 
 FORMAT = 1
 _MOST_IN_FULL, _MOST_LISTED = 3, 20
@@ -72,7 +72,7 @@ class TensorResult:
             lines += ["{:<24}{:>11}{:>11}{:>11}{:>11}  {}".format(*row).rstrip() for row in (header, *rows)]
         lines += [*measures.clusters, *(f"worst {element}" for element in measures.worst)]
         kind = f" ({measures.dtype} {list(measures.shape)})" if measures.dtype else ""
-        return plain("\n  ".join([f"{self.name}{kind}: {self.verdict}", *lines]))
+        return escape_controls("\n  ".join([f"{self.name}{kind}: {self.verdict}", *lines]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -139,4 +139,4 @@ class Result:
         lines = [f"{each.name}: {each.verdict}: {(*each.reasons, *each.warnings)[0]}" for each in rest[:_MOST_LISTED]]
         if len(rest) > _MOST_LISTED:
             lines.append(f"and {len(rest) - _MOST_LISTED:,} more")
-        return plain("\n".join([self._headline(), *self.warnings, *map(str, notable), *lines]))
+        return escape_controls("\n".join([self._headline(), *self.warnings, *map(str, notable), *lines]))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from rich.console import Console
 
-from steelyard.core import strict_json
-from steelyard.core.plain import plain
+from steelyard.utils import strict_json
+from steelyard.utils.escaping import escape_controls
 
 
 class _Console(Console):
@@ -22,7 +22,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def tell(message: object) -> None:
     """One message on standard error, never wrapped."""
-    console(stderr=True).print(plain(message), soft_wrap=True)
+    console(stderr=True).print(escape_controls(message), soft_wrap=True)
 
 
 def warn(warnings: Iterable[str]) -> None:

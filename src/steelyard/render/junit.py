@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
-from steelyard.core.home import without_home
-from steelyard.core.plain import plain
+from steelyard.utils.escaping import escape_controls
+from steelyard.utils.home import without_home
 
 if TYPE_CHECKING:
     from steelyard.parity import Result
@@ -33,4 +33,4 @@ def junit_xml(result: Result) -> bytes:
 
 
 def _legal(text: str) -> str:
-    return plain(without_home(text)).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+    return escape_controls(without_home(text)).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

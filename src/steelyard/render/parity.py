@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from steelyard.core.plain import plain
 from steelyard.render.console import console, warn
+from steelyard.utils.escaping import escape_controls
 
 if TYPE_CHECKING:
     from steelyard.parity import LayersResult, Result
@@ -25,7 +25,9 @@ def show_parity(result: Result, *, details: bool = False) -> None:
     for tensor in result.tensors:
         errors = tensor.measures.candidate if tensor.measures.judged else None
         numbers = [f"{errors.mean_ulps:.3g}", f"{errors.cosine:.6f}"] if errors else []
-        table.add_row(plain(tensor.name), tensor.measures.dtype, _verdict(tensor.verdict), _nearest(tensor), *numbers)
+        table.add_row(
+            escape_controls(tensor.name), tensor.measures.dtype, _verdict(tensor.verdict), _nearest(tensor), *numbers
+        )
     out.print(table)
     _finish(result, list(result.tensors) if details else result._notable())
 
@@ -37,8 +39,8 @@ def show_layers(result: LayersResult) -> None:
     table = _table(["module", "verdict"], [key.replace("_", "\n").replace("accumulated", "so far") for key in keys])
     for layer in result.layers:
         errors = (getattr(layer, key) for key in keys)
-        name = Text(plain(layer.name), "bold red" if layer.path == result.culprit else "")
-        name.append(f"\n  {plain(layer.note)}" if layer.note else "", "dim")
+        name = Text(escape_controls(layer.name), "bold red" if layer.path == result.culprit else "")
+        name.append(f"\n  {escape_controls(layer.note)}" if layer.note else "", "dim")
         verdict = _verdict(layer.verdict) if layer.verdict else ""
         table.add_row(name, verdict, *("" if error is None else f"{error:.1e}" for error in errors))
     console().print(table)
@@ -50,7 +52,7 @@ def _finish(result: Result, in_full: list[TensorResult]) -> None:
     for tensor in in_full:
         out.print(f"\n{tensor}", soft_wrap=True)
     warn(result.warnings)
-    out.print(Text(f"\n{plain(result._headline())}", VERDICT_COLOURS[result.verdict]), soft_wrap=True)
+    out.print(Text(f"\n{escape_controls(result._headline())}", VERDICT_COLOURS[result.verdict]), soft_wrap=True)
 
 
 def _table(words: list[str], numbers: list[str]) -> Table:

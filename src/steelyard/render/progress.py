@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from steelyard.core.plain import plain
 from steelyard.render.console import console, tell
+from steelyard.utils.escaping import escape_controls
 
 _BAR_SECONDS = 1.0
 _LINE_SECONDS = 5.0
@@ -55,11 +55,11 @@ class _Bar(Progress):
             refresh_per_second=4,
             redirect_stdout=False,
         )
-        self._step = plain(label)
+        self._step = escape_controls(label)
         self._bar.add_task(self._step, total=None, left="")
 
     def step(self, what: str) -> None:
-        self._step = plain(what)
+        self._step = escape_controls(what)
         self._bar.remove_task(self._bar.task_ids[0])  # a task that had a total cannot go back to having none
         self._bar.add_task(self._step, total=None, left="")
 

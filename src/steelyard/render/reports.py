@@ -7,9 +7,9 @@ from rich.table import Table
 
 from steelyard.analysis.report import Report, lines_of
 from steelyard.analysis.run import Run
-from steelyard.core.plain import plain
-from steelyard.metrics.statistics.labels import Labels, agreement
+from steelyard.metrics.classification.label_statistics import Labels, agreement
 from steelyard.render.console import console, print_json, warn
+from steelyard.utils.escaping import escape_controls
 
 _MOST_SLICES = 50
 
@@ -18,12 +18,12 @@ def table(*headers: str) -> Table:
     """An empty table in the house style, whose cells fold rather than lose text."""
     made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header in headers:
-        made.add_column(plain(header), overflow="fold")
+        made.add_column(escape_controls(header), overflow="fold")
     return made
 
 
 def _headline(name: str, report: Report) -> str:
-    line = f"{plain(name)}: {report.examples:,} examples"
+    line = f"{escape_controls(name)}: {report.examples:,} examples"
     if report.record is not None and report.record.holds(Labels()) and report.examples:
         rows = report.record.rows(Labels())
         totals = rows.totals(agreement)
@@ -35,7 +35,7 @@ def _headline(name: str, report: Report) -> str:
 def _slice_table(group: str, report: Report) -> Table:
     made = table(group, "examples", *_headers(report))
     for value, part in list(report.slices[group].items())[:_MOST_SLICES]:
-        lead = ["(missing)" if value is None else plain(value), f"{part.examples:,}"]
+        lead = ["(missing)" if value is None else escape_controls(value), f"{part.examples:,}"]
         for line in lines_of(part) or [("", "", "")]:
             made.add_row(*lead, *line)
             lead = ["", ""]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from steelyard.core.plain import plain
 from steelyard.render.console import console, print_json, warn
 from steelyard.render.reports import show_report
+from steelyard.utils.escaping import escape_controls
 
 if TYPE_CHECKING:
     from steelyard.analysis.run import Run
@@ -39,9 +39,11 @@ def show_text_run(run: Run, *, as_json: bool) -> None:
         if report:
             show_report(name, report)
         else:
-            out.print(f"{plain(name)}: {report.examples:,} examples without labels", style="bold", soft_wrap=True)
+            out.print(
+                f"{escape_controls(name)}: {report.examples:,} examples without labels", style="bold", soft_wrap=True
+            )
         for line in _lines(run.details.get(name, {})):
-            out.print(plain(line), style="dim", soft_wrap=True)
+            out.print(escape_controls(line), style="dim", soft_wrap=True)
         out.print()
     out.print(_effort(run.timing), style="dim", soft_wrap=True)
 

@@ -27,8 +27,8 @@ def remember(reading: Reading) -> str:
 def p_value(remembered: str, reading: Reading, metric: Any) -> float:
     """The two-sided p of the paired comparison between a remembered record and a reading's."""
     from steelyard.analysis.comparing.comparison import compare_silently
-    from steelyard.analysis.serving import stored_metrics
-    from steelyard.core.record import Record
+    from steelyard.analysis.rescoring import stored_metrics
+    from steelyard.record.record import Record
 
     before, now = Record.from_bytes(base64.b64decode(remembered)), _record_of(reading)
     metric = metric or stored_metrics(now).get(reading.key)

@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from steelyard.core import strict_json
-from steelyard.core.atomic import flush_to_disk
 from steelyard.errors import InputError
+from steelyard.utils import strict_json
+from steelyard.utils.atomic import flush_to_disk
 
 ENTRY = "steelyard-checkpoint.json"
 FORMAT = 1

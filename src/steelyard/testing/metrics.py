@@ -15,15 +15,15 @@ from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows, report_of
 from steelyard.analysis.values import values_of
 from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy
-from steelyard.core import codec
-from steelyard.core.folding import fold_record
-from steelyard.core.inputs import OPTIONS, Inputs
-from steelyard.core.merging import merge
-from steelyard.core.protocol import Metric
-from steelyard.core.record import Record
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator
+from steelyard.inputs.keywords import OPTIONS, Inputs
+from steelyard.metrics.protocol import Metric
 from steelyard.metrics.registry import resolve
+from steelyard.record import codec
+from steelyard.record.folding import fold_record
+from steelyard.record.merging import merge
+from steelyard.record.record import Record
 
 _Inputs = dict[str, Any]
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError, suggest
+from steelyard.models import hub, traits
 from steelyard.text.labels import find_name
-from steelyard.text.models import hub, traits
 from steelyard.text.tokens import ABSENT, Tokens, pad, require_alignment, tokenize
 
 

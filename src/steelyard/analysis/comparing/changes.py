@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.analysis.comparing.pairing import class_places, hash_sums, spelled
-from steelyard.analysis.serving import rows_for
+from steelyard.analysis.rescoring import rows_for
 from steelyard.arrays import Array
-from steelyard.core.columns import Column, distinct, from_column, to_column, whole
-from steelyard.core.context import CLUSTER, ID, PREDICTION_HASH, QUERY
-from steelyard.core.hashing import hash_column, hash_rows
-from steelyard.core.protocol import Metric
-from steelyard.core.record import Record
-from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.labels import Accuracy, LabelMetric
-from steelyard.metrics.statistics.class_scores import ClassScores
-from steelyard.metrics.statistics.labels import is_multilabel
+from steelyard.metrics.classification.class_scores import ClassScores
+from steelyard.metrics.classification.label_statistics import is_multilabel
+from steelyard.metrics.classification.labels import Accuracy, LabelMetric
+from steelyard.metrics.protocol import Metric
+from steelyard.record.columns import Column, distinct, from_column, to_column, whole
+from steelyard.record.context import CLUSTER, ID, PREDICTION_HASH, QUERY
+from steelyard.record.hashing import hash_column, hash_rows
+from steelyard.record.record import Record
+from steelyard.record.rows import Rows
 
 PREDICTION, TARGET = "predicted.pred", "predicted.target"
 """Columns in which a record may hold labels as they were written, without a statistic of labels."""

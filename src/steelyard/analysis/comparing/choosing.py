@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from steelyard.analysis.comparing.pairing import class_places
+from steelyard.analysis.rescoring import built_in
 from steelyard.analysis.scoring import condensed_rows
-from steelyard.analysis.serving import built_in
-from steelyard.core.protocol import Metric, options_of
-from steelyard.core.record import Record
 from steelyard.errors import InputError
+from steelyard.metrics.protocol import Metric, options_of
 from steelyard.metrics.registry import Metrics, named, resolve, split_options
+from steelyard.record.record import Record
 
 Pairs: TypeAlias = dict[str, tuple[Metric, Metric]]
 

@@ -11,7 +11,7 @@ import numpy as np
 from steelyard.analysis.comparing.changes import PREDICTION, Changes, find_changes, labeller, value_rows
 from steelyard.analysis.comparing.choosing import Pairs, check_same_metric, choose_metrics
 from steelyard.analysis.comparing.directions import find_directions
-from steelyard.analysis.comparing.estimates import Estimate, closed_form, holm, of_share, unknown
+from steelyard.analysis.comparing.estimates import closed_form, holm, of_share, unknown
 from steelyard.analysis.comparing.margins import Margin, check_margin, check_reach, judge
 from steelyard.analysis.comparing.outputs import find_outputs
 from steelyard.analysis.comparing.pairing import pair
@@ -20,17 +20,18 @@ from steelyard.analysis.comparing.results import Comparison, Difference, SliceDi
 from steelyard.analysis.comparing.sameness import Sameness, find_sameness
 from steelyard.analysis.comparing.support import find_support
 from steelyard.analysis.report import Report
+from steelyard.analysis.rescoring import built_in
 from steelyard.analysis.scoring import condensed_rows
-from steelyard.analysis.serving import built_in
 from steelyard.analysis.values import blaming, values_of, values_of_part
-from steelyard.core.columns import distinct, from_column
-from steelyard.core.context import GROUP
-from steelyard.core.protocol import Metric
-from steelyard.core.record import Record
-from steelyard.core.rows import Rows
 from steelyard.errors import InputError, suggest, warn
-from steelyard.metrics.aggregates import Mean, Std, Sum
+from steelyard.metrics.aggregates.scores import Mean, Std, Sum
+from steelyard.metrics.evidence import Estimate
+from steelyard.metrics.protocol import Metric
 from steelyard.metrics.registry import Metrics
+from steelyard.record.columns import distinct, from_column
+from steelyard.record.context import GROUP
+from steelyard.record.record import Record
+from steelyard.record.rows import Rows
 
 CHANGED, MOVED = "changed_labels", "mean_change"
 """What a margin bounds without targets: the share of changed labels, or the mean size of a value's change."""

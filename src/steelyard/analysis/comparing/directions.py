@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from steelyard.analysis.comparing.choosing import Pairs
-from steelyard.core.protocol import Metric
-from steelyard.core.record import Record
 from steelyard.errors import InputError
-from steelyard.metrics.aggregates import Mean
+from steelyard.metrics.aggregates.scores import Mean
 from steelyard.metrics.direction import direction_of, with_directions
+from steelyard.metrics.protocol import Metric
+from steelyard.record.record import Record
 
 
 def _agreed(name: str, metrics: tuple[Metric, Metric], records: tuple[Record, Record]) -> Metric:

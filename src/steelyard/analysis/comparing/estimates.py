@@ -4,42 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.intervals import critical_value, wilson
-from steelyard.core.protocol import Metric
-from steelyard.core.rows import Rows
-from steelyard.metrics.curves import AUROC
-from steelyard.metrics.labels import Accuracy
-from steelyard.metrics.probabilities import TopKAccuracy
-from steelyard.metrics.statistics.classes import MISSING
-from steelyard.metrics.statistics.labels import agreement, is_multilabel
+from steelyard.metrics.classification.classes import MISSING
+from steelyard.metrics.classification.curves import AUROC
+from steelyard.metrics.classification.label_statistics import agreement, is_multilabel
+from steelyard.metrics.classification.labels import Accuracy
+from steelyard.metrics.classification.probabilities import TopKAccuracy
+from steelyard.metrics.confidence import critical_value, wilson
+from steelyard.metrics.evidence import Estimate, Interval
+from steelyard.metrics.protocol import Metric
+from steelyard.record.rows import Rows
 
 LEVEL = 0.95
 Z = critical_value(LEVEL)
-Interval = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What the examples say about a difference, b - a.
-
-    Attributes:
-        grown: the interval that this many times as many examples like these would give.
-        spread: False if the method saw no variation, so that its interval is a point and shows nothing.
-        units: how many independent things were drawn: examples, or clusters.
-    """
-
-    method: str
-    interval: Interval
-    p: float
-    grown: Callable[[float], Interval]
-    units: int
-    spread: bool = True
 
 
 def unknown(method: str, units: int) -> Estimate:

@@ -7,12 +7,12 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from steelyard.analysis.comparing.estimates import Estimate
 from steelyard.analysis.comparing.sameness import Sameness
 from steelyard.analysis.comparing.support import Support
 from steelyard.analysis.verdicts import Verdict
 from steelyard.errors import InputError
-from steelyard.metrics.unseen import unseen_share
+from steelyard.metrics.classification.rare_classes import unseen_share
+from steelyard.metrics.evidence import Estimate
 
 Margin: TypeAlias = "float | Mapping[str, float] | None"
 _HANDFUL = 30

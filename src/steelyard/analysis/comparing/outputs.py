@@ -8,10 +8,10 @@ import numpy as np
 
 from steelyard.analysis.comparing.pairing import class_places
 from steelyard.arrays import Array
-from steelyard.core.record import Record
-from steelyard.metrics.statistics.class_scores import KIND, ClassScores
-from steelyard.metrics.statistics.classes import MISSING
-from steelyard.metrics.statistics.labels import is_multilabel
+from steelyard.metrics.classification.class_scores import KIND, ClassScores
+from steelyard.metrics.classification.classes import MISSING
+from steelyard.metrics.classification.label_statistics import is_multilabel
+from steelyard.record.record import Record
 
 _BLOCK = 1 << 18
 

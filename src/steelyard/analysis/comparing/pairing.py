@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from steelyard.analysis.report import Report
 from steelyard.arrays import Array
-from steelyard.core.columns import from_column, to_column
-from steelyard.core.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT, checksums
-from steelyard.core.hashing import hash_column, hash_rows
-from steelyard.core.merging import settle
-from steelyard.core.record import Record
-from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.statistics.class_scores import ClassScores
-from steelyard.metrics.statistics.classes import CLASS_NAMES
-from steelyard.metrics.statistics.labels import Labels
+from steelyard.metrics.classification.class_scores import ClassScores
+from steelyard.metrics.classification.classes import CLASS_NAMES
+from steelyard.metrics.classification.label_statistics import Labels
+from steelyard.record.columns import from_column, to_column
+from steelyard.record.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT, checksums
+from steelyard.record.hashing import hash_column, hash_rows
+from steelyard.record.merging import deduplicate
+from steelyard.record.record import Record
+from steelyard.record.rows import Rows
 
 _SHOWN = 5
 _KEPT_TARGET = f"{ClassScores().key}.target"
@@ -39,7 +39,7 @@ def _record_of(side: str, given: Any) -> Record:
         raise InputError(
             f"{side} has no examples; compare after `update`, and with several ranks, on the group's first"
         )
-    return settle(record)
+    return deduplicate(record)
 
 
 def _numbered(record: Record, key: str | None) -> Record:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.jit import kernel
+from steelyard.utils.jit import kernel
 
 
 @kernel

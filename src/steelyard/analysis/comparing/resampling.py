@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, percentiles, resample
-from steelyard.analysis.comparing.estimates import LEVEL, Estimate, Interval, tango, unknown
+from steelyard.analysis.comparing.estimates import LEVEL, tango, unknown
 from steelyard.analysis.comparing.ranks import rank_correlation
 from steelyard.analysis.intervals import reach_into_tail
 from steelyard.analysis.values import anything_scored, values_of_part
 from steelyard.arrays import Array
-from steelyard.core.protocol import Metric
-from steelyard.core.rows import Rows, Totals, add_totals, entries
-from steelyard.metrics.regression import Spearman
+from steelyard.metrics.evidence import Estimate, Interval
+from steelyard.metrics.protocol import Metric
+from steelyard.metrics.regression.scores import Spearman
+from steelyard.record.rows import Rows, Totals, add_totals, entries
 
 _METHOD = "paired bootstrap"
 _WORK = 30_000_000  # entries scored on each side, over all resamples; a large set gets fewer resamples

@@ -13,9 +13,9 @@ from steelyard.analysis.comparing import wording
 from steelyard.analysis.comparing.changes import Changes
 from steelyard.analysis.comparing.outputs import Outputs
 from steelyard.analysis.verdicts import Verdict, overall
-from steelyard.core.plain import plain
-from steelyard.core.record import Record
-from steelyard.core.strict_json import jsonable
+from steelyard.record.record import Record
+from steelyard.utils.escaping import escape_controls
+from steelyard.utils.strict_json import jsonable
 
 _MOST_LISTED = 1000
 
@@ -110,7 +110,11 @@ class Comparison:
 
     def _told(self) -> tuple[str, list[wording.Line], list[str]]:
         result = self.to_json()
-        notes = [*wording.reasons(result), *wording.findings(result), *(f"note: {plain(w)}" for w in self.warnings)]
+        notes = [
+            *wording.reasons(result),
+            *wording.findings(result),
+            *(f"note: {escape_controls(w)}" for w in self.warnings),
+        ]
         headline = f"Comparison of {self.examples:,} examples" + (f": {self.verdict}" if self.verdict else "")
         return headline, [wording.METRIC_HEADERS, *wording.metric_lines(result)], notes
 

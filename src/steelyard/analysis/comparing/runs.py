@@ -18,14 +18,14 @@ from steelyard.analysis.comparing.wording import run_findings
 from steelyard.analysis.run import FORMAT
 from steelyard.analysis.values import blaming
 from steelyard.analysis.verdicts import Verdict, overall
-from steelyard.core.columns import Column, Table, to_column
-from steelyard.core.context import ID, PREDICTION_HASH, QUERY, TARGET_HASH, checksums
-from steelyard.core.hashing import hash_column
-from steelyard.core.home import without_home
-from steelyard.core.record import Record
-from steelyard.core.strict_json import jsonable
 from steelyard.errors import InputError
 from steelyard.metrics.registry import Metrics
+from steelyard.record.columns import Column, Table, to_column
+from steelyard.record.context import ID, PREDICTION_HASH, QUERY, TARGET_HASH, checksums
+from steelyard.record.hashing import hash_column
+from steelyard.record.record import Record
+from steelyard.utils.home import without_home
+from steelyard.utils.strict_json import jsonable
 
 _SHOWN = ("text", "text_pair", "target", "prediction")
 

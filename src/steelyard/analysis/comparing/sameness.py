@@ -8,12 +8,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from steelyard.analysis.comparing.changes import PREDICTION, Changes
-from steelyard.core.columns import Column, from_column
-from steelyard.core.digest import columns_of
-from steelyard.core.hashing import hash_column
-from steelyard.core.protocol import Statistic
-from steelyard.core.record import Record
-from steelyard.metrics.statistics.class_scores import ClassScores
+from steelyard.metrics.classification.class_scores import ClassScores
+from steelyard.metrics.protocol import Statistic
+from steelyard.record.columns import Column, from_column
+from steelyard.record.digest import columns_of
+from steelyard.record.hashing import hash_column
+from steelyard.record.record import Record
 
 Sameness: TypeAlias = Literal["outputs", "labels", "predictions", "scores"]
 _MOST_GRADES = 10

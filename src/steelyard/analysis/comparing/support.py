@@ -13,8 +13,8 @@ import numpy as np
 
 from steelyard.analysis.comparing.changes import by_example
 from steelyard.arrays import Array
-from steelyard.core.protocol import Metric
-from steelyard.core.rows import Rows
+from steelyard.metrics.protocol import Metric
+from steelyard.record.rows import Rows
 
 
 @dataclass(frozen=True)

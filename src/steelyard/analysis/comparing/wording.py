@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.report import spell_value
-from steelyard.core.plain import plain
+from steelyard.utils.escaping import escape_controls
 
 Json: TypeAlias = Mapping[str, Any]
 Line: TypeAlias = tuple[str, ...]
@@ -27,7 +27,7 @@ def spell_stored(value: float | None) -> str:
 
 def spell_slice(group: str, value: object) -> str:
     """The name of a slice."""
-    return plain(f"{group} = {'(missing)' if value is None else value}")
+    return escape_controls(f"{group} = {'(missing)' if value is None else value}")
 
 
 def _signed(value: float | None) -> str:
@@ -49,7 +49,9 @@ def _numbers(change: Json, metric: Json) -> Line:
 def metric_lines(result: Json) -> list[Line]:
     """The cells under `METRIC_HEADERS`."""
     metrics = result["metrics"].items()
-    return [(plain(name), *_numbers(each, each), _p(each["p"]), each["verdict"] or "") for name, each in metrics]
+    return [
+        (escape_controls(name), *_numbers(each, each), _p(each["p"]), each["verdict"] or "") for name, each in metrics
+    ]
 
 
 def slice_lines(result: Json, most: int) -> list[Line]:
@@ -72,7 +74,7 @@ def reasons(result: Json) -> Iterator[str]:
         if metric["reason"]:
             name += f" ({metric['verdict']})" if mixed and metric["verdict"] else ""
             more = f"; about {metric['needed']:,} examples would settle it" if metric["needed"] else ""
-            yield plain(f"{name}: {metric['reason']}{more}")
+            yield escape_controls(f"{name}: {metric['reason']}{more}")
 
 
 def advice(run: Json) -> Iterator[str]:
@@ -109,7 +111,7 @@ def _size(value: float | None) -> str:
 def run_findings(run: Json) -> Iterator[str]:
     """What `verify` measured beside the scores."""
     if dtypes := run.get("dtypes"):
-        yield plain(f"run: a in {dtypes['a']}; b in {dtypes['b']}")
+        yield escape_controls(f"run: a in {dtypes['a']}; b in {dtypes['b']}")
     if (share := run.get("changed_share")) is not None:
         yield f"changed: {share:.1%} of a's parameters have other values or another dtype in b"
     if share := run.get("quantised_share"):
@@ -127,9 +129,9 @@ def run_findings(run: Json) -> Iterator[str]:
         yield f"batching: b's answers {finding} (of {batching['sequences']} sequences run in other batches, {moved})"
     if layers := run.get("layers"):
         if layers["culprit"] is None:
-            yield plain(f"layers: most error is added by {', '.join(layers['ranking'][:3]) or 'none'}")
+            yield escape_controls(f"layers: most error is added by {', '.join(layers['ranking'][:3]) or 'none'}")
         else:
-            yield plain(f"layers: the first module at fault is {layers['culprit'] or 'the model itself'}")
+            yield escape_controls(f"layers: the first module at fault is {layers['culprit'] or 'the model itself'}")
 
 
 def spell_text(example: Json) -> str:

@@ -18,7 +18,7 @@ MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 def command(out: Out = None, as_json: Json = False) -> None:
     """Evaluate DistilBERT on a small sample of reviews that ships with Steelyard."""
     from steelyard import text
-    from steelyard.text.settings import Settings
+    from steelyard.runner.settings import Settings
 
     sample = str(Path(text.__file__).with_name("sample.tsv"))
     tell("The sample was written for Steelyard, and is model-labelled. The first run downloads the model (268 MB).")

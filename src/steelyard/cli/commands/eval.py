@@ -13,7 +13,7 @@ from steelyard.errors import InputError
 from steelyard.render.console import tell
 
 if TYPE_CHECKING:
-    from steelyard.text.settings import Settings
+    from steelyard.runner.settings import Settings
 
 EXAMPLES = """
 steelyard eval distilbert/distilbert-base-uncased-finetuned-sst-2-english SST-2/dev.tsv --task sst2
@@ -34,9 +34,9 @@ def run_eval(
     with leading_crew(settings) as crew:
         from steelyard.render.progress import showing_progress
         from steelyard.render.text_runs import show_text_run
-        from steelyard.text.evaluation import lead_evaluation
-        from steelyard.text.plan import read_sets, unlabelled
-        from steelyard.text.shards import Shard
+        from steelyard.runner.evaluation import lead_evaluation
+        from steelyard.runner.plan import read_sets, unlabelled
+        from steelyard.runs.shards import Shard
 
         share = None if shard is None else Shard.parse(shard)
         if share is not None and out is None:

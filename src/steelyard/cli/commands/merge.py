@@ -14,8 +14,8 @@ from steelyard.render.console import tell
 from steelyard.render.progress import showing_progress
 
 if TYPE_CHECKING:
-    from steelyard.files.run_folder import RunFolder
-    from steelyard.text.results import TextRun
+    from steelyard.runs.folder import RunFolder
+    from steelyard.runs.results import TextRun
 
 EXAMPLES = """
 steelyard merge shards/1 shards/2 shards/3 --out runs/a  # written by eval --shard 1/3, 2/3 and 3/3
@@ -32,10 +32,10 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Join the shards of an evaluation, or records made apart, and score them as one."""
-    from steelyard.files.merging import merge_records
-    from steelyard.files.run_folder import RunFolder
     from steelyard.render.reports import show_run
     from steelyard.render.text_runs import show_text_run
+    from steelyard.runs.folder import RunFolder
+    from steelyard.runs.merging import merge_records
 
     folders = [RunFolder(part) for part in parts if not part.is_file()]
     changes: dict[str, Any] = {"metrics": several(metrics)} if metrics else {}
@@ -61,9 +61,9 @@ def command(
 
 
 def _merge_shards(folders: list[RunFolder], changes: dict[str, Any], out: Path | None) -> TextRun:
-    from steelyard.files.run_folder import claim
-    from steelyard.text.results import write_run
-    from steelyard.text.shards import merge_shards
+    from steelyard.runs.folder import claim
+    from steelyard.runs.results import write_run
+    from steelyard.runs.shards import merge_shards
 
     scorer, run = merge_shards(folders, **changes)
     if out is not None:

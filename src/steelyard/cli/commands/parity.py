@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from steelyard.cli.options import VERDICT_STATUS, Json, several
-from steelyard.core.atomic import whole_file
 from steelyard.errors import InputError
 from steelyard.render.console import print_json, tell
 from steelyard.render.junit import junit_xml
 from steelyard.render.parity import show_parity
 from steelyard.render.progress import showing_progress
+from steelyard.utils.atomic import atomic_write
 
 EXAMPLES = """
 steelyard parity --candidate kernel.safetensors --baseline torch.safetensors --golden float64.safetensors
@@ -81,7 +81,7 @@ def command(
     else:
         raise InputError("give --candidate with --baseline and --golden, or else --stored alone")
     if junit:
-        with whole_file(junit) as scratch:
+        with atomic_write(junit) as scratch:
             scratch.write_bytes(junit_xml(result))
     if out:
         page(result).save(out)

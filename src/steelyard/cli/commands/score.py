@@ -98,9 +98,9 @@ def command(
 ) -> None:
     """Score saved predictions. Columns with obvious names, such as label and prediction, need no option."""
     with quick_imports():
-        from steelyard.files.predictions.request import Request
-        from steelyard.files.predictions.scoring import score_files
         from steelyard.files.sets import find_sets, split_name
+        from steelyard.predictions.request import Request
+        from steelyard.predictions.scoring import score_files
         from steelyard.render.reports import show_run
 
     lists = {"target": target, "preds": preds, "scores": scores, "probs": probs, "logits": logits, "values": values}

@@ -11,7 +11,7 @@ from steelyard.cli.options import Json
 from steelyard.cli.text_options import Data, ModelName, leading_crew, with_text_options
 
 if TYPE_CHECKING:
-    from steelyard.text.settings import Settings
+    from steelyard.runner.settings import Settings
 
 EXAMPLES = """
 steelyard verify ./checkpoint dev.tsv --task sst2 --candidate int8 --margin 0.01 --layers
@@ -44,7 +44,7 @@ def command(
     identity |= {name: getattr(settings, name) for name in _DEFINING}
     with leading_crew(settings) as crew, comparing.claiming(out, identity) as folder:
         from steelyard.render.progress import showing_progress
-        from steelyard.text.verification import lead_verification
+        from steelyard.runner.verification import lead_verification
 
         with showing_progress("verify") as progress:
             run, by_layer = lead_verification(crew, model, data, candidate, settings, limit, progress, layers=layers)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.jit import kernel
 from steelyard.parity.measuring import tallies as t
 from steelyard.parity.measuring.simd import add, add_product, binade, decode, larger
 from steelyard.parity.measuring.tallies import prepare, tally_ascend, tally_steps, tally_units
+from steelyard.utils.jit import kernel
 
 # Rows of `work`. A weight is sign(g) over the element's unit.
 OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.jit import kernel
 from steelyard.parity.measures import EDGES
 from steelyard.parity.measuring.simd import add, add_product, binade, larger
+from steelyard.utils.jit import kernel
 
 BLOCK = 1024
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from steelyard.analysis.verdicts import Verdict
-from steelyard.core.strict_json import jsonable
 from steelyard.parity.results import Result, TensorResult
+from steelyard.utils.strict_json import jsonable
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.core.atomic import whole_file
 from steelyard.errors import InputError
 from steelyard.parity.formats import SAFETENSORS_DTYPES
 from steelyard.parity.tensor_files import map_array
+from steelyard.utils.atomic import atomic_write
 
 _CODES = {name: code for code, name in SAFETENSORS_DTYPES.items()}
 
@@ -50,7 +50,7 @@ class Stash:
             header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": offsets}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
-        with whole_file(path) as scratch, scratch.open("wb") as file:
+        with atomic_write(path) as scratch, scratch.open("wb") as file:
             file.write(struct.pack("<Q", len(text)) + text)
             self._file.seek(0)
             shutil.copyfileobj(self._file, file)

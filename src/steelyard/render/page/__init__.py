@@ -20,14 +20,14 @@ from steelyard.analysis.comparing.runs import ComparedRun, Side
 from steelyard.analysis.report import Report
 from steelyard.analysis.run import FORMAT, Run
 from steelyard.analysis.scoring import report_of
-from steelyard.core.atomic import whole_file
-from steelyard.core.home import without_home
-from steelyard.core.plain import plain
-from steelyard.core.record import Record
 from steelyard.errors import InputError
-from steelyard.render.loading import SCORE_FIRST, is_record, load_folder, load_record
+from steelyard.record.record import Record
 from steelyard.render.page import comparisons, evaluations, parities
 from steelyard.render.page.blocks import Content
+from steelyard.runs.loading import SCORE_FIRST, is_record, load_folder, load_record
+from steelyard.utils.atomic import atomic_write
+from steelyard.utils.escaping import escape_controls
+from steelyard.utils.home import without_home
 
 NAME = "report.html"
 _LONGEST = 2000
@@ -44,7 +44,7 @@ class Page:
         """Write the file, whole or not at all. A file that is not a page of Steelyard's is never replaced."""
         check_path(Path(path))
         try:
-            with whole_file(path) as scratch:
+            with atomic_write(path) as scratch:
                 scratch.write_text(self.html, encoding="utf-8")
         except (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError) as error:
             raise InputError(f"{path} cannot be written ({error.strerror}); name another file") from None
@@ -71,7 +71,7 @@ def _shown(value: Any) -> Any:
     if type(value) is not str:  # the template's own markup
         return value
     value = without_home(value)
-    return plain(value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…")
+    return escape_controls(value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…")
 
 
 def _render(content: Content) -> Page:

@@ -10,15 +10,15 @@ from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.comparing.runs import Side
 from steelyard.analysis.comparing.wording import Json
 from steelyard.analysis.intervals import bootstrapped, closed_forms
+from steelyard.analysis.rescoring import built_in
 from steelyard.analysis.scoring import condensed_rows
-from steelyard.analysis.serving import built_in
 from steelyard.arrays import Array
-from steelyard.core.record import Record
-from steelyard.core.strict_json import jsonable
+from steelyard.metrics.aggregates.values import Values
 from steelyard.metrics.direction import direction_of
-from steelyard.metrics.statistics.values import Values
+from steelyard.record.record import Record
 from steelyard.render.page import evidence
 from steelyard.render.page.blocks import Block, Content, Notes, Section, Table, first_of, flattened
+from steelyard.utils.strict_json import jsonable
 
 _MOST_LINES = 100
 _MOST_RESAMPLED = 20_000  # beyond this many examples, a bootstrap that nobody asked for takes too long

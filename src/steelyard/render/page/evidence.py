@@ -11,24 +11,24 @@ from steelyard.analysis.comparing import wording
 from steelyard.analysis.comparing.changes import by_example, label_rows, labeller
 from steelyard.analysis.comparing.choosing import suited
 from steelyard.analysis.comparing.runs import Side
+from steelyard.analysis.rescoring import built_in
 from steelyard.analysis.scoring import condensed_rows
-from steelyard.analysis.serving import built_in
 from steelyard.arrays import Array
-from steelyard.core.columns import from_column
-from steelyard.core.context import ID
-from steelyard.core.protocol import Metric, Undefined
-from steelyard.core.record import Record
-from steelyard.core.rows import Rows
 from steelyard.errors import InputError
-from steelyard.metrics.curves import PRCurve, ROCCurve
-from steelyard.metrics.labels import ConfusionMatrix
-from steelyard.metrics.probabilities import CalibrationError, CrossEntropy
-from steelyard.metrics.statistics.classes import CLASS_COUNT, class_name
-from steelyard.metrics.statistics.labels import classes_of, is_multilabel, pair_counts
-from steelyard.metrics.statistics.pairs import Pairs, errors
-from steelyard.metrics.statistics.probabilities import calibration_bins
-from steelyard.metrics.statistics.spans import Spans
-from steelyard.metrics.statistics.values import Values
+from steelyard.metrics.aggregates.values import Values
+from steelyard.metrics.classification.classes import CLASS_COUNT, class_name
+from steelyard.metrics.classification.curves import PRCurve, ROCCurve
+from steelyard.metrics.classification.label_statistics import classes_of, is_multilabel, pair_counts
+from steelyard.metrics.classification.labels import ConfusionMatrix
+from steelyard.metrics.classification.probabilities import CalibrationError, CrossEntropy
+from steelyard.metrics.classification.probability_statistics import calibration_bins
+from steelyard.metrics.protocol import Metric, Undefined
+from steelyard.metrics.regression.pairs import Pairs, errors
+from steelyard.metrics.spans.statistics import Spans
+from steelyard.record.columns import from_column
+from steelyard.record.context import ID
+from steelyard.record.record import Record
+from steelyard.record.rows import Rows
 from steelyard.render.page import plots
 from steelyard.render.page.blocks import Block, Plot, Plots, Table
 

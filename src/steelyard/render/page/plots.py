@@ -13,8 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from steelyard.arrays import Array
-from steelyard.core.plain import plain
 from steelyard.render.page.blocks import Plot
+from steelyard.utils.escaping import escape_controls
 
 _COLOURS = [
     "#2563a8",
@@ -46,7 +46,7 @@ Curve = tuple[Array, Array]
 
 
 def _label(text: object, most: int = 14) -> str:
-    shown = "".join(each if each.isprintable() else " " for each in plain(text))
+    shown = "".join(each if each.isprintable() else " " for each in escape_controls(text))
     return shown if len(shown) <= most else f"{shown[: most - 1]}…"
 
 

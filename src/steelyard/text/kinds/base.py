@@ -11,9 +11,9 @@ import pyarrow as pa
 from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
-from steelyard.text.models import traits
-from steelyard.text.models.base import Head, Model
-from steelyard.text.settings import Settings
+from steelyard.models import traits
+from steelyard.models.base import Head, Model
+from steelyard.runner.settings import Settings
 from steelyard.text.tasks import Task
 
 GROUP = "by."

@@ -13,12 +13,12 @@ from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
 from steelyard.files.spellings import class_key
+from steelyard.models.base import Head, Model
+from steelyard.runner.settings import Settings
 from steelyard.text.kinds import sentences
 from steelyard.text.kinds.base import Encoding, Examples, Judged, with_columns
 from steelyard.text.kinds.columns import find_columns
 from steelyard.text.labels import match_labels, targets_by_name
-from steelyard.text.models.base import Head, Model
-from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task
 
 HEAD: Head = "sequence"

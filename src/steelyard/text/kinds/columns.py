@@ -12,8 +12,8 @@ from steelyard.errors import InputError
 from steelyard.files import Column, Table, read_table
 from steelyard.files.names import OBVIOUS, name_key
 from steelyard.files.source import Source
+from steelyard.runner.settings import NO_COLUMN, Settings
 from steelyard.text.kinds.base import GROUP, Examples
-from steelyard.text.settings import NO_COLUMN, Settings
 from steelyard.text.tasks import Task
 
 # What GLUE's unlabelled files hold beside their texts. Any other spare column may be a target under an odd name.

@@ -15,6 +15,8 @@ from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.reader import is_table
 from steelyard.files.source import Source, content_hash
+from steelyard.models.base import Head, Model
+from steelyard.runner.settings import Settings
 from steelyard.text.kinds.base import (
     Encoding,
     Examples,
@@ -27,8 +29,6 @@ from steelyard.text.kinds.base import (
 )
 from steelyard.text.kinds.columns import find_columns
 from steelyard.text.long_text import BLOCK_CHARACTERS, TokenFile, stream_tokens
-from steelyard.text.models.base import Head, Model
-from steelyard.text.settings import Settings
 from steelyard.text.special_tokens import Frame, find_frame, framed, unscored_bytes
 from steelyard.text.tasks import Task
 from steelyard.text.tokens import length_statistics

@@ -18,7 +18,9 @@ from steelyard.files import read_conll
 from steelyard.files.conll import looks_like_conll
 from steelyard.files.source import Source
 from steelyard.files.spellings import listed
-from steelyard.metrics.statistics.spans import is_tag
+from steelyard.metrics.spans.statistics import is_tag
+from steelyard.models.base import Head, Model
+from steelyard.runner.settings import NO_COLUMN, Settings
 from steelyard.text.kinds.base import (
     Encoding,
     Examples,
@@ -30,8 +32,6 @@ from steelyard.text.kinds.base import (
     with_columns,
 )
 from steelyard.text.kinds.columns import find_columns
-from steelyard.text.models.base import Head, Model
-from steelyard.text.settings import NO_COLUMN, Settings
 from steelyard.text.tags import match_tags
 from steelyard.text.tasks import Task
 from steelyard.text.tokens import ABSENT, Tokens, check_room, tokenize

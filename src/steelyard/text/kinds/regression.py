@@ -9,11 +9,11 @@ from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.files.source import Source
 from steelyard.files.totals import leave_out_totals
+from steelyard.models.base import Head, Model
+from steelyard.runner.settings import Settings
 from steelyard.text.kinds import sentences
 from steelyard.text.kinds.base import Encoding, Examples, Judged
 from steelyard.text.kinds.columns import find_columns
-from steelyard.text.models.base import Head, Model
-from steelyard.text.settings import Settings
 from steelyard.text.tasks import Task
 
 HEAD: Head = "sequence"

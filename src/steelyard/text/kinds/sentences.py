@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays.frameworks import Array
+from steelyard.models.base import Model
+from steelyard.runner.settings import Settings
 from steelyard.text.kinds.base import Encoding, Examples, Piece, Sheet, check_lengths, length_limit
-from steelyard.text.models.base import Model
-from steelyard.text.settings import Settings
 from steelyard.text.tokens import tokenize
 
 

@@ -1,0 +1,1 @@
+"""Aggregates of plain values, such as their mean."""

@@ -1,0 +1,126 @@
+"""Aggregates of `values`, over all positions of the set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.metrics.aggregates.values import Values, quantile, value_extremes, value_squares, value_sum
+from steelyard.metrics.confidence import Trials
+from steelyard.metrics.intervals import one_entry_each, quantile_interval, trials_of_flags
+from steelyard.metrics.protocol import Metric, Undefined, check_number, ratio
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.record.exact import Exact, root
+from steelyard.record.rows import Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregate(Metric):
+    """A summary of `values`. It has no direction until the caller, or the name that it is given, says so.
+
+    Attributes:
+        column: the entry to summarise, where `values` is a dict of several.
+    """
+
+    greater_is_better: bool | None = None
+    column: str | None = None
+    target_kind = "values"
+
+    @property
+    def statistic(self) -> Values:
+        return Values(self.column)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(Aggregate):
+    """The mean of the values."""
+
+    folds = (value_sum,)
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(value_sum)
+        return ratio(totals["sum"], totals["mass"])
+
+    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
+        """The mean of values that are only 0 and 1, with both among them, is a share."""
+        zeros, ones = (np.count_nonzero(rows["value"] == flag) for flag in (0, 1))
+        return (0, 1) if zeros and ones and zeros + ones == len(rows["value"]) else self.bounds
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return None if self._bounds_on(rows) == self.bounds else trials_of_flags(rows, rows["value"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sum(Aggregate):
+    """The sum of the values."""
+
+    folds = (value_sum,)
+    of_nothing = 0.0
+
+    def score(self, rows: Rows) -> Exact:
+        return rows.totals(value_sum)["sum"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Std(Aggregate):
+    """The standard deviation of the values, with divisor n - 1."""
+
+    folds = (value_sum, value_squares)
+    takes_weights = False
+
+    def score(self, rows: Rows) -> float:
+        totals, squares = rows.totals(value_sum), rows.totals(value_squares)["sum"]
+        if isinstance(squares, float):
+            raise Undefined("a value is infinite")
+        count = totals["mass"]
+        return root(ratio(count * squares - totals["sum"] ** 2, count * (count - 1), "there are fewer than two values"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Max(Aggregate):
+    """The largest value."""
+
+    folds = (value_extremes,)
+    _tail = 0
+    takes_weights = False
+
+    def score(self, rows: Rows) -> float:
+        return float(rows.totals(value_extremes)["high"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Min(Max):
+    """The smallest value."""
+
+    def score(self, rows: Rows) -> float:
+        return -float(rows.totals(value_extremes)["low"])
+
+
+@dataclass(frozen=True)
+class Quantile(Aggregate):
+    """The value below which the share `q` of the values lies, interpolated linearly."""
+
+    q: float = 0.5
+    takes_weights = False
+
+    def __post_init__(self) -> None:
+        check_number(self, "q", 0, 1)
+
+    @property
+    def default_name(self) -> str:
+        return f"quantile_{self.q:g}"
+
+    @property
+    def _tail(self) -> float:
+        return min(self.q, 1 - self.q)
+
+    def score(self, rows: Rows) -> Exact:
+        return quantile(rows["value"], self.q)
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        return quantile_interval(rows["value"], self.q, level) if one_entry_each(rows) else None
+
+
+register(mean=Mean(), sum=Sum(), std=Std(), min=Min(), max=Max(), median=Quantile())
+register_numbered("quantile_{}", Quantile)

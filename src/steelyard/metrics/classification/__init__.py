@@ -1,0 +1,1 @@
+"""The metrics of class labels and class scores."""

@@ -1,0 +1,133 @@
+"""Class scores, kept whole or in bins, and the sweep of a threshold through them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.errors import InputError
+from steelyard.inputs.batch import Batch
+from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.classification.sweep import doubled_wins, merge_sorted, partition
+from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.sum_kernels import running, sums_by_example
+from steelyard.record.exact import Exact, quotient, rounded, total, totals_by
+from steelyard.record.rows import Rows, Totals
+
+KIND = "the kind of class scores"
+
+
+@dataclass(frozen=True)
+class ClassScores(Statistic):
+    """The `target` and the `scores` at each position, as they came. Any metric of classes can be made from them.
+
+    Without targets only the scores are kept, and their last axis holds the classes.
+    """
+
+    folds = False
+    continuous = True
+
+    def measure(self, batch: Batch) -> Rows:
+        if "target" not in batch:
+            outputs = Outputs.without_target(batch, "scores", "logits", "probs")
+            batch.note(KIND, outputs.kind)
+            return outputs.positions.rows(scores=outputs.reduce(lambda block, *_: block))
+        outputs = Outputs.read(batch, "scores", "logits", "probs")
+        batch.note(KIND, outputs.kind)
+        scores = outputs.reduce(lambda block, *_: block) if outputs.width else outputs.single()
+        if outputs.multilabel:
+            return outputs.by_label("scores", scores, 0)
+        if not len(scores):  # nothing says how many classes there are, and null goes with any number
+            return outputs.positions.rows(target=np.zeros(0, object), scores=np.zeros(0, object))
+        return outputs.positions.rows(target=outputs.target, scores=scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """The scores of the positives and of the negatives, each sorted, with their weights or None."""
+
+    positives: Array
+    negatives: Array
+    weights: tuple[Array, Array] | None = None
+
+    @classmethod
+    def of(cls, scores: Array, positive: Array, weight: Array | None) -> Sweep:
+        """Examples of weight zero are left out."""
+        if weight is None:
+            positives, negatives = partition(
+                np.ascontiguousarray(scores), np.ascontiguousarray(positive).view(np.uint8)
+            )
+            positives.sort()
+            negatives.sort()
+            return cls(positives, negatives)
+        # Whole weights add exactly. Others are put in order within a tie, so that their sum does not depend on ours.
+        order = np.argsort(scores) if weight.dtype.kind == "i" else np.lexsort((weight, scores))
+        scores, positive, weight = scores[order], positive[order], weight[order]
+        weight = np.ldexp(weight.astype(np.float64), -math.frexp(weight.max(initial=0))[1])
+        sides = [side & (weight > 0) for side in (positive, ~positive)]
+        return cls(scores[sides[0]], scores[sides[1]], (weight[sides[0]], weight[sides[1]]))
+
+    @cached_property
+    def steps(self) -> tuple[Array, Array, Array]:
+        """The distinct scores from the highest down, and the mass of positives and of negatives at each."""
+        values, *starts = merge_sorted(self.positives, self.negatives)
+        if self.weights is None:
+            masses = [np.diff(start) for start in starts]
+        else:
+            masses = [sums_by_example(weight, start) for weight, start in zip(self.weights, starts, strict=True)]
+        return values[::-1], masses[0][::-1].astype(np.float64), masses[1][::-1].astype(np.float64)
+
+    def area(self) -> Exact:
+        """The area under the ROC curve. Both classes must occur."""
+        if self.weights is None:
+            return quotient(doubled_wins(self.positives, self.negatives), 2 * len(self.positives) * len(self.negatives))
+        _, hits, misses = self.steps
+        above = running(hits)
+        return quotient(total(misses, above - hits / 2), total(misses) * total(above[-1:]))
+
+    def area_variance(self) -> float:
+        """DeLong's variance of that area, for unweighted examples, two or more of each class."""
+        (_, hits, misses), area, variance = self.steps, rounded(self.area()), 0.0
+        count, other = len(self.positives), len(self.negatives)
+        beaten = 1 - (running(misses) - misses / 2) / other
+        beating = (running(hits) - hits / 2) / count
+        for mass, share, size in ((hits, beaten, count), (misses, beating, other)):
+            variance += rounded(total(mass, share - area, share - area)) / (size * (size - 1))
+        return variance
+
+    def average_precision(self) -> Exact:
+        """The mean, over the positives, of the precision at their score. A positive must occur."""
+        _, hits, misses = self.steps
+        found = running(hits)
+        return quotient(total(hits, found / (found + running(misses))), total(hits))
+
+
+@dataclass(frozen=True)
+class ScoreBins(Statistic):
+    """The `target`, 0 or 1, and the `bin` of its score: the score's sign, exponent and first `bits` binary digits.
+
+    So no range has to be known beforehand. Probabilities are binned by their odds, which tell 0.9999 from 0.99999.
+    """
+
+    bits: int = 8
+
+    def measure(self, batch: Batch) -> Rows:
+        outputs = Outputs.read(batch, "scores", "logits", "probs").with_class_ids()
+        if outputs.width > 2 or outputs.multilabel:
+            raise InputError("the binned form is for two classes; use auroc, which keeps the rows")
+        batch.note(KIND, outputs.kind)
+        scores = outputs.of_class_one().astype(np.float64, copy=False)
+        with np.errstate(divide="ignore"):
+            scores = scores / (1 - scores) if outputs.kind == "probs" else scores
+        size = (np.abs(scores).view(np.int64) >> (52 - self.bits)).astype(np.int32)
+        return outputs.positions.rows(target=outputs.target, bin=np.where(scores < 0, -size, size))
+
+
+def bin_counts(rows: Rows) -> Totals:
+    """The mass in each bin that has some, under twice the bin's number, plus one for the positives."""
+    keys, place = np.unique(2 * rows["bin"].astype(np.int64) + rows["target"], return_inverse=True)
+    return dict(zip(keys.tolist(), totals_by(place, len(keys), rows.entry_weight), strict=True))

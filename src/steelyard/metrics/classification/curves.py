@@ -1,0 +1,319 @@
+"""How well scores rank the classes: AUROC, average precision, and the ROC and PR curves."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.errors import InputError
+from steelyard.metrics.classification.base import ClassificationMetric
+from steelyard.metrics.classification.class_scores import KIND, ClassScores, ScoreBins, Sweep, bin_counts
+from steelyard.metrics.classification.classes import MISSING, check_positive, class_id, class_name, ignored_class
+from steelyard.metrics.classification.layouts import RowsMatter
+from steelyard.metrics.classification.rare_classes import unseen_share
+from steelyard.metrics.classification.softmax import log_odds, sigmoid
+from steelyard.metrics.confidence import Trials
+from steelyard.metrics.intervals import (
+    area_interval,
+    class_sizes,
+    one_entry_each,
+    size_of_area,
+    trials_of_average,
+)
+from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.registry import register
+from steelyard.metrics.sum_kernels import running
+from steelyard.record.exact import Exact, rounded, sum_of_quotients, total
+from steelyard.record.rows import Rows
+
+
+def _two_labels(target: Array) -> list[Any]:
+    """The distinct labels, if there are at most two."""
+    if target.dtype.kind == "i" and len(target) and int(high := target.max()) - int(low := target.min()) < 2:
+        return sorted({int(low), int(high)})
+    labels = sorted(set(target)) if target.dtype.kind == "O" else np.unique(target).tolist()
+    if len(labels) > 2:
+        raise InputError(f"one score an example serves two classes, and target has {len(labels)}; give one a class")
+    return labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankMetric(ClassificationMetric):
+    """A metric of how `scores`, `logits` or `probs` order the examples. Equal scores share a threshold.
+
+    With one value a position or two classes, it is that of the class `positive`, or 1; one probability or logit is
+    class 1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that
+    occur as targets (over all labels, if multilabel), `"micro"` to pool them, or None for a dict by class.
+    """
+
+    average: str | None = "macro"
+    positive: Any = None
+    statistic = ClassScores()
+    _needs_negatives: ClassVar[bool] = True
+    greater_is_better = True
+    bounds = (0, 1)
+
+    def __post_init__(self) -> None:
+        check_choice(self, "average", ("macro", "weighted", "micro", None))
+
+    @property
+    def _rows_matter(self) -> RowsMatter:
+        return "no" if self.average == "micro" else "yes"
+
+    def _one_hot_matters(self, rows: Rows) -> bool:
+        """Probabilities and scores rank each class of a one-hot row alike under both readings. A softmax does not."""
+        by_label = rows.facts["all count"] if "truth" in rows.columns else rows["target"].ndim == 2
+        return rows.facts[KIND] == "logits" or not by_label
+
+    def condense(self, rows: Rows) -> Rows:
+        """`scores` and `truth` (1, 0, or -1 for missing): flat for two classes, else with a column a class."""
+        if "target" not in rows.columns:
+            raise InputError("needs target=, which these examples lack")
+        rows = super().condense(rows)
+        target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
+        of_class_zero = None  # how the scores were turned into class 0's, if they were
+        positive = 1 if self.positive is None else class_id(self.positive, rows)
+        if target.ndim == 2:
+            truth = target
+        elif scores.ndim == 1:
+            labels = _two_labels(target)
+            check_positive(positive, labels, rows)
+            if self.positive is None and len(labels) == 2 and labels[1] != 1:
+                raise InputError(f"the labels are {labels[0]} and {labels[1]}; say which is positive with positive=")
+            truth = (target == positive).view(np.int8)
+            if kind != "scores" and positive == 0:
+                scores, of_class_zero = -scores, "negated"
+        elif scores.shape[1] == 2 and self.average is not None:
+            check_positive(positive, [0, 1], rows)
+            truth, own, other = (
+                (target == positive).view(np.int8),
+                scores[:, int(positive)],
+                scores[:, 1 - int(positive)],
+            )
+            scores = own.astype(np.float64) - other if kind == "logits" else own
+            if kind != "scores" and positive == 0:
+                of_class_zero = "negated" if kind == "logits" else "complement"
+        else:
+            truth = (target[:, None] == np.arange(scores.shape[1])).view(np.int8)
+            scores = log_odds(scores, np.sort(scores, axis=1)) if kind == "logits" else scores
+        facts = {**rows.facts, "all count": target.ndim == 2, "of class 0": of_class_zero}
+        return dataclasses.replace(rows, columns={"truth": truth, "scores": scores}, facts=facts)
+
+    @abstractmethod
+    def _read(self, sweep: Sweep) -> Any:
+        """The value for one class."""
+
+    def _value(self, truth: Array, scores: Array, weight: Array | None) -> Any:
+        if truth.min(initial=0) == MISSING:
+            known = truth != MISSING
+            truth, scores, weight = truth[known], scores[known], None if weight is None else weight[known]
+        sweep = Sweep.of(scores, truth.view(bool), weight)
+        if not len(sweep.positives) or (self._needs_negatives and not len(sweep.negatives)):
+            raise Undefined(f"no target is {'negative' if len(sweep.positives) else 'positive'}")
+        return self._read(sweep)
+
+    def score(self, rows: Rows) -> Any:
+        truth, scores, weight = rows["truth"], rows["scores"], rows.entry_weight
+        if truth.ndim == 1:
+            return self._value(truth, scores, weight)
+        ignored = None if rows.facts["all count"] else ignored_class(rows)
+        classes = [at for at in range(truth.shape[1]) if at != ignored]
+        truth, scores = truth.T[classes], scores.T[classes]
+        if self.average == "micro":
+            return self._value(truth.ravel(), scores.ravel(), None if weight is None else np.tile(weight, len(classes)))
+        values: dict[Any, Any] = {}
+        shares: list[Exact] = []
+        for at, column, own in zip(classes, truth, scores, strict=True):
+            name, support = class_name(at, rows), total(column == 1, weight)
+            shares.append(support if self.average == "weighted" else int(bool(support) or rows.facts["all count"]))
+            try:
+                values[name] = self._value(column, own, weight)
+            except Undefined as reason:
+                if shares[-1] and self.average is not None and self._needs_negatives:
+                    raise Undefined(f"for class {name!r}, {reason}") from None
+                values[name] = math.nan if self.average is None else 0
+        if self.average is None:
+            return values
+        weighed = ((share * value, 1) for share, value in zip(shares, values.values(), strict=True))
+        return ratio(sum_of_quotients(weighed), sum(shares), "no target is positive")
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        truth = rows["truth"].reshape(len(rows["truth"]), -1)
+        positives, negatives = ((truth == side).sum(axis=0) for side in (1, 0))
+        sizes = (np.minimum(positives, negatives) if self._needs_negatives else positives)[positives > 0]
+        return unseen_share(sizes.min()) / len(sizes) if self.average == "macro" else unseen_share(sizes.sum())
+
+    @staticmethod
+    def _size(positives: float, negatives: float) -> float:
+        """Return how many trials one class's score is worth. For average precision, see Boyd, Eng and Page (2013)."""
+        return positives
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        truth = rows["truth"].reshape(len(rows["truth"]), -1)
+        positives, negatives = class_sizes(rows, truth)
+        if self.average == "micro" or truth.shape[1] == 1:
+            count = max(self._size(sum(positives), sum(negatives)), 1)
+            return Trials(count, one_entry_each(rows) and not (rows.facts["all count"] and truth.shape[1] > 1))
+        parts, weight = [], rows.entry_weight
+        for column, scores, *sizes in zip(truth.T, rows["scores"].T, positives, negatives, strict=True):
+            share = total(column == 1, weight) if self.average == "weighted" else 1
+            with contextlib.suppress(Undefined):  # a class without a score has no trials
+                parts.append((share, self._value(column.copy(), scores, weight), self._size(*sizes)))
+        return trials_of_average(parts, independent=one_entry_each(rows)) if parts else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AUROC(RankMetric):
+    """The chance that a positive scores above a negative, with ties counting half."""
+
+    def _read(self, sweep: Sweep) -> Exact:
+        return sweep.area()
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        if rows["truth"].ndim > 1 or not one_entry_each(rows):
+            return None
+        return area_interval(Sweep.of(rows["scores"], rows["truth"].view(bool), None), level)
+
+    _size = staticmethod(size_of_area)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePrecision(RankMetric):
+    """The mean, over the positives, of the precision at their score; with no interpolation."""
+
+    _needs_negatives = False
+
+    def _read(self, sweep: Sweep) -> Exact:
+        return sweep.average_precision()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve(RankMetric):
+    """A dict of arrays, or such a dict for each class.
+
+    Its `thresholds` are scores as they were given, and log-odds for logits. Its `decision_thresholds` are the same
+    points as the `threshold=` of a metric of labels takes them.
+    """
+
+    def __post_init__(self) -> None:
+        check_choice(self, "average", ("macro", "micro", None))
+
+    def score(self, rows: Rows) -> Any:
+        each = rows["truth"].ndim > 1 and self.average == "macro"
+        found = RankMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
+        for curve in found.values() if rows["truth"].ndim > 1 and self.average != "micro" else [found]:
+            if isinstance(curve, dict):
+                curve["decision_thresholds"] = _decision_thresholds(curve["thresholds"], rows)
+        return found
+
+
+def _decision_thresholds(thresholds: Array, rows: Rows) -> Array:
+    """Return for each point of a curve the `threshold=` that decides the same labels."""
+    of_class_zero = rows.facts["of class 0"]
+    if of_class_zero is not None:
+        thresholds = -thresholds if of_class_zero == "negated" else 1 - thresholds
+    limits = thresholds.copy()
+    if rows.facts[KIND] == "logits":
+        limits = np.where(np.isfinite(thresholds) | (thresholds < 0), sigmoid(thresholds), np.inf)
+    if of_class_zero is None:
+        return limits
+    # Class 0 is what stays below the threshold, which must then lie between this point's score and the next one.
+    order = np.argsort(limits, kind="stable")
+    rising = limits[order]
+    limits[order] = np.append((rising[:-1] + rising[1:]) / 2, np.inf)
+    return np.where(thresholds == -np.inf, 0, limits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ROCCurve(Curve):
+    """`fpr` and `tpr` when scores from each of the `thresholds` up count as positive, starting at (0, 0)."""
+
+    default_name = "roc_curve"
+
+    def _read(self, sweep: Sweep) -> dict[str, Array]:
+        thresholds, hits, misses = sweep.steps
+        found, false = np.append(0, running(hits)), np.append(0, running(misses))
+        return {"fpr": false / false[-1], "tpr": found / found[-1], "thresholds": np.append(np.inf, thresholds) + 0.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PRCurve(Curve):
+    """`precision` and `recall` at each of the rising `thresholds`, and then the end point (1, 0)."""
+
+    default_name = "pr_curve"
+    _needs_negatives = False
+
+    def _read(self, sweep: Sweep) -> dict[str, Array]:
+        thresholds, hits, misses = sweep.steps
+        found = running(hits)
+        return {
+            "precision": np.append(1, found / (found + running(misses)))[::-1],
+            "recall": np.append(0, found / found[-1])[::-1],
+            "thresholds": thresholds[::-1].astype(np.float64) + 0.0,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class BinnedAUROC(Metric):
+    """AUROC for two classes in constant memory, with the scores in one bin taken as tied.
+
+    It is off by at most half the share of pairs of a positive and a negative that have one bin. The report states
+    that bound; one more of the `bits` about halves it.
+    """
+
+    bits: int = 8
+    folds = (bin_counts,)
+    bounds = (0, 1)
+    greater_is_better = True
+    target_kind = "classes"
+
+    def __post_init__(self) -> None:
+        check_number(self, "bits", 0, 19, whole=True)
+
+    @property
+    def statistic(self) -> Statistic:
+        return ScoreBins(self.bits)
+
+    def _area_and_bound(self, rows: Rows) -> tuple[Exact, Exact]:
+        """The binned area, and how far from it the exact one can be."""
+        counts = rows.totals(bin_counts)
+        positives = negatives = wins = ties = 0
+        for key in sorted(counts):
+            if key % 2:
+                positives += counts[key]
+                wins += counts[key] * negatives
+                ties += counts[key] * counts.get(key - 1, 0)
+            else:
+                negatives += counts[key]
+        reason = f"no target is {'negative' if positives else 'positive'}"
+        return ratio(2 * wins - ties, 2 * positives * negatives, reason), ratio(ties, 2 * positives * negatives)
+
+    def score(self, rows: Rows) -> Exact:
+        return self._area_and_bound(rows)[0]
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        return unseen_share(min(int(np.count_nonzero(rows["target"] == side)) for side in (0, 1)))
+
+    def notes(self, rows: Rows) -> list[str]:
+        try:
+            return [f"the binned AUROC is within {rounded(self._area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
+        except Undefined:
+            return []
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        positives, negatives = class_sizes(rows, rows["target"][:, None])
+        return Trials(size_of_area(positives[0], negatives[0]), one_entry_each(rows))
+
+
+for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):
+    register(**{_name: _kind(), f"{_name}_per_class": _kind(average=None)})
+    register(**{f"{_name}_{average}": _kind(average=average) for average in ("macro", "weighted", "micro")})
+register(roc_curve=ROCCurve(), pr_curve=PRCurve())
+register(auroc_binned=BinnedAUROC())

@@ -1,0 +1,141 @@
+"""How good the probabilities are: cross-entropy, perplexity, Brier score, calibration error; and top-k accuracy."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.metrics.classification.base import ClassificationMetric
+from steelyard.metrics.classification.classes import CLASS_COUNT
+from steelyard.metrics.classification.probability_statistics import (
+    Confidence,
+    InTop,
+    Loss,
+    LossAndBytes,
+    SquaredDistance,
+    calibration_bins,
+)
+from steelyard.metrics.confidence import Trials, wilson
+from steelyard.metrics.intervals import effective_size
+from steelyard.metrics.means import MeanOverPositions, sums
+from steelyard.metrics.protocol import Statistic, check_number, ratio
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.record.exact import Exact, rounded, total
+from steelyard.record.rows import Rows, Totals
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropy(ClassificationMetric, MeanOverPositions):
+    """The mean negative log-likelihood of the targets, in nats, from `logits`, `probs`, or losses given as `values`.
+
+    With `tokens`, each of the `values` is the sum of that many losses. Nothing is clipped: a target of
+    probability 0 makes it infinite.
+    """
+
+    statistic = Loss()
+    bounds = (0, math.inf)
+
+    def _why_incomparable(self, a: Rows, b: Rows) -> str | None:
+        if np.array_equal(a["count"], b["count"]):
+            return None
+        return "a and b count other tokens in the same examples, as two tokenizers do; judge bits_per_byte instead"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Perplexity(CrossEntropy):
+    """e to the cross-entropy, over all tokens of the set. Shift logits and targets yourself, so that they line up."""
+
+    bounds = (1, math.inf)
+
+    def score(self, rows: Rows) -> float:
+        try:
+            return math.exp(rounded(super().score(rows)))
+        except OverflowError:
+            return math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class BitsPerByte(ClassificationMetric, MeanOverPositions):
+    """The loss in bits over the `bytes` of each example's text. Unlike perplexity, it compares across tokenizers."""
+
+    statistic = LossAndBytes()
+    bounds = (0, math.inf)
+
+    def score(self, rows: Rows) -> float:
+        return rounded(super().score(rows)) / math.log(2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brier(ClassificationMetric, MeanOverPositions):
+    """The mean squared distance of the probabilities from the target: up to 1 for two classes, and up to 2 for more."""
+
+    statistic = SquaredDistance()
+    bounds = (0, 2)
+
+    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
+        return self.bounds if rows.facts.get(CLASS_COUNT, 2) > 2 else (0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationError(ClassificationMetric):
+    """The mean gap between confidence and frequency, over `bins` equal bins that include their lower edge.
+
+    With a class axis the confidence is the top class's; with one value a position, it is that of class 1.
+    """
+
+    bins: int = 15
+    greater_is_better = False
+    folds = (calibration_bins,)
+    bounds = (0, 1)
+
+    def __post_init__(self) -> None:
+        check_number(self, "bins", 1, 100_000, whole=True)
+
+    @property
+    def statistic(self) -> Statistic:
+        return Confidence(self.bins)
+
+    def score(self, rows: Rows) -> Exact:
+        bins = rows.totals(calibration_bins).values()
+        return ratio(sum(abs(b["confidence"] - b["right"]) for b in bins), sum(b["mass"] for b in bins))
+
+
+def _single_positions(rows: Rows) -> Totals:
+    return {"several": total(rows["count"] > 1)}
+
+
+@dataclass(frozen=True)
+class TopKAccuracy(MeanOverPositions):
+    """The share of targets among the `k` highest classes. Of equal scores the first class wins, as for accuracy."""
+
+    k: int = 5
+    greater_is_better = True
+    folds = (sums, _single_positions)
+    bounds = (0, 1)
+    target_kind = "classes"
+
+    def __post_init__(self) -> None:
+        check_number(self, "k", 1, whole=True)
+
+    @property
+    def default_name(self) -> str:
+        return f"top_{self.k}_accuracy"
+
+    @property
+    def statistic(self) -> Statistic:
+        return InTop(self.k)
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        totals = rows.totals(sums)
+        return None if rows.totals(_single_positions)["several"] else wilson(totals["sum"], totals["count"], level)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        count = effective_size(rows, lambda own: own.totals(sums)["count"])
+        return Trials(count, not rows.totals(_single_positions)["several"])
+
+
+register(cross_entropy=CrossEntropy(), perplexity=Perplexity(), brier=Brier(), calibration_error=CalibrationError())
+register(bits_per_byte=BitsPerByte())
+register_numbered("top_{}_accuracy", TopKAccuracy)

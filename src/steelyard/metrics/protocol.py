@@ -1,0 +1,236 @@
+"""The metric protocol: a statistic measures each example, and a metric scores the rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+
+from steelyard.arrays import Array, is_array, to_numpy
+from steelyard.errors import InputError
+from steelyard.metrics.confidence import Trials
+from steelyard.record.exact import Exact, quotient
+from steelyard.record.rows import Fold, Rows, entries
+
+if TYPE_CHECKING:
+    from steelyard.inputs.batch import Batch
+    from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions
+
+TargetKind: TypeAlias = Literal["classes", "numbers", "tags", "relevance", "texts", "values"]
+
+
+class Undefined(Exception):
+    """Raised by `score`, with the reason, for a score that has no value. The report then holds NaN."""
+
+
+class Several(dict[str, Any]):
+    """Returned by `score` for values that each get a name of their own in the report."""
+
+
+def ratio(above: Exact, below: Exact, reason: str = "no example was scored") -> Exact:
+    """The exact quotient, or `Undefined` with this reason if `below` is zero."""
+    if not below:
+        raise Undefined(reason)
+    return quotient(above, below)
+
+
+def _comparable(value: Any) -> Any:
+    """An option as a value that compares plainly, and whose text is the same in every process."""
+    if is_array(value):
+        return to_numpy(value).tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    shows_its_address = type(value).__repr__ is object.__repr__ and not callable(value)  # type: ignore[comparison-overlap]
+    return type(value).__name__ if shows_its_address else value
+
+
+def options_of(configuration: Any) -> dict[str, Any]:
+    """A dataclass's fields that are off their defaults, so that a field added later changes no stored name."""
+    fields = dataclasses.fields(configuration) if dataclasses.is_dataclass(configuration) else ()
+    values = ((field, _comparable(getattr(configuration, field.name))) for field in fields if field.repr)
+    return {field.name: value for field, value in values if value != _comparable(field.default)}
+
+
+def _spell(name: str, configuration: Any) -> str:
+    options = ", ".join(
+        f"{key}={getattr(value, '__qualname__', type(value).__name__) if callable(value) else repr(value)}"
+        for key, value in options_of(configuration).items()
+    )
+    return f"{name}({options})" if options else name
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+class Statistic(ABC):
+    """What is kept of each example. Subclasses are frozen dataclasses; metrics whose statistics are equal share one.
+
+    Attributes:
+        version: raise it when the columns change their meaning, so that old records are refused rather than misread.
+        folds: whether its rows can be folded into totals.
+        eager: measure each batch as it comes. Otherwise small batches are stacked first, and measured together.
+        continuous: whether its measurements move with the least change in the outputs, as a loss does and a count of
+            matching words does not. Equal measurements then show that two models' outputs are equal.
+    """
+
+    version: ClassVar[int] = 1
+    folds: ClassVar[bool] = True
+    eager: ClassVar[bool] = False
+    continuous: ClassVar[bool] = False
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The keywords that it takes beyond the usual ones."""
+        return ()
+
+    @property
+    def reductions(self) -> tuple[str, ...] | None:
+        """All that it asks of `Outputs.summary`, so that a GPU can send only those; None if it needs every score."""
+        return None
+
+    @property
+    def key(self) -> str:
+        """Its name and configuration, as a record shows them."""
+        return _spell(_snake_case(type(self).__name__), self)
+
+    def _covers(self, other: Statistic) -> bool:
+        """Whether it must measure in the place of another that is equal to it, because it keeps more."""
+        return False
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Rows:
+        """Measure each example, with no regard to its neighbours or its padding. Flag bad values through the batch."""
+
+
+class Metric(ABC):
+    """A score. Subclasses are frozen dataclasses of configuration, with no state.
+
+    Attributes:
+        greater_is_better: whether a higher score is the better one. If it is None, only the metric's name can say.
+        folds: the folds that `score` reads through `rows.totals`, if it reads nothing else. Such a metric also works
+            with `keep="totals"`.
+        takes_weights: whether `score` honours `rows.weight`. If not, weights are refused.
+        main_metric: for a score of `Several` values, the one that stands under the metric's own name.
+        of_nothing: the score when nothing was scored, if there is one. `score` is not called then.
+        target_kind: what it takes its targets for, by which a file's columns are read. None for a user's own.
+        bounds: the lowest and the highest score that there can be.
+    """
+
+    greater_is_better: bool | None = None
+    folds: ClassVar[tuple[Fold, ...]] = ()
+    takes_weights: ClassVar[bool] = True
+    main_metric: str | None = None
+    of_nothing: ClassVar[float | None] = None
+    target_kind: ClassVar[TargetKind | None] = None
+    bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    @property
+    @abstractmethod
+    def statistic(self) -> Statistic:
+        """What it needs of each example."""
+
+    @property
+    def default_name(self) -> str:
+        """Its name in a report, unless it is registered under one or the caller gives one."""
+        return _snake_case(type(self).__name__)
+
+    @property
+    def key(self) -> str:
+        """Its class and configuration, the same in every process."""
+        return _spell(type(self).__name__, self)
+
+    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+        """What a slice must know of the whole set, whose rows these are. `score` finds it in `rows.facts`."""
+        return {}
+
+    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
+        """The `bounds`, or narrower ones if the kind of data in these rows allows no more."""
+        return self.bounds
+
+    def _value_counts(self, rows: Rows) -> Array:
+        """How many scored values, such as tokens, each entry stands for."""
+        return np.ones(entries(rows)["count"], np.int8)
+
+    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+        """How far the score could be moved by errors that a class has too few of these unweighted rows to show."""
+        return 0.0
+
+    def _why_incomparable(self, a: Rows, b: Rows) -> str | None:
+        """Why the scores of two models on the same examples are not in the same units, if they are not."""
+        return None
+
+    @property
+    def _tail(self) -> float | None:
+        """For a quantile, the share of the values beyond it, which is 0 for an extreme. None for other scores."""
+        return None
+
+    def _under(self, name: str) -> Metric:
+        """The metric to use when the caller gives it this name."""
+        return self
+
+    def condense(self, rows: Rows) -> Rows:
+        """The rows that `score` and `interval` get. Work done here is done once, and not again for each resample."""
+        return rows
+
+    @abstractmethod
+    def score(self, rows: Rows) -> Any:
+        """A number (exact ones are rounded for you), a dict or array of numbers, or `Several`; in any order of rows."""
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        """A closed-form interval for independent, unweighted examples; or None, for the bootstrap.
+
+        Raise `Undefined` to give the reason in place of an interval.
+        """
+        return None
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        """For a score that is a proportion or behaves like one, how many trials it is worth on these rows."""
+        return None
+
+    def paired_test(self, a: Rows, b: Rows, difference: float) -> Estimate | None:
+        """Test two runs on the same independent, unweighted examples in closed form; or give None, to resample."""
+        return None
+
+    def predictions(self, rows: Rows) -> Predictions | None:
+        """Return what was predicted for each entry, beside its target, if the rows keep that."""
+        return None
+
+    def example_errors(self, rows: Rows) -> ExampleErrors | None:
+        """Return how badly each example went, if the metric can tell."""
+        return None
+
+    def plots(self, rows: Rows) -> list[Plot]:
+        """Return the data of the plots that a page shows for this metric."""
+        return []
+
+    def notes(self, rows: Rows) -> list[str]:
+        """Warnings for the report about how these rows were read."""
+        return []
+
+
+def refuses_weights(metric: Metric) -> bool:
+    """Whether weights mean nothing to the metric, and its statistic does not hand them to a user's function."""
+    return not metric.takes_weights and "weight" not in metric.statistic.fields
+
+
+def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:
+    """Refuse a metric's option that is not one of these."""
+    value, choices = getattr(owner, option), list(choices)
+    if value not in choices:
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not one of {', '.join(map(repr, choices))}")
+
+
+def check_number(owner: object, option: str, low: float, high: float = float("inf"), *, whole: bool = False) -> None:
+    """Refuse a metric's option that is not a number from `low` to `high`."""
+    value = getattr(owner, option)
+    if is_array(value) and to_numpy(value).size == 1:
+        object.__setattr__(owner, option, value := value.item())
+    if not (isinstance(value, int if whole else int | float) and low <= value <= high):
+        span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {'whole ' * whole}number {span}")

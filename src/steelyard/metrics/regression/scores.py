@@ -1,0 +1,259 @@
+"""Errors and correlations of predicted values."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.errors import InputError
+from steelyard.metrics.aggregates.values import quantile
+from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.regression import pairs
+from steelyard.record.exact import Exact, quotient, root
+from steelyard.record.rows import Rows, Totals, add_totals
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionMetric(Metric):
+    """A metric of `preds` against `target`.
+
+    `outputs` says what to make of a 2-D target. With `"mean"` and `"each"` a column is an output, and a mask leaves out
+    missing targets; the score is the mean of the outputs' scores, or a dict of them. `"pooled"` is one score of all
+    positions. Without `outputs`, a plain 2-D target is read as `"mean"`, and lists of unequal length are pooled. A
+    target with a mask of positions or further axes is pooled for errors, and refused for R2 and correlations.
+    """
+
+    outputs: str | None = None
+    _needs_its_own_mean: ClassVar[bool] = False  # whether pooling outputs of different levels would inflate the score
+    greater_is_better = False
+    bounds: ClassVar[tuple[float, float]] = (0, math.inf)
+    target_kind = "numbers"
+
+    def __post_init__(self) -> None:
+        check_choice(self, "outputs", (None, "mean", "each", "pooled"))
+
+    @property
+    def statistic(self) -> Statistic:
+        return pairs.Pairs(columns=self.outputs != "pooled", stated=self.outputs in ("mean", "each"))
+
+    @abstractmethod
+    def _of_output(self, output: Any) -> Exact:
+        """The score of one output: from its totals of the metric's fold, or else from its (targets, predictions)."""
+
+    def condense(self, rows: Rows) -> Rows:
+        if self.outputs is None and self._needs_its_own_mean and pairs.UNCLEAR_AXES in rows.facts:
+            name = type(self).__name__
+            raise InputError(
+                f'the target has a mask of positions or more than two axes; pass {name}(outputs="pooled") for one '
+                f'score of all positions, or {name}(outputs="mean") if each column of a 2-D target is an output'
+            )
+        pooled = pairs.POOLED in rows.facts or (rows["target"].ndim == 1 and len(rows["target"]) > len(rows))
+        if self.outputs in ("mean", "each") and pooled:
+            raise InputError("the record does not keep the outputs apart; evaluate again with this metric")
+        return rows
+
+    def _each_output(self, rows: Rows) -> list[Any]:
+        """Return what `_of_output` takes for each output, or None for one whose every target is missing."""
+        pool = self.outputs is None and pairs.UNCLEAR_AXES in rows.facts  # another metric had the columns kept apart
+        if self.folds:
+            totals = list(rows.totals(self.folds[0]).values())
+            if pool:
+                totals = [functools.reduce(add_totals, totals, {})]
+            return [None if pairs.UNCLEAR_AXES in rows.facts and not own["count"] else own for own in totals]
+        sides = [output[:2] for output in pairs.each_output(rows)]
+        if pool:
+            sides = [(np.concatenate([own[0] for own in sides]), np.concatenate([own[1] for own in sides]))]
+        return [own if len(own[0]) else None for own in sides]
+
+    def score(self, rows: Rows) -> Any:
+        outputs = self._each_output(rows)
+        if self.outputs == "each":
+            return {at: math.nan if output is None else self._or_nan(output) for at, output in enumerate(outputs)}
+        if None in outputs:
+            raise Undefined(f"output {outputs.index(None)} has no target")
+        values = [quotient(self._of_output(output), 1) for output in outputs]
+        return quotient(sum(values), len(values))
+
+    def _or_nan(self, output: Any) -> Exact:
+        try:
+            return self._of_output(output)
+        except Undefined:
+            return math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class MSE(RegressionMetric):
+    """The mean squared error."""
+
+    outputs: str | None = "pooled"
+    folds = (pairs.squared_errors,)
+
+    def _of_output(self, output: Totals) -> Exact:
+        return ratio(output["sum"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RMSE(MSE):
+    """The square root of the mean squared error."""
+
+    outputs: str | None = None
+
+    def _of_output(self, output: Totals) -> Exact:
+        return root(super()._of_output(output))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAE(RegressionMetric):
+    """The mean absolute error."""
+
+    outputs: str | None = "pooled"
+    folds = (pairs.signed_errors,)
+
+    def _of_output(self, output: Totals) -> Exact:
+        return ratio(output["over"] + output["under"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pinball(MAE):
+    """The loss of a predicted quantile `q`: q times the error when too low, and 1 - q times when too high."""
+
+    q: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number(self, "q", 0, 1)
+
+    def _of_output(self, output: Totals) -> Exact:
+        return ratio((1 - Fraction(self.q)) * output["over"] + Fraction(self.q) * output["under"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAPE(RegressionMetric):
+    """The mean of the error's size over the target's, as a fraction. Undefined if a target is zero."""
+
+    outputs: str | None = "pooled"
+    folds = (pairs.relative_errors,)
+
+    def _of_output(self, output: Totals) -> Exact:
+        if output["zero"]:
+            raise Undefined("a target is zero")
+        return ratio(output["sum"], output["mass"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxError(RegressionMetric):
+    """The largest absolute error."""
+
+    outputs: str | None = "pooled"
+    folds = (pairs.largest_error,)
+    _tail = 0
+    takes_weights = False
+
+    def _of_output(self, output: Totals) -> Exact:
+        return float(output["size"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MedianError(RegressionMetric):
+    """The median absolute error."""
+
+    takes_weights = False
+
+    def _of_output(self, output: tuple[Array, Array]) -> Exact:
+        return quantile(np.abs(pairs.errors(*output)), 0.5)
+
+
+def _spread(moments: Totals, a: str, b: str) -> Exact:
+    """The covariance, times the squared mass."""
+    return moments["mass"] * moments[a + b] - moments[a] * moments[b]
+
+
+@dataclass(frozen=True, kw_only=True)
+class R2(RegressionMetric):
+    """One less the squared error over the targets' variance. Undefined if all targets are equal."""
+
+    greater_is_better = True
+    _needs_its_own_mean = True
+    bounds = (-math.inf, 1)
+    folds = (pairs.moments,)
+
+    def _unexplained(self, moments: Totals) -> Exact:
+        """The mean squared error, times the squared mass."""
+        return moments["mass"] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
+
+    def _of_output(self, output: Totals) -> Exact:
+        return 1 - ratio(self._unexplained(output), _spread(output, "t", "t"), "all targets are equal")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedVariance(R2):
+    """One less the errors' variance over the targets'. Unlike R2, it forgives a constant offset."""
+
+    def _unexplained(self, moments: Totals) -> Exact:
+        return super()._unexplained(moments) - (moments["p"] - moments["t"]) ** 2
+
+
+def _correlation(moments: Totals) -> float:
+    both, targets, preds = _spread(moments, "t", "p"), _spread(moments, "t", "t"), _spread(moments, "p", "p")
+    size = root(ratio(both**2, targets * preds, f"all {'predictions' if targets else 'targets'} are equal"))
+    return -size if both < 0 else size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pearson(RegressionMetric):
+    """The linear correlation. Undefined if either side is constant."""
+
+    greater_is_better = True
+    _needs_its_own_mean = True
+    bounds = (-1, 1)
+    folds = (pairs.moments,)
+
+    def _of_output(self, output: Totals) -> Exact:
+        return _correlation(output)
+
+
+def _doubled_ranks(values: Array) -> Array:
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Array = (2 * np.cumsum(counts) - counts)[place]
+    return ranks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spearman(RegressionMetric):
+    """The correlation of ranks, with equal values sharing their mean rank."""
+
+    greater_is_better = True
+    _needs_its_own_mean = True
+    bounds = (-1, 1)
+    takes_weights = False
+
+    def _of_output(self, output: tuple[Array, Array]) -> Exact:
+        return _correlation(pairs.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kendall(Spearman):
+    """Kendall's tau-b: pairs in the same order less pairs in opposite order, corrected for ties."""
+
+    def _of_output(self, output: tuple[Array, Array]) -> Exact:
+        from scipy.stats import kendalltau
+
+        for name, values in zip(("targets", "predictions"), output, strict=True):
+            if values.min() == values.max():
+                raise Undefined(f"all {name} are equal")
+        ranks = [_doubled_ranks(values) for values in output]
+        return float(kendalltau(*ranks, method="asymptotic" if len(ranks[0]) > 2 else "auto").statistic)
+
+
+register(mse=MSE(), rmse=RMSE(), mae=MAE(), mape=MAPE(), median_error=MedianError(), max_error=MaxError())
+register(pinball=Pinball(), r2=R2(), explained_variance=ExplainedVariance())
+register(pearson=Pearson(), spearman=Spearman(), kendall=Kendall())
+register_numbered("pinball_{}", lambda q: Pinball(q=q))

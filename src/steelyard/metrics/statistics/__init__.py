@@ -1,1 +1,0 @@
-"""What the metrics keep of each example, and the folds that turn such rows into exact totals."""

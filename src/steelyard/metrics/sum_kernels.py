@@ -1,0 +1,36 @@
+"""Compensated sums of floats, in a fixed order."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.utils.jit import kernel
+
+
+@kernel
+def sums_by_example(values: Array, offsets: Array) -> Array:
+    """Each example's sum, compensated, in the order of its own entries."""
+    sums = np.empty(len(offsets) - 1)
+    for example in range(len(sums)):
+        total = lost = 0.0
+        for value in values[offsets[example] : offsets[example + 1]]:
+            new = total + value
+            lost += (total - new) + value if abs(total) >= abs(value) else (value - new) + total
+            total = new
+        sums[example] = total + lost if math.isfinite(total) else total
+    return sums
+
+
+@kernel
+def running(masses: Array) -> Array:
+    """The running sum of values that are not negative, compensated."""
+    sums = np.empty(len(masses))
+    so_far = lost = 0.0
+    for at in range(len(masses)):
+        term = masses[at] - lost
+        so_far, lost = so_far + term, ((so_far + term) - so_far) - term
+        sums[at] = so_far
+    return sums

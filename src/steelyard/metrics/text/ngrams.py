@@ -1,0 +1,181 @@
+"""The n-grams that a prediction shares with its references, for ROUGE, BLEU and chrF."""
+
+from __future__ import annotations
+
+import operator
+import re
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from steelyard.errors import InputError, require
+from steelyard.inputs.batch import Batch
+from steelyard.metrics.means import one_score_each
+from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.text.scripts import UNSPACED, needs_more_than_ascii
+from steelyard.metrics.text.texts import EXTRA, overlap_f1, read_texts, unsplit_references
+from steelyard.record.columns import ADVICE
+from steelyard.record.rows import Rows
+
+_ASCII_WORD = re.compile("[a-z0-9]+")
+_TOLERATED_LOSS = 0.1  # the share of an example's letters that may be dropped in silence, as for a few accents
+# sacreBLEU's SentencePiece tokenizers are left out, as they download a model.
+BLEU_TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")
+CHRF_COUNTS = ("said", "true", "hit")
+
+
+class _Spacing(dict[int, str]):
+    """For `str.translate`: spaces for what parts words, and around each letter of a script that has no spaces."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if unicodedata.category(character)[0] not in "LMN":
+            character = " "
+        elif unicodedata.name(character, "").startswith(UNSPACED):
+            character = f" {character} "
+        return self.setdefault(code, character)
+
+
+_SPACING = _Spacing()
+ROUGE_TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
+    "ascii": lambda text: _ASCII_WORD.findall(text.lower()),
+    "unicode": lambda text: unicodedata.normalize("NFC", text.lower()).translate(_SPACING).split(),
+    "none": str.split,
+}
+
+
+def _loses_letters(text: str) -> bool:
+    if text.isascii():
+        return False
+    letters = "".join(filter(str.isalnum, text))
+    return len(letters.encode("ascii", "ignore")) < (1 - _TOLERATED_LOSS) * len(letters)
+
+
+def _grams(tokens: list[str], n: int) -> list[tuple[str, ...]]:
+    return list(zip(*(tokens[start:] for start in range(n)), strict=False)) if len(tokens) >= n else []
+
+
+@dataclass(frozen=True)
+class RougeScores(Statistic):
+    """The best F1 over the references as `sum`, a `count` of 1, and whether the tokenizer `lost` many letters.
+
+    Its advice is whether a reference is in a language that needs letters outside a to z.
+    """
+
+    order: int | str
+    tokenize: str = "ascii"
+
+    def measure(self, batch: Batch) -> Rows:
+        key = RougeScores, self.tokenize
+        if key not in batch.shared:
+            split, pairs = ROUGE_TOKENIZERS[self.tokenize], list(zip(*read_texts(batch), strict=True))
+            batch.shared[key] = (
+                [(split(pred), list(map(split, references))) for pred, references in pairs],
+                [self.tokenize == "ascii" and _loses_letters("".join([pred, *own])) for pred, own in pairs],
+                [self.tokenize == "ascii" and any(map(needs_more_than_ascii, own)) for _, own in pairs],
+            )
+        (examples, lost, foreign), f1 = batch.shared[key], self._f1()
+        scores = [max(f1(said, true) for true in references) for said, references in examples]
+        flags = {"lost": np.array(lost, np.int8), ADVICE: np.array(foreign, np.int8)}
+        return Rows({**one_score_each(scores).columns, **flags})
+
+    def _f1(self) -> Callable[[list[str], list[str]], float]:
+        if isinstance(n := self.order, int):
+            return overlap_f1 if n == 1 else lambda said, true: overlap_f1(_grams(said, n), _grams(true, n))
+        common = require("rapidfuzz", EXTRA).distance.LCSseq.similarity
+        return lambda said, true: 2 * common(said, true) / (len(said) + len(true) or 1)
+
+
+@cache
+def _bleu(order: int, tokenize: str, lowercase: bool) -> Any:
+    """One object for each configuration, because its tokenizer's cache goes with it."""
+    options = {"force": True, "effective_order": True}  # these silence warnings, and change no count
+    try:
+        return require("sacrebleu", EXTRA).BLEU(lowercase, tokenize=tokenize, max_ngram_order=order, **options)
+    except RuntimeError as error:  # a tokenizer whose own package is missing
+        raise InputError(" ".join(str(error).split())) from error
+
+
+@dataclass(frozen=True)
+class WordGrams(Statistic):
+    """The lengths of the prediction and the nearest reference; and for each n, the n-grams said and those that hit.
+
+    Its advice is how many letters of a reference white space does not split into words.
+    """
+
+    order: int = 4
+    tokenize: str = "13a"
+    lowercase: bool = False
+
+    def measure(self, batch: Batch) -> Rows:
+        segments = map(_bleu(self.order, self.tokenize, self.lowercase).sentence_score, *read_texts(batch))
+        counts = np.array([(own.sys_len, own.ref_len, *own.counts, *own.totals) for own in segments], np.int32)
+        names = [f"{name}_{n}" for name in ("hit", "said") for n in range(1, self.order + 1)]
+        columns = dict(zip(["said_length", "true_length", *names], counts.T, strict=True))
+        return Rows({**columns, ADVICE: unsplit_references(batch)})
+
+
+def _chrf_words(text: str) -> list[str]:
+    """The words, each with one mark parted from its end, or failing that from its start."""
+    words: list[str] = []
+    for word in text.split():
+        cut = -1 if word[-1] in string.punctuation else 1 if word[0] in string.punctuation else 0
+        words += filter(None, (word[:cut], word[cut:]))
+    return words
+
+
+def _chrf_counts(said: Counter[Any], true: Counter[Any]) -> tuple[int, int, int]:
+    """The `CHRF_COUNTS` of one order. If the reference is too short for it, what was said does not count."""
+    shared = said.keys() & true.keys()
+    hits = sum(map(min, map(said.__getitem__, shared), map(true.__getitem__, shared)))
+    return said.total() if true else 0, true.total(), hits
+
+
+def chrf(counts: Iterable[Sequence[Any]], beta: Any) -> Any:
+    """chrF from the `CHRF_COUNTS` of each order: exact, if they and `beta` are fractions."""
+    precision = recall = orders = 0
+    for said, true, hit in counts:
+        if said and true:
+            precision, recall, orders = precision + hit / said, recall + hit / true, orders + 1
+    if not precision:
+        return 0
+    precise, found = precision / orders, recall / orders
+    return 100 * ((1 + beta**2) * precise * found / (beta**2 * precise + found))
+
+
+@dataclass(frozen=True)
+class CharacterGrams(Statistic):
+    """For each order of characters and then of words, the n-grams in the prediction, the best reference, and both.
+
+    They are counted here, since sacreBLEU has no public way to these counts. Tests hold the scores equal to its own.
+    """
+
+    order: int = 6
+    word_order: int = 0
+    beta: float = 2
+    lowercase: bool = False
+
+    def _bags(self, text: str) -> list[Counter[Any]]:
+        text = text.lower() if self.lowercase else text
+        letters, words = "".join(text.split()), _chrf_words(text) if self.word_order else []
+        bags: list[Counter[Any]] = [Counter(letters)]
+        grams: Sequence[str] = letters
+        for start in range(1, self.order):
+            grams = list(map(operator.add, grams, letters[start:]))
+            bags.append(Counter(grams))
+        return bags + [Counter(_grams(words, n)) for n in range(1, self.word_order + 1)]
+
+    def measure(self, batch: Batch) -> Rows:
+        best = []
+        for pred, references in zip(*read_texts(batch), strict=True):
+            said = self._bags(pred)
+            each = (list(map(_chrf_counts, said, self._bags(reference))) for reference in references)
+            best.append(max(each, key=lambda counts: chrf(counts, self.beta)))
+        names = [f"{name}_{n}" for n in range(1, self.order + self.word_order + 1) for name in CHRF_COUNTS]
+        return Rows(dict(zip(names, np.array(best, np.int32).reshape(batch.size, -1).T, strict=True)))

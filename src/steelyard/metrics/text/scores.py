@@ -1,0 +1,320 @@
+"""Scores of generated text: exact match, answer F1, WER, CER, ROUGE, BLEU and chrF."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar
+
+from steelyard.errors import InputError, require
+from steelyard.metrics.confidence import Trials, wilson
+from steelyard.metrics.intervals import trials_of_flags
+from steelyard.metrics.means import MeanOverPositions, sums
+from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.text.ngrams import (
+    BLEU_TOKENIZERS,
+    CHRF_COUNTS,
+    ROUGE_TOKENIZERS,
+    CharacterGrams,
+    RougeScores,
+    WordGrams,
+    chrf,
+)
+from steelyard.metrics.text.texts import EXTRA, NORMALIZERS, Edits, Matches, TokenOverlap
+from steelyard.record.columns import ADVICE
+from steelyard.record.exact import Exact
+from steelyard.record.rows import PARTIAL, Rows
+
+_NO_REFERENCES = "the references are empty"
+_UNREAD = "the share of the references that the default tokenizer cannot read"
+_TOLERATED_SHARE = 0.05
+_WORD_TOKENIZERS = (None, "none", "mixed")
+_NO_SPACES = "a script without spaces between words, such as Chinese, Japanese or Thai"
+
+
+class TokenizingMetric(Metric):
+    """A metric whose default tokenizer serves only some scripts. It refuses a set with much text in the others.
+
+    The statistic's advice tells how much of each reference that is, in the unit of the column `_size`.
+    """
+
+    tokenize: str | None
+    _size: ClassVar[str] = "count"
+    _remedy: ClassVar[str]
+    target_kind = "texts"
+
+    def condense(self, rows: Rows) -> Rows:
+        totals = rows.totals(sums)
+        unread = totals.get(ADVICE, 0) if self.tokenize is None else 0
+        share = min(1.0, float(unread / totals[self._size])) if unread else 0.0
+        columns = {name: column for name, column in rows.columns.items() if name != ADVICE}
+        return dataclasses.replace(rows, columns=columns, facts={**rows.facts, _UNREAD: share})
+
+    def _check_script(self, rows: Rows) -> None:
+        """Refuse while scoring, so that a slice in such a script has no value and the rest of the report stands."""
+        if rows.facts.get(_UNREAD, 0) > _TOLERATED_SHARE and PARTIAL not in rows.facts:
+            raise InputError(f"references are in {self._remedy}")
+
+    def notes(self, rows: Rows) -> list[str]:
+        return [f"some references are in {self._remedy}"] if rows.facts.get(_UNREAD) else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerMetric(MeanOverPositions):
+    """The mean over examples of the best score against any of an example's references, from 0 to 1.
+
+    An empty list of references marks a question with no answer, where only an empty prediction is right.
+
+    Attributes:
+        normalize: None takes texts as they are. `"squad"` lowers the case, drops ASCII punctuation and the words
+            a, an and the, and evens out white space.
+    """
+
+    normalize: str | None = None
+    greater_is_better = True
+    bounds = (0, 1)
+    target_kind = "texts"
+
+    def __post_init__(self) -> None:
+        check_choice(self, "normalize", NORMALIZERS)
+
+    def _trials(self, rows: Rows) -> Trials | None:
+        return trials_of_flags(rows, rows["sum"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactMatch(AnswerMetric):
+    """The share of predictions that equal a reference: to the letter, or after SQuAD's normalisation if asked.
+
+    Sequences of token ids match if they agree at every position that is neither masked nor `ignore_index`.
+
+    >>> import steelyard as sy
+    >>> dict(sy.evaluate(["exact_match", "exact_match_squad"], preds=["the Nile."], target=[["Nile", "Nile river"]]))
+    {'exact_match': 0.0, 'exact_match_squad': 1.0}
+    """
+
+    @property
+    def statistic(self) -> Statistic:
+        return Matches(self.normalize)
+
+    def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
+        totals = rows.totals(sums)
+        return wilson(totals["sum"], totals["count"], level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerF1(TokenizingMetric, AnswerMetric):
+    """The mean F1 of the words that a prediction shares with its best reference, after SQuAD's normalisation.
+
+    Two empty answers score 1. `normalize=None` compares the words as they are. `tokenize` is as for `WER`.
+    """
+
+    normalize: str | None = "squad"
+    tokenize: str | None = None
+    _remedy = (
+        f'{_NO_SPACES}; use the metric "answer_f1(tokenize=mixed)" to take each of its letters as a word, '
+        "or tokenize=none to split at white space alone"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self, "tokenize", _WORD_TOKENIZERS)
+
+    @property
+    def statistic(self) -> Statistic:
+        return TokenOverlap(self.normalize, self.tokenize == "mixed")
+
+    def score(self, rows: Rows) -> Any:
+        self._check_script(rows)
+        return super().score(rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorRate(MeanOverPositions):
+    """The edits in the whole set, over the length of its references."""
+
+    bounds = (0, math.inf)
+    target_kind = "texts"
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(sums)
+        return ratio(totals["sum"], totals["count"], _NO_REFERENCES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WER(TokenizingMetric, ErrorRate):
+    """The words substituted, dropped and inserted in the whole set, over the words in its references.
+
+    0 is perfect, and insertions can take it past 1. Words are parted by white space; case and punctuation count.
+    Scripts without spaces need `tokenize`: `"mixed"` to take each of their letters as a word, or `"none"`.
+
+    >>> import steelyard as sy
+    >>> sy.evaluate([WER()], preds=["a cat sat", "down"], target=["the cat sat", "down"])["wer"]
+    0.25
+    """
+
+    tokenize: str | None = None
+    _remedy = (
+        f'{_NO_SPACES}; use the metric "cer", or "wer(tokenize=mixed)" to take each of its letters as a word, '
+        "or tokenize=none to split at white space alone"
+    )
+
+    def __post_init__(self) -> None:
+        check_choice(self, "tokenize", _WORD_TOKENIZERS)
+
+    @property
+    def statistic(self) -> Statistic:
+        return Edits("mixed" if self.tokenize == "mixed" else "word")
+
+    def score(self, rows: Rows) -> Exact:
+        self._check_script(rows)
+        return super().score(rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CER(ErrorRate):
+    """The characters substituted, dropped and inserted in the whole set, over the characters in its references.
+
+    A character is a Unicode code point. White space counts, except at the two ends of a text.
+    """
+
+    statistic = Edits("character")
+
+
+@dataclass(frozen=True)
+class ROUGE(TokenizingMetric, MeanOverPositions):
+    """The mean F1, from 0 to 1, of the n-grams (or for L, the longest subsequence) shared with the best reference.
+
+    Words are not stemmed, and a text is one sequence however many sentences it has. A text without words scores 0.
+
+    Attributes:
+        order: n, or `"L"`.
+        tokenize: `"ascii"` takes the runs of a to z and 0 to 9 in lower case, as rouge-score does. `"unicode"` takes
+            the words of any script, and each letter of Chinese, Japanese, Thai and others that have no spaces. `"none"`
+            parts at white space and keeps the case. The default is `"ascii"`, for references that need no more.
+    """
+
+    order: int | str = "L"
+    tokenize: str | None = None
+    _remedy = (
+        'a language that needs letters outside a to z, which ROUGE drops; pass tokenize="unicode" to keep them, as in '
+        'the metric "rouge_l(tokenize=unicode)", or tokenize="ascii" to drop them as rouge-score does'
+    )
+    greater_is_better = True
+    bounds = (0, 1)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.order, str):
+            check_choice(self, "order", ("L",))
+        else:
+            check_number(self, "order", 1, whole=True)
+        check_choice(self, "tokenize", (None, *ROUGE_TOKENIZERS))
+
+    @property
+    def default_name(self) -> str:
+        return f"rouge_{self.order}".lower()
+
+    @property
+    def statistic(self) -> Statistic:
+        return RougeScores(self.order, self.tokenize or "ascii")
+
+    def score(self, rows: Rows) -> Any:
+        self._check_script(rows)
+        return super().score(rows)
+
+    def notes(self, rows: Rows) -> list[str]:
+        advice = 'ROUGE dropped many letters outside a to z, as rouge-score does; ROUGE(tokenize="unicode") keeps them'
+        return super().notes(rows) or ([advice] if self.tokenize is None and rows.totals(sums)["lost"] else [])
+
+
+@dataclass(frozen=True, kw_only=True)
+class BLEU(TokenizingMetric):
+    """sacreBLEU's corpus BLEU, from 0 to 100: the geometric mean of n-gram precisions, less a penalty for brevity.
+
+    An order with no match is smoothed as sacreBLEU does by default. That depends on the size of the counts, so weights
+    are refused.
+
+    Attributes:
+        order: the longest n-gram.
+        tokenize: `"13a"`, `"intl"`, `"zh"`, `"ja-mecab"`, `"ko-mecab"`, `"char"`, or `"none"` for white space alone.
+            The default is `"13a"`, for references that have spaces between their words.
+    """
+
+    order: int = 4
+    tokenize: str | None = None
+    lowercase: bool = False
+    _size = "true_length"
+    _remedy = (
+        f'{_NO_SPACES}; use the metric "bleu(tokenize=zh)" for Chinese, tokenize=ja-mecab for Japanese, '
+        "tokenize=char for any of them, or tokenize=13a to split at white space and punctuation alone"
+    )
+    folds = (sums,)
+    takes_weights = False
+    bounds = (0, 100)
+    greater_is_better = True
+
+    def __post_init__(self) -> None:
+        check_number(self, "order", 1, 100, whole=True)
+        check_choice(self, "tokenize", (None, *BLEU_TOKENIZERS))
+
+    @property
+    def statistic(self) -> Statistic:
+        return WordGrams(self.order, self.tokenize or "13a", self.lowercase)
+
+    def score(self, rows: Rows) -> float:
+        self._check_script(rows)
+        totals = rows.totals(sums)
+        if not (totals["true_length"] or totals["said_length"]):
+            raise Undefined(_NO_REFERENCES)
+        hit, said = ([totals[f"{name}_{n}"] for n in range(1, self.order + 1)] for name in ("hit", "said"))
+        result = require("sacrebleu", EXTRA).BLEU.compute_bleu(
+            hit, said, totals["said_length"], totals["true_length"], smooth_method="exp", max_ngram_order=self.order
+        )
+        return min(float(result.score), 100.0)  # its logarithms take a perfect score a few steps past 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChrF(Metric):
+    """sacreBLEU's corpus chrF, from 0 to 100: the F-score of the mean precision and recall of character n-grams.
+
+    Attributes:
+        order: the longest n-gram of characters. White space is left out.
+        word_order: the longest n-gram of words; 2 makes it chrF++.
+        beta: how many times as much recall counts as precision.
+    """
+
+    order: int = 6
+    word_order: int = 0
+    beta: float = 2
+    lowercase: bool = False
+    folds = (sums,)
+    default_name = "chrf"
+    bounds = (0, 100)
+    greater_is_better = True
+    target_kind = "texts"
+
+    def __post_init__(self) -> None:
+        check_number(self, "order", 1, 100, whole=True)
+        check_number(self, "word_order", 0, 100, whole=True)
+        check_number(self, "beta", 0, 1e100)
+
+    @property
+    def statistic(self) -> Statistic:
+        return CharacterGrams(self.order, self.word_order, self.beta, self.lowercase)
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(sums)
+        if not totals["true_1"]:
+            raise Undefined(_NO_REFERENCES)
+        orders = range(1, self.order + self.word_order + 1)
+        return chrf(([Fraction(totals[f"{name}_{n}"]) for name in CHRF_COUNTS] for n in orders), Fraction(self.beta))
+
+
+register(exact_match=ExactMatch(), exact_match_squad=ExactMatch(normalize="squad"), answer_f1=AnswerF1())
+register(wer=WER(), cer=CER())
+register(rouge_l=ROUGE("L"), rouge_1=ROUGE(1), rouge_2=ROUGE(2))
+register_numbered("rouge_{}", ROUGE)
+register(bleu=BLEU(), chrf=ChrF(), **{"chrf++": ChrF(word_order=2)})

@@ -1,0 +1,120 @@
+"""The backend for a transformers checkpoint, by name or folder."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steelyard.errors import InputError, require
+from steelyard.models import hub, variants
+from steelyard.models.base import Model, ModelSpec, revision_of
+from steelyard.models.forward import Forward
+from steelyard.models.torch_module import check_head, wrap
+
+_ADAPTER = "adapter_config.json"
+_CLASSES = {
+    "sequence": "AutoModelForSequenceClassification",
+    "token": "AutoModelForTokenClassification",
+    "causal": "AutoModelForCausalLM",
+}
+
+
+def load(spec: ModelSpec) -> Model:
+    """Load a checkpoint. One that lacks any weight is refused, since that weight would be random."""
+    commit = hub.pin(spec.source, spec.revision)
+    spec = replace(spec, revision=commit, dtype=spec.dtype or "float32")
+    trust = spec.trust_remote_code
+    config = hub.load_config(spec.source, commit, trust_remote_code=trust)
+    tokenizer = hub.load_tokenizer(
+        spec.tokenizer or spec.source, None if spec.tokenizer else commit, trust_remote_code=trust
+    )
+    if spec.head == "causal" and config.is_encoder_decoder:
+        raise InputError(
+            f"{spec.source!r} has an encoder and a decoder, and the decoder alone is not the model that was trained; "
+            "--task lm needs a causal model, which predicts the next token"
+        )
+    for architecture in config.architectures or ():
+        check_head(architecture, spec)
+    module = _load_module(spec, config)
+    if (Path(spec.source) / _ADAPTER).is_file():
+        _check_adapter(module, spec, config)
+    return wrap(module, tokenizer, spec, revision=commit or revision_of(_stored_files(Path(spec.source), config)))
+
+
+def _load_module(spec: ModelSpec, config: Any) -> Any:
+    with hub.loading("model", spec.source) as transformers:
+        module, found = getattr(transformers, _CLASSES[spec.head]).from_pretrained(
+            spec.source,
+            config=config,
+            revision=spec.revision,
+            dtype=variants.find(spec.dtype).stored,
+            trust_remote_code=spec.trust_remote_code,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are listed below
+        )
+    _refuse_fresh_weights(spec.source, found)
+    _refuse_dropped_layers(spec.source, module, found)
+    return module
+
+
+def _check_adapter(module: Any, spec: ModelSpec, config: Any) -> None:
+    """Refuse an adapter that was not applied, or that leaves a weight which the model needs random.
+
+    With an adapter, transformers does not list the weights that the checkpoint lacks. But they differ between loads.
+    """
+    if importlib.util.find_spec("peft") is None:
+        raise InputError(
+            f"{spec.source!r} holds an adapter ({_ADAPTER}), and without peft the model would be scored without it; "
+            "install peft, or move the adapter's files away"
+        )
+    ids = np.array([[1, 2, 3]])
+    inputs, on_cpu = {"input_ids": ids, "attention_mask": np.ones_like(ids)}, replace(spec, device="cpu")
+    first, second = (Forward(each, on_cpu)(inputs, 0) for each in (module, _load_module(spec, config)))
+    if not first.nan_to_num().equal(second.nan_to_num()):
+        raise InputError(
+            f"neither {spec.source!r} nor its adapter holds all the weights of this task's head: some would be freshly "
+            "initialised, and the scores random. Name those layers in the adapter's modules_to_save when training it"
+        )
+
+
+def _stored_files(folder: Path, config: Any) -> list[Path]:
+    """The configuration, the weights and any adapter, which are the same whatever dtype they are loaded in."""
+    usual = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    named = [folder / config.transformers_weights] if getattr(config, "transformers_weights", None) else []
+    indexes = [path for path in [*named, *sorted(folder.glob("*.index.json"))] if path.suffix == ".json"]
+    shards = {name for index in indexes for name in json.loads(index.read_bytes()).get("weight_map", {}).values()}
+    # An index of the older format may lie beside the weights that are loaded, with or without its shards.
+    named += [folder / name for name in sorted(shards) if not usual or Path(name).suffix == usual[0].suffix]
+    files = [folder / "config.json", *usual, *named, *sorted(folder.glob("adapter_*"))]
+    return [path for path in dict.fromkeys(files) if path.is_file()]
+
+
+def _refuse_dropped_layers(source: str, module: Any, found: dict[str, Any]) -> None:
+    """Refuse a checkpoint of somebody's own class if transformers' class has no place for some of its weights.
+
+    Among transformers' own classes, unused weights are usual: a pooler, or the head from pre-training.
+    """
+    transformers, loaded = require("transformers", "text"), type(module).__name__
+    own = [name for name in module.config.architectures or () if name != loaded and not hasattr(transformers, name)]
+    dropped = sorted(name for name in found["unexpected_keys"] if ".pooler." not in name)
+    if own and dropped:
+        raise InputError(
+            f"{source!r} was saved from the class {own[0]}, and {loaded} would run without its weight {dropped[0]!r}, "
+            "so as another model; give a module:function that loads it with its own class, or --trust-remote-code if "
+            "its repository holds that class"
+        )
+
+
+def _refuse_fresh_weights(source: str, found: dict[str, Any]) -> None:
+    fresh = sorted([*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])])
+    if fresh:
+        more = f" and {len(fresh) - 1} more" if len(fresh) > 1 else ""
+        raise InputError(
+            f"{source!r} has no trained weights for {fresh[0]!r}{more}: they would be freshly initialised, "
+            "and the scores random. Use a checkpoint that was fine-tuned for this task"
+        )

@@ -1,0 +1,94 @@
+"""What the targets are, such as classes, numbers or tags. The metrics say so; without metrics, the first cells do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steelyard.errors import InputError
+from steelyard.files.column import Column
+from steelyard.files.labels import label_key
+from steelyard.files.numerals import is_number
+from steelyard.metrics.protocol import Metric, refuses_weights
+from steelyard.metrics.registry import resolve
+from steelyard.metrics.spans.statistics import is_tag
+
+_USUAL = {
+    "numbers": ["mse", "rmse", "mae", "r2", "pearson", "spearman"],
+    "relevance": ["ndcg", "mrr", "map"],
+    "tags": ["span_f1", "span_precision", "span_recall", "span_f1_per_class"],
+    "values": ["mean", "std", "sum"],
+}
+
+
+def usual_metrics(kind: str, roles: Container[str] = ()) -> dict[str, Metric]:
+    """The metrics that are given if none are asked for. Values that come with tokens or bytes are losses."""
+    of_losses = ["cross_entropy", "perplexity"] if "tokens" in roles else []
+    if "bytes" in roles:
+        of_losses.append("bits_per_byte")
+    metrics = resolve(of_losses or _USUAL[kind])
+    return {name: metric for name, metric in metrics.items() if not ("weight" in roles and refuses_weights(metric))}
+
+
+def holds_lists(column: Column) -> bool:
+    """Whether the first cells are lists, or text in square brackets."""
+    cells = column.peek()
+    lists = sum(isinstance(cell, list) or (isinstance(cell, str) and cell.lstrip().startswith("[")) for cell in cells)
+    return 2 * lists > len(cells)
+
+
+def read_numbers(columns: Sequence[Column], *, infinite: bool = False) -> NDArray[np.float64]:
+    """Read one number an example; or a row of them, from several columns or from one column of lists."""
+    if len(columns) > 1:
+        return np.stack([column.numbers(infinite=infinite) for column in columns], axis=1)
+    if holds_lists(columns[0]):
+        vectors = columns[0].vectors(infinite=infinite)
+        return vectors[:, 0] if vectors.shape[1:] == (1,) else vectors
+    return columns[0].numbers(infinite=infinite)
+
+
+def _holds_tags(cells: Sequence[Any]) -> bool:
+    rows = [re.findall(r"[^\s\[\],'\"]+", cell) if isinstance(cell, str) else cell for cell in cells]
+    if not all(isinstance(row, list) for row in rows) or max(map(len, rows)) < 2:
+        return False
+    tags = [tag for row in rows for tag in row]
+    return 2 * sum(isinstance(tag, str) and is_tag(tag) for tag in tags) > len(tags)
+
+
+def _numbers(columns: Sequence[Column]) -> list[str] | None:
+    """The keys of the first cells that are numbers, if most of them are."""
+    cells = [cell for column in columns[:10] for cell in column.peek()]
+    keys = [label_key(item) for cell in cells for item in (cell[:10] if isinstance(cell, list) else [cell])]
+    numbers = [key for key in keys if is_number(key.replace(" ", ""))]
+    return numbers if 2 * len(numbers) > len(keys) else None
+
+
+def _has_fractions(numbers: Sequence[str]) -> bool:
+    """One fraction among many whole numbers is more likely a slip than a measurement."""
+    return 10 * sum(not number.lstrip("-").isdigit() for number in numbers) > len(numbers)
+
+
+def find_kind(columns: Mapping[str, Sequence[Column]]) -> str:
+    """The kind that the first cells show."""
+    if "target" not in columns:
+        return "values"
+    if "query" in columns:
+        return "relevance"
+    if "preds" not in columns:
+        return "classes"
+    if _holds_tags(columns["target"][0].peek()):
+        return "tags"
+    target, preds = _numbers(columns["target"]), _numbers(columns["preds"])
+    if preds is None or not _has_fractions(preds):
+        return "numbers" if target and preds and _has_fractions(target) else "classes"
+    if target is None or set(target) <= {"0", "1"}:
+        column = columns["preds"][0]
+        raise InputError(
+            f"{column.table.name}: {column} holds fractions, and the targets are classes; say what it is with "
+            f"--probs, --logits or --scores {column.name}, or ask for --metrics mse to score it as values"
+        )
+    return "numbers"

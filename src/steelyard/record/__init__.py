@@ -1,0 +1,1 @@
+"""Rows and the record: merging by id, hashes and exact sums."""

@@ -1,0 +1,16 @@
+"""The names of the columns that stand beside the statistics: id, weight, groups, query, cluster and hashes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.record.columns import CHECKSUMS, Column, to_column
+
+ID, WEIGHT, QUERY, CLUSTER, GROUP = "id", "weight", "query", "cluster", "groups."
+TARGET_HASH, PREDICTION_HASH, INPUT_HASH = *CHECKSUMS, "input_hash"
+
+
+def checksums(hashes: Array) -> Column:
+    """The upper halves of the hashes, which are enough to tell whether two runs were given the same."""
+    return to_column(np.right_shift(hashes, 32, out=hashes).astype(np.uint32))

@@ -1,0 +1,124 @@
+"""64-bit hashes of examples, by value: dtype, chunking and the way a column is stored make no difference.
+
+They tell accidents apart and are no defence against forgery. Stored records hold such hashes, so they must not change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from steelyard.arrays import Array
+from steelyard.record.columns import Column, from_column, whole
+from steelyard.utils.intrinsics import bits_of, high_product
+from steelyard.utils.jit import exact_kernel
+
+_U = np.uint64
+
+
+@exact_kernel
+def _mix(word: Any) -> Any:
+    word ^= _U(0xD6E8FEB86659FD93)
+    return (word * _U(0x9E3779B97F4A7C15)) ^ high_product(word, _U(0x9E3779B97F4A7C15))
+
+
+@exact_kernel
+def _hash_floats(values: Array) -> Array:
+    hashes = np.empty(len(values), np.uint64)
+    for i in range(len(values)):
+        hashes[i] = _mix(bits_of(np.float64(values[i]) + 0.0))  # the addition makes -0.0 and 0.0 one value
+    return hashes
+
+
+@exact_kernel
+def _hash_integers(values: Array) -> Array:
+    hashes = np.empty(len(values), np.uint64)
+    for i in range(len(values)):
+        hashes[i] = _mix(bits_of(np.float64(values[i])))
+        if not -(2**53) <= values[i] <= 2**53:  # neighbours share a float64 here
+            hashes[i] = _mix(hashes[i] ^ _U(values[i]))
+    return hashes
+
+
+@exact_kernel
+def _hash_bytes(data: Array, offsets: Array) -> Array:
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for i in range(len(hashes)):
+        state = _mix(_U(offsets[i + 1] - offsets[i]) + _U(1))
+        for start in range(offsets[i], offsets[i + 1], 8):
+            word = _U(0)
+            for at in range(start, min(start + 8, offsets[i + 1])):
+                word = (word << _U(8)) | _U(data[at])
+            state = _mix(_mix(state ^ word))
+        hashes[i] = state
+    return hashes
+
+
+@exact_kernel
+def _hash_lists(items: Array, offsets: Array) -> Array:
+    """An empty list gives 0, and a list of one gives that item's hash."""
+    hashes = np.zeros(len(offsets) - 1, np.uint64)
+    for i in range(len(hashes)):
+        for at in range(offsets[i], offsets[i + 1]):
+            hashes[i] += items[at] if at == offsets[i] else _mix(_mix(items[at] + _U(at - offsets[i])))
+    return hashes
+
+
+@exact_kernel
+def _chain(state: Array, hashes: Array) -> None:
+    for i in range(len(state)):
+        state[i] = _mix(state[i]) + hashes[i] if state[i] | hashes[i] else _U(0)
+
+
+@exact_kernel
+def sums_of(hashes: Array) -> tuple[Any, Any]:
+    """Two sums, modulo 2 ** 64, that stand for a set of hashes in any order. A hash of 0 adds nothing."""
+    first = second = _U(0)
+    for word in hashes:
+        if word:
+            once = _mix(word)
+            first, second = first + once, second + _mix(once)
+    return first, second
+
+
+def hash_column(column: Column) -> Array:
+    """One hash an example; 0 for an empty list."""
+    column = whole(column)
+    kind = column.type
+    if not len(column) or pa.types.is_null(kind):
+        return np.ones(len(column), np.uint64)
+    if column.null_count:
+        hashes = np.ones(len(column), np.uint64)
+        hashes[from_column(column.is_valid())[0]] = hash_column(column.drop_null())
+        return hashes
+    if pa.types.is_large_list(kind):
+        offsets = from_column(column.offsets)[0]
+        return _hash_lists(hash_column(column.flatten()), offsets - offsets[0])
+    if pa.types.is_fixed_size_list(kind):
+        return _hash_lists(hash_column(column.flatten()), np.arange(len(column) + 1) * kind.list_size)
+    if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
+        _, ends, data = column.buffers()
+        offsets = np.frombuffer(ends, np.int64, len(column) + 1, 8 * column.offset)
+        return _hash_bytes(np.frombuffer(data or b"", np.uint8), offsets)
+    values = from_column(column)[0]
+    if values.dtype.kind in "iu" and values.itemsize == 8:
+        return _hash_integers(values.view(np.int64))
+    return _hash_floats(values if values.dtype in (np.int8, np.float32) else values.astype(np.float64))
+
+
+def hash_rows(measured: Iterable[Column], beside: Iterable[Column] = ()) -> Array:
+    """One hash an example over several columns; 0 where all the `measured` ones are empty."""
+    first, *rest = measured
+    state = hash_column(first)
+    for column in rest:
+        _chain(state, hash_column(column))
+    empty = None
+    for column in beside:
+        empty = state == 0 if empty is None else empty
+        _chain(state, hash_column(column))
+    if empty is not None:
+        state[empty] = 0
+    return state

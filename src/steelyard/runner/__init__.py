@@ -1,0 +1,1 @@
+"""The one pipeline of `eval`, `verify`, `score` and `merge`. It knows no task by name."""

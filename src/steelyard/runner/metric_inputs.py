@@ -1,0 +1,26 @@
+"""What is scored of one set: the form in which `eval`, `verify`, `score` and `merge` all reach the evaluator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from steelyard.record.columns import Table
+
+
+@dataclass(frozen=True)
+class MetricInputs:
+    """One set, ready for the evaluator.
+
+    Attributes:
+        fields: the keywords of `Evaluator.update` that have one entry an example, as arrays, lists or Arrow columns.
+            `groups` is a dict of these. Without `target` or `values`, the set is unlabelled.
+        options: its other keywords, such as `classes`.
+        predictions: what is kept for people to read, one row an example: where they exist, `id`, `text`, `text_pair`,
+            `target` and `prediction` by name, `thumbnail` as the bytes of a small JPEG, and any others.
+    """
+
+    fields: Mapping[str, Any]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    predictions: Table | None = None

@@ -1,0 +1,1 @@
+"""The `--out` folder: writing, resuming, shards, merging and loading."""

@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: atomic writes, strict JSON, escaping and compiled kernels."""
