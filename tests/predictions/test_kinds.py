@@ -4,13 +4,12 @@ import pytest
 
 import steelyard as sy
 from steelyard.metrics.registry import resolve
-from steelyard.predictions.kinds import kind_of
 
 LABELS = {"target": [0, 1, 1, 0], "probs": [0.2, 0.9, 0.4, 0.6]}
 INPUTS = {
     "classes": LABELS,
     "numbers": {"target": [1.5, 2, 4], "preds": [1, 2.5, 3]},
-    "ranks": {"target": [0, 2, 1, 0], "scores": [0.9, 0.4, 0.7, 0.1], "query": ["a", "a", "b", "b"]},
+    "relevance": {"target": [0, 2, 1, 0], "scores": [0.9, 0.4, 0.7, 0.1], "query": ["a", "a", "b", "b"]},
     "tags": {"target": [["B-X", "O"], ["B-Y"]], "preds": [["B-X", "O"], ["O"]]},
     "texts": {"target": ["The cat sat on a mat", "007"], "preds": ["the cat sat on a mat", "7"]},
     "values": {"values": [1.5, 2, 4]},
@@ -21,7 +20,7 @@ NAMES = {type(metric.statistic): name for name, metric in reversed(resolve(sy.me
 
 @pytest.mark.parametrize("name", sorted(set(NAMES.values()) - {"bits_per_byte"}))
 def test_every_kind_of_metric_gives_the_librarys_value(score, name):
-    inputs = INPUTS[kind_of(resolve(name)[name])]
+    inputs = INPUTS[resolve(name)[name].target_kind]
     content = "\n".join("\t".join(map(str, row)) for row in [inputs, *zip(*inputs.values(), strict=True)])
     assert score(content, f"--metrics {name}", "a.tsv")[name] == sy.evaluate([name], **inputs)[name]
 
