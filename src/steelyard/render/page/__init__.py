@@ -117,7 +117,7 @@ def _of_path(path: Path, *, resample: bool) -> Content:
     return _of_json(stored, {}, path, resample=resample)
 
 
-def _content(result: Any) -> Content:
+def _content(result: Any, *, resample: bool = True) -> Content:
     if isinstance(result, str | os.PathLike):
         return _of_path(Path(result), resample=True)
     if isinstance(result, Record):
@@ -125,9 +125,9 @@ def _content(result: Any) -> Content:
     if isinstance(result, Report):
         result = Run({"": result}, result.signature, warnings=result.warnings)
     if isinstance(result, Run):
-        tables = getattr(result, "predictions", {})
+        tables = result.predictions
         sides = {name: Side(r.record, tables.get(name)) for name, r in result.sets.items() if r.record is not None}
-        return evaluations.content(result.to_json(), without_home(sides), resample=True)
+        return evaluations.content(result.to_json(), without_home(sides), resample=resample)
     if isinstance(result, Comparison):
         a, b = map(Side, result.records)
         result = ComparedRun({"": result}, {"": (a, b)}, ("a", "b"), result.warnings)
@@ -145,3 +145,8 @@ def page(result: Any) -> Page:
 def add_page(folder: Path) -> None:
     """Write `report.html` into a finished `--out` folder, with no more intervals than come at no cost."""
     _render(_of_path(folder, resample=False)).save(folder / NAME)
+
+
+def render_page(result: Any) -> Page:
+    """Return the page of a result in memory, with no more intervals than come at no cost."""
+    return _render(_content(result, resample=False))
