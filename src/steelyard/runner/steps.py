@@ -18,7 +18,7 @@ from steelyard.models.causality import check_causal
 from steelyard.models.torch_module import wrap
 from steelyard.runner.plan import Plan
 from steelyard.runner.pool import Crew, Effort
-from steelyard.runner.scoring import Scorer
+from steelyard.runner.scorer import Scorer
 from steelyard.runner.settings import Settings
 from steelyard.runs.journal import Outputs
 from steelyard.text.kinds import KINDS

@@ -29,7 +29,7 @@ from steelyard.record.record import Record
 from steelyard.runner import candidates, probes
 from steelyard.runner.plan import Plan, make_plan, read_sets, unlabelled
 from steelyard.runner.pool import Crew, Effort
-from steelyard.runner.scoring import Scorer
+from steelyard.runner.scorer import Scorer
 from steelyard.runner.settings import Settings
 from steelyard.runner.steps import Counter, Watcher, is_named, open_model, run_plan, scorer_for
 from steelyard.runs.results import TextRun

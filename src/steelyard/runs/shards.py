@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from steelyard.errors import InputError
 from steelyard.runner.packing import unseal
-from steelyard.runner.scoring import Scorer
+from steelyard.runner.scorer import Scorer
 from steelyard.runs.folder import RunFolder
 from steelyard.runs.journal import OUTPUTS_FILE, Outputs
 from steelyard.runs.results import TextRun
