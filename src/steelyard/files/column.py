@@ -40,6 +40,11 @@ class Column:
         return self.table.names[self.index] or str(self.index + 1)
 
     @property
+    def header(self) -> str:
+        """The name as the header has it, which may be empty."""
+        return self.table.names[self.index]
+
+    @property
     def _store(self) -> Store:
         return self.table._store
 
@@ -120,7 +125,7 @@ class Column:
                 raise self.error(row, "repeats the header; remove that row, or give each file apart")
         return labels
 
-    def _class_names(self) -> dict[str, str]:
+    def class_names(self) -> dict[str, str]:
         """Return the name that the file gives each of this column's class ids, as files written by `datasets` do."""
         return {str(at): name for at, name in enumerate(self._store.parts[0].class_names.get(self.name, ()))}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from steelyard.errors import InputError
 from steelyard.files.cells import SHEET_ERROR
-from steelyard.files.names import HEADER_WORDS, OBVIOUS, name_key
+from steelyard.files.names import HEADER_WORDS, USUAL_NAMES, name_key
 from steelyard.files.numerals import is_number
 from steelyard.files.part import Layout
 
@@ -157,7 +157,7 @@ def _has_row_names(header: Row, body: Sequence[Row], layout: Layout) -> bool:
         return False
     if layout.like_r:
         return True
-    return len(header) > 1 and name_key(header[0]) not in OBVIOUS["ids"] and _counts_up(["0", *first])
+    return len(header) > 1 and name_key(header[0]) not in USUAL_NAMES["ids"] and _counts_up(["0", *first])
 
 
 class RowPattern:

@@ -21,7 +21,7 @@ def _keys(names: str) -> frozenset[str]:
     return frozenset(map(name_key, names.split()))
 
 
-OBVIOUS = {
+USUAL_NAMES = {
     "target": _keys(
         "target targets label labels gold gold_label gold_labels gold_tags truth ground_truth true true_label "
         "true_labels true_class true_value y y_true y_test actual actual_label actual_class actual_value observed "
@@ -39,9 +39,9 @@ OBVIOUS = {
     "bytes": _keys("bytes n_bytes num_bytes byte_count"),
     "ids": _keys("id ids idx index uid guid example_id sample_id row_id"),
     "query": _keys("query query_id qid"),
-    "inputs": _keys("text sentence input inputs tokens words"),
+    "text": _keys("text sentence input inputs tokens words"),
 }
-HEADER_WORDS = frozenset().union(*OBVIOUS.values(), _keys("weight sentence1 sentence2 premise question")) - {
+HEADER_WORDS = frozenset().union(*USUAL_NAMES.values(), _keys("weight sentence1 sentence2 premise question")) - {
     "true",  # these two are labels as often as they are names
     "y",
 }

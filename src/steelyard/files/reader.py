@@ -7,17 +7,20 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+import pyarrow as pa
+
 from steelyard.errors import InputError
 from steelyard.files.formats import nemo
 from steelyard.files.part import Layout, Part
 from steelyard.files.sets import Paths, open_sources
-from steelyard.files.source import Source
+from steelyard.files.source import Source, table_source
 from steelyard.files.store import Store
 from steelyard.files.table import Table
 
 _JSON_START = re.compile(rb'\s*+(?:\{\s*+"|\[\s*+(?:\{\s*+"|\[))')
 _ARROW_START = re.compile(rb"ARROW1\0|FEA1\0|\xff{4}")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+_BINARY_FORMATS = ("memory", "parquet", "arrow", "archives", "numpy_arrays")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _FOREIGN = {
     **dict.fromkeys(
@@ -31,6 +34,7 @@ _FOREIGN = {
 
 # The first row that recognises a file reads it. Modules load at first use: most runs need only one.
 _FORMATS: dict[str, Callable[[Source], bool]] = {
+    "memory": lambda source: source.table is not None,
     "parquet": lambda source: source.data[:4] == b"PAR1" or source.suffix == ".parquet",
     "arrow": lambda source: _ARROW_START.match(source.data) is not None or source.suffix in (".arrow", ".feather"),
     "archives": lambda source: source.data[:4] == b"PK\x03\x04" or source.suffix in (".xlsx", ".npz"),
@@ -54,7 +58,7 @@ def format_of(source: Source) -> str:
 
 def is_table(source: Source) -> bool:
     """Return whether a file is a table by its suffix or its binary format, where it might also be plain text."""
-    return source.suffix in _TABLE_SUFFIXES or format_of(source) in ("parquet", "arrow", "archives", "numpy_arrays")
+    return source.suffix in _TABLE_SUFFIXES or format_of(source) in _BINARY_FORMATS
 
 
 def _read_part(source: Source, layout: Layout) -> Part:
@@ -64,7 +68,7 @@ def _read_part(source: Source, layout: Layout) -> Part:
 
 
 def read_table(
-    paths: Paths,
+    paths: Paths | pa.Table,
     *,
     header: bool | None = None,
     quoting: bool | None = None,
@@ -74,7 +78,7 @@ def read_table(
     sheet: str | None = None,
     names: Iterable[str | int] = (),
 ) -> Table:
-    """Read a file, or several shards or a folder of them as one table. `-` is standard input.
+    """Read a file, several shards, a folder of them, or an Arrow table as one table. `-` is standard input.
 
     The formats are CSV, TSV, JSON Lines, JSON, Parquet, Arrow, xlsx, npz and NeMo's two lines, each also in gzip, zstd
     or bz2. What is left at None is found from the content. `names` are columns that the caller is going to ask for,
@@ -88,7 +92,7 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal {decimal!r}: give point or comma")
     layout = Layout(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
-    sources = open_sources(paths, encoding)
+    sources = [table_source("the table", paths)] if isinstance(paths, pa.Table) else open_sources(paths, encoding)
     first = _read_part(sources[0], layout)
     layout = replace(layout, names=(*layout.names, *filter(None, first.names)))  # A short shard shows little by itself.
     return Table(Store([first, *(_read_part(source, layout) for source in sources[1:])]))

@@ -106,9 +106,9 @@ def open_sources(paths: Paths, encoding: str | None = None) -> list[Source]:
         check_complete(on_disk)
     sources = [open_source(file, encoding) for file in files]
     # A job writes an empty part where a partition has no rows.
-    sources = [source for source in sources if len(source.data) or not is_part(source.name)] or sources
+    sources = [source for source in sources if not source.is_empty or not is_part(source.name)] or sources
     for source in sources:
-        if not len(source.data):
+        if source.is_empty:
             raise InputError(f"{source.name} is empty; check what wrote it")
     if len(on_disk) == 1 and (shard := shard_of(on_disk[0])) and shard.total > 1:
         sources[0].warnings.append(f"{shard.path} is one of {shard.total} shards; the result is of this shard alone")

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import webencodings
@@ -28,6 +28,7 @@ Bytes = bytes | mmap.mmap
 
 BLOCK = 2 << 20
 _MAP_FROM = 16 << 20
+_HASHED_ROWS = 1024
 _COMPRESSIONS = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18"),
@@ -40,13 +41,22 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 
 @dataclass
 class Source:
-    """The unpacked bytes of one file. `suffix` is that of the unpacked file, in lower case; `name` is for messages."""
+    """The unpacked bytes of one file, or else a `table` in memory.
+
+    `suffix` is that of the unpacked file, in lower case, and `name` is for messages.
+    """
 
     name: str
     suffix: str
     data: Bytes
     encoding: str | None = None
     warnings: list[str] = field(default_factory=list)
+    table: pa.Table | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether this is a file of no bytes."""
+        return self.table is None and not len(self.data)
 
     @cached_property
     def text(self) -> Bytes:
@@ -109,11 +119,37 @@ class Source:
         return any(self.text.find(needle, *span) >= 0 for span in self.blocks(start))
 
     def sha256(self) -> str:
-        """The hash of the unpacked bytes."""
+        """Return the hash of the unpacked bytes, or of the table in memory."""
+        if self.table is not None:
+            return _hash_table(self.table)
         digest = hashlib.sha256()
         for piece in _pieces(self.data):
             digest.update(piece)
         return digest.hexdigest()
+
+
+def table_source(name: str, rows: Any) -> Source:
+    """Return a table in memory as a source: an Arrow or pandas table, a list of dicts, or a dict of columns."""
+    try:
+        table = pa.Table.from_pylist(rows) if isinstance(rows, list | tuple) else pa.table(rows)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{name} is neither a path nor a table ({error}); give an Arrow or pandas table, a list of dicts or a "
+            "dict of columns"
+        ) from error
+    return Source(name, "", b"", table=table)
+
+
+def _hash_table(table: pa.Table) -> str:
+    """Return a hash of a table's content that does not depend on how it is cut into chunks."""
+    digest = hashlib.sha256(table.schema.serialize())
+    for start in range(0, len(table), _HASHED_ROWS):
+        rows = table.slice(start, _HASHED_ROWS)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(pa.table([pa.concat_arrays(cells.chunks) for cells in rows], schema=table.schema))
+        digest.update(sink.getvalue())
+    return digest.hexdigest()
 
 
 def content_hash(sources: Sequence[Source]) -> str:

@@ -27,6 +27,11 @@ class Table:
         return self._store.parts[0].names
 
     @property
+    def columns(self) -> list[Column]:
+        """All columns, in order."""
+        return [Column(self, index) for index in range(len(self.names))]
+
+    @property
     def has_header(self) -> bool:
         """Whether any column has a name."""
         return any(self.names)

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
-from steelyard.files.names import OBVIOUS, name_key
+from steelyard.files.names import USUAL_NAMES, name_key
 from steelyard.files.table import Table
 from steelyard.inputs.keywords import OUTPUTS
 from steelyard.predictions.keys import check_counts, comparable, first_repeat, joined, require_all
 from steelyard.predictions.roles import MEASURED, Roles, header_of, is_id_name, is_row_number_name
 
 _MOST_PAIRS = 50
-_RESULT_NAMES = frozenset().union(*(OBVIOUS[role] for role in ("target", "preds", *OUTPUTS)))
+_RESULT_NAMES = frozenset().union(*(USUAL_NAMES[role] for role in ("target", "preds", *OUTPUTS)))
 _SAME = "both files need the same ids"
 _BY_POSITION = "pass --ids none if the rows are in the same order"
 
@@ -75,7 +75,7 @@ class Pair:
         names = [header_of(column) for column in (self.ours, self.theirs)]
         same_name = name_key(names[0]) == name_key(names[1]) and not is_row_number_name(names[0])
         distinct = 2 * pc.count_distinct(ours).as_py() > len(ours)
-        obvious = all(name_key(name) in OBVIOUS["ids"] for name in names)
+        obvious = all(name_key(name) in USUAL_NAMES["ids"] for name in names)
         both_rise = any(self.counting) and all(side.equals(side.sort()) for side in self._read)
         if both_rise and not (same_name and ours.type == pa.int64()):
             return False  # one file numbers its rows, and the other's ids are of another kind, in sorted order
@@ -127,7 +127,7 @@ def _id_pairs(gold: Table, roles: Roles) -> list[Pair]:
         return []
     pairs = [Pair(roles["ids"][0], roles["gold ids"][0])]
     for query in roles.get("query", ()):
-        if query.table is not gold and (theirs := gold.find(query.name, *sorted(OBVIOUS["query"]))):
+        if query.table is not gold and (theirs := gold.find(query.name, *sorted(USUAL_NAMES["query"]))):
             pairs.insert(0, Pair(query, theirs))
     return pairs
 

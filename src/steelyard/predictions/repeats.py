@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
-from steelyard.files.names import OBVIOUS, name_key
+from steelyard.files.names import USUAL_NAMES, name_key
 from steelyard.inputs.keywords import OUTPUTS
 from steelyard.predictions.keys import comparable
 from steelyard.predictions.roles import Roles, header_of, is_row_number_name
@@ -76,7 +76,7 @@ def repeats_are_copies(
         same &= _same(values, rows, firsts)
     used = {column, *(each for columns in roles.values() for each in columns)}
     unused = [each for at in range(len(column.table.names)) if (each := Column(column.table, at)) not in used]
-    inputs = [*roles.get("text", ()), *(each for each in unused if name_key(header_of(each)) in OBVIOUS["inputs"])]
+    inputs = [*roles.get("text", ()), *(each for each in unused if name_key(header_of(each)) in USUAL_NAMES["text"])]
     same_example &= _same_cells((each for each in inputs if each.table is column.table), rows, firsts)
     whole = same_example & same_results
     content = [each for each in unused if not (each.table.has_header and is_row_number_name(header_of(each)))]

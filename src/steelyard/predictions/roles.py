@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from steelyard.errors import InputError
 from steelyard.files.column import Column
-from steelyard.files.names import OBVIOUS, name_key
+from steelyard.files.names import USUAL_NAMES, name_key
 from steelyard.files.table import Table
 from steelyard.inputs.keywords import OUTPUTS
 from steelyard.metrics.classification.label_statistics import Labels
@@ -35,7 +35,7 @@ def header_of(column: Column) -> str:
 
 def is_id_name(name: str) -> bool:
     """Return whether a column is named as ids are, such as `id`, `customer_id` or `PassengerId`."""
-    return name_key(name) in OBVIOUS["ids"] or _ID.fullmatch(name) is not None
+    return name_key(name) in USUAL_NAMES["ids"] or _ID.fullmatch(name) is not None
 
 
 def is_row_number_name(name: str) -> bool:
@@ -79,7 +79,7 @@ def _free(table: Table, roles: Roles) -> list[Column]:
 def _obvious(table: Table, role: str, roles: Roles, *, like: str | None = None, strict: bool = True) -> list[Column]:
     """The one free column with a usual name for a role, or for the role it is `like`. Two are an error if `strict`."""
     free = _free(table, roles)
-    found = [column for column in free if name_key(table.names[column.index]) in OBVIOUS[like or role]]
+    found = [column for column in free if name_key(table.names[column.index]) in USUAL_NAMES[like or role]]
     if len(found) > 1 and strict:
         names = " and ".join(repr(column.name) for column in found[:5])
         raise InputError(f"{table.name}: each of {names} could be the {role}; choose with --{role}")
@@ -94,7 +94,7 @@ def _only(table: Table, roles: Roles) -> list[Column]:
     """The table's one column that has no role and is not a row's number."""
     taken = {column.index for columns in roles.values() for column in columns if column.table is table}
     index = table.has_header and not table.names[0]
-    free = [at for at, name in enumerate(table.names) if at not in taken and name_key(name) not in OBVIOUS["ids"]]
+    free = [at for at, name in enumerate(table.names) if at not in taken and name_key(name) not in USUAL_NAMES["ids"]]
     return [table.column(free[-1] + 1)] if len(free) == 1 + index else []
 
 
@@ -135,7 +135,7 @@ def find_roles(
 
 def _obvious_ids(table: Table, roles: Roles) -> list[Column]:
     """Return the one column with a usual name for ids. Beside another, `index` is the number of the row."""
-    found = [column for column in _free(table, roles) if name_key(header_of(column)) in OBVIOUS["ids"]]
+    found = [column for column in _free(table, roles) if name_key(header_of(column)) in USUAL_NAMES["ids"]]
     if len(found) > 1:
         found = [column for column in found if not is_row_number_name(header_of(column))]
     return found if len(found) == 1 else []
@@ -144,7 +144,7 @@ def _obvious_ids(table: Table, roles: Roles) -> list[Column]:
 def find_possible_ids(table: Table, roles: Roles) -> list[Column]:
     """Return the free columns such as `question_id`, whose first cells are mostly distinct."""
     found = [column for column in _free(table, roles) if is_id_name(header_of(column))]
-    found = [column for column in found if name_key(header_of(column)) not in OBVIOUS["target"]]
+    found = [column for column in found if name_key(header_of(column)) not in USUAL_NAMES["target"]]
     return [column for column in found[:3] if 2 * len(set(map(str, column.peek()))) > len(column.peek())]
 
 
@@ -222,5 +222,5 @@ def _check(table: Table, gold: Table | None, roles: Roles, kinds: Collection[str
 
 def find_text(table: Table, gold: Table | None, roles: Roles) -> list[Column]:
     """The column of inputs, if there is one."""
-    found = roles.get("text") or _obvious(table, "inputs", roles, strict=False)
-    return found or ([] if gold is None else _obvious(gold, "inputs", roles, strict=False))
+    found = roles.get("text") or _obvious(table, "text", roles, strict=False)
+    return found or ([] if gold is None else _obvious(gold, "text", roles, strict=False))

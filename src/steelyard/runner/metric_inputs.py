@@ -19,8 +19,19 @@ class MetricInputs:
         options: its other keywords, such as `classes`.
         predictions: what is kept for people to read, one row an example: where they exist, `id`, `text`, `text_pair`,
             `target` and `prediction` by name, `thumbnail` as the bytes of a small JPEG, and any others.
+        keep_order: whether the record may keep the examples' order, since no id repeats and it will not be saved.
     """
 
     fields: Mapping[str, Any]
     options: Mapping[str, Any] = field(default_factory=dict)
     predictions: Table | None = None
+    keep_order: bool = False
+
+    def __len__(self) -> int:
+        cells = next(cells for name, cells in self.fields.items() if name != "groups")
+        return len(next(iter(cells.values())) if isinstance(cells, Mapping) else cells)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether there is anything for metrics to score."""
+        return "target" in self.fields or "values" in self.fields

@@ -16,8 +16,9 @@ from steelyard.arrays.frameworks import Array
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator
 from steelyard.inputs.keywords import FIELDS
-from steelyard.metrics import Batch, ClassScores, Rows, Statistic
+from steelyard.metrics import ClassScores, Statistic
 from steelyard.metrics.registry import resolve
+from steelyard.runner.scoring import Predicted
 from steelyard.runner.sets import POOLED
 from steelyard.runs.results import TextRun
 from steelyard.text.kinds import KINDS
@@ -26,18 +27,6 @@ from steelyard.text.tasks import Task
 
 _MOST_CLASSES_KEPT = 1000
 _EXAMPLES_AT_ONCE = 4096  # lists of tags are padded to the longest in one update
-
-
-@dataclass(frozen=True)
-class Predicted(Statistic):
-    """For a set without labels: what the model said, so that the record and its digest stand for something."""
-
-    def measure(self, batch: Batch) -> Rows:
-        if "logits" in batch:
-            return Rows({"pred": batch["logits"].argmax(axis=1)})
-        positions = batch.positions("preds")
-        is_text = batch["preds"].dtype.kind == "O"
-        return positions.rows(pred=positions.take("preds") if is_text else positions.numbers("preds"))
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,13 @@ def _for_csv(cells: Cells) -> Cells:
     return escape_formulas(cells) if is_text(cells) else cells
 
 
+def _is_binary(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
 def write_csv(table: Cells, path: Path) -> None:
-    """Write an Arrow table for spreadsheets, in UTF-8. Lists become JSON text."""
+    """Write an Arrow table for spreadsheets, in UTF-8. Lists become JSON text, and images are left out."""
+    table = table.select([at for at, field in enumerate(table.schema) if not _is_binary(field.type)])
     names = escape_formulas(pa.array(table.column_names, pa.string())).to_pylist()
     empty = pa.RecordBatch.from_pylist([], schema=table.schema)
     with path.open("wb") as file:

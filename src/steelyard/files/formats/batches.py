@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 
 import pyarrow as pa
@@ -50,7 +50,7 @@ def _class_names(schema: Cells) -> dict[str, list[str]]:
     return {column: list(map(str, names)) for column, names in found.items() if isinstance(names, list)}
 
 
-def table_of_batches(source: Source, kind: str, schema: Cells, batches: Callable[[str], Iterator[Cells]]) -> Part:
+def table_of_batches(source: Source, kind: str, schema: Cells, batches: Callable[[str], Iterable[Cells]]) -> Part:
     """Return a table that reads a column when it is asked for. `batches` yields batches that hold the named field."""
     with reading(source, kind, pa.ArrowException):
         paths = list(_paths(schema, (), source.name))
@@ -64,7 +64,8 @@ def table_of_batches(source: Source, kind: str, schema: Cells, batches: Callable
                 cells = reduce(pc.struct_field, inner, batch.column(batch.schema.names.index(outer)))
                 pieces.append(_without_views(cells))
                 size += pieces[-1].nbytes
-                limits.check_unpacked(size, source.name)
+                if source.table is None:
+                    limits.check_unpacked(size, source.name)
         return pa.chunked_array(pieces) if pieces else pa.array([], pa.string())
 
     part = HeldPart(source, [".".join(path) for path in paths], column)

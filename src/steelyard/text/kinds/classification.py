@@ -50,7 +50,7 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
     target = pa.array(names, pa.string()).take(labels.codes)
     note = f"{target.null_count} examples have the label {' or '.join(withheld)}, which means none; they are not scored"
     examples = columns.examples(texts, target, places, [note] if target.null_count else [])
-    return replace(examples, class_names=columns.target._class_names())
+    return replace(examples, class_names=columns.target.class_names())
 
 
 def match(task: Task, labels: Mapping[str, str], model: Model, settings: Settings) -> dict[str, Any]:

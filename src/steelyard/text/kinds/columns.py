@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from steelyard.errors import InputError
 from steelyard.files import Column, Table, read_table
-from steelyard.files.names import OBVIOUS, name_key
+from steelyard.files.names import USUAL_NAMES, name_key
 from steelyard.files.source import Source
 from steelyard.runner.settings import NO_COLUMN, Settings
 from steelyard.text.kinds.base import GROUP, Examples
 from steelyard.text.tasks import Task
 
 # What GLUE's unlabelled files hold beside their texts. Any other spare column may be a target under an odd name.
-_NOT_TARGETS = OBVIOUS["ids"] | {
+_NOT_TARGETS = USUAL_NAMES["ids"] | {
     name_key(name)
     for name in (
         *("", "#1 ID", "#2 ID", "qid1", "qid2", "promptID", "pairID", "genre", "filename", "year", "old_index"),

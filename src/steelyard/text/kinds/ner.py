@@ -56,7 +56,7 @@ def read(task: Task, sources: Sequence[Source], settings: Settings) -> Examples:
         raise InputError(f"{columns.table.name} has no words; name the column of words with --text")
     if columns.target is None:
         return columns.examples(pa.array(words, _LISTS))
-    names = columns.target._class_names()
+    names = columns.target.class_names()
     if not all(map(is_tag, names.values())) or names.keys() & settings.label_map.keys():
         names = {}
     tags = [[names.get(str(tag), str(tag)) for tag in sentence] for sentence in columns.target.lists()]
