@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _KIND = "steelyard run"
-_MANIFEST, _REPORT, _PAGE, _LOCK, _WORK = "run.json", "report.json", "report.html", ".steelyard.lock", ".work"
+_MANIFEST, _REPORT, PAGE, _LOCK, _WORK = "run.json", "report.json", "report.html", ".steelyard.lock", ".work"
 _LITTER = (_LOCK, ".DS_Store", "Thumbs.db")
 
 
@@ -190,7 +190,7 @@ class RunWriter:
     def _publish(self, stage: Path, files: list[str], homes: Mapping[str, str]) -> None:
         for name in files:
             flush_to_disk(stage / name)
-            if name not in (*self._owned, _PAGE) and (self.path / name).exists():  # `steelyard report` adds the page
+            if name not in (*self._owned, PAGE) and (self.path / name).exists():  # `steelyard report` adds the page
                 raise InputError(f"{self.path / name} is not this run's file; move it away, and run the command again")
         stale = [name for name in self._owned if name not in files]
         self._owned = [*stale, *files]
