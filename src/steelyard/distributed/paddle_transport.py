@@ -20,13 +20,16 @@ from steelyard.distributed.transport import Transport, outside_group
 _CONNECTION = threading.Lock()
 
 
+def _store_endpoint() -> str:
+    return os.environ.get("PADDLE_MASTER") or os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")[0]
+
+
 @functools.cache
 def _send_without_delay() -> None:
     """Paddle writes each request to its store in several pieces, which Nagle's algorithm holds up for 40 ms."""
-    master = os.environ.get("PADDLE_MASTER") or os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")[0]
     with contextlib.suppress(OSError, psutil.Error):
         for connection in psutil.Process().net_connections("tcp"):
-            if connection.raddr and master.endswith(f":{connection.raddr.port}"):
+            if connection.raddr and _store_endpoint().endswith(f":{connection.raddr.port}"):
                 with socket.fromfd(connection.fd, connection.family, connection.type) as link:
                     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
@@ -69,6 +72,9 @@ class PaddleTransport(Transport):
         super().__init__(group.ranks.index(rank), group.ranks, store, name=f"paddle {group.id}", hosts_store=rank == 0)
         self._dist = dist
         self._group = group
+
+    def store_host(self) -> str | None:
+        return _store_endpoint().rpartition(":")[0] or None
 
     def collect(self, piece: Array, into: Sequence[Array] | None, root: int, width: int) -> None:
         everyone: list[Any] = []

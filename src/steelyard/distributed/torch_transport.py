@@ -39,12 +39,18 @@ class _TorchTransport(Transport):
         super().__init__(
             dist.get_rank(group),
             dist.get_process_group_ranks(group),
-            _Store(dist.distributed_c10d._get_process_group_store(group)),
+            _Store(group.get_group_store()),
             name=f"torch {group.group_name}",
             hosts_store=dist.get_rank() == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
         )
         self._dist = dist
         self._group = group
+
+    def store_host(self) -> str | None:
+        store = self._group.get_group_store()
+        while isinstance(store, self._dist.PrefixStore):
+            store = store.underlying_store
+        return str(store.host) if isinstance(store, self._dist.TCPStore) else None
 
 
 class TaggedTransport(_TorchTransport):

@@ -49,6 +49,10 @@ class Transport(abc.ABC):
         self.store = store
         self.hosts_store = hosts_store  # whether the store ends with this process
 
+    def store_host(self) -> str | None:
+        """Return the name by which this rank reaches the store, if that is served from the host of the job's rank 0."""
+        return None
+
     @abc.abstractmethod
     def collect(self, piece: Array, into: Sequence[Array] | None, root: int, width: int) -> None:
         """Copy each rank's piece, of at most `width` bytes, into its place in `into`, which only the root has."""

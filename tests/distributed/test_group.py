@@ -1,7 +1,7 @@
 import pytest
 
 import steelyard as sy
-from steelyard.distributed.workers import launched_group
+from steelyard.distributed.group import launched_group
 
 
 @pytest.mark.parametrize("size", ["2", "two"])
