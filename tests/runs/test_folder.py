@@ -124,14 +124,14 @@ def test_a_break_between_any_two_moves_reads_as_unfinished_and_is_mended(tmp_pat
         patch.setattr(Path, "replace", lambda *paths: next(steps, fail)(*paths))
         with pytest.raises((OSError, sy.InputError), match="No space"), claim(tmp_path, RUN) as writer:
             writer.write({"value": 1}, {"dev": output})
-    with pytest.raises(sy.InputError, match=r"has not finished|is not the --out folder"):
+    with pytest.raises(sy.InputError, match=r"has not finished|is not the folder of"):
         RunFolder(tmp_path)
     with claim(tmp_path, RUN) as writer:
         writer.write({"value": 2}, {"dev": output})
     assert RunFolder(tmp_path).report() == {"value": 2}
 
 
-@pytest.mark.parametrize(("change", "message"), [({"format": 2}, "upgrade"), ({"files": ["../victim"]}, "damaged")])
+@pytest.mark.parametrize(("change", "message"), [({"format": 3}, "upgrade"), ({"files": ["../victim"]}, "damaged")])
 def test_a_manifest_is_not_trusted(finished, change, message):
     path = finished / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))

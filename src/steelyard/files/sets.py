@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from steelyard.errors import InputError
@@ -25,16 +25,22 @@ def split_name(entry: str) -> tuple[str | None, str]:
     return name, os.path.expanduser(place)  # noqa: PTH111  (a Path would fold the slashes of hf://)
 
 
-def find_sets(entries: Iterable[tuple[str | None, Paths]], *, join_unnamed: bool = False) -> dict[str, list[File]]:
+def find_sets(
+    entries: Iterable[tuple[str | None, Paths]],
+    *,
+    join_unnamed: bool = False,
+    keeps_whole: Callable[[Path], bool] = lambda folder: False,
+) -> dict[str, list[File]]:
     """Return the files of each set, by name.
 
     An entry is a name or None, and a file, a folder or a list of files. An entry without a name is a set of its own,
-    unless it is a further shard of an earlier one. With `join_unnamed`, it belongs to the set before it.
+    unless it is a further shard of an earlier one. With `join_unnamed`, it belongs to the set before it. A folder
+    for which `keeps_whole` is true is one set, whose only file is the folder itself.
     """
     sets: dict[str, list[File]] = {}
     previous = None
     for given, paths in entries:
-        found = _sets_at(paths)
+        found = _sets_at(paths, keeps_whole)
         for name, files in found.items():
             if len(found) > 1:
                 name = name if given is None else f"{given}_{name}"
@@ -65,14 +71,15 @@ def _is_folder(path: PathLike) -> bool:
     return path != "-" and os.path.isdir(path)  # noqa: PTH112  (it takes any text without raising)
 
 
-def _sets_at(paths: Paths) -> dict[str, Sequence[File]]:
+def _sets_at(paths: Paths, keeps_whole: Callable[[Path], bool]) -> dict[str, Sequence[File]]:
     files = _listed(paths)
     if not files:
         return {}
     if isinstance(files[0], Source):
         return {"data": files}
     if len(files) == 1 and _is_folder(files[0]):
-        return dict(sets_in(Path(files[0])))
+        folder = Path(files[0])
+        return {stem_of(folder): [folder]} if keeps_whole(folder) else dict(sets_in(folder))
     shard = shard_of(files[0])
     return {shard.series if shard else stem_of(files[0]): files}
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from steelyard.errors import InputError, suggest
+from steelyard.errors import InputError, option, suggest
 from steelyard.files.cells import Cells
 from steelyard.files.source import PathLike
 from steelyard.runs.export import safe_name, write_csv
@@ -33,7 +33,7 @@ from steelyard.utils.home import without_home
 if TYPE_CHECKING:
     from steelyard.record.record import Record
 
-FORMAT = 1
+FORMAT = 2  # Format 1 differs only in the files that hold the outputs of `eval`.
 _KIND = "steelyard run"
 _MANIFEST, _REPORT, PAGE, _LOCK, _WORK = "run.json", "report.json", "report.html", ".steelyard.lock", ".work"
 _LITTER = (_LOCK, ".DS_Store", "Thumbs.db")
@@ -51,24 +51,28 @@ class SetOutput:
     predictions: Cells | None = None
 
 
+def _as_option(folder: Path) -> str:
+    return option("out", str(folder))
+
+
 def _damaged(path: Path) -> InputError:
-    return InputError(f"{path / _MANIFEST} is damaged or not Steelyard's; run the command again with another --out")
+    return InputError(f"{path / _MANIFEST} is damaged or not Steelyard's; run again with another {option('out')}")
 
 
 def _manifest(path: Path) -> dict[str, Any] | None:
-    """The folder's manifest, or None if it has none of ours."""
+    """Return the folder's manifest, or None if it has none that Steelyard wrote."""
     try:
         found = json.loads((path / _MANIFEST).read_bytes())
     except (OSError, ValueError, RecursionError):
         return None
     if not isinstance(found, dict) or found.get("kind") != _KIND:
         return None
-    if isinstance(version := found.get("format"), int) and version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this Steelyard reads {FORMAT}; upgrade it")
+    if isinstance(version := found.get("format"), int) and version not in (1, FORMAT):
+        raise InputError(f"{path} has format {version}, and this Steelyard reads up to {FORMAT}; upgrade it")
     sets, files = found.get("sets"), found.get("files")
     names = [*sets.values(), *files] if isinstance(sets, dict) and isinstance(files, list) else [None]
     safe = all(isinstance(name, str) and all(safe_name(part) == part for part in name.split("/")) for name in names)
-    if not (safe and version == FORMAT and isinstance(found.get("identity"), dict)):
+    if not (safe and version in (1, FORMAT) and isinstance(found.get("identity"), dict)):
         raise _damaged(path)
     return found
 
@@ -77,59 +81,69 @@ def _has_files(path: Path) -> bool:
     return any(item.is_file() for item in path.rglob("*"))
 
 
-def check(path: PathLike, identity: Mapping[str, Any]) -> None:
-    """Raise unless the folder is new, empty or this same run's. Nothing is written."""
-    folder = Path(path)
+def _check(folder: Path, identity: Mapping[str, Any], may_change: Collection[str]) -> None:
+    """Refuse a folder that is not new, empty or this same run's. Nothing is written."""
     if not folder.exists():
         return
     if not folder.is_dir():
-        raise InputError(f"--out {folder} is a file; name a new or empty folder")
+        raise InputError(f"{_as_option(folder)} is a file; name a new or empty folder")
     found = _manifest(folder)
     if found is None:
         if any(item.name not in _LITTER and not item.match(".*.partial") for item in folder.iterdir()):
-            raise InputError(f"--out {folder} holds files that are not a Steelyard run; name a new or empty folder")
+            raise InputError(
+                f"{_as_option(folder)} holds files that are not a Steelyard run; name a new or empty folder"
+            )
         return
     theirs, ours = without_home([found["identity"], strict_json.jsonable(identity)])
+    if not found["files"]:
+        theirs, ours = ({key: side[key] for key in side if key not in may_change} for side in (theirs, ours))
     if theirs != ours and (found["files"] or _has_files(folder / _WORK)):
+        differences = ", ".join(islice(_differences(theirs, ours), 6))
         raise InputError(
-            f"--out {folder} holds another run (it differs in: {', '.join(islice(_differences(theirs, ours), 6))}); "
+            f"{_as_option(folder)} holds another run (it differs in: {differences}); "
             "give the options that it was run with, name another folder, or delete this one"
         )
 
 
 def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any], above: str = "") -> Iterator[str]:
-    """Each entry that differs, with both values if they are short: a hash would tell nobody anything."""
+    """Yield each entry that differs, with both values if they are short. A hash would tell the reader nothing."""
     for key in {**ours, **theirs}:
         there, here = theirs.get(key), ours.get(key)
         if isinstance(there, dict) and isinstance(here, dict):
             yield from _differences(there, here, f"{above}{key}.")
         elif there != here:
             values = ["none" if value is None else json.dumps(value, ensure_ascii=False) for value in (there, here)]
-            yield above + key + " ({} there, {} here)".format(*values) * (max(map(len, values)) < 40)
+            are_short = max(map(len, values)) < 40
+            yield f"{above}{key} ({values[0]} there, {values[1]} here)" if are_short else above + key
 
 
 @contextmanager
-def claim(path: PathLike, identity: Mapping[str, Any]) -> Iterator[RunWriter]:
+def claim(path: PathLike, identity: Mapping[str, Any], *, may_change: Collection[str] = ()) -> Iterator[RunWriter]:
     """Hold the folder for one run, which `identity` (plain JSON values) tells from all others.
 
     A folder that is in use, another run's or not Steelyard's is refused and untouched. If the block ends with nothing
-    written and nothing saved for a restart, the folder is left as it was found.
+    written and nothing saved for a restart, the folder is left as it was found. The entries of the identity that are
+    named in `may_change` may differ from those of a run that has not finished.
     """
     import filelock
 
     folder = Path(path)
     with ExitStack() as stack:
         try:
-            check(folder, identity)
+            _check(folder, identity, may_change)
             stack.callback(_remove_empty, [made for made in (folder, *folder.parents) if not made.exists()])
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
-            check(folder, identity)  # another run may have finished since the first look
+            _check(folder, identity, may_change)  # Another run may have finished since the first look.
             writer = RunWriter(folder, identity)
         except filelock.Timeout:
-            raise InputError(f"--out {folder} is in use by a running command; wait, or name another folder") from None
+            raise InputError(
+                f"{_as_option(folder)} is in use by a running command; wait, or name another folder"
+            ) from None
         except OSError as error:
-            raise InputError(f"--out {folder} cannot be written ({error.strerror}); name another folder") from None
+            raise InputError(
+                f"{_as_option(folder)} cannot be written ({error.strerror}); name another folder"
+            ) from None
         stack.callback(writer.tidy)
         yield writer
 
@@ -150,7 +164,7 @@ class RunWriter:
         found = _manifest(path)
         self._owned: list[str] = found["files"] if found else []
         if not self._owned:
-            self._state(finished=False, sets={})
+            self._write_manifest(finished=False, sets={})
 
     @property
     def parts(self) -> Path:
@@ -159,7 +173,7 @@ class RunWriter:
         parts.mkdir(parents=True, exist_ok=True)
         return parts
 
-    def _state(self, *, finished: bool, sets: Mapping[str, str]) -> None:
+    def _write_manifest(self, *, finished: bool, sets: Mapping[str, str]) -> None:
         state = {"finished": finished, "identity": without_home(self._identity), "sets": sets, "files": self._owned}
         with atomic_write(self.path / _MANIFEST) as scratch:
             scratch.write_text(strict_json.dumps({"kind": _KIND, "format": FORMAT, **state}) + "\n")
@@ -175,13 +189,13 @@ class RunWriter:
         shutil.rmtree(stage, ignore_errors=True)
         stage.mkdir(parents=True)
         taken = {_MANIFEST, _REPORT, "sets"}
-        homes = {name: f"sets/{_free(safe_name(name), taken)}" for name in sets}
+        homes = {name: f"sets/{_unused_name(safe_name(name), taken)}" for name in sets}
         for name, output in sets.items():
             _write_set(stage / homes[name], output)
         for name, content in (extras or {}).items():
             stem, point, suffix = name.rpartition(".") if name[-5:].count(".") == 1 else (name, "", "")
             data = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
-            (stage / _free(safe_name(safe_name(stem) + point + suffix), taken)).write_bytes(data)
+            (stage / _unused_name(safe_name(safe_name(stem) + point + suffix), taken)).write_bytes(data)
         files = sorted(item.relative_to(stage).as_posix() for item in stage.rglob("*") if item.is_file())
         (stage / _REPORT).write_text(strict_json.dumps(report) + "\n")
         self._publish(stage, [*files, _REPORT], homes)
@@ -190,11 +204,11 @@ class RunWriter:
     def _publish(self, stage: Path, files: list[str], homes: Mapping[str, str]) -> None:
         for name in files:
             flush_to_disk(stage / name)
-            if name not in (*self._owned, PAGE) and (self.path / name).exists():  # `steelyard report` adds the page
+            if name not in (*self._owned, PAGE) and (self.path / name).exists():  # Format 1 did not list its page.
                 raise InputError(f"{self.path / name} is not this run's file; move it away, and run the command again")
         stale = [name for name in self._owned if name not in files]
         self._owned = [*stale, *files]
-        self._state(finished=False, sets={})
+        self._write_manifest(finished=False, sets={})
         for name in [_REPORT, *stale]:
             (self.path / name).unlink(missing_ok=True)
         for name in files:
@@ -202,7 +216,7 @@ class RunWriter:
             (stage / name).replace(self.path / name)
             flush_to_disk((self.path / name).parent)
         self._owned = files
-        self._state(finished=True, sets=homes)
+        self._write_manifest(finished=True, sets=homes)
 
     def tidy(self) -> None:
         """Remove what no restart can use."""
@@ -213,8 +227,8 @@ class RunWriter:
                 (self.path / _MANIFEST).unlink(missing_ok=True)
 
 
-def _free(name: str, taken: set[str]) -> str:
-    """A name that differs from those taken by more than case, which some file systems ignore."""
+def _unused_name(name: str, taken: set[str]) -> str:
+    """Return a name that differs from those taken by more than case, which some file systems ignore."""
     free, copy = name, 1
     while free.casefold() in taken:
         copy += 1
@@ -227,7 +241,7 @@ def _write_set(home: Path, output: SetOutput) -> None:
     home.mkdir(parents=True)
     output.record.save(home / "record.parquet")
     if output.predictions is not None:
-        versioned = output.predictions.replace_schema_metadata({"steelyard.format": str(FORMAT)})
+        versioned = output.predictions.replace_schema_metadata({"steelyard.format": "1"})
         pq.write_table(versioned, home / "predictions.parquet")
         write_csv(output.predictions, home / "predictions.csv")
 
@@ -241,10 +255,11 @@ class RunFolder:
         if found is None and (self.path / _MANIFEST).exists():
             raise _damaged(self.path)
         if found is None:
-            problem = "is not the --out folder of a Steelyard run" if self.path.exists() else "does not exist"
-            raise InputError(f"{self.path} {problem}; give the folder that eval or score wrote with --out")
+            problem = "is not the folder of a Steelyard run" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} {problem}; give the folder that a run wrote with {option('out')}")
         if found.get("finished") is not True:
             raise InputError(f"{self.path} holds a run that has not finished; run its command again to finish it")
+        self.format: int = found["format"]
         self.identity: dict[str, Any] = found["identity"]
         self.sets: list[str] = list(found["sets"])
         self._manifest = found
@@ -262,18 +277,18 @@ class RunFolder:
             raise InputError(f"{self.path / name} is missing or damaged ({error}); run its command again") from None
 
     def report(self) -> dict[str, Any]:
-        """The object that `--json` printed."""
+        """Return the object that `--json` printed."""
         with self._reading(_REPORT) as path:
             return dict(json.loads(path.read_bytes()))
 
     def record(self, name: str) -> Record:
-        """A set's record."""
+        """Return a set's record."""
         from steelyard.record.record import Record
 
         return Record.load(self.path / self._home(name) / "record.parquet")
 
     def predictions(self, name: str) -> Cells | None:
-        """A set's examples in input order, as `SetOutput` describes them, or None if none were written."""
+        """Return a set's examples in input order, as `SetOutput` describes them, or None if none were written."""
         file = f"{self._home(name)}/predictions.parquet"
         if file not in self._manifest["files"]:
             return None
