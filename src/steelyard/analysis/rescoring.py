@@ -3,78 +3,53 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
-import numpy as np
-
-from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch
-from steelyard.inputs.keywords import Inputs
-from steelyard.metrics.classification.class_scores import KIND, ClassScores
-from steelyard.metrics.classification.classes import MISSING
-from steelyard.metrics.protocol import Metric
-from steelyard.metrics.registry import rebuild
-from steelyard.metrics.regression.pairs import Pairs
+from steelyard.metrics.model_options import with_model_options
+from steelyard.metrics.protocol import Metric, Statistic
+from steelyard.metrics.registry import FAMILIES, rebuild
 from steelyard.record.record import Record
 from steelyard.record.rows import Rows
 
 
 def built_in(record: Record) -> dict[str, Metric]:
-    """The built-in ones among the metrics that the record was made for. It holds no code, so no user's own."""
+    """Return the built-in ones among the metrics that the record was made for. It holds no user's code."""
     return {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
 
 
 def stored_metrics(record: Record) -> dict[str, Metric]:
-    """The metrics to score a record by when none are named."""
+    """Return the metrics to score a record by when none are named."""
     metrics = built_in(record)
     if record.metrics and not metrics:
         raise InputError(f"the record was made for your own metrics ({', '.join(record.metrics)}); pass them again")
     return metrics
 
 
-def _padded(columns: dict[str, Array], lengths: Array) -> dict[str, Array]:
-    """Flat entries as (examples, positions), with their `mask`."""
-    mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-    arrays = {name: np.zeros(mask.shape + entries.shape[1:], entries.dtype) for name, entries in columns.items()}
-    for name, entries in columns.items():
-        arrays[name][mask] = entries
-    return {**arrays, "mask": mask}
+def held_sources(record: Record) -> list[Statistic]:
+    """Return the record's statistics that keep their inputs whole."""
+    sources = (source for family in FAMILIES.values() for source in family.sources)
+    return [source for source in sources if record.holds(source) and record.folded is None]
 
 
-def _replay(record: Record) -> tuple[Rows, Inputs] | None:
-    """The inputs again, if the record kept them whole."""
-    for source in (ClassScores(), Pairs(columns=True), Pairs()):
-        if record.holds(source) and record.folded is None:
-            rows = record.rows(source)
-            if source == Pairs() and rows.offsets is not None:  # pooled, so outputs and positions cannot be told apart
-                return None
-            if "target" not in rows.columns:
-                raise InputError("needs targets, and the record has none; evaluate again with target=")
-            arrays = {"target": rows["target"]}
-            arrays.update({rows.facts[KIND]: rows["scores"]} if "scores" in rows.columns else {"preds": rows["pred"]})
-            multilabel = "scores" in rows.columns and rows["target"].ndim == 2
-            columns = rows["target"].ndim == 2
-            if rows.offsets is not None:
-                arrays = _padded(arrays, np.diff(rows.offsets))
-            if columns:  # an example has one row of labels or outputs, or none
-                arrays = {name: array.reshape(len(rows), -1) for name, array in arrays.items()}
-                known = arrays["target"] != MISSING if multilabel else ~np.isnan(arrays["target"])
-                arrays["mask"] = known & arrays.get("mask", True)
-            return rows, Inputs(arrays, len(rows), multilabel=multilabel)
-    return None
+def revealing_metrics(record: Record) -> list[Metric]:
+    """Return the metrics beyond its own that can show more of the record, with its threshold and positive class."""
+    own, found = built_in(record).values(), []
+    for family in FAMILIES.values():
+        replayable = any(map(record.holds, family.sources))
+        for metric in family.revealing:
+            served = (m for m in (with_model_options(metric, own), metric) if replayable or record.holds(m.statistic))
+            found += itertools.islice(served, 1)
+    return found
 
 
-def rows_for(record: Record, metric: Metric) -> Rows:
-    """The rows of the metric's statistic: those held, or else measured now from the class scores or values held."""
-    statistic = metric.statistic
-    if record.folded and (
-        not metric.folds
-        or any(fold.__name__ not in record.folded["totals"].get(statistic.key, {}) for fold in metric.folds)
-    ):
-        raise InputError('the record was made with keep="totals", for other metrics; evaluate again with this one')
-    replayed = None if record.holds(statistic) else _replay(record)
-    if replayed is not None:
-        source, inputs = replayed
+def _measured_again(record: Record, statistic: Statistic) -> Rows | None:
+    """Return the statistic's rows, measured from the inputs that the record keeps whole, or None if it keeps none."""
+    for source in held_sources(record):
+        rows = record.rows(source)
+        if (inputs := source.replay(rows)) is None:
+            continue
         try:
             measured = statistic.measure(Batch(inputs, ignore_index=None, first=0))
         except InputError as error:
@@ -82,5 +57,17 @@ def rows_for(record: Record, metric: Metric) -> Rows:
                 f"cannot be made from what the record holds ({', '.join(record.statistics)}): {error}; "
                 "evaluate again with this metric"
             ) from None
-        return dataclasses.replace(source, columns=measured.columns, offsets=measured.offsets)
-    return record.rows(statistic)
+        return dataclasses.replace(rows, columns=measured.columns, offsets=measured.offsets)
+    return None
+
+
+def rows_for(record: Record, metric: Metric) -> Rows:
+    """Return the rows of the metric's statistic: those held, or else those measured now from the inputs held."""
+    statistic = metric.statistic
+    if record.folded and (
+        not metric.folds
+        or any(fold.__name__ not in record.folded["totals"].get(statistic.key, {}) for fold in metric.folds)
+    ):
+        raise InputError('the record was made with keep="totals", for other metrics; evaluate again with this one')
+    measured = None if record.holds(statistic) else _measured_again(record, statistic)
+    return record.rows(statistic) if measured is None else measured

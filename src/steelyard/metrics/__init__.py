@@ -6,6 +6,7 @@ Each module here is one family of scores, and gives their names to `registry`. W
 
 from steelyard.inputs.batch import Batch
 from steelyard.metrics.aggregates.scores import Max, Mean, Min, Quantile, Std, Sum
+from steelyard.metrics.classification import family as _family  # noqa: F401
 from steelyard.metrics.classification.class_scores import ClassScores
 from steelyard.metrics.classification.curves import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
 from steelyard.metrics.classification.labels import (
@@ -26,6 +27,7 @@ from steelyard.metrics.classification.probabilities import (
     TopKAccuracy,
 )
 from steelyard.metrics.custom.scores import PerExample, WholeSet
+from steelyard.metrics.evidence import Estimate, ExampleErrors, Predictions, XYPlot
 from steelyard.metrics.protocol import Metric, Several, Statistic, Undefined
 from steelyard.metrics.ranking.scores import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
 from steelyard.metrics.registry import names
@@ -78,7 +80,9 @@ __all__ = [
     "ConfusionMatrix",
     "CrossEntropy",
     "Dice",
+    "Estimate",
     "ExactMatch",
+    "ExampleErrors",
     "ExplainedVariance",
     "FBeta",
     "Hamming",
@@ -99,6 +103,7 @@ __all__ = [
     "Pinball",
     "Precision",
     "PrecisionAtK",
+    "Predictions",
     "Quantile",
     "ROCCurve",
     "Recall",
@@ -116,5 +121,6 @@ __all__ = [
     "TopKAccuracy",
     "Undefined",
     "WholeSet",
+    "XYPlot",
     "names",
 ]

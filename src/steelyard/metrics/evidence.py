@@ -10,15 +10,22 @@ from steelyard.arrays import Array
 
 Interval: TypeAlias = tuple[float, float]
 
+# Facts, as `rows.facts` holds them.
+CLASS_NAMES = "the names in classes="
+SIDE_BY_SIDE = "the plots are drawn together with another model's"
+
 
 @dataclass(frozen=True)
 class Estimate:
     """What the examples say about a difference, b - a.
 
     Attributes:
-        grown: the interval that this many times as many examples like these would give.
-        spread: False if the method saw no variation, so that its interval is a point and shows nothing.
+        method: the name of the test.
+        interval: the two-sided 95% interval.
+        p: the two-sided p-value of no difference.
+        grown: gives the interval that this many times as many examples like these would have.
         units: how many independent things were drawn: examples, or clusters.
+        spread: False if the method saw no variation, so that its interval is a point and shows nothing.
     """
 
     method: str
@@ -31,24 +38,62 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Predictions:
-    """What was predicted, one entry a position, laid out as the rows are. `name` spells a label for people."""
+    """What was predicted for each entry of the rows, and its target. A multilabel entry has a row of each.
+
+    Attributes:
+        counts: how many positions each entry stands for, if equal positions were counted and have lost their order.
+        discrete: whether these are labels, so that any change of one is a flip. Otherwise they are numbers.
+    """
 
     predicted: Array
+    target: Array | None = None
+    counts: Array | None = None
+    discrete: bool = True
+
+
+@dataclass(frozen=True)
+class RawOutputs:
+    """A model's class scores as they came, one entry a position.
+
+    Attributes:
+        kind: "logits", "probs" or "scores".
+        offsets: which entries belong to each example, as in `Rows`.
+        known: for multilabel targets, which labels of each entry count; otherwise None.
+    """
+
+    kind: str
+    values: Array
     target: Array | None
-    name: Callable[[Any], Any]
+    offsets: Array | None
+    known: Array | None
 
 
 @dataclass(frozen=True)
 class ExampleErrors:
-    """A number for each example that is larger the worse it went, and what that number is, such as "loss"."""
+    """How badly each example went.
+
+    Attributes:
+        measure: what the numbers are, such as "loss".
+        sizes: one number for each entry of the rows. Those of an example are added up.
+        are_scores: whether they are the examples' own scores, which run in the metric's direction. Otherwise they are
+            errors: larger is worse, and 0 is no error.
+    """
 
     measure: str
     sizes: Array
+    are_scores: bool = False
 
 
 @dataclass(frozen=True)
 class XYPlot:
-    """Lines or points by their label. `diagonal` asks for the line on which x equals y."""
+    """Lines or points, as (x, y) arrays by their label. The label of a single series is "".
+
+    Attributes:
+        joined: draw lines, and not only points.
+        diagonal: add the line on which x equals y.
+        markers: mark the points of a line.
+        unit_square: both axes run from 0 to 1.
+    """
 
     title: str
     x_label: str
@@ -56,6 +101,8 @@ class XYPlot:
     series: Mapping[Any, tuple[Array, Array]]
     joined: bool = True
     diagonal: bool = False
+    markers: bool = False
+    unit_square: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,4 +114,22 @@ class MatrixPlot:
     names: Sequence[Any]
 
 
-Plot: TypeAlias = XYPlot | MatrixPlot
+@dataclass(frozen=True)
+class Histogram:
+    """Samples of one quantity by their label, to be binned alike."""
+
+    title: str
+    x_label: str
+    samples: Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class TablePlot:
+    """A table that stands in for a plot which would be too large to read."""
+
+    title: str
+    headers: Sequence[str]
+    lines: Sequence[Sequence[str]]
+
+
+Plot: TypeAlias = XYPlot | MatrixPlot | Histogram | TablePlot

@@ -19,7 +19,8 @@ from steelyard.record.rows import Fold, Rows, entries
 
 if TYPE_CHECKING:
     from steelyard.inputs.batch import Batch
-    from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions
+    from steelyard.inputs.keywords import Inputs
+    from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions, RawOutputs
 
 TargetKind: TypeAlias = Literal["classes", "numbers", "tags", "relevance", "texts", "values"]
 
@@ -106,6 +107,14 @@ class Statistic(ABC):
     @abstractmethod
     def measure(self, batch: Batch) -> Rows:
         """Measure each example, with no regard to its neighbours or its padding. Flag bad values through the batch."""
+
+    def replay(self, rows: Rows) -> Inputs | None:
+        """Return the inputs again, if the rows keep them whole, so that other statistics can measure them."""
+        return None
+
+    def raw_outputs(self, rows: Rows) -> RawOutputs | None:
+        """Return the model's class scores, if the rows keep them whole."""
+        return None
 
 
 class Metric(ABC):
@@ -212,6 +221,11 @@ class Metric(ABC):
     def notes(self, rows: Rows) -> list[str]:
         """Warnings for the report about how these rows were read."""
         return []
+
+
+def implements(metric: Metric, member: str) -> bool:
+    """Return whether the metric has this optional method of its own, so that its rows are worth fetching."""
+    return getattr(type(metric), member) is not getattr(Metric, member)
 
 
 def refuses_weights(metric: Metric) -> bool:

@@ -10,9 +10,29 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from steelyard.errors import InputError, suggest
-from steelyard.metrics.protocol import Metric
+from steelyard.metrics.protocol import Metric, Statistic
 
 Metrics: TypeAlias = "str | Metric | Iterable[Any] | Mapping[str, Any]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """What the layers above need to know of the metrics of one kind of target.
+
+    Attributes:
+        defaults: the names of the metrics that are scored when none are asked for.
+        sources: the statistics that keep their inputs whole, so that other metrics can be scored from a record later.
+        revealing: metrics that are asked for their plots, errors and predictions whenever a record can serve them,
+            though it was not made for them.
+    """
+
+    defaults: tuple[str, ...] = ()
+    sources: tuple[Statistic, ...] = ()
+    revealing: tuple[Metric, ...] = ()
+
+
+FAMILIES: dict[str, Family] = {}
+"""By `Metric.target_kind`. Each family adds itself when `steelyard.metrics` imports it."""
 _NAMED: dict[str, Metric] = {}
 _NUMBERED: dict[str, Callable[[Any], Metric]] = {}
 # What other libraries call ours, where the nearest spelling would mislead or be too far.
@@ -52,6 +72,11 @@ def register(**metrics: Metric) -> None:
 def register_numbered(template: str, make: Callable[[Any], Metric]) -> None:
     """Register names with a number in them, as `top_{}_accuracy` serves `top_5_accuracy`."""
     _NUMBERED[template] = make
+
+
+def default_metrics(kind: str) -> tuple[str, ...]:
+    """Return the names of the metrics that are scored for this kind of target when none are asked for."""
+    return FAMILIES[kind].defaults
 
 
 def names() -> list[str]:

@@ -12,8 +12,8 @@ from steelyard.analysis.report import Report
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.metrics.classification.class_scores import ClassScores
-from steelyard.metrics.classification.classes import CLASS_NAMES
 from steelyard.metrics.classification.label_statistics import Labels
+from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.columns import from_column, to_column
 from steelyard.record.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT, checksums
 from steelyard.record.hashing import hash_column, hash_rows

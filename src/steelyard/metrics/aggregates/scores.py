@@ -8,9 +8,10 @@ import numpy as np
 
 from steelyard.metrics.aggregates.values import Values, quantile, value_extremes, value_squares, value_sum
 from steelyard.metrics.confidence import Trials
+from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.intervals import one_entry_each, quantile_interval, trials_of_flags
 from steelyard.metrics.protocol import Metric, Undefined, check_number, ratio
-from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.record.exact import Exact, root
 from steelyard.record.rows import Rows
 
@@ -30,6 +31,9 @@ class Aggregate(Metric):
     @property
     def statistic(self) -> Values:
         return Values(self.column)
+
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        return ExampleErrors(self.column or "value", rows["value"], are_scores=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,3 +128,4 @@ class Quantile(Aggregate):
 
 register(mean=Mean(), sum=Sum(), std=Std(), min=Min(), max=Max(), median=Quantile())
 register_numbered("quantile_{}", Quantile)
+FAMILIES["values"] = Family(defaults=("mean", "std", "sum"))

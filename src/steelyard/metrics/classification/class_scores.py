@@ -11,9 +11,13 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch
+from steelyard.inputs.keywords import Inputs
+from steelyard.metrics.classification.classes import MISSING
 from steelyard.metrics.classification.outputs import Outputs
 from steelyard.metrics.classification.sweep import doubled_wins, merge_sorted, partition
+from steelyard.metrics.evidence import RawOutputs
 from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.replay import inputs_from
 from steelyard.metrics.sum_kernels import running, sums_by_example
 from steelyard.record.exact import Exact, quotient, rounded, total, totals_by
 from steelyard.record.rows import Rows, Totals
@@ -44,6 +48,18 @@ class ClassScores(Statistic):
         if not len(scores):  # nothing says how many classes there are, and null goes with any number
             return outputs.positions.rows(target=np.zeros(0, object), scores=np.zeros(0, object))
         return outputs.positions.rows(target=outputs.target, scores=scores)
+
+    def raw_outputs(self, rows: Rows) -> RawOutputs:
+        target = rows.columns.get("target")
+        known = target != MISSING if target is not None and target.ndim == 2 else None
+        return RawOutputs(rows.facts[KIND], rows["scores"], target, rows.offsets, known)
+
+    def replay(self, rows: Rows) -> Inputs:
+        outputs = self.raw_outputs(rows)
+        if outputs.target is None:
+            raise InputError("needs targets, and the record has none; evaluate again with target=")
+        keywords = {"target": outputs.target, outputs.kind: outputs.values}
+        return inputs_from(rows, keywords, outputs.known, multilabel=outputs.known is not None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.inputs.batch import MEND, Positions, class_ids, spell
+from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.rows import Rows
 
-CLASS_COUNT, CLASS_NAMES = "the number of classes", "the names in classes="
+CLASS_COUNT = "the number of classes"
 MISSING = -1  # a multilabel position that does not count
 
 

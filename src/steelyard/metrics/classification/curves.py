@@ -15,11 +15,19 @@ from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.metrics.classification.base import ClassificationMetric
 from steelyard.metrics.classification.class_scores import KIND, ClassScores, ScoreBins, Sweep, bin_counts
-from steelyard.metrics.classification.classes import MISSING, check_positive, class_id, class_name, ignored_class
+from steelyard.metrics.classification.classes import (
+    CLASS_COUNT,
+    MISSING,
+    check_positive,
+    class_id,
+    class_name,
+    ignored_class,
+)
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.classification.rare_classes import unseen_share
 from steelyard.metrics.classification.softmax import log_odds, sigmoid
 from steelyard.metrics.confidence import Trials
+from steelyard.metrics.evidence import SIDE_BY_SIDE, Plot, XYPlot
 from steelyard.metrics.intervals import (
     area_interval,
     class_sizes,
@@ -32,6 +40,9 @@ from steelyard.metrics.registry import register
 from steelyard.metrics.sum_kernels import running
 from steelyard.record.exact import Exact, rounded, sum_of_quotients, total
 from steelyard.record.rows import Rows
+
+_MOST_CURVES = 10  # more classes than this are pooled into one curve
+_MOST_PLOTTED = 2e7  # class scores; beyond that, sorting them for a plot takes too long
 
 
 def _two_labels(target: Array) -> list[Any]:
@@ -213,6 +224,20 @@ class Curve(RankMetric):
                 curve["decision_thresholds"] = _decision_thresholds(curve["thresholds"], rows)
         return found
 
+    def _lines(self, rows: Rows, x: str, y: str) -> dict[Any, tuple[Array, Array]]:
+        """Return the curves to plot: one for each of a few classes, or else one in all, under the label ""."""
+        classes = rows.facts.get(CLASS_COUNT, 2)
+        if classes > 2 and classes * len(rows) > _MOST_PLOTTED:
+            return {}
+        rows = self.condense(rows)
+        if rows["truth"].ndim == 1:
+            curves = {"": self.score(rows)}
+        elif self.average == "micro" or SIDE_BY_SIDE in rows.facts or rows["truth"].shape[1] > _MOST_CURVES:
+            curves = {"": dataclasses.replace(self, average="micro").score(rows)}
+        else:
+            curves = self.score(rows)
+        return {label: (curve[x], curve[y]) for label, curve in curves.items() if isinstance(curve, dict)}
+
 
 def _decision_thresholds(thresholds: Array, rows: Rows) -> Array:
     """Return for each point of a curve the `threshold=` that decides the same labels."""
@@ -242,6 +267,10 @@ class ROCCurve(Curve):
         found, false = np.append(0, running(hits)), np.append(0, running(misses))
         return {"fpr": false / false[-1], "tpr": found / found[-1], "thresholds": np.append(np.inf, thresholds) + 0.0}
 
+    def plots(self, rows: Rows) -> list[Plot]:
+        lines, axes = self._lines(rows, "fpr", "tpr"), ("false positive rate", "true positive rate")
+        return [XYPlot("ROC curve", *axes, lines, diagonal=True, unit_square=True)] if lines else []
+
 
 @dataclass(frozen=True, kw_only=True)
 class PRCurve(Curve):
@@ -258,6 +287,10 @@ class PRCurve(Curve):
             "recall": np.append(0, found / found[-1])[::-1],
             "thresholds": thresholds[::-1].astype(np.float64) + 0.0,
         }
+
+    def plots(self, rows: Rows) -> list[Plot]:
+        lines = self._lines(rows, "recall", "precision")
+        return [XYPlot("Precision and recall", "recall", "precision", lines, unit_square=True)] if lines else []
 
 
 @dataclass(frozen=True, kw_only=True)

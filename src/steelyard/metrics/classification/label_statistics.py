@@ -11,9 +11,10 @@ import numpy as np
 from steelyard.arrays import Array, widen
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch
-from steelyard.metrics.classification.classes import CLASS_COUNT, CLASS_NAMES, MISSING, narrow, read_labels
+from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, narrow, read_labels
 from steelyard.metrics.classification.label_kernels import confusions
 from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic
 from steelyard.record.columns import distinct, to_column
 from steelyard.record.exact import total, totals_by

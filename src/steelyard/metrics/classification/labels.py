@@ -11,6 +11,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.metrics.classification.base import ClassificationMetric
+from steelyard.metrics.classification.classes import class_name
 from steelyard.metrics.classification.label_statistics import (
     TEXT_LABELS,
     Labels,
@@ -23,11 +24,14 @@ from steelyard.metrics.classification.label_statistics import (
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.classification.rare_classes import unseen_share
 from steelyard.metrics.confidence import Trials, wilson
+from steelyard.metrics.evidence import ExampleErrors, MatrixPlot, Plot, Predictions, TablePlot
 from steelyard.metrics.intervals import effective_size, effective_sizes, trials_of_average
 from steelyard.metrics.protocol import Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
 from steelyard.record.exact import Exact, root, rounded, sum_of_quotients
 from steelyard.record.rows import Rows, Totals
+
+_MOST_IN_MATRIX, _MOST_CONFUSIONS = 30, 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +64,13 @@ class LabelMetric(ClassificationMetric):
 
     def _value_counts(self, rows: Rows) -> Array:
         return super()._value_counts(rows) if is_multilabel(rows) else rows["count"]
+
+    def predictions(self, rows: Rows) -> Predictions:
+        return Predictions(rows["pred"], rows["target"], rows.columns.get("count"))
+
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        wrong = rows["pred"] != rows["target"]
+        return ExampleErrors("labels wrong", wrong.sum(axis=1) if is_multilabel(rows) else wrong * rows["count"])
 
 
 def one_label_each(rows: Rows) -> bool:
@@ -247,6 +258,18 @@ class ConfusionMatrix(LabelMetric):
 
     def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
         return {self.key: classes_of(rows)}
+
+    def plots(self, rows: Rows) -> list[Plot]:
+        if is_multilabel(self.condense(rows)):
+            return []
+        if len(classes := classes_of(rows)) <= _MOST_IN_MATRIX:
+            return [MatrixPlot("Confusion matrix", self.score(rows), [class_name(label, rows) for label in classes])]
+        confusions = [(float(count), *pair) for pair, count in rows.totals(pair_counts).items() if pair[0] != pair[1]]
+        lines = [
+            (str(class_name(target, rows)), str(class_name(pred, rows)), f"{count:,.10g}")
+            for count, target, pred in sorted(confusions, reverse=True)[:_MOST_CONFUSIONS]
+        ]
+        return [TablePlot("Most frequent confusions", ("target", "predicted", "count"), lines)]
 
     @staticmethod
     def _dtype(rows: Rows) -> type:

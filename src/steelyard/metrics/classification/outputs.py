@@ -12,9 +12,10 @@ import numpy as np
 from steelyard.arrays import Array, is_float, widen
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch, Positions, same_layout, spell
-from steelyard.metrics.classification.classes import CLASS_COUNT, CLASS_NAMES, MISSING, read_labels
+from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, read_labels
 from steelyard.metrics.classification.layouts import LAYOUT, note_evidence, read_as_multilabel
 from steelyard.metrics.classification.reductions import REDUCTIONS, pick, winners
+from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.rows import Rows, offsets_of
 
 _BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made

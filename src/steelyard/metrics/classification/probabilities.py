@@ -18,6 +18,7 @@ from steelyard.metrics.classification.probability_statistics import (
     calibration_bins,
 )
 from steelyard.metrics.confidence import Trials, wilson
+from steelyard.metrics.evidence import ExampleErrors, Plot, XYPlot
 from steelyard.metrics.intervals import effective_size
 from steelyard.metrics.means import MeanOverPositions, sums
 from steelyard.metrics.protocol import Statistic, check_number, ratio
@@ -41,6 +42,10 @@ class CrossEntropy(ClassificationMetric, MeanOverPositions):
         if np.array_equal(a["count"], b["count"]):
             return None
         return "a and b count other tokens in the same examples, as two tokenizers do; judge bits_per_byte instead"
+
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        rows = self.condense(rows)
+        return ExampleErrors("loss", rows["sum"] / rows["count"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +105,12 @@ class CalibrationError(ClassificationMetric):
     def score(self, rows: Rows) -> Exact:
         bins = rows.totals(calibration_bins).values()
         return ratio(sum(abs(b["confidence"] - b["right"]) for b in bins), sum(b["mass"] for b in bins))
+
+    def plots(self, rows: Rows) -> list[Plot]:
+        bins = [totals for _, totals in sorted(self.condense(rows).totals(calibration_bins).items())]
+        x, y = (np.array([float(b[name] / b["mass"]) for b in bins]) for name in ("confidence", "right"))
+        style = {"diagonal": True, "markers": True, "unit_square": True}
+        return [XYPlot("Calibration", "confidence", "frequency", {"": (x, y)}, **style)] if bins else []
 
 
 def _single_positions(rows: Rows) -> Totals:

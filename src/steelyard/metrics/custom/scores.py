@@ -22,6 +22,7 @@ from steelyard.metrics.custom.fields import (
     fingerprint,
     name_of,
 )
+from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.means import sums
 from steelyard.metrics.protocol import Metric, Several, Statistic, ratio
 from steelyard.metrics.stream import Stream
@@ -72,6 +73,10 @@ class PerExample(Metric):
         mass = rows.totals(example_mass)["mass"]
         means = {name: ratio(total, mass) for name, total in rows.totals(sums).items()}
         return means[ONLY] if ONLY in means else Several({k.removeprefix("values."): v for k, v in means.items()})
+
+    def example_errors(self, rows: Rows) -> ExampleErrors | None:
+        values = rows.columns.get(ONLY, rows.columns.get(f"values.{self.main_metric or self.default_name}"))
+        return None if values is None else ExampleErrors(self.default_name, values, are_scores=True)
 
 
 def _float_dtype(cast: Any) -> np.dtype[Any]:

@@ -15,7 +15,7 @@ from steelyard.metrics.intervals import trials_of_flags
 from steelyard.metrics.protocol import Metric, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.ranking import kernels
 from steelyard.metrics.ranking.candidates import PAST_EVERY_RANK, Candidates, Places, by_query
-from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.record.exact import total
 from steelyard.record.rows import Rows, offsets_of
 
@@ -212,3 +212,4 @@ register(ndcg=NDCG(), mrr=MRR(), map=MAP())
 for _kind in (NDCG, MRR, MAP, PrecisionAtK, RecallAtK, HitRate):
     register_numbered(_kind._stem + "@{}", _kind)
     register_numbered(_kind._stem + "_at_{}", _kind)
+FAMILIES["relevance"] = Family(defaults=("ndcg", "mrr", "map"))

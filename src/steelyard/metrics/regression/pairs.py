@@ -11,8 +11,10 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch, Positions
+from steelyard.inputs.keywords import Inputs
 from steelyard.metrics.means import mass_of
 from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.replay import inputs_from
 from steelyard.record.exact import is_wide, total
 from steelyard.record.rows import Fold, Largest, Rows, Totals, offsets_of
 
@@ -57,6 +59,12 @@ class Pairs(Statistic):
         if axes:
             batch.note(POOLED, True)
         return positions.rows(**values)
+
+    def replay(self, rows: Rows) -> Inputs | None:
+        if not self.columns and rows.offsets is not None:  # pooled, so outputs and positions cannot be told apart
+            return None
+        known = ~np.isnan(rows["target"]) if rows["target"].ndim == 2 else None
+        return inputs_from(rows, {"target": rows["target"], "preds": rows["pred"]}, known)
 
     def _covers(self, other: Statistic) -> bool:
         return self.stated

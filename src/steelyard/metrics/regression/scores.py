@@ -14,8 +14,9 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.metrics.aggregates.values import quantile
+from steelyard.metrics.evidence import ExampleErrors, Plot, Predictions, XYPlot
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
-from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.regression import pairs
 from steelyard.record.exact import Exact, quotient, root
 from steelyard.record.rows import Rows, Totals, add_totals
@@ -87,6 +88,20 @@ class RegressionMetric(Metric):
             return self._of_output(output)
         except Undefined:
             return math.nan
+
+    def predictions(self, rows: Rows) -> Predictions:
+        return Predictions(rows["pred"], rows["target"], discrete=False)
+
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        sizes = np.abs(pairs.errors(rows["target"], rows["pred"]))
+        return ExampleErrors("absolute error", sizes if sizes.ndim == 1 else np.nansum(sizes, axis=1))
+
+    def plots(self, rows: Rows) -> list[Plot]:
+        if rows.folded:
+            return []
+        known = ~np.isnan(rows["target"])
+        points = {"": (rows["target"][known], rows["pred"][known])}
+        return [XYPlot("Predictions against targets", "target", "prediction", points, joined=False, diagonal=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,3 +272,6 @@ register(mse=MSE(), rmse=RMSE(), mae=MAE(), mape=MAPE(), median_error=MedianErro
 register(pinball=Pinball(), r2=R2(), explained_variance=ExplainedVariance())
 register(pearson=Pearson(), spearman=Spearman(), kendall=Kendall())
 register_numbered("pinball_{}", lambda q: Pinball(q=q))
+FAMILIES["numbers"] = Family(
+    defaults=("mse", "rmse", "mae", "r2", "pearson", "spearman"), sources=(pairs.Pairs(columns=True), pairs.Pairs())
+)

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 from steelyard.errors import InputError
 from steelyard.metrics.classification.rare_classes import unseen_change
 from steelyard.metrics.confidence import Trials
+from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.intervals import effective_size, effective_sizes, share_of, size_of_f_score, trials_of_average
 from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio
-from steelyard.metrics.registry import register
+from steelyard.metrics.registry import FAMILIES, Family, register
 from steelyard.metrics.spans.statistics import MAY_BE_SUFFIXED, PREFIXED, SCHEMES, Spans, span_counts, with_type_ids
 from steelyard.record.exact import Exact, quotient, sum_of_quotients
 from steelyard.record.rows import PARTIAL, Rows
@@ -91,6 +92,9 @@ class SpanMetric(Metric):
         weighed = sum_of_quotients((shares[kind] * above, below) for kind, (above, below) in fractions.items())
         return ratio(weighed, sum(shares.values()), SpanRecall._empty if counts else _NO_SPANS)
 
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        return ExampleErrors("spans wrong", rows["true"] + rows["said"] - 2 * rows["hit"])
+
     def _unseen_in_rare_classes(self, rows: Rows) -> float:
         types = list(rows.totals(span_counts).values())
         if self.average != "macro":
@@ -155,3 +159,4 @@ class SpanF1(SpanMetric):
 for _kind in (SpanF1, SpanPrecision, SpanRecall):
     for _metric in (*(_kind(average=average) for average in _SUFFIXES), _kind(scheme="iob2"), _kind(scheme="iobes")):
         register(**{_metric.default_name: _metric})
+FAMILIES["tags"] = Family(defaults=("span_f1", "span_precision", "span_recall", "span_f1_per_class"))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from steelyard.errors import InputError, require
 from steelyard.metrics.confidence import Trials, wilson
+from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.intervals import trials_of_flags
 from steelyard.metrics.means import MeanOverPositions, sums
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
@@ -84,6 +85,9 @@ class AnswerMetric(MeanOverPositions):
     def _trials(self, rows: Rows) -> Trials | None:
         return trials_of_flags(rows, rows["sum"])
 
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        return ExampleErrors(f"1 - {self.default_name}", 1 - rows["sum"])
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExactMatch(AnswerMetric):
@@ -142,6 +146,9 @@ class ErrorRate(MeanOverPositions):
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(sums)
         return ratio(totals["sum"], totals["count"], _NO_REFERENCES)
+
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        return ExampleErrors("edits", rows["sum"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,6 +235,9 @@ class ROUGE(TokenizingMetric, MeanOverPositions):
     def notes(self, rows: Rows) -> list[str]:
         advice = 'ROUGE dropped many letters outside a to z, as rouge-score does; ROUGE(tokenize="unicode") keeps them'
         return super().notes(rows) or ([advice] if self.tokenize is None and rows.totals(sums)["lost"] else [])
+
+    def example_errors(self, rows: Rows) -> ExampleErrors:
+        return ExampleErrors(f"1 - {self.default_name}", 1 - rows["sum"])
 
 
 @dataclass(frozen=True, kw_only=True)
