@@ -7,16 +7,17 @@ import math
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import interpretable_kernel
 
 
-@kernel
+@interpretable_kernel()
 def sums_by_example(values: Array, offsets: Array) -> Array:
     """Each example's sum, compensated, in the order of its own entries."""
     sums = np.empty(len(offsets) - 1)
     for example in range(len(sums)):
         total = lost = 0.0
-        for value in values[offsets[example] : offsets[example + 1]]:
+        for entry in values[offsets[example] : offsets[example + 1]]:
+            value = np.float64(entry)
             new = total + value
             lost += (total - new) + value if abs(total) >= abs(value) else (value - new) + total
             total = new
@@ -24,13 +25,13 @@ def sums_by_example(values: Array, offsets: Array) -> Array:
     return sums
 
 
-@kernel
+@interpretable_kernel()
 def running(masses: Array) -> Array:
     """The running sum of values that are not negative, compensated."""
     sums = np.empty(len(masses))
     so_far = lost = 0.0
     for at in range(len(masses)):
-        term = masses[at] - lost
+        term = np.float64(masses[at]) - lost
         so_far, lost = so_far + term, ((so_far + term) - so_far) - term
         sums[at] = so_far
     return sums

@@ -12,7 +12,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.utils.intrinsics import bits_of, high_product
-from steelyard.utils.jit import exact_kernel
+from steelyard.utils.jit import interpretable_kernel, subroutine
 
 BIAS = 1075
 EXPONENTS = 2048
@@ -22,14 +22,14 @@ _FRACTION = _U((1 << 52) - 1)
 _LOW = _U((1 << 32) - 1)
 
 
-@exact_kernel
+@subroutine
 def _split(value: float) -> tuple[Any, Any, Any]:
     bits = bits_of(value)
     exponent = (bits >> _U(52)) & _U(2047)
     return bits >> _U(63), max(exponent, _U(1)), (bits & _FRACTION) | (_U(exponent != 0) << _U(52))
 
 
-@exact_kernel
+@interpretable_kernel()
 def add_values(bins: Array, values: Array) -> bool:
     """Add values to bins[sign, exponent]. Returns whether all were finite."""
     words = bins.reshape(-1)
@@ -47,7 +47,7 @@ def add_values(bins: Array, values: Array) -> bool:
     return not (bins[0, 2047, 0] | bins[0, 2047, 1] | bins[1, 2047, 0] | bins[1, 2047, 1])
 
 
-@exact_kernel
+@interpretable_kernel(lambda bins, first, *_: 4 * len(first))
 def add_products(bins: Array, first: Array, second: Array, third: Array | None) -> bool:
     """Add products to bins[sign, sum of exponents]. Returns whether all factors were finite."""
     largest = _U(0)
@@ -78,7 +78,7 @@ def add_products(bins: Array, first: Array, second: Array, third: Array | None) 
     return bool(largest < 2047)
 
 
-@exact_kernel
+@subroutine
 def _add_shifted(digits: Array, word: Any, shift: int) -> None:
     """Add word * 2 ** shift to 32-bit digits that have room for carries."""
     at, by = shift >> 5, _U(shift & 31)
@@ -88,7 +88,7 @@ def _add_shifted(digits: Array, word: Any, shift: int) -> None:
     digits[at + 2] += high >> _U(32)
 
 
-@exact_kernel
+@subroutine
 def _carried(digits: Array) -> Array:
     for row in digits:
         for at in range(len(row) - 1):
@@ -96,7 +96,7 @@ def _carried(digits: Array) -> Array:
     return digits.astype(np.uint32)
 
 
-@exact_kernel
+@interpretable_kernel(lambda bins: bins.shape[1])
 def digits_of(bins: Array) -> Array:
     """The positive and the negative part, each as the 32-bit digits of one integer."""
     digits = np.zeros((2, bins.shape[1] // 32 + 2 * LIMBS + 4), np.uint64)
@@ -108,7 +108,7 @@ def digits_of(bins: Array) -> Array:
     return _carried(digits)
 
 
-@exact_kernel
+@interpretable_kernel(lambda keys, size, values: 3 * len(values) + 10 * size)
 def digits_by_key(keys: Array, size: int, values: Array) -> tuple[Array, int]:
     """For each key, the digits of the sum of its values' sizes; and the exponent of the lowest digit."""
     lowest, highest = EXPONENTS, 0

@@ -14,18 +14,18 @@ import pyarrow as pa
 from steelyard.arrays import Array
 from steelyard.record.columns import Column, from_column, whole
 from steelyard.utils.intrinsics import bits_of, high_product
-from steelyard.utils.jit import exact_kernel
+from steelyard.utils.jit import interpretable_kernel, subroutine
 
 _U = np.uint64
 
 
-@exact_kernel
+@subroutine
 def _mix(word: Any) -> Any:
     word ^= _U(0xD6E8FEB86659FD93)
     return (word * _U(0x9E3779B97F4A7C15)) ^ high_product(word, _U(0x9E3779B97F4A7C15))
 
 
-@exact_kernel
+@interpretable_kernel()
 def _hash_floats(values: Array) -> Array:
     hashes = np.empty(len(values), np.uint64)
     for i in range(len(values)):
@@ -33,7 +33,7 @@ def _hash_floats(values: Array) -> Array:
     return hashes
 
 
-@exact_kernel
+@interpretable_kernel()
 def _hash_integers(values: Array) -> Array:
     hashes = np.empty(len(values), np.uint64)
     for i in range(len(values)):
@@ -43,7 +43,7 @@ def _hash_integers(values: Array) -> Array:
     return hashes
 
 
-@exact_kernel
+@interpretable_kernel(lambda data, offsets: 3 * len(offsets) + int(offsets[-1] - offsets[0]) // 2)
 def _hash_bytes(data: Array, offsets: Array) -> Array:
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for i in range(len(hashes)):
@@ -57,7 +57,7 @@ def _hash_bytes(data: Array, offsets: Array) -> Array:
     return hashes
 
 
-@exact_kernel
+@interpretable_kernel()
 def _hash_lists(items: Array, offsets: Array) -> Array:
     """An empty list gives 0, and a list of one gives that item's hash."""
     hashes = np.zeros(len(offsets) - 1, np.uint64)
@@ -67,13 +67,13 @@ def _hash_lists(items: Array, offsets: Array) -> Array:
     return hashes
 
 
-@exact_kernel
+@interpretable_kernel()
 def _chain(state: Array, hashes: Array) -> None:
     for i in range(len(state)):
         state[i] = _mix(state[i]) + hashes[i] if state[i] | hashes[i] else _U(0)
 
 
-@exact_kernel
+@interpretable_kernel()
 def sums_of(hashes: Array) -> tuple[Any, Any]:
     """Two sums, modulo 2 ** 64, that stand for a set of hashes in any order. A hash of 0 adds nothing."""
     first = second = _U(0)

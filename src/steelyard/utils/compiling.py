@@ -1,58 +1,67 @@
-"""Compiling with numba, cached on disk where that is possible."""
+"""Compiling kernels with numba. Importing this module loads numba, so only `jit` does, and only when it must."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
-from contextlib import suppress
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-from numba import extending
+from llvmlite import ir
+from numba import extending, float64, uint64
 
-intrinsic: Any = extending.intrinsic
+from steelyard.utils import intrinsics
+
+# Kernels divide by zero as NumPy does. There is no fast-math, so a result never depends on the width of vectors.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_lock = threading.Lock()
+_njit: Any = numba.njit
+_extending: Any = extending
 
 
-def _tune(cache: Any) -> None:
-    """Make a kernel's cache quick to load, and unable to fail a run.
+def compile_for(
+    function: Callable[..., Any], arguments: Sequence[Any], new_subroutines: list[Callable[..., Any]]
+) -> Any:
+    """Return the function compiled for arguments like these. A cache that cannot be used costs only a compilation.
 
-    numba has no public way to do either. Where a part that this leans on is missing or has changed, the kernel is
-    loaded in numba's own way, or else compiled, so the worst outcome is a slower start.
+    The `new_subroutines` are made known to numba first, and are taken off their list.
     """
-    load, save = (getattr(cache, name, None) for name in ("load_overload", "save_overload"))
-    if load is None or save is None:
-        return
-
-    def load_without_the_compiler(signature: Any, context: object) -> object:
-        """numba first imports all that it could compile: half a second that a hit need not spend."""
-        importlib.import_module("numba.core.runtime").rtsys.initialize(context)
-        found = cache._load_overload(signature, context)
-        # Ranks that compile for different dtypes at the same moment can leave the index pointing at each other's file.
-        return found if found is not None and tuple(found.signature.args) == tuple(signature) else None
-
-    def load_if_possible(*arguments: Any, **options: Any) -> object:
-        for loader in (load_without_the_compiler, load):
-            with suppress(Exception):  # a damaged file can raise anything
-                return loader(*arguments, **options)
-        return None
-
-    def save_if_possible(*arguments: Any, **options: Any) -> None:
-        with suppress(Exception):  # a full disk, or a damaged index
-            save(*arguments, **options)
-
-    with suppress(AttributeError):
-        cache.save_overload, cache.load_overload = save_if_possible, load_if_possible
+    signature = tuple(map(numba.typeof, arguments))
+    with _lock:
+        while new_subroutines:
+            _extending.register_jitable(**_OPTIONS)(new_subroutines.pop())
+        with contextlib.suppress(Exception):  # the cache may be read-only or full, and a damaged one can raise anything
+            cached = _njit(cache=True, **_OPTIONS)(function)
+            cached.compile(signature)
+            if cached.signatures == [signature]:
+                return cached
+            # Ranks that compiled for different dtypes at the same moment left the index pointing at each other's code.
+            cached.recompile()  # this writes a new index
+    return _njit(**_OPTIONS)(function)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    """The function, compiled at its first call. It releases the GIL, and divides by zero as NumPy does.
+def _high_product(_: Any, a: Any, b: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(arguments[0], wide), builder.zext(arguments[1], wide))
+        return builder.trunc(builder.lshr(product, ir.Constant(wide, 64)), ir.IntType(64))
 
-    There is no fast-math: the compiler may not reorder floats, so a result never depends on vector width.
-    """
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        dispatcher = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder can be written
-        return numba.njit(**options)(function)
-    _tune(getattr(dispatcher, "_cache", None))
-    return dispatcher
+    return uint64(uint64, uint64), build
+
+
+def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return float64(float64, float64, float64), build
+
+
+def _implement(function: Callable[..., Any], definition: Callable[..., Any]) -> None:
+    """Have kernels use an intrinsic wherever they call the Python function."""
+    intrinsic = _extending.intrinsic(definition)
+    _extending.overload(function)(lambda *types: lambda *types: intrinsic(*types))
+
+
+_implement(intrinsics.high_product, _high_product)
+_implement(intrinsics.multiply_add, _multiply_add)

@@ -1,15 +1,13 @@
-"""Kernels: loops that numba compiles, and that load it only when they are first called.
+"""Kernels: loops that numba compiles. numba itself is imported only when a kernel has to be compiled.
 
-Loading numba takes half a second, and the first compilation several. That is longer than a small job takes, so exact
-kernels, which give the same bits either way, start out as the plain Python that they are written in.
+Loading numba takes about a second, and the first compilation on a machine several more. That is longer than a small job
+takes, so a kernel that gives the same bits in plain Python runs that way until the process has had a fixed amount of
+such work. The choice depends on nothing but the sizes of the inputs so far.
 """
 
 from __future__ import annotations
 
 import functools
-import threading
-import time
-import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -17,74 +15,73 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SMALL = 4096  # the longest array that is worked through in Python
-_lock = threading.RLock()
-_PATIENCE = 0.15
-_python_seconds = _PATIENCE  # what a process may still spend in kernels that are not compiled
+_STEPS_A_CALL = 10  # what a call costs in Python, however small its arrays are
+_python_steps_left = 100_000  # a step takes about two microseconds
+_new_subroutines: list[Callable[..., Any]] = []  # those that numba has not been told of yet
 
 
 class _Kernel:
-    def __init__(self, function: Any, *, exact: bool = False, machine_code: Any = None) -> None:
+    """A function that is compiled at its first call with each kind of arguments, unless it runs as Python."""
+
+    def __init__(self, function: Callable[..., Any], steps: Callable[..., int] | None = None) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.exact, self.machine_code = function, exact, machine_code
-        self._compiled: Any = None
+        self._function, self._steps = function, steps
+        self._compiled: dict[tuple[object, ...], Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        global _python_seconds
-        if self.exact and _python_seconds > 0 and all(map(_is_small, arguments)):
-            start = time.perf_counter()
-            with np.errstate(all="ignore"):  # integers wrap, as they do when compiled
-                result = self.form(compiled=False)(*arguments)
-            _python_seconds -= time.perf_counter() - start
-            return tuple(map(_unboxed, result)) if isinstance(result, tuple) else _unboxed(result)
-        if self._compiled is None:
-            self._compiled = self.form(compiled=True)
-            _python_seconds -= _PATIENCE  # numba is loaded, so there is nothing left to save
-        return self._compiled(*arguments)
+        global _python_steps_left
+        if self._steps is not None and _python_steps_left > 0:
+            _python_steps_left -= _STEPS_A_CALL + self._steps(*arguments)
+            if _python_steps_left > 0:
+                return _interpret(self._function, arguments)
+        kinds = tuple(map(_kind_of, arguments))
+        if kinds not in self._compiled:
+            from steelyard.utils.compiling import compile_for
 
-    def form(self, *, compiled: bool) -> Any:
-        """The function in one of its two forms. It sees a copy of its module in which every kernel has that form."""
-        module, key = self.function.__globals__, f"__kernels_{compiled}__"
-        with _lock:
-            if key not in module:
-                names = dict(module)
-                for name, value in list(names.items()):
-                    if isinstance(value, _Kernel):
-                        own = value.function.__globals__ is module
-                        names[name] = value._build(names, compiled) if own else value.form(compiled=compiled)
-                module[key] = names
-        return module[key][self.function.__name__]
-
-    def _build(self, names: dict[str, Any], compiled: bool) -> Any:
-        twin = types.FunctionType(self.function.__code__, names, argdefs=self.function.__defaults__)
-        if not compiled:
-            return twin
-        from steelyard.utils import compiling
-
-        return compiling.intrinsic(self.machine_code) if self.machine_code else compiling.compiled(twin)
+            _python_steps_left = 0  # numba is loaded, so there is nothing left to save
+            self._compiled[kinds] = compile_for(self._function, arguments, _new_subroutines)
+        return self._compiled[kinds](*arguments)
 
 
-def _is_small(argument: object) -> bool:
-    return not isinstance(argument, np.ndarray) or len(argument) <= _SMALL
+def _kind_of(argument: object) -> object:
+    """Return a key that differs wherever numba's type of the argument does, and is much quicker to find."""
+    if isinstance(argument, np.ndarray):
+        return argument.dtype, argument.ndim, argument.flags.num
+    return tuple(map(_kind_of, argument)) if isinstance(argument, tuple) else type(argument)
 
 
-def _unboxed(value: Any) -> Any:
+def _interpret(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Run a kernel as Python. As when it is compiled, integers wrap around and it returns Python's numbers."""
+    with np.errstate(all="ignore"):
+        result = function(*arguments)
+    return tuple(map(_as_python, result)) if isinstance(result, tuple) else _as_python(result)
+
+
+def _as_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _longest(*arguments: object) -> int:
+    return max(len(argument) for argument in arguments if isinstance(argument, np.ndarray))
+
+
 def kernel(function: Function) -> Function:
-    """Compile a module's function at its first call. It must call other kernels by a bare name, not `module.name`."""
+    """Compile a function when Python first calls it. The functions that it calls in turn must be subroutines."""
     return cast(Function, _Kernel(function))
 
 
-def exact_kernel(function: Function) -> Function:
-    """As `kernel`, for a function that rounds nothing and calls only its like: small jobs run it as it is.
+def interpretable_kernel(steps: Callable[..., int] = _longest) -> Callable[[Function], Function]:
+    """Declare a kernel that gives the same bits as plain Python, so that small jobs need not compile it.
 
-    Widen a narrow integer before computing with it, which numba would do unasked, and NumPy does not.
+    It must widen a narrow number before computing with it, which numba does unasked and NumPy does not.
+
+    Args:
+        steps: estimates the work in Python from the kernel's arguments; by default, the length of the longest array.
     """
-    return cast(Function, _Kernel(function, exact=True))
+    return lambda function: cast(Function, _Kernel(function, steps))
 
 
-def operation(machine_code: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
-    """For use inside kernels: a function that is compiled as this numba intrinsic, whatever its own body."""
-    return lambda function: _Kernel(function, machine_code=machine_code)
+def subroutine(function: Function) -> Function:
+    """Let kernels call a function, which is then compiled as a part of them. Called from Python, it stays Python."""
+    _new_subroutines.append(function)
+    return function

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.utils.jit import exact_kernel
+from steelyard.utils.jit import interpretable_kernel
 
 
-@exact_kernel
+@interpretable_kernel()
 def confusions(target: Array, pred: Array, offsets: Array, low: int, size: int) -> Array:
     """A confusion matrix for each run between two offsets. Every label is from `low` up to `low + size - 1`."""
     counts = np.zeros((len(offsets) - 1, size * size), np.int64)

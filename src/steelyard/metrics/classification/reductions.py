@@ -8,7 +8,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.metrics.classification.softmax import rest_of_rows
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import kernel, subroutine
 
 _SIDE_BY_SIDE = 256
 _FEW = 1024  # rows that NumPy has done before a kernel is loaded
@@ -20,7 +20,7 @@ def pick(block: Array, columns: Array | int) -> Array:
     return np.asarray(block.reshape(-1)[np.arange(len(block)) * block.shape[1] + columns], np.float64)
 
 
-@kernel
+@subroutine
 def _challenge(column: Array, at: int, best: Array, where: Array) -> None:
     """Let one class take the lead in each of some rows. With rows side by side it vectorises, and never branches."""
     for row in range(len(best)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.utils.intrinsics import bits_of, float_of, multiply_add
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import interpretable_kernel, kernel, subroutine
 
 _LANES = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
@@ -20,14 +20,14 @@ _LN2 = math.log(2)
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12))
 
 
-@kernel
+@subroutine
 def _cubic(x: float, square: float, first: int) -> float:
     high = multiply_add(x, _TAYLOR[first + 3], _TAYLOR[first + 2])
     result: float = multiply_add(square, high, multiply_add(x, _TAYLOR[first + 1], _TAYLOR[first]))
     return result
 
 
-@kernel
+@subroutine
 def _exp(x: float) -> float:
     """exp(x) for x <= 0 to 1e-13, and 0 below the normal range; without branches, so that loops vectorise.
 
@@ -43,7 +43,7 @@ def _exp(x: float) -> float:
     return result if x >= -708.0 else 0.0
 
 
-@kernel
+@interpretable_kernel(lambda logits, top: 20 * logits.size)
 def rest_of_rows(logits: Array, top: Array) -> Array:
     """For each row, the sum of exp(logit - largest) over all classes but the largest, whose index is `top`.
 
@@ -70,19 +70,19 @@ def rest_of_rows(logits: Array, top: Array) -> Array:
     return rests
 
 
-@kernel
+@interpretable_kernel()
 def log1p(values: Array) -> Array:
-    """log(1 + x)."""
-    return np.array([math.log1p(value) for value in values])
+    """log(1 + x), and -inf for -1."""
+    return np.array([math.log1p(value) if value != -1 else -math.inf for value in values])
 
 
-@kernel
+@interpretable_kernel()
 def log(values: Array) -> Array:
     """log(x), and -inf for 0."""
     return np.array([math.log(value) if value else -math.inf for value in values])
 
 
-@kernel
+@interpretable_kernel()
 def softplus(values: Array) -> Array:
     """log(1 + exp(x))."""
     return np.array([max(value, 0.0) + math.log1p(math.exp(-abs(value))) for value in values])

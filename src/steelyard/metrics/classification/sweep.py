@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.utils.jit import exact_kernel
+from steelyard.utils.jit import interpretable_kernel
 
 
-@exact_kernel
+@interpretable_kernel()
 def partition(scores: Array, positive: Array) -> tuple[Array, Array]:
     """Copies of the positives' scores and of the negatives'."""
     both = np.empty(len(scores), scores.dtype)
@@ -20,7 +20,7 @@ def partition(scores: Array, positive: Array) -> tuple[Array, Array]:
     return both[:low], both[low:]
 
 
-@exact_kernel
+@interpretable_kernel()
 def doubled_wins(positives: Array, negatives: Array) -> int:
     """Twice the pairs in which the positive is higher, plus those that tie; both sorted."""
     wins = below = i = 0
@@ -37,7 +37,7 @@ def doubled_wins(positives: Array, negatives: Array) -> int:
     return wins + 2 * below * (len(positives) - i)
 
 
-@exact_kernel
+@interpretable_kernel()
 def merge_sorted(positives: Array, negatives: Array) -> tuple[Array, Array, Array]:
     """The distinct values from the lowest up, and where each starts in the two sorted arrays."""
     size = len(positives) + len(negatives)

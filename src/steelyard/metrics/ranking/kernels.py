@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import kernel, subroutine
 
 FEW = 32  # up to this many relevant candidates in a query, quadratic loops beat sorting and searching
 
 
-@kernel
+@subroutine
 def _count(scores: Array, start: int, end: int, own: float) -> tuple[int, int]:
     """How many of the scores from `start` to `end` are above this one, and how many equal it."""
     above = tied = 0

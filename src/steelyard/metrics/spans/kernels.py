@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import kernel, subroutine
 
 BAD, OUTSIDE, BEGIN, INSIDE, END, SINGLE = range(6)
 
 
-@kernel
+@subroutine
 def _ends(tags: Array, roles: Array, types: Array, strictness: int) -> Array:
     """For one sentence: at the first position of each span, one past its last; 0 elsewhere."""
     ends, first = np.zeros(len(tags), np.int64), 0

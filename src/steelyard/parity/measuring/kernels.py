@@ -8,7 +8,7 @@ from steelyard.arrays import Array
 from steelyard.parity.measuring import tallies as t
 from steelyard.parity.measuring.simd import add, add_product, binade, decode, larger
 from steelyard.parity.measuring.tallies import prepare, tally_ascend, tally_steps, tally_units
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import kernel, subroutine
 
 # Rows of `work`. A weight is sign(g) over the element's unit.
 OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)
@@ -19,7 +19,7 @@ ENOUGH_INEXACT = 16
 MASK = 256.0
 
 
-@kernel
+@subroutine
 def _subtract(
     candidate: Array, baseline: Array, golden: Array, half: bool, overflow: Array, work: Array
 ) -> tuple[bool, bool]:
@@ -34,7 +34,7 @@ def _subtract(
     return bool(odd), bool(unequal)
 
 
-@kernel
+@subroutine
 def _stand_in(golden: Array, constants: Array, work: Array) -> None:
     """In place of the baseline's errors, those of the golden rounded to nearest."""
     smallest, roundoff = constants[t.SMALLEST], constants[t.ROUNDOFF]
@@ -43,7 +43,7 @@ def _stand_in(golden: Array, constants: Array, work: Array) -> None:
         work[THEIRS, i] = np.rint(golden[i] / step) * step - golden[i]
 
 
-@kernel
+@subroutine
 def _scale_of_row(work: Array, start: int, stop: int, constants: Array, sums: Array) -> tuple[float, float, bool]:
     """The RMS of a row's golden, its count of values that are not zero on every side, and whether it has errors."""
     zero = constants[t.ZERO]
@@ -74,7 +74,7 @@ def _scale_of_row(work: Array, start: int, stop: int, constants: Array, sums: Ar
     return np.sqrt(max(scale_square, noise / max(live, 1.0) / constants[t.LOST] ** 2)), live, moved > 0
 
 
-@kernel
+@subroutine
 def _weigh_row(work: Array, start: int, stop: int, scale: float, live: float, constants: Array, sums: Array) -> None:
     """Fill in a row's weights, and add its signed errors to both sides' sums."""
     zero, smallest, precision = constants[t.ZERO], constants[t.SMALLEST], constants[t.UNITY] / constants[t.ROUNDOFF]
@@ -92,7 +92,7 @@ def _weigh_row(work: Array, start: int, stop: int, scale: float, live: float, co
         sums[side, t.LEAN_LIVE] += lean * live
 
 
-@kernel
+@subroutine
 def _keep_worst(units: Array, start: int, worst: Array) -> None:
     for i in range(len(units)):
         place = len(worst)
@@ -103,7 +103,7 @@ def _keep_worst(units: Array, start: int, worst: Array) -> None:
             worst[place, 0], worst[place, 1] = units[i], start + i
 
 
-@kernel
+@subroutine
 def _tally_rows(
     work: Array,
     size: int,

@@ -11,7 +11,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.parity.measures import EDGES
 from steelyard.parity.measuring.simd import add, add_product, binade, larger
-from steelyard.utils.jit import kernel
+from steelyard.utils.jit import subroutine
 
 BLOCK = 1024
 
@@ -30,7 +30,7 @@ SUMS = OVER_EDGE + len(EDGES)
 MAX_ABSOLUTE, MAX_RELATIVE, MAX_LARGE_RELATIVE, MAX_ULPS, MAX_UNITS, MAX_EXCESS, MAX_STRAY, PEAKS = range(8)
 
 
-@kernel
+@subroutine
 def prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums: Array) -> bool:
     """Fill `shared`, and add to the golden's sums. True if any value is under Ascend's floor."""
     zero, unity, roundoff, smallest = constants[ZERO], constants[UNITY], constants[ROUNDOFF], constants[SMALLEST]
@@ -52,7 +52,7 @@ def prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums
     return bool(large < len(golden))
 
 
-@kernel
+@subroutine
 def tally_ascend(
     errors: Array, golden: Array, constants: Array, shared: Array, small: bool, sums: Array, peaks: Array
 ) -> None:
@@ -84,7 +84,7 @@ def tally_ascend(
     peaks[MAX_LARGE_RELATIVE] = max(peaks[MAX_LARGE_RELATIVE], top_large)
 
 
-@kernel
+@subroutine
 def tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> None:
     """Errors in steps of the format, their direction, and the sums of the cosine."""
     zero, unity = constants[ZERO], constants[UNITY]
@@ -105,7 +105,7 @@ def tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, s
     peaks[MAX_ULPS] = max(peaks[MAX_ULPS], top)
 
 
-@kernel
+@subroutine
 def tally_units(errors: Array, weights: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> float:
     """The measures of the default policy. Each error, in units, is left in `shared`; the largest is returned."""
     zero, slack = constants[ZERO], -constants[SLACK]
