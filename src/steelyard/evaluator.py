@@ -14,6 +14,7 @@ from steelyard.analysis.coverage import NO_IDS, check_expect
 from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
 from steelyard.analysis.scoring import check_level, report_of
 from steelyard.distributed import exchange
+from steelyard.distributed.framing import pack, unpack
 from steelyard.errors import InputError, warn
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.registry import Metrics, resolve
@@ -261,23 +262,6 @@ def _usual_budget(group: Any) -> float:
     return float(psutil.virtual_memory().total / 4 / _position(group)[1])
 
 
-def _frame(parts: Sequence[memoryview]) -> bytes | memoryview:
-    if len(parts) == 1:
-        return parts[0]
-    return b"".join(piece for part in parts for piece in (len(part).to_bytes(8, "little"), part))
-
-
-def _unframe(data: memoryview, count: int) -> list[memoryview]:
-    if count == 1:
-        return [data]
-    parts = []
-    for _ in range(count):
-        end = 8 + int.from_bytes(data[:8], "little")
-        parts.append(data[8:end])
-        data = data[end:]
-    return parts
-
-
 def compute_all(
     evaluators: Mapping[str, Evaluator], interval: float | None = None, local: bool = False
 ) -> dict[str, Report]:
@@ -300,13 +284,13 @@ def _compute_all(evaluators: Mapping[str, Evaluator], interval: float | None, lo
         return {name: e._score_alone(interval, one_of_several=size > 1) for name, e in evaluators.items()}
     wholes: dict[str, Record | None] = {}
 
-    def payload() -> bytes | memoryview:
+    def payload() -> bytes:
         check_level(interval)
-        return _frame([evaluators[name]._own_record().to_bytes() for name in names])
+        return pack(None, *(evaluators[name]._own_record().to_bytes() for name in names))
 
     def combine(payloads: list[memoryview]) -> bytes:
         packed = []
-        for name, *parts in zip(names, *(_unframe(data, len(names)) for data in payloads), strict=True):
+        for name, *parts in zip(names, *(unpack(data)[1] for data in payloads), strict=True):
             evaluator = evaluators[name]
             try:
                 whole = evaluator._merge_ranks([Record.from_bytes(part) for part in parts])
@@ -314,8 +298,8 @@ def _compute_all(evaluators: Mapping[str, Evaluator], interval: float | None, lo
             except InputError as error:
                 raise InputError(f"{name}: {error}" if name else str(error)) from None
             wholes[name] = report.record
-            packed.append(memoryview(report_to_bytes(report)))
-        return bytes(_frame(packed))
+            packed.append(report_to_bytes(report))
+        return pack(None, *packed)
 
     for evaluator in evaluators.values():
         evaluator._exchanged = True
@@ -325,7 +309,7 @@ def _compute_all(evaluators: Mapping[str, Evaluator], interval: float | None, lo
     result = exchange.reduce(
         payload, combine, topic=_TOPIC, agree=agree, group=first.group, timeout=timeout, since=since
     )
-    reports = dict(zip(names, map(report_from_bytes, _unframe(memoryview(result), len(names))), strict=True))
+    reports = dict(zip(names, map(report_from_bytes, unpack(result)[1]), strict=True))
     for name, evaluator in evaluators.items():
         evaluator._gathered = wholes.get(name, evaluator._stream.empty)
     return {name: dataclasses.replace(reports[name], record=wholes.get(name)) for name in evaluators}

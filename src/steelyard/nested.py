@@ -8,17 +8,17 @@ everything at each step, use `steelyard.Collector`.
 
 from __future__ import annotations
 
-import json
 import numbers
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from steelyard.arrays import dtype_named, framework_of, has_rows, is_array, like, table_columns, to_numpy, tree, widen
+from steelyard.arrays import dtype_named, framework_of, has_rows, is_array, like, to_numpy, tree, widen
+from steelyard.arrays.examples import PerExample, is_text_tuple, slice_examples
 from steelyard.arrays.padding import concatenate
 from steelyard.distributed import exchange
+from steelyard.distributed.framing import pack, unpack
 from steelyard.distributed.meeting import MismatchError
 from steelyard.errors import InputError
 
@@ -50,12 +50,12 @@ torch_pad_and_concatenate = paddle_pad_and_concatenate = pad_and_concatenate
 
 
 def numpy_pad_and_concatenate(array1: Any, array2: Any, padding_index: float = -100) -> Any:
-    """`pad_and_concatenate`, with the argument names of the NumPy helper."""
+    """Do as `pad_and_concatenate`, with the argument names of the NumPy helper."""
     return concatenate([array1, array2], padding_index)
 
 
 def nested_concat(tensors: Any, new_tensors: Any, padding_index: float = -100) -> Any:
-    """`pad_and_concatenate` on each pair of arrays in two values of one structure. `tensors` may be None at first."""
+    """Pad and concatenate each pair of arrays in two values of one structure. `tensors` may be None at first."""
     if tensors is None:
         return new_tensors
     lists = _example_lists("nested_concat", tensors, new_tensors)
@@ -73,35 +73,37 @@ def nested_concat(tensors: Any, new_tensors: Any, padding_index: float = -100) -
             return type(leaf)([*leaf, *new[path]])
         return _join([leaf, new[path]], padding_index, f"nested_concat: {_name(path)}")
 
-    return _map(join, tensors, lists)
+    return tree.map_with_paths(join, tensors, is_leaf=_whole(lists), tables=True)
 
 
 def nested_detach(tensors: Any) -> Any:
-    """The same structure, with every tensor detached from its graph."""
-    return _map(lambda _, leaf: leaf.detach() if framework_of(leaf) in ("torch", "paddle") else leaf, tensors)
+    """Return the same structure, with every tensor detached from its graph."""
+
+    def detach(leaf: Any) -> Any:
+        return leaf.detach() if framework_of(leaf) in ("torch", "paddle") else leaf
+
+    return tree.map_leaves(detach, tensors, is_leaf=_whole(), tables=True)
 
 
 def nested_numpify(tensors: Any) -> Any:
-    """The same structure, with every array as NumPy. Floats of under 32 bits widen to float32."""
-    return _map(lambda _, leaf: widen(to_numpy(leaf)) if is_array(leaf) else leaf, tensors)
+    """Return the same structure, with every array as NumPy. Floats of under 32 bits widen to float32."""
+
+    def numpify(leaf: Any) -> Any:
+        return widen(to_numpy(leaf)) if is_array(leaf) else leaf
+
+    return tree.map_leaves(numpify, tensors, is_leaf=_whole(), tables=True)
 
 
 def nested_truncate(tensors: Any, limit: int | None) -> Any:
-    """The same structure, with the first `limit` examples of everything that holds examples."""
+    """Return the same structure, with the first `limit` examples of everything that holds examples."""
     lists = _example_lists("nested_truncate", tensors)
-
-    def cut(path: str, leaf: Any) -> Any:
-        if path in lists:
-            return type(leaf)(leaf[:limit])
-        return leaf[:limit] if _holds_examples(leaf) or has_rows(leaf) else leaf
-
-    return _map(cut, tensors, lists)
+    return slice_examples(tensors, slice(limit), is_leaf=_whole(lists), tables=True)
 
 
 def distributed_concat(
     tensor: Any, num_total_examples: int | None = None, *, group: Any = None, timeout: float = 600
 ) -> Any:
-    """Each array joined with its counterparts on all ranks, in rank order, and cut to `num_total_examples`.
+    """Join each array with its counterparts on all ranks, in rank order, and cut it to `num_total_examples`.
 
     Shapes may differ between ranks; the filler is -100, as in `pad_and_concatenate`. Each result is on the device
     of its input. Without a process group this returns its input, cut to the total.
@@ -117,11 +119,11 @@ def distributed_concat(
 
         def join(path: str, leaf: Any) -> Any:
             joined = _join([leaves[path] for leaves in ranks.values()], -100, f"distributed_concat: {_name(path)}")
-            if _holds_examples(leaf):
+            if _is_plain_list(leaf):
                 return type(leaf)(joined)
             return None if joined is None else like(joined, leaf)
 
-        return _map(join, tensor)
+        return tree.map_with_paths(join, tensor, is_leaf=_whole(), tables=True)
 
     result = tensor
     if exchange.position(group)[1] > 1:
@@ -130,26 +132,24 @@ def distributed_concat(
     return result if num_total_examples is None else nested_truncate(result, num_total_examples)
 
 
-def _holds_examples(node: Any) -> bool:
+def _is_plain_list(node: Any) -> bool:
+    """Return whether this is a list of plain values or a tuple of strings, which holds one value an example."""
+
     def plain(value: Any) -> bool:
         return value is None or isinstance(value, str | int | float) or (type(value) is list and all(map(plain, value)))
 
-    return tree.is_text_tuple(node) or (type(node) is list and plain(node))
+    return is_text_tuple(node) or (type(node) is list and plain(node))
 
 
-def _lists_dicts(node: Any) -> bool:
-    """Whether this is a list or a tuple of dicts with the same keys."""
+def _is_list_of_dicts(node: Any) -> bool:
+    """Return whether this is a list or a tuple of dicts with the same keys."""
     dicts = type(node) in (list, tuple) and all(isinstance(item, Mapping) for item in node)
     return dicts and len({frozenset(item) for item in node}) == 1
 
 
-def _nodes(node: Any, whole: Callable[[str, Any], bool], path: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves with their paths. A container that is to stay `whole` counts as a leaf."""
-    pairs = None if _holds_examples(node) or whole(path, node) else tree.children(table_columns(node) or node)
-    if pairs is None:
-        yield path, node
-    for key, child in pairs or ():
-        yield from _nodes(child, whole, tree.child_path(path, key))
+def _whole(paths: Collection[str] = ()) -> tree.IsLeaf:
+    """Return the test for the lists that count as leaves: those of plain values, and those at these paths."""
+    return lambda path, node: path in paths or _is_plain_list(node)
 
 
 def _rows_of(node: Any) -> dict[str, int]:
@@ -157,9 +157,9 @@ def _rows_of(node: Any) -> dict[str, int]:
 
 
 def _reading(items: Sequence[Any], beside: set[int]) -> str:
-    """What some dicts hold, "examples", "fields", "either" or "neither", given the rows of the arrays `beside`."""
+    """Return what some dicts hold, given the rows of the arrays `beside` them: examples, fields, either or neither."""
     rows = set(_rows_of(items).values())
-    if isinstance(items, tree.PerExample) or (isinstance(items, list) and not rows):
+    if isinstance(items, PerExample) or (isinstance(items, list) and not rows):
         return "examples"
     ragged = any(_rows_of(item) != _rows_of(items[0]) for item in items)
     if isinstance(items, tuple):  # it holds fields, as in the Collector, unless it cannot
@@ -171,14 +171,17 @@ def _reading(items: Sequence[Any], beside: set[int]) -> str:
 
 
 def _example_lists(call: str, *values: Any) -> set[str]:
-    """The paths of the lists that hold one dict an example. A list that may hold either that or fields is refused."""
+    """Return the paths of the lists that hold one dict an example. Refuse a list that may as well hold fields."""
 
-    def in_question(_: str, node: Any) -> bool:
-        return isinstance(node, tree.PerExample) or _lists_dicts(node)
+    def in_question(node: Any) -> bool:
+        return isinstance(node, PerExample) or _is_list_of_dicts(node)
 
-    sides = [dict(_nodes(value, in_question)) for value in values]
+    def is_leaf(_: str, node: Any) -> bool:
+        return _is_plain_list(node) or in_question(node)
+
+    sides = [dict(tree.leaves(value, is_leaf=is_leaf, tables=True)) for value in values]
     found = set()
-    for path in sorted({path for side in sides for path, node in side.items() if in_question(path, node)}):
+    for path in sorted({path for side in sides for path, node in side.items() if in_question(node)}):
         if not all(isinstance(side.get(path), list | tuple) for side in sides):
             continue  # the structures differ, which the caller reports
         readings = {_reading(side[path], {len(node) for node in side.values() if has_rows(node)}) for side in sides}
@@ -199,7 +202,8 @@ def _refuse_ragged_arrays(call: str, value: Any, examples: Collection[str]) -> N
             return False
         return len({(str(item.dtype), tuple(item.shape[1:])) for item in node}) == 1 < len(set(map(len, node)))
 
-    for path, node in _nodes(value, lambda path, node: path in examples or is_ragged(node)):
+    whole = _whole(examples)
+    for path, node in tree.leaves(value, is_leaf=lambda path, node: whole(path, node) or is_ragged(node)):
         if path not in examples and is_ragged(node):
             raise _unclear_list(call, path)
 
@@ -211,18 +215,9 @@ def _unclear_list(call: str, path: str) -> InputError:
     )
 
 
-def _map(function: Callable[[str, Any], Any], node: Any, whole: Collection[str] = (), path: str = "") -> Any:
-    """Apply the function to each leaf and its path. The lists at the paths in `whole` count as leaves."""
-    node = table_columns(node) or node
-    pairs = None if path in whole or _holds_examples(node) else tree.children(node)
-    if pairs is None:
-        return function(path, node)
-    return tree.rebuild(node, [_map(function, child, whole, tree.child_path(path, key)) for key, child in pairs])
-
-
 def _flatten(node: Any, whole: Collection[str] = ()) -> dict[str, Any]:
     leaves: dict[str, Any] = {}
-    for path, leaf in _nodes(node, lambda path, _: path in whole):
+    for path, leaf in tree.leaves(node, is_leaf=_whole(whole), tables=True):
         if path in leaves:
             raise InputError(f"two fields have the path {path!r}; rename one of them")
         leaves[path] = leaf
@@ -236,7 +231,7 @@ def _name(path: str) -> str:
 def _join(leaves: Sequence[Any], fill: float, where: str) -> Any:
     if all(leaf is None for leaf in leaves):
         return None
-    if all(map(_holds_examples, leaves)):
+    if all(map(_is_plain_list, leaves)):
         return type(leaves[0])(example for leaf in leaves for example in leaf)
     if not all(is_array(leaf) or isinstance(leaf, numbers.Number | str) for leaf in leaves):
         kinds = " and ".join(dict.fromkeys("None" if leaf is None else type(leaf).__name__ for leaf in leaves))
@@ -247,45 +242,40 @@ def _join(leaves: Sequence[Any], fill: float, where: str) -> Any:
         raise InputError(f"{where}: {error}") from None
 
 
-def _encode(tensor: Any) -> exchange.Buffer:
-    """An Arrow stream with a row for each leaf: a description in JSON, and an array's bytes."""
+def _encode(tensor: Any) -> bytes:
+    """Pack the leaves by path, each as a description in JSON with an array's bytes."""
     if lists := _example_lists("distributed_concat", tensor):
         raise InputError(
             f"distributed_concat: {_name(min(lists))} holds one item an example; gather it with steelyard.Collector"
         )
     _refuse_ragged_arrays("distributed_concat", tensor, ())
-    rows = []
-    for path, leaf in _flatten(tensor).items():
-        about, data = {"plain": leaf}, b""
-        if leaf is not None and not _holds_examples(leaf):
-            array = to_numpy(leaf)
-            about = {"shape": array.shape, "dtype": str(array.dtype)}
-            if array.dtype.kind in "OUST":
-                about = {"shape": array.shape, "cells": array.ravel().tolist()}
-            else:
-                data = array.tobytes()
-        try:
-            rows.append({"path": path, "about": json.dumps(about, default=np.generic.item), "data": data})
-        except TypeError:
-            raise InputError(
-                f"distributed_concat: {_name(path)} holds more than numbers, text and None; convert it to those first"
-            ) from None
-    schema = pa.schema({"path": pa.string(), "about": pa.large_string(), "data": pa.large_binary()})
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, schema) as writer:
-        writer.write(pa.RecordBatch.from_pylist(rows, schema))
-    return sink.getvalue()
+    leaves = _flatten(tensor)
+    return pack(list(leaves), *(_encode_leaf(path, leaf) for path, leaf in leaves.items()))
+
+
+def _encode_leaf(path: str, leaf: Any) -> bytes:
+    try:
+        if leaf is None or _is_plain_list(leaf):
+            return pack({"plain": leaf})
+        array = to_numpy(leaf)
+        if array.dtype.kind in "OUST":
+            return pack({"shape": array.shape, "cells": array.ravel().tolist()})
+    except TypeError:
+        raise InputError(
+            f"distributed_concat: {_name(path)} holds more than numbers, text and None; convert it to those first"
+        ) from None
+    return pack({"shape": array.shape, "dtype": str(array.dtype)}, array.ravel().view(np.uint8))
 
 
 def _decode(part: memoryview) -> dict[str, Any]:
-    leaves = {}
-    for path, text, data in zip(*pa.ipc.open_stream(pa.py_buffer(part)).read_next_batch().columns, strict=True):
-        about = json.loads(text.as_py())
-        if "plain" in about:
-            leaf = about["plain"]
-        elif "cells" in about:
-            leaf = np.fromiter(about["cells"], object).reshape(about["shape"])
-        else:
-            leaf = np.frombuffer(data.as_buffer(), dtype_named(about["dtype"])).reshape(about["shape"])
-        leaves[path.as_py()] = leaf
-    return leaves
+    paths, leaves = unpack(part)
+    return dict(zip(paths, map(_decode_leaf, leaves), strict=True))
+
+
+def _decode_leaf(data: memoryview) -> Any:
+    about, buffers = unpack(data)
+    if "plain" in about:
+        return about["plain"]
+    if "cells" in about:
+        return np.fromiter(about["cells"], object).reshape(about["shape"])
+    return np.frombuffer(buffers[0], dtype_named(about["dtype"])).reshape(about["shape"])

@@ -1,24 +1,25 @@
-"""The Collector."""
+"""The Collector: batches go in on every rank, and one exchange gives the result."""
 
 from __future__ import annotations
 
 import itertools
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
 
-from steelyard.arrays import Array, tree
+from steelyard.arrays import Array
+from steelyard.arrays.examples import PerExample
 from steelyard.collector import order as ordering
 from steelyard.collector.collected import Collected
 from steelyard.collector.intake import Intake
 from steelyard.collector.layout import MISSING, Layout, merge
-from steelyard.collector.repeats import check_same_examples
 from steelyard.collector.spool import Space, Spool, unspool
 from steelyard.distributed import exchange
+from steelyard.distributed.framing import Buffer
 from steelyard.distributed.meeting import MismatchError
 from steelyard.errors import InputError
 
@@ -77,7 +78,7 @@ class Collector:
     @staticmethod
     def per_example(items: Iterable[Any]) -> list[Any]:
         """Mark a list as holding one item an example, where its shape alone could also mean a list of fields."""
-        return tree.PerExample(items)
+        return PerExample(items)
 
     def add(self, batch: Any, ids: Any = None, *, mask: Any = None) -> None:
         """Keep a copy of a batch, without waiting for any other rank. Threads may call it at the same time.
@@ -103,7 +104,7 @@ class Collector:
     def gather(
         self, *, to: int | None = None, order: str = "strided", total: int | None = None, local: bool = False
     ) -> Collected | None:
-        """All ranks' examples, in one exchange: on every rank, or only on the group's rank `to` (None elsewhere).
+        """Return all ranks' examples after one exchange: on every rank, or on the group's rank `to` (None elsewhere).
 
         With ids they come in id order, without repeats, and `total` is the number that there must be. Without ids
         they are cut to `total`, and `order` undoes the sharding: `"strided"` takes one example from each rank in turn
@@ -111,34 +112,20 @@ class Collector:
         `local=True` gives this rank's examples alone, with no exchange.
         """
 
-        def payload() -> exchange.Buffer:
+        def payload() -> Buffer:
             ordering.check_options(order, total)
             with self._intake.lock:
                 self._intake.flush(self._spool)
                 return self._spool.contents()
 
         def read(parts: list[memoryview]) -> Collected:
-            ranks = [0] if local else exchange.members(self._group)
-            layouts, spools = zip(*map(unspool, parts), strict=True)
-            columns = [chunk["value"] for spool in spools for chunk in spool if chunk.num_rows]
-
-            def collected(rows: Array, ids: Array | None = None, repeats: int = 0) -> Collected:
-                return Collected(layout, columns, rows, ids, repeats, self._intake.names, self._space)
-
-            try:
-                layout = _common_layout(dict(zip(ranks, zip(layouts, spools, strict=True), strict=True)))
-                rows, ids, repeats = ordering.arrange(dict(zip(ranks, spools, strict=True)), order, total)
-                if ids is not None:
-                    check_same_examples(repeats, rows, ids, lambda some: collected(some).to_list())
-            except InputError as error:
-                raise (MismatchError if len(parts) > 1 else InputError)(f"{_TOPIC}: {error}") from None
-            return collected(rows, ids, len(repeats.copies))
+            return self._assemble(exchange.members(self._group), parts, order, total)
 
         def allocate(size: int) -> Array:
             return self._space.empty((size,), np.dtype(np.uint8), taken=self._spool.bytes_in_memory)
 
         if local:
-            result: Collected | None = read([payload()])
+            result: Collected | None = self._assemble([0], [payload()], order, total)
         elif self._failure is not None:
             raise InputError(f"{_TOPIC}: the other ranks were told of this error; call reset(): {self._failure}")
         else:
@@ -159,18 +146,34 @@ class Collector:
             self._intake.flush(self._spool)  # first, so that a full disk refuses this batch whole
         self._intake.add(batch, ids, mask)
 
+    def _assemble(self, ranks: Sequence[int], parts: list[Buffer], order: str, total: int | None) -> Collected:
+        """Return the result, given the contents of these ranks' spools."""
+        spools = dict(zip(ranks, map(unspool, parts), strict=True))
+        filled = {rank: chunks for rank, (_, chunks) in spools.items() if chunks}
+        columns = [chunk["value"] for chunks in filled.values() for chunk in chunks]
+
+        def collected(rows: Array, ids: Array | None = None, repeats: int = 0) -> Collected:
+            return Collected(layout, columns, rows, ids, repeats, self._intake.names, self._space)
+
+        try:
+            if filled:
+                layout = _common_layout({rank: spools[rank][0] for rank in filled})
+            else:  # empty batches still give the result its structure
+                layout = next((layout for layout, _ in spools.values() if layout != MISSING), MISSING)
+            return collected(*ordering.arrange(filled, order, total, lambda rows: collected(rows).to_list()))
+        except InputError as error:
+            raise (MismatchError if len(parts) > 1 else InputError)(f"{_TOPIC}: {error}") from None
+
     def _tell_other_ranks(self, error: BaseException) -> None:
         if not self._exchanged and exchange.post_failure(error, topic=_TOPIC, group=self._group, since=self._since):
             self._exchanged, self._failure = True, f"{type(error).__name__}: {error}"
 
 
-def _common_layout(ranks: dict[int, tuple[Layout, list[Any]]]) -> Layout:
-    filled = {rank: layout for rank, (layout, spool) in ranks.items() if any(chunk.num_rows for chunk in spool)}
-    if not filled:
-        return next((layout for layout, _ in ranks.values() if layout != MISSING), MISSING)
+def _common_layout(layouts: dict[int, Layout]) -> Layout:
+    """Return the layout that covers every rank's, or refuse two ranks that differ."""
     common = MISSING
     first: dict[Layout, int] = {}
-    for rank, layout in filled.items():
+    for rank, layout in layouts.items():
         first.setdefault(layout, rank)
     for (one, rank), (other, other_rank) in itertools.combinations(first.items(), 2):
         merge(one, other, (f"on rank {rank}", f"on rank {other_rank}"))  # by pairs, so that an error names both ranks

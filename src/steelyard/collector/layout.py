@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steelyard.arrays import dtype_named
-from steelyard.arrays.tree import child_path
+from steelyard.arrays.tree import child_path, fill_dataclass
 from steelyard.errors import InputError
 
 # Classes by their full name and keys by their repr, as this rank met them. Only the names travel.
@@ -126,14 +126,5 @@ def maker(layout: Layout, names: Names) -> Callable[[Sequence[Any]], Any]:
     if layout.kind == "dataclass":
         if not dataclasses.is_dataclass(kind):
             kind = dataclasses.make_dataclass(short, keys)
-        return functools.partial(_fill_dataclass, kind, keys)
+        return lambda values: fill_dataclass(kind.__new__(kind), dict(zip(keys, values, strict=True)))
     return tuple if layout.kind == "tuple" else list
-
-
-def _fill_dataclass(kind: Any, keys: list[str], values: Sequence[Any]) -> Any:
-    instance = kind.__new__(kind)
-    for key, value in zip(keys, values, strict=True):
-        object.__setattr__(instance, key, value)  # the dataclass may be frozen
-        if isinstance(instance, dict) and value is not None:  # a ModelOutput also lists the fields that it has
-            instance[key] = value
-    return instance

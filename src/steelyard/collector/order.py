@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from steelyard.arrays import Array, is_array, to_numpy
-from steelyard.distributed.meeting import MismatchError
+from steelyard.collector.repeats import differing_copies
 from steelyard.errors import InputError, suggest
-from steelyard.record.repeats import Repeats
+from steelyard.record.columns import from_column
+from steelyard.record.repeats import find_repeats, sort_keys
 
-# For examples without ids: what decides the order before the rank does.
-ORDERS = {"strided": "position", "batch": "batch", "rank": "rank"}
+ORDERS = ("strided", "batch", "rank")
 
 
 def read_ids(ids: Any) -> Any:
-    """A copy of a batch's ids: an int64 array, or an Arrow array of strings."""
+    """Return a copy of a batch's ids: an int64 array, or an Arrow array of strings."""
     if is_array(ids):
         array = to_numpy(ids)
         if array.ndim != 1 and array.shape[1:] in ((), (1,)):
@@ -39,7 +39,7 @@ def read_ids(ids: Any) -> Any:
 
 
 def read_mask(mask: Any) -> Array:
-    """Which examples of a batch are real."""
+    """Return a flag for each example of a batch, False for filler."""
     array = to_numpy(mask)
     if array.ndim != 1 or (array.dtype != bool and not np.isin(array, (0, 1)).all()):
         raise InputError(f"mask must hold one True or False an example; got shape {array.shape}")
@@ -47,51 +47,62 @@ def read_mask(mask: Any) -> Array:
 
 
 def name_ids(kind: Any) -> str:
-    """How messages speak of ids of this Arrow type."""
+    """Return how messages speak of ids of this Arrow type."""
     return "no ids" if kind == pa.null() else "integer ids" if kind == pa.int64() else "string ids"
 
 
 def check_options(order: str, total: int | None) -> None:
+    """Refuse an unknown order, or a total that is no count."""
     if order not in ORDERS:
         raise InputError(f"unknown order {order!r}; {suggest(str(order), ORDERS)}")
     if total is not None and (isinstance(total, bool) or not isinstance(total, int | np.integer) or total < 0):
         raise InputError(f"total must be a number of examples, not {total!r}")
 
 
-def arrange(ranks: dict[int, list[Any]], order: str, total: int | None) -> tuple[Array, Array | None, Repeats]:
-    """Given each rank's chunks: the rows to keep in their order, counted over all chunks; their ids; and the repeats.
+def arrange(
+    ranks: dict[int, list[Any]], order: str, total: int | None, read: Callable[[Array], list[Any]]
+) -> tuple[Array, Array | None, int]:
+    """Return the rows to keep, in their order and counted over all ranks' chunks; their ids; and the number of repeats.
 
-    Of rows with one id, the one earliest in its rank's stream stays, and then the lowest rank's.
+    `ranks` holds the chunks of each rank that has examples. `read` gives the examples at some distinct rows.
     """
-    tables = {}
-    for index, (rank, chunks) in enumerate(ranks.items()):
-        if chunks := [chunk.select(["id", "batch", "real"]) for chunk in chunks if chunk.num_rows]:
-            table = pa.Table.from_batches(chunks).replace_schema_metadata()
-            table = table.append_column("position", pa.array(np.arange(table.num_rows)))
-            tables[rank] = table.append_column("rank", pa.array(np.full(table.num_rows, index, np.int32)))
-    kinds = {name_ids(table["id"].type): rank for rank, table in tables.items()}
+    kinds = {name_ids(chunks[0]["id"].type): rank for rank, chunks in ranks.items()}
     if len(kinds) > 1:
-        raise MismatchError(" but ".join(f"rank {rank} gave {kind}" for kind, rank in kinds.items()))
+        raise InputError(" but ".join(f"rank {rank} gave {kind}" for kind, rank in kinds.items()))
+    if not ranks:
+        _check_total(total, 0, None)
+        return np.zeros(0, np.int64), None, 0
 
-    rows = copies = originals = np.zeros(0, np.int64)
-    ids = None
-    if tables:
-        table = pa.concat_tables(tables.values())
-        keys = [ORDERS[order]] if "no ids" in kinds else ["id", "position"]
-        # The sort is stable, and the rows come rank by rank.
-        rows = pc.sort_indices(table, [(key, "ascending") for key in keys]).to_numpy().astype(np.int64)
-        rows = rows[table["real"].to_numpy()[rows]]
-        if "no ids" not in kinds:
-            ids = table["id"].take(rows).to_numpy()
-            first = np.concatenate([[True], ids[1:] != ids[:-1]])[: len(ids)]
-            copies, originals = rows[~first], rows[first][np.cumsum(first)[~first] - 1]
-            rows, ids = rows[first], ids[first]
-    if total is not None and (len(rows) < total or (ids is not None and len(rows) > total)):
-        raise InputError(f"total={total}, but the ranks hold {len(rows)} distinct examples{_hint(ids, total)}")
-    return rows[:total], ids, Repeats([table.num_rows for table in tables.values()], copies, originals)
+    def column(name: str) -> Any:
+        return pa.chunked_array([chunk[name] for chunks in ranks.values() for chunk in chunks])
+
+    sizes = [sum(map(len, chunks)) for chunks in ranks.values()]
+    if "no ids" not in kinds:
+        keys = sort_keys(column("id"))
+    elif order == "strided":
+        keys = np.concatenate([np.arange(size) for size in sizes])
+    else:
+        keys = from_column(column("batch"))[0] if order == "batch" else np.arange(sum(sizes))
+    rows = np.argsort(keys, kind="stable")  # so that rows with equal keys stay in the order of the ranks
+    rows = rows[column("real").to_numpy()[rows]]
+    if "no ids" in kinds:
+        _check_total(total, len(rows), None)
+        return rows[:total], None, 0
+    rows, repeats = find_repeats(keys, rows, sizes)
+    ids = column("id").take(rows).to_numpy()
+    _check_total(total, len(rows), ids)
+    compare = functools.partial(differing_copies, read, repeats.allowance)
+    repeats.check_same_examples(np.ones(len(repeats.copies), bool), compare, lambda row: column("id")[row].as_py())
+    return rows, ids, len(repeats.copies)
 
 
-def _hint(ids: Array | None, total: int) -> str:
+def _check_total(total: int | None, found: int, ids: Array | None) -> None:
+    if total is not None and (found < total or (ids is not None and found > total)):
+        raise InputError(f"total={total}, but the ranks hold {found} distinct examples{_missing_ids(ids, total)}")
+
+
+def _missing_ids(ids: Array | None, total: int) -> str:
+    """Return the end of a message that names the missing ids, if the ids count from 0."""
     if ids is None or ids.dtype != np.int64 or not len(ids) or ids[0] < 0 or ids[-1] >= total:
         return ""
     return f"; the first missing ids are {np.setdiff1d(np.arange(min(total, len(ids) + 5)), ids)[:5].tolist()}"

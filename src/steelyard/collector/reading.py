@@ -11,7 +11,6 @@ Where both fit, it is read as in earlier batches, and refused if there were none
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, table_columns, to_numpy, tree
+from steelyard.arrays.examples import PerExample, is_text_tuple
 from steelyard.collector.layout import FIELDS, MISSING, Layout, Names, merge, name_path
 from steelyard.errors import InputError
 
@@ -103,7 +103,7 @@ class Reader:
 
     def _readings(self, items: Sequence[Any], known: Layout) -> tuple[set[int], set[int] | None]:
         """The batch sizes at which a list reads as examples, and those at which it reads as fields."""
-        if isinstance(items, tree.PerExample | tuple) or known.kind not in ("missing", "list"):
+        if isinstance(items, PerExample | tuple) or known.kind not in ("missing", "list"):
             return {len(items)}, set()
         if known.kind == "list":
             return set(), self._common_sizes(dict(enumerate(items)), known)
@@ -216,31 +216,14 @@ class Reader:
 
 
 def fields_of(value: Any) -> tuple[str, Mapping[Any, Any]] | None:
-    """The kind of a container and its children by key; None for a leaf."""
-    if type(value) is dict:
-        return "dict", value
-    if type(value) is tuple:
-        return "tuple", dict(enumerate(value))
-    if (columns := table_columns(value)) is not None:
-        return "dict", columns
-    if is_array(value):
-        return None
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # Not as a mapping, which a ModelOutput also is: that would hide the fields that are None.
-        return "dataclass", {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if (pairs := tree.children(value)) is None:
-        return None
-    if isinstance(value, tuple):
-        return "named tuple" if hasattr(value, "_fields") else "tuple", dict(pairs)
-    return "list" if isinstance(value, list) else "dict", dict(pairs)
+    """Return the kind of a container and its children by key, or None for a leaf. A table is a dict of columns."""
+    return tree.children(value, tables=True)
 
 
-def _nodes(value: Any, path: str = "") -> list[tuple[str, Any]]:
-    """The lists and leaves that are not inside a list, with their paths. Leaves come first: their size is certain."""
-    if _is_listing(value) or (found := fields_of(value)) is None:
-        return [(path, value)]
-    below = [node for key, child in found[1].items() for node in _nodes(child, tree.child_path(path, key))]
-    return sorted(below, key=lambda node: isinstance(node[1], list))
+def _nodes(value: Any) -> list[tuple[str, Any]]:
+    """Return the leaves and lists that are in no list, with their paths. Leaves come first: their size is certain."""
+    found = tree.leaves(value, is_leaf=lambda _, node: _is_listing(node), tables=True)
+    return sorted(found, key=lambda pair: isinstance(pair[1], list))
 
 
 def _unwrap(value: Any) -> Any:
@@ -255,7 +238,7 @@ def _unwrap(value: Any) -> Any:
 
 
 def _is_listing(value: Any) -> bool:
-    return isinstance(value, list) or tree.is_text_tuple(value)
+    return isinstance(value, list) or is_text_tuple(value)
 
 
 def _child(known: Layout, key: Any) -> Layout:

@@ -9,30 +9,26 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, tree, widen
-from steelyard.record.repeats import Repeats, differ, shared_ids_error
+from steelyard.record.repeats import differ
 
 _SAMPLE = 1024  # at least this many repeats are compared with their originals, beyond those that are allowed
 
 
-def check_same_examples(repeats: Repeats, rows: Array, ids: Array, read: Callable[[Array], list[Any]]) -> None:
-    """Refuse repeats that are unlike a sampler's padding and hold other values than their originals.
+def differing_copies(read: Callable[[Array], list[Any]], allowance: int, copies: Array, originals: Array) -> Array:
+    """Return those of a sample of the copies that hold other values than their originals.
 
-    `ids` are those of the `rows` that stay, and `read` gives the examples at some distinct rows.
+    `read` gives the examples at some distinct rows, and `allowance` is the number of copies that may differ.
     """
-    if len(repeats.copies) <= repeats.allowance:
-        return
-    suspects = np.flatnonzero(repeats.unlike_padding())
-    suspects = suspects[:: max(1, len(suspects) // (_SAMPLE + repeats.allowance))]
-    copies, originals = repeats.copies[suspects], repeats.originals[suspects]
+    step = max(1, len(copies) // (_SAMPLE + allowance))
+    copies, originals = copies[::step], originals[::step]
     needed = np.union1d(copies, originals)
     examples = dict(zip(needed.tolist(), read(needed), strict=True))
-    others = _differing([(examples[a], examples[b]) for a, b in zip(copies.tolist(), originals.tolist(), strict=True)])
-    if len(others) > repeats.allowance:
-        raise shared_ids_error(len(others), ids[rows == originals[min(others)]].tolist()[0])
+    places = _differing([(examples[a], examples[b]) for a, b in zip(copies.tolist(), originals.tolist(), strict=True)])
+    return copies[np.array(sorted(places), np.int64)]
 
 
 def _differing(pairs: Sequence[tuple[Any, Any]]) -> set[int]:
-    """The places of the pairs of examples that differ in their shapes, or in their values by more than rounding."""
+    """Return the places of the pairs of examples that differ in shape, or in value by more than rounding."""
     found, by_field = set(), collections.defaultdict(list)
     for place, pair in enumerate(pairs):
         first, second = ({path: widen(np.asarray(leaf)) for path, leaf in tree.leaves(item)} for item in pair)

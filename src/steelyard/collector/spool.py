@@ -108,14 +108,14 @@ class Spool:
 
 
 def unspool(contents: Any) -> tuple[Layout, list[Any]]:
-    """The final layout of a spool's contents and its record batches, which share its memory."""
+    """Return the final layout of a spool's contents, and its chunks that have rows, which share its memory."""
     source, metadata, chunks = pa.BufferReader(pa.py_buffer(contents)), None, []
     while source.tell() < source.size():
         reader = pa.ipc.open_stream(source)
         metadata = reader.schema.metadata
         if metadata.get(b"format") != str(FORMAT).encode():
             raise InputError("the ranks run different versions of Steelyard; install the same one everywhere")
-        chunks.extend(reader)
+        chunks.extend(chunk for chunk in reader if chunk.num_rows)
     return MISSING if metadata is None else Layout.from_json(json.loads(metadata[b"layout"])), chunks
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 Buffer: TypeAlias = Any  # bytes, memoryview, pyarrow.Buffer: anything contiguous that has the buffer protocol
@@ -22,14 +23,14 @@ def aligned(size: int) -> int:
 
 
 def pack(header: Any, *buffers: Buffer) -> bytes:
-    """Join a header of plain JSON values and some buffers.
+    """Join a header of plain JSON values, which may be NumPy's scalars, and some buffers.
 
     >>> header, buffers = unpack(pack({"batch": 3}, b"first", b""))
     >>> header, [bytes(buffer) for buffer in buffers]
     ({'batch': 3}, [b'first', b''])
     """
     sizes = [memoryview(buffer).nbytes for buffer in buffers]
-    text = json.dumps([header, sizes]).encode()
+    text = json.dumps([header, sizes], default=np.generic.item).encode()
     pieces, end = [len(text).to_bytes(_LENGTH_BYTES, "little"), text], _LENGTH_BYTES + len(text)
     for buffer, size in zip(buffers, sizes, strict=True):
         pieces += [bytes(aligned(end) - end), buffer]

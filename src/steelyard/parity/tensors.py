@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from steelyard.arrays import Array, is_array, is_float, to_numpy
-from steelyard.arrays.tree import child_path, children
+from steelyard.arrays.tree import leaves
 from steelyard.errors import InputError
 
 LONE = "output"
@@ -19,22 +18,14 @@ LONE = "output"
 def named(value: Any, root: str = "") -> dict[str, Any]:
     """The leaves by path. None is no tensor, and a list of plain numbers is one."""
     found: dict[str, Any] = {}
-    for path, leaf in _leaves(value, root):
+    for path, leaf in leaves(value, root, is_leaf=lambda _, node: _shape_of_numbers(node)):
+        if leaf is None:
+            continue
         name = path or LONE
         while name in found:  # {"a.b": x, "a": {"b": y}}
             name += "'"
         found[name] = leaf
     return found
-
-
-def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:
-    pairs = children(node)
-    if pairs is None or _shape_of_numbers(node):
-        if node is not None:
-            yield path, node
-        return
-    for key, child in pairs:
-        yield from _leaves(child, child_path(path, key))
 
 
 def _shape_of_numbers(node: Any) -> tuple[int, ...] | None:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError
-from steelyard.record.columns import Column, Table, concatenate, from_column, take, to_column, whole
+from steelyard.record.columns import Table, concatenate, from_column, take, to_column
 from steelyard.record.context import ID, INPUT_HASH, QUERY, TARGET_HASH
 from steelyard.record.digest import row_hashes
 from steelyard.record.folded_ids import check_disjoint
 from steelyard.record.folding import IDS, SOURCES
 from steelyard.record.record import Record
-from steelyard.record.repeats import Repeats, differ, locate, shared_ids_error
-from steelyard.record.rows import add_totals, offsets_of
+from steelyard.record.repeats import Repeats, differ, find_repeats, sort_keys
+from steelyard.record.rows import add_totals
 
 
 def agree_on_facts(known: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,28 +29,20 @@ def agree_on_facts(known: Mapping[str, Any], more: Mapping[str, Any]) -> dict[st
     return {**known, **more}
 
 
-def _sort_keys(column: Column) -> Array:
-    if pa.types.is_integer(column.type):
-        return from_column(column)[0]
-    import pyarrow.compute as pc
-
-    return from_column(pc.rank(whole(column), tiebreaker="dense"))[0]
-
-
 def _example_keys(table: Table) -> Array:
     """Numbers that sort the rows by id, and are equal for the rows of one example.
 
     With queries an example is the pair of id and query, since one document is a candidate for many queries.
     """
-    keys = _sort_keys(table[ID])
+    keys = sort_keys(table[ID])
     if QUERY not in table.column_names or (keys[1:] > keys[:-1]).all():
         return keys
-    ids, queries = (np.unique(part, return_inverse=True)[1] for part in (keys, _sort_keys(table[QUERY])))
+    ids, queries = (np.unique(part, return_inverse=True)[1] for part in (keys, sort_keys(table[QUERY])))
     return np.asarray(ids * len(ids) + queries)
 
 
 def _differ_beyond_rounding(table: Table, copies: Array, originals: Array) -> Array:
-    """A flag for each pair of rows whose outputs differ by more than the same model's do from run to run."""
+    """Return the copies whose outputs differ from their originals' by more than one model's do from run to run."""
     found = np.zeros(len(copies), bool)
     for column in table.columns:
         (a, a_offsets), (b, b_offsets) = (from_column(column.take(to_column(rows))) for rows in (copies, originals))
@@ -59,67 +51,51 @@ def _differ_beyond_rounding(table: Table, copies: Array, originals: Array) -> Ar
         unequal = differ(a[np.repeat(alike, a_lengths)], b[np.repeat(alike, b_lengths)])
         found |= ~alike
         found[np.repeat(np.flatnonzero(alike), a_lengths[alike])[np.nonzero(unequal)[0]]] = True
-    return found
+    return np.asarray(copies[found])
 
 
-def _check_same_examples(table: Table, repeats: Repeats, suspects: Array) -> None:
-    """Refuse the repeats if too many of the `suspects`, which have other outputs, may be other examples."""
-    if INPUT_HASH in table.column_names or suspects.sum() <= repeats.allowance:  # equal inputs prove a repeat
-        return
-    suspects = suspects & repeats.unlike_padding()
-    copies = repeats.copies[suspects]
-    copies = copies[_differ_beyond_rounding(table, copies, repeats.originals[suspects])]
-    if len(copies) > repeats.allowance:
-        advice = ". If they are the same examples, pass inputs= to show it"
-        raise shared_ids_error(len(copies), table[ID][int(copies[0])].as_py(), advice)
-
-
-def _drop_repeats(
-    record: Record, order: Array, repeated: Array, sizes: Sequence[int], resumed: int
-) -> tuple[Array, int]:
-    """Of the rows in `order`, the one that stays for each id; and how many of the others had other outputs."""
-    involved = np.flatnonzero(np.append(repeated, False) | np.append(False, repeated))
-    run = np.cumsum(~np.append(False, repeated)[involved]) - 1
-    rows = order[involved]
-    hashes = row_hashes(take(record.table, rows), record.statistics)
-    stream, position = locate(rows, offsets_of(np.array(sizes, np.int64)))
-    # A copy with nothing scored is filler. Of the rest, the earliest in its own stream stays, then the lowest rank's.
-    best = np.lexsort((stream, position, hashes == 0, run))
-    rows, hashes, involved = rows[best], hashes[best], involved[best]
-    winner = np.searchsorted(run, run)
+def _check_repeats(table: Table, repeats: Repeats, hashes: Array, resumed: int) -> int:
+    """Refuse repeats that are other examples than their originals, and return how many have other outputs."""
+    scored = hashes[repeats.copies] != 0
     for name, what in ((TARGET_HASH, "targets"), (INPUT_HASH, "inputs")):
-        if name in record.table.column_names:
-            values = from_column(record.table[name])[0][rows]
-            clash = (values != values[winner]) & (hashes != 0)
+        if name in table.column_names:
+            values = from_column(table[name])[0]
+            clash = (values[repeats.copies] != values[repeats.originals]) & scored
             if clash.any():
-                example = record.table[ID][int(rows[clash.argmax()])].as_py()
+                example = table[ID][int(repeats.copies[clash.argmax()])].as_py()
                 raise InputError(
                     f"id {example!r} came with two different {what}; an id must name one example in the whole set, "
                     "not a place in a batch or a shard"
                 )
-    dropped = winner != np.arange(len(winner))
-    differing = ((hashes != hashes[winner]) & (hashes != 0))[dropped]
-    repeats = Repeats(sizes, rows[dropped], rows[winner[dropped]])
-    _check_same_examples(record.table, repeats, differing & (repeats.originals >= resumed))
-    return np.delete(order, involved[dropped]), int(differing.sum())
+    differing = (hashes[repeats.copies] != hashes[repeats.originals]) & scored
+    if INPUT_HASH not in table.column_names:  # equal inputs prove a repeat
+        repeats.check_same_examples(
+            differing & (repeats.originals >= resumed),
+            functools.partial(_differ_beyond_rounding, table),
+            lambda row: table[ID][row].as_py(),
+            ". If they are the same examples, pass inputs= to show it",
+        )
+    return int(differing.sum())
 
 
 def _without_repeats(record: Record, sizes: Sequence[int], sort: bool, resumed: int) -> Record:
     keys = _example_keys(record.table)
     if (keys[1:] > keys[:-1]).all():
         return record
-    order, differing = np.argsort(keys, kind="stable"), 0
-    keys = keys[order]
-    repeated = keys[1:] == keys[:-1]
-    del keys
-    if repeated.any():
-        order, differing = _drop_repeats(record, order, repeated, sizes, resumed)
-    elif not sort:
+    hashes = np.zeros(len(keys), np.uint64)  # filled in only for the rows that share an id
+
+    def has_nothing_scored(rows: Array) -> Array:
+        hashes[rows] = row_hashes(take(record.table, rows), record.statistics)
+        return np.asarray(hashes[rows] == 0)
+
+    order, repeats = find_repeats(keys, np.argsort(keys, kind="stable"), sizes, has_nothing_scored)
+    if not len(repeats.copies) and not sort:
         return record
+    differing = _check_repeats(record.table, repeats, hashes, resumed) if len(repeats.copies) else 0
     return dataclasses.replace(
         record,
         table=take(record.table, order if sort else np.sort(order)),
-        repeats=record.repeats + int(repeated.sum()),
+        repeats=record.repeats + len(repeats.copies),
         differing=record.differing + differing,
     )
 
