@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import json
+import re
 import sys
 
 import numpy as np
@@ -111,7 +112,8 @@ def test_a_mean_of_values_gets_a_verdict_only_with_a_direction(run, tmp_path):
     assert run("compare", "a", "b", "--margin", "0.01", "--lower-is-better", "mean")[0] == 0
     assert run("report", "a", "b", "--margin", "0.01", "--higher-is-better", "mean")[0] == 0
     page = (tmp_path / "comparison.html").read_text()
-    assert ('class="fail"' in page, "fall in value" in page, "Worst examples" in page) == (True, True, False)
+    assert ('class="fail"' in page, "fall in value" in page) == (True, True)
+    assert re.search(r"Worst examples.*?<td[^>]*>(.*?)</td>", page, re.DOTALL)[1] == "132"  # b's first mark of 0
 
 
 @pytest.mark.parametrize("hashed", [True, False])

@@ -6,7 +6,7 @@ import torch
 from benchmarks.parity_cases import planted
 from steelyard import parity
 from steelyard.render.junit import junit_xml
-from steelyard.render.parity import show_layers, show_parity
+from steelyard.render.terminal import show
 from tests.parity.samples import rounded
 from tests.parity.test_models import trio
 
@@ -23,7 +23,7 @@ def mixed():
 
 
 def test_the_table_shows_every_tensor_and_names_stay_text(capsys):
-    show_parity(mixed())
+    show(mixed().to_document(table=True))
     out = capsys.readouterr().out
     assert "\x1b" not in out
     for words in ("fine", r"[red]<b>&\x1b[2J", "all in row 5", "cosine", "ULPs", "worst [5, ", "missing from"):
@@ -42,9 +42,9 @@ def test_the_table_of_layers_ends_with_the_culprit_or_the_ranking(capsys):
     model, inputs = planted.convolutional()
     candidate, sides = trio(model, torch.float16)
     with planted.replaced(candidate, "3.conv", planted.wrong_scale):
-        show_layers(parity.layers(candidate, **sides, inputs=inputs))
+        show(parity.layers(candidate, **sides, inputs=inputs).to_document(table=True))
         out = capsys.readouterr().out
         assert ["3.conv", "fail", "2.0e-02"] in [line.split()[:3] for line in out.splitlines()]
         assert out.endswith("the first module at fault is 3.conv\n")
-        show_layers(parity.layers(candidate, golden=sides["golden"], inputs=inputs))
+        show(parity.layers(candidate, golden=sides["golden"], inputs=inputs).to_document(table=True))
         assert "most error is added by 3.conv (0.02)" in capsys.readouterr().out

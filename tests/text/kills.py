@@ -14,8 +14,8 @@ from pathlib import Path
 
 import transformers.models.bert.modeling_bert  # noqa: F401
 
-from steelyard.render import page
-from steelyard.runs import journal
+from steelyard.render.page import Page
+from steelyard.runs import journal, pages
 from tests.text.commands import call
 
 KILLS = 50
@@ -27,7 +27,7 @@ def attempt(arguments, out, seconds):
     if not (child := os.fork()):
         opening = journal.Journal.__init__
         journal.Journal.__init__ = lambda *given, **more: (os.write(writer, b"!"), opening(*given, **more))[1]
-        page.add_page = lambda out: None  # it comes after the run has finished, and would draw most of the kills
+        pages.render_page = lambda run: Page("")  # drawing it would take most of the kills
         done = call(*arguments, "--out", out)
         sys.stderr.write(done.stderr)
         os._exit(done.returncode)

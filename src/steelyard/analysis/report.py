@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,22 +13,10 @@ import numpy as np
 from steelyard.errors import suggest
 from steelyard.record import codec
 from steelyard.record.record import Record
-from steelyard.utils.escaping import escape_controls
+from steelyard.render.blocks import Document
+from steelyard.render.layouts.runs import lay_out_report
+from steelyard.render.text import Displayable
 from steelyard.utils.strict_json import jsonable
-
-
-def spell_value(value: Any) -> str:
-    """A score in a few characters."""
-    if isinstance(value, float):
-        return "undefined" if math.isnan(value) else f"{value:.5f}" if 1e-3 <= abs(value) < 1e3 else f"{value:.6g}"
-    if isinstance(value, Mapping):
-        return ", ".join(f"{escape_controls(key)}: {spell_value(item)}" for key, item in value.items())
-    return str(value.tolist()) if value.size <= 25 else f"array of shape {value.shape}"
-
-
-def spell_interval(interval: tuple[float, float] | None) -> str:
-    """An interval in a few characters; nothing where there is none."""
-    return "" if interval is None or math.isnan(interval[0]) else " to ".join(map(spell_value, interval))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -39,7 +26,7 @@ def _same(a: Any, b: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(dict[str, Any]):
+class Report(Displayable, dict[str, Any]):
     """Each metric's value by its name: a float, or a dict or array for scores by class, matrices and curves.
 
     It is a dict that cannot be changed, because pandas takes no other mapping for a column of numbers.
@@ -101,33 +88,18 @@ class Report(dict[str, Any]):
         return len(self.scores)
 
     def __eq__(self, other: object) -> bool:
-        """Whether the scores are equal, with NaN equal to NaN."""
+        """Return whether the scores are equal, with NaN equal to NaN."""
         return _same(self, other)
 
     def __ne__(self, other: object) -> bool:
         return not _same(self, other)
 
-    def _size(self) -> str:
-        return f"{self.examples:,} example{'s' * (self.examples != 1)}"
-
-    def _notes(self) -> list[str]:
-        sliced = (f"slices[{group!r}] has {len(parts):,} reports" for group, parts in self.slices.items())
-        return [*sliced, *self.warnings]
-
-    def __repr__(self) -> str:
-        width = max(map(len, self.scores), default=0)
-        lines = [f"  {name:{width}}  {value}  {beside}".rstrip() for name, value, beside in lines_of(self)]
-        notes = [f"  note: {escape_controls(note)}" for note in self._notes()]
-        return "\n".join([f"Report of {self._size()}", *lines, *notes])
-
-    def _repr_html_(self) -> str:
-        cells = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines_of(self))
-        rows = "".join(f"<tr>{line}</tr>" for line in cells)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
-        return f"<table><caption>{self._size()}</caption>{rows}</table>{notes}"
+    def to_document(self) -> Document:
+        """Return the summary that `print` and a notebook show."""
+        return lay_out_report(self)
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values for strict JSON; what is undefined is None."""
+        """Return plain values for strict JSON; what is undefined is None."""
         metrics = {}
         for name, value in self.items():
             interval = self.intervals.get(name)
@@ -144,19 +116,40 @@ class Report(dict[str, Any]):
         result: dict[str, Any] = jsonable(whole)
         return result
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], record: Record | None = None) -> Report:
+        """Return the report that `to_json` gave, as far as JSON holds it: it has no directions, and keys are text."""
+        metrics, level = stored["metrics"], stored.get("level")
+        return cls(
+            {name: _stored_score(metric["value"]) for name, metric in metrics.items()},
+            stored["examples"],
+            stored["digest"],
+            dict.fromkeys(metrics),
+            reasons={name: metric["reason"] for name, metric in metrics.items() if "reason" in metric},
+            level=level,
+            intervals={
+                name: tuple(map(_stored_score, metric["interval"] or (None, None)))
+                for name, metric in metrics.items()
+                if level is not None
+            },
+            slices={
+                group: {value: cls.from_json(part) for value, part in parts.items()}
+                for group, parts in stored.get("slices", {}).items()
+            },
+            repeats=stored["repeats"],
+            record=record,
+            interval_reasons={
+                name: metric["interval_reason"] for name, metric in metrics.items() if "interval_reason" in metric
+            },
+        )
 
-def _beside(report: Report, name: str) -> str:
-    if name in report.interval_reasons:
-        return f"no interval: {report.interval_reasons[name]}"
-    return report.reasons.get(name) or spell_interval(report.intervals.get(name))
 
-
-def lines_of(report: Report) -> list[tuple[str, str, str]]:
-    """For each metric, as text: its name, its value, and its interval or the reason that it has none."""
-    return [
-        (escape_controls(name), spell_value(value), escape_controls(_beside(report, name)))
-        for name, value in report.items()
-    ]
+def _stored_score(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _stored_score(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return np.array(value)
+    return math.nan if value is None else float(value)
 
 
 def _pack(report: Report) -> dict[str, Any]:
@@ -173,10 +166,10 @@ def _unpack(state: Mapping[str, Any]) -> Report:
 
 
 def report_to_bytes(report: Report) -> bytes:
-    """Everything but the record, for the wire."""
+    """Return everything but the record as bytes, to be sent to other ranks."""
     return codec.encode(_pack(report))
 
 
 def report_from_bytes(data: bytes | memoryview) -> Report:
-    """The report that `report_to_bytes` wrote."""
+    """Return the report that `report_to_bytes` wrote."""
     return _unpack(codec.decode(bytes(data)))

@@ -6,20 +6,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from steelyard.analysis.evidence import count_right
 from steelyard.analysis.report import Report
 from steelyard.record.columns import Table
+from steelyard.record.record import Record
+from steelyard.render.blocks import Document
+from steelyard.render.layouts.examples import Evidence
+from steelyard.render.layouts.runs import lay_out_run
+from steelyard.render.text import Displayable
 from steelyard.utils.home import without_home
 from steelyard.utils.strict_json import jsonable
 
 FORMAT = 1
+_REPORT_KEYS = ("examples", "digest", "repeats", "metrics", "level", "slices")  # a set's other keys are its details
 
 
 @dataclass(frozen=True, repr=False)
-class Run:
+class Run(Displayable):
     """A report for each set, with how the outputs were made and how long that took.
 
     Attributes:
         sets: the report of each set, by its name. That of a set without labels has no scores.
+        warnings: what the reader should know, with those warnings of the reports that a command's user can act on.
         details: further facts about a set, as plain JSON values, such as the `columns` that were read.
         predictions: for each set, an Arrow table in input order. It has `id` and, where they exist, `text`,
             `text_pair`, `thumbnail`, `target` and `prediction`. Of several ranks, only the first has them.
@@ -32,13 +40,30 @@ class Run:
     details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     predictions: Mapping[str, Table] = field(default_factory=dict)
 
-    def __repr__(self) -> str:
-        return "\n".join(f"{name}: {report!r}" for name, report in self.sets.items())
+    def to_document(self) -> Document:
+        """Return the layout that a terminal, `print` and a notebook show."""
+        records = {name: report.record for name, report in self.sets.items() if report.record is not None}
+        return lay_out_run(self, {name: Evidence(right=count_right(record)) for name, record in records.items()})
 
     def to_json(self) -> dict[str, Any]:
-        """What `--json` prints. A command adds to `warnings` those of its reports that its user can act on."""
+        """Return what `--json` prints."""
         sets = {
             name: {**report.to_json(), **jsonable(self.details.get(name, {}))} for name, report in self.sets.items()
         }
         about = jsonable({"signature": self.signature, "timing": self.timing, "warnings": list(self.warnings)})
         return dict(without_home({"format": FORMAT, "sets": sets, **about}))
+
+    @classmethod
+    def from_json(
+        cls, stored: Mapping[str, Any], records: Mapping[str, Record], predictions: Mapping[str, Table]
+    ) -> Run:
+        """Return the run that `to_json` gave, with the records and predictions of those sets that still have them."""
+        sets = stored["sets"].items()
+        return cls(
+            {name: Report.from_json(report, records.get(name)) for name, report in sets},
+            stored.get("signature", {}),
+            stored.get("timing", {}),
+            stored.get("warnings", ()),
+            {name: {key: value for key, value in report.items() if key not in _REPORT_KEYS} for name, report in sets},
+            predictions,
+        )

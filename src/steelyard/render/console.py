@@ -16,21 +16,21 @@ class _Console(Console):
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A console that acts on no markup. Pass users' text through `plain` as well."""
+    """Return a console that acts on no markup. Pass users' text through `escape_controls` as well."""
     return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def tell(message: object) -> None:
-    """One message on standard error, never wrapped."""
+    """Print one message on standard error, without wrapping it."""
     console(stderr=True).print(escape_controls(message), soft_wrap=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
-    """Each warning on a line of its own, on standard error."""
+    """Print each warning on a line of its own, on standard error."""
     for warning in warnings:
         tell(f"warning: {warning}")
 
 
 def print_json(value: object) -> None:
-    """The one strict JSON object of `--json`."""
+    """Print the one strict JSON object of `--json`."""
     print(strict_json.dumps(value), flush=True)

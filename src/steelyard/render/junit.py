@@ -16,21 +16,23 @@ _TAGS = {"fail": "failure", "inconclusive": "error", "pass": "system-out"}
 
 
 def junit_xml(result: Result) -> bytes:
-    """One test case a tensor."""
+    """Return the XML, with one test case for each tensor."""
     verdicts = [tensor.verdict for tensor in result.tensors]
     counts = {"tests": len(verdicts), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
     totals = {key: str(count) for key, count in counts.items()}
     suites = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(suites, "testsuite", totals, name="steelyard parity", skipped="0")
     for tensor in result.tensors:
-        name, policy = _legal(tensor.name), result.policy.name
+        name, policy = _xml_text(tensor.name), result.policy.name
         case = ElementTree.SubElement(suite, "testcase", name=name, classname=f"parity.{policy}")
-        why = {} if tensor.verdict == "pass" else {"type": tensor.verdict, "message": _legal("; ".join(tensor.reasons))}
-        ElementTree.SubElement(case, _TAGS[tensor.verdict], why).text = _legal(str(tensor))
+        message = _xml_text("; ".join(tensor.reasons))
+        why = {} if tensor.verdict == "pass" else {"type": tensor.verdict, "message": message}
+        ElementTree.SubElement(case, _TAGS[tensor.verdict], why).text = _xml_text(str(tensor))
     ElementTree.indent(suites)
     document: bytes = ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)
     return document
 
 
-def _legal(text: str) -> str:
+def _xml_text(text: str) -> str:
+    """Return the text without home folders, and with the characters that XML forbids spelled out."""
     return escape_controls(without_home(text)).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

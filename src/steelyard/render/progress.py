@@ -19,7 +19,7 @@ _QUIET_SECONDS = 60.0
 
 
 class Progress(ABC):
-    """Call it with how many are done, and of all. For work that cannot be counted, say what it is with `step`."""
+    """A display of progress. Name each step with `step`, and call it with the counts where a step has any."""
 
     def __init__(self, label: str, unit: str) -> None:
         self._label, self._unit = label, unit
@@ -31,11 +31,11 @@ class Progress(ABC):
 
     @abstractmethod
     def __call__(self, done: int, total: int) -> None:
-        """Count within the current step."""
+        """Show how much of the current step is done."""
 
     @abstractmethod
     def _watch(self) -> None:
-        """Show that the work goes on, until it is over. It has a thread, since one step may be one long call."""
+        """Keep the display alive until the work ends. This runs on a thread, since a step may be one long call."""
 
 
 class _Bar(Progress):
@@ -43,7 +43,7 @@ class _Bar(Progress):
         from rich import progress
 
         super().__init__(label, unit)
-        self._delay = _BAR_SECONDS * if_slow
+        self._delay = _BAR_SECONDS if if_slow else 0
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -97,7 +97,7 @@ class _Lines(Progress):
 
     def _watch(self) -> None:
         pause = _LINE_SECONDS
-        with contextlib.suppress(OSError):  # whoever reads the log has gone; the work itself will meet that
+        with contextlib.suppress(OSError):  # a closed pipe, which the main thread will report
             while not self._over.wait(pause):
                 if time.monotonic() - self._last >= pause:
                     self._show(f", {_duration(time.monotonic() - self._started)} so far")

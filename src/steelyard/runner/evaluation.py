@@ -128,7 +128,7 @@ def lead_evaluation(
             watcher.step(f"writing {out}")
             write_run(run, folder, journal.whole(*(({}, {}) if shard is None else describe_shard(shard, scorer))))
         if shard is None:
-            from steelyard.render.page import add_page  # slow to load, and only `out` needs it
+            from steelyard.runs.pages import render_page  # slow to load, and only `out` needs it
 
-            add_page(Path(out))
+            render_page(run).save(Path(out) / "report.html")
     return run

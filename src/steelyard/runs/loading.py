@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,13 @@ SCORE_FIRST = "for a file of predictions, first run: steelyard score FILE --out 
 
 
 def is_record(path: Path) -> bool:
-    """Whether the file begins as a record does."""
+    """Return whether the file begins as a record does."""
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"
 
 
 def load_record(path: Path) -> Record:
-    """The record in a file."""
+    """Return the record in a file."""
     if not is_record(path):
         raise InputError(f"{path} is neither an --out folder nor a record; name the whole folder, or {SCORE_FIRST}")
     try:
@@ -30,10 +31,32 @@ def load_record(path: Path) -> Record:
         raise InputError(f"{error}; {SCORE_FIRST}") from None
 
 
+def load_json(path: Path) -> Any:
+    """Return the content of a file that should hold a command's `--json` output."""
+    with path.open("rb") as file:
+        head = file.read(1000)
+    try:
+        return json.loads(path.read_bytes() if b"{" in head else head)  # a large table is refused by its start
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is neither a record nor the --json output of a Steelyard command ({error}); {SCORE_FIRST}"
+        ) from None
+
+
 def load_folder(path: Path, wanted: Sequence[str] = ()) -> tuple[dict[str, Any], dict[str, Side]]:
-    """The report of an `--out` folder, and the sets wanted; by default, all."""
+    """Return the JSON report of an `--out` folder, and the sets wanted; by default, all."""
     folder = RunFolder(path)
     if not folder.sets:
         raise InputError(f"{path} holds one shard; join the shards with `steelyard merge` first")
     sides = {name: Side(folder.record(name), folder.predictions(name)) for name in wanted or folder.sets}
     return folder.report(), sides
+
+
+def load_evaluation(path: Path, wanted: Sequence[str] = ()) -> dict[str, Side]:
+    """Return the sets wanted of an evaluation's folder, or the one set of a record's file."""
+    if path.is_file():
+        return {path.stem: Side(load_record(path))}
+    report, sides = load_folder(path, wanted)
+    if report.get("kind") == "comparison":
+        raise InputError(f"{path} holds a comparison, not an evaluation; `steelyard report` shows it")
+    return sides

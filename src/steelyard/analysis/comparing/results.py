@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from steelyard.analysis.comparing import wording
 from steelyard.analysis.comparing.changes import Changes
 from steelyard.analysis.comparing.outputs import Outputs
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.record.record import Record
-from steelyard.utils.escaping import escape_controls
+from steelyard.render.blocks import Document
+from steelyard.render.layouts.comparisons import lay_out_comparison
+from steelyard.render.text import Displayable
 from steelyard.utils.strict_json import jsonable
 
 _MOST_LISTED = 1000
@@ -46,7 +46,7 @@ class Difference:
     needed: int | None = None
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values for strict JSON."""
+        """Return plain values for strict JSON."""
         interval = None if math.isnan(self.interval[0]) else self.interval
         return dict(jsonable({**dataclasses.asdict(self), "interval": interval}))
 
@@ -63,7 +63,7 @@ class SliceDifference:
     corrected_p: float
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values for strict JSON."""
+        """Return plain values for strict JSON."""
         change = {
             key: value
             for key, value in self.change.to_json().items()
@@ -73,7 +73,7 @@ class SliceDifference:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Displayable):
     """Two evaluations of one set, example by example.
 
     Attributes:
@@ -108,36 +108,23 @@ class Comparison:
         counts = [metric.needed for metric in self.metrics.values() if metric.needed]
         return max(counts) if counts and self.verdict == "inconclusive" else None
 
-    def _told(self) -> tuple[str, list[wording.Line], list[str]]:
-        result = self.to_json()
-        notes = [
-            *wording.reasons(result),
-            *wording.findings(result),
-            *(f"note: {escape_controls(w)}" for w in self.warnings),
-        ]
-        headline = f"Comparison of {self.examples:,} examples" + (f": {self.verdict}" if self.verdict else "")
-        return headline, [wording.METRIC_HEADERS, *wording.metric_lines(result)], notes
-
-    def __repr__(self) -> str:
-        headline, table, notes = self._told()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n  ".join([headline, *("  ".join(map(str.ljust, line, widths)).rstrip() for line in table), *notes])
-
-    def _repr_html_(self) -> str:
-        headline, table, notes = self._told()
-        rows = "".join(f"<tr><td>{'</td><td>'.join(map(html.escape, line))}</td></tr>" for line in table)
-        below = "".join(f"<div>{html.escape(note)}</div>" for note in notes)
-        return f"<table><caption>{headline}</caption>{rows}</table>{below}"
+    def to_document(self) -> Document:
+        """Return the layout that `print` and a notebook show."""
+        return lay_out_comparison(
+            {"sets": {"": self.to_json()}, "verdict": self.verdict, "warnings": self.warnings}, {}
+        )
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values for strict JSON. `changed` lists at most 1,000 examples; the counts are of all."""
+        """Return plain values for strict JSON. `changed` lists at most 1,000 examples; the counts are of all."""
         whole: dict[str, Any] = {"verdict": self.verdict, "examples": self.examples, "needed": self.needed}
         whole["metrics"] = {name: metric.to_json() for name, metric in self.metrics.items()}
         if (changes := self.changes) is not None:
             whole |= {"flips": len(changes), "flips_of": changes.kind}
-            if changes._gain is not None:
-                whole |= {"broken": (changes._gain < 0).sum(), "fixed": (changes._gain > 0).sum()}
+            if (broken := changes.broken) is not None and (fixed := changes.fixed) is not None:
+                whole |= {"broken": len(broken), "fixed": len(fixed)}
             whole["changed"] = changes.examples(_MOST_LISTED)
-        whole |= {} if self.outputs is None else dataclasses.asdict(self.outputs)
-        whole |= {"slices": [part.to_json() for part in self.slices]} if self.slices else {}
+        if self.outputs is not None:
+            whole |= dataclasses.asdict(self.outputs)
+        if self.slices:
+            whole["slices"] = [part.to_json() for part in self.slices]
         return dict(jsonable(whole))

@@ -14,20 +14,24 @@ from steelyard.analysis.comparing.changes import PREDICTION, TARGET
 from steelyard.analysis.comparing.comparison import CHANGED, MOVED, compare_silently
 from steelyard.analysis.comparing.margins import Margin
 from steelyard.analysis.comparing.results import Comparison
-from steelyard.analysis.comparing.wording import run_findings
+from steelyard.analysis.predictions import rows_by_id
 from steelyard.analysis.run import FORMAT
 from steelyard.analysis.values import blaming
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.errors import InputError
 from steelyard.metrics.registry import Metrics
-from steelyard.record.columns import Column, Table, to_column
-from steelyard.record.context import ID, PREDICTION_HASH, QUERY, TARGET_HASH, checksums
+from steelyard.record.columns import Table, to_column
+from steelyard.record.context import ID, PREDICTION_HASH, TARGET_HASH, checksums
 from steelyard.record.hashing import hash_column
 from steelyard.record.record import Record
+from steelyard.render.blocks import Document
+from steelyard.render.layouts.comparisons import lay_out_comparison
+from steelyard.render.text import Displayable
 from steelyard.utils.home import without_home
 from steelyard.utils.strict_json import jsonable
 
-_SHOWN = ("text", "text_pair", "target", "prediction")
+SHOWN = ("text", "text_pair", "target", "prediction")
+"""The columns of a table of predictions that describe an example."""
 
 
 @dataclass(frozen=True)
@@ -37,25 +41,15 @@ class Side:
     record: Record
     predictions: Table | None = None
 
-    def _rows(self, ids: Column) -> Table | None:
-        import pyarrow.compute as pc
-
-        known = self.predictions
-        if known is None:
-            return None
-        if QUERY in self.record.table.column_names:  # an id that occurs under several queries names no one row
-            counts = pc.value_counts(known[ID])
-            known = known.filter(
-                pc.is_in(known[ID], counts.field("values").filter(pc.equal(counts.field("counts"), 1)))
-            )
-        return known.take(pc.index_in(ids, known[ID].combine_chunks().cast(ids.type)))
-
-    def _look_up(self, ids: Sequence[Any]) -> list[dict[str, Any]]:
-        """For each of these examples, what the table has of its text and labels."""
-        rows = self._rows(pa.array(ids, self.record.table[ID].type if self.record.has_ids else pa.int64()))
-        if rows is None:
+    def look_up(self, ids: Sequence[Any], columns: Sequence[str] = SHOWN) -> list[dict[str, Any]]:
+        """Return, for each of these examples, the cells that the table of predictions has in these columns."""
+        if self.predictions is None or not (
+            held := [name for name in columns if name in self.predictions.column_names]
+        ):
             return [{} for _ in ids]
-        return list(rows.select([ID, *(name for name in _SHOWN if name in rows.column_names)]).to_pylist())
+        keys = pa.array(ids, self.record.table[ID].type if self.record.has_ids else pa.int64())
+        rows = rows_by_id(self.record, self.predictions.select([ID, *held]), keys).select(held)
+        return [{name: cell for name, cell in row.items() if cell is not None} for row in rows.to_pylist()]
 
     def _with_predictions(self) -> Record:
         """The record with the predicted tags, or a hash of the predicted texts, which its counts do not tell."""
@@ -66,7 +60,9 @@ class Side:
         texts = pa.types.is_string(kind) or pa.types.is_large_string(kind)
         if not (pa.types.is_nested(kind) or (texts and PREDICTION_HASH not in table.column_names)):
             return self.record
-        rows: Table = self._rows(table[ID] if self.record.has_ids else to_column(np.arange(len(table))))
+        rows: Table = rows_by_id(
+            self.record, known, table[ID] if self.record.has_ids else to_column(np.arange(len(table)))
+        )
         if rows[ID].null_count:
             return self.record
         if texts:
@@ -80,7 +76,7 @@ class Side:
 
 
 @dataclass(frozen=True, repr=False)
-class ComparedRun:
+class ComparedRun(Displayable):
     """What `steelyard compare` and `steelyard verify` find: a comparison for each set.
 
     Attributes:
@@ -95,28 +91,37 @@ class ComparedRun:
     warnings: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, comparison: Comparison) -> ComparedRun:
+        """Return one comparison as a run of one set, which has no name."""
+        a, b = map(Side, comparison.records)
+        return cls({"": comparison}, {"": (a, b)}, ("a", "b"), comparison.warnings)
+
     @property
     def verdict(self) -> Verdict | None:
         """The worst of the sets' verdicts."""
         return overall(comparison.verdict for comparison in self.sets.values())
 
-    def __repr__(self) -> str:
-        return "\n".join([*(f"{name}: {each!r}" for name, each in self.sets.items()), *run_findings(self.details)])
-
-    def _with_text(self, name: str, examples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Changed examples of a set, with their text, and with their labels where the record has none to show."""
-        old, new = (side._look_up([example[ID] for example in examples]) for side in self.sides[name])
+    def with_text(self, name: str, examples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Return changed examples of a set with their text, and with their labels where the record has none."""
+        old, new = (side.look_up([example[ID] for example in examples]) for side in self.sides[name])
         described = []
-        for example, ours, theirs in zip(examples, old, new, strict=True):
-            known = {**theirs, **ours, "prediction": None, "a": ours.get("prediction"), "b": theirs.get("prediction")}
-            described.append({**example, **{k: v for k, v in known.items() if v is not None and k not in example}})
+        for example, in_a, in_b in zip(examples, old, new, strict=True):
+            predictions = {"a": in_a.pop("prediction", None), "b": in_b.pop("prediction", None)}
+            known = {key: value for key, value in (in_b | in_a | predictions).items() if value is not None}
+            described.append({**example, **{key: value for key, value in known.items() if key not in example}})
         return described
 
+    def to_document(self) -> Document:
+        """Return the layout that a terminal, `print` and a notebook show."""
+        return lay_out_comparison(self.to_json(), {})
+
     def to_json(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         sets = {name: comparison.to_json() for name, comparison in self.sets.items()}
         for name, result in sets.items():
-            result |= {"changed": self._with_text(name, result["changed"])} if result.get("changed") else {}
+            if result.get("changed"):
+                result["changed"] = self.with_text(name, result["changed"])
         a, b = next(iter(self.sides.values()))
         top = {"format": FORMAT, "kind": "comparison", "verdict": self.verdict, "a": self.names[0], "b": self.names[1]}
         about = {"signature": {"a": a.record.signature, "b": b.record.signature}, "warnings": self.warnings}
@@ -124,7 +129,7 @@ class ComparedRun:
 
 
 def margin_without_targets(margin: Margin) -> Margin:
-    """What a margin says of a set that has no targets."""
+    """Return the part of a margin that applies to a set without targets."""
     if not isinstance(margin, Mapping):
         return margin
     if own := {name: value for name, value in margin.items() if name in (CHANGED, MOVED)}:
@@ -152,10 +157,10 @@ def compare_runs(
     sets = {}
     for name in a:
         with blaming(name):
-            labelled = TARGET_HASH in a[name].record.table.column_names or a[name].record.metrics
             records = a[name]._with_predictions(), b[name]._with_predictions()
-            if labelled:
-                sets[name] = compare_silently(*records, metrics, margin, higher_is_better, lower_is_better)
+            if TARGET_HASH in records[0].table.column_names or records[0].metrics:
+                directions = higher_is_better, lower_is_better
+                sets[name] = compare_silently(*records, metrics, margin, *directions)
             else:
                 sets[name] = compare_silently(*records, margin=margin_without_targets(margin))
     warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)

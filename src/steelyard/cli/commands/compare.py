@@ -33,16 +33,9 @@ def command(
 
     With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive.
     """
-    from steelyard.analysis.comparing.runs import compare_runs
+    from steelyard.runs.comparisons import compare_paths
 
-    limit, directions = comparing.read_margin(margin), (several(higher_is_better), several(lower_is_better))
+    options = comparing.read_options(metrics, margin, higher_is_better, lower_is_better)
     with showing_progress("compare", if_slow=True) as progress:
-        progress.step(f"reading {a} and {b}")
-        runs = comparing.read_run(a, sets), comparing.read_run(b, sets)
-        digests = [{name: side.record.digest for name, side in sides.items()} for sides in runs if out is not None]
-        with comparing.claiming(out, {"command": "compare", "records": digests}) as folder:
-            progress.step("pairing and resampling")
-            run = compare_runs(*runs, (str(a), str(b)), several(metrics) or None, limit, *directions)
-            progress.step(f"writing {out}" if out else "summing up")
-            comparing.keep(run, out, folder)
+        run = compare_paths(a, b, several(sets), out, progress.step, **options)
     comparing.finish(run, out, as_json=as_json)

@@ -33,7 +33,7 @@ def run_eval(
     """Evaluate, and show the results."""
     with leading_crew(settings) as crew:
         from steelyard.render.progress import showing_progress
-        from steelyard.render.text_runs import show_text_run
+        from steelyard.render.terminal import show_run
         from steelyard.runner.evaluation import lead_evaluation
         from steelyard.runner.plan import read_sets, unlabelled
         from steelyard.runs.shards import Shard
@@ -50,7 +50,7 @@ def run_eval(
                     "--target, or a folder for the predictions with --out"
                 )
             run = lead_evaluation(crew, model, sets, settings, progress, out=out, shard=share)
-    show_text_run(run, as_json=as_json)
+    show_run(run, as_json=as_json)
     if out is not None:
         tell(f"wrote {out}" if share is None else f"wrote shard {share} to {out}; `steelyard merge` joins them all")
 

@@ -32,8 +32,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Join the shards of an evaluation, or records made apart, and score them as one."""
-    from steelyard.render.reports import show_run
-    from steelyard.render.text_runs import show_text_run
+    from steelyard.render.terminal import show_run
     from steelyard.runs.folder import RunFolder
     from steelyard.runs.merging import merge_records
 
@@ -46,15 +45,15 @@ def command(
     with showing_progress("merge", if_slow=True) as progress:
         if of_shards:
             progress.step(f"joining {len(folders)} shards")
-            show = partial(show_text_run, _merge_shards(folders, changes, out))
+            show = partial(show_run, _merge_shards(folders, changes, out))
         else:
             options = {"interval": 0.95, "expect": expect, **changes}
             show = partial(show_run, merge_records(parts, out, progress.step, **options))
         if out is not None:
-            from steelyard.render.page import add_page
+            from steelyard.runs.pages import page
 
             progress.step(f"writing {out}")
-            add_page(out)
+            page(out).save(out / "report.html")
     show(as_json=as_json)
     if out is not None:
         tell(f"wrote the folder {out}; open {out / 'report.html'}")

@@ -14,7 +14,6 @@ from steelyard.cli.options import VERDICT_STATUS, Json, several
 from steelyard.errors import InputError
 from steelyard.render.console import print_json, tell
 from steelyard.render.junit import junit_xml
-from steelyard.render.parity import show_parity
 from steelyard.render.progress import showing_progress
 from steelyard.utils.atomic import atomic_write
 
@@ -55,6 +54,7 @@ def command(
     from steelyard.parity.checking import check_named
     from steelyard.parity.policies import Policy
     from steelyard.parity.tensor_files import Layout, open_sides
+    from steelyard.render.terminal import show
 
     limits: dict[str, Any] = _numbers(limit, "--limit")
     limits |= {name: value for name, value in (("atol", atol), ("rtol", rtol)) if value is not None}
@@ -62,7 +62,8 @@ def command(
     if junit and junit.suffix.lower() != ".xml" and junit.is_file():
         raise InputError(f"--junit would replace {junit}; give a name that ends in .xml")
     if out:
-        from steelyard.render.page import check_path, page
+        from steelyard.render.page import check_path
+        from steelyard.runs.pages import page
 
         check_path(out)
     if stored and not (candidate or baseline or golden or exclude):
@@ -90,7 +91,7 @@ def command(
     if as_json:
         print_json(result.to_json())
     else:
-        show_parity(result, details=details)
+        show(result.to_document(table=True, details=details))
     raise typer.Exit(VERDICT_STATUS[result.verdict])
 
 

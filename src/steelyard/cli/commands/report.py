@@ -33,25 +33,32 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page, which needs no network, for an evaluation, a comparison or a parity result."""
-    from steelyard.analysis.comparing.runs import compare_runs
     from steelyard.analysis.run import FORMAT
-    from steelyard.render.page import NAME, check_path, page
+    from steelyard.render.page import check_path
+    from steelyard.runs.comparisons import compare_paths
+    from steelyard.runs.pages import page
 
     if other is None and (metrics or margin or sets or higher_is_better or lower_is_better):
         raise InputError("--metrics, --margin, --sets and directions are for a comparison; give two evaluations")
-    limit, directions = comparing.read_margin(margin), (several(higher_is_better), several(lower_is_better))
-    if out is None:
-        out = Path("comparison.html") if other else result.with_suffix(".html") if result.is_file() else result / NAME
-    elif out.is_dir() or not (out.suffix or out.exists()):
-        out = out / NAME
+    options = comparing.read_options(metrics, margin, higher_is_better, lower_is_better)
+    out = _page_path(result, other, out)
     check_path(out)  # before the work
     with showing_progress("report", if_slow=True) as progress:
-        progress.step(f"making the page of {result}")
-        if other is None:
-            page(result).save(out)
-        else:
-            runs = comparing.read_run(result, sets), comparing.read_run(other, sets)
-            page(compare_runs(*runs, (str(result), str(other)), several(metrics) or None, limit, *directions)).save(out)
+        shown = result if other is None else compare_paths(result, other, several(sets), None, progress.step, **options)
+        progress.step(f"writing {out}")
+        page(shown).save(out)
     tell(f"wrote {out}")
     if as_json:
         print_json({"format": FORMAT, "page": str(out)})
+
+
+def _page_path(result: Path, other: Path | None, out: Path | None) -> Path:
+    """Return the file to write: the one named, or one in the folder named, or else one beside the result."""
+    from steelyard.render.page import PAGE_NAME
+
+    if out is not None:
+        is_folder = out.is_dir() or not (out.suffix or out.exists())
+        return out / PAGE_NAME if is_folder else out
+    if other is not None:
+        return Path("comparison.html")
+    return result.with_suffix(".html") if result.is_file() else result / PAGE_NAME

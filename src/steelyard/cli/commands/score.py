@@ -18,18 +18,10 @@ steelyard score predictions.csv  # with columns such as label and prediction
 steelyard score export.xlsx --target Actual --probs "Risk (%)" --positive Churned --by Region --interval 0.95
 steelyard score submission.jsonl --gold dev.tsv --ids id --metrics accuracy,f1_macro --out runs/a
 """
-_MOST_CLASSES = 20
 
 
 def _column(meaning: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar="COLUMN", help=meaning)
-
-
-def _how_read(details: Any) -> str:
-    line = "columns: " + ", ".join(f"{role} = {name}" for role, name in details["columns"].items())
-    if classes := details.get("classes"):
-        line += "; classes: " + ", ".join(classes[:_MOST_CLASSES]) + ", ..." * (len(classes) > _MOST_CLASSES)
-    return line + (f"; positive: {details['positive']}" if "positive" in details else "")
 
 
 def command(
@@ -101,7 +93,7 @@ def command(
         from steelyard.files.sets import find_sets, split_name
         from steelyard.predictions.request import Request
         from steelyard.predictions.scoring import score_files
-        from steelyard.render.reports import show_run
+        from steelyard.render.terminal import show_run
 
     lists = {"target": target, "preds": preds, "scores": scores, "probs": probs, "logits": logits, "values": values}
     singles = {"ids": ids, "weight": weight, "query": query, "cluster": cluster, "text": text}
@@ -127,11 +119,9 @@ def command(
     with showing_progress("score", if_slow=True) as progress:
         run = score_files(find_sets(map(split_name, files), join_unnamed=True), golds, request, out, progress.step)
         if out is not None:
-            from steelyard.render.page import add_page
+            from steelyard.runs.pages import page
 
-            add_page(out)
-    for name, details in run.details.items():
-        tell(f"{name}: {_how_read(details)}")
-    show_run(run, as_json=as_json)
+            page(out).save(out / "report.html")
+    show_run(run, as_json=as_json, details_on_stderr=True)
     if out is not None:
         tell(f"wrote the folder {out}; open {out / 'report.html'}")

@@ -39,21 +39,17 @@ def command(
     With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive. Without labels, the margin bounds the
     share of labels that change.
     """
+    from steelyard.runs.comparisons import comparison_writer
+
     limit = comparing.read_margin(margin)
     identity = {"command": "verify", "model": model, "data": data, "candidate": candidate}
     identity |= {name: getattr(settings, name) for name in _DEFINING}
-    with leading_crew(settings) as crew, comparing.claiming(out, identity) as folder:
+    with leading_crew(settings) as crew, comparison_writer(out, identity) as write:
         from steelyard.render.progress import showing_progress
         from steelyard.runner.verification import lead_verification
 
         with showing_progress("verify") as progress:
-            run, by_layer = lead_verification(crew, model, data, candidate, settings, limit, progress, layers=layers)
+            run, _ = lead_verification(crew, model, data, candidate, settings, limit, progress, layers=layers)
             progress.step(f"writing {out}")
-            comparing.keep(run, out, folder)
-    if by_layer is not None and not as_json:
-        from steelyard.render.console import console
-        from steelyard.render.parity import show_layers
-
-        show_layers(by_layer)
-        console().print()
+            write(run)
     comparing.finish(run, out, as_json=as_json)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from steelyard.analysis.verdicts import Verdict
-from steelyard.parity.results import Result, TensorResult
+from steelyard.parity.results import Result
 from steelyard.utils.strict_json import jsonable
 
 
@@ -55,20 +55,7 @@ class LayersResult(Result):
         return sorted(judged, key=lambda layer: -(layer.added or 0))
 
     def to_json(self) -> dict[str, Any]:
-        """As for tensors, with the culprit, the layers and the ranking."""
+        """Return the plain values of the tensors, with the culprit, the layers and the ranking."""
         layers = jsonable([dataclasses.asdict(layer) for layer in self.layers])
         ranking = [layer.name for layer in self.ranking]
         return {**super().to_json(), "culprit": self.culprit, "layers": layers, "ranking": ranking}
-
-    def _headline(self) -> str:
-        """The verdict, and the module at fault or those that add most."""
-        if self.culprit is not None:
-            return f"fail: the first module at fault is {self.culprit or 'the model itself, outside its modules'}"
-        if self.has_baseline:
-            return f"{self.verdict}: no module is at fault, in {len(self.layers):,} calls"
-        most = ", ".join(f"{layer.name} ({layer.added:.2g})" for layer in self.ranking[:3])
-        return f"{self.verdict}: no baseline of the same precision, so no culprit; most error is added by {most}"
-
-    def _troubled(self) -> list[TensorResult]:
-        """The first output that failed. Those of the modules around it only repeat it."""
-        return [tensor for tensor in self.tensors if tensor.verdict == "fail"][:1]

@@ -1,0 +1,50 @@
+"""Numbers, nested values and notes as the text of a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from steelyard.render.blocks import Json
+
+_LARGEST_ARRAY_SHOWN = 25
+
+
+def format_score(value: Any) -> str:
+    """Return a score in a few characters. None is how JSON holds an undefined one.
+
+    >>> format_score(0.5), format_score(None), format_score({"cat": 1e-5})
+    ('0.50000', 'undefined', 'cat: 1e-05')
+    """
+    if value is None or isinstance(value, int | float):
+        if value is None or math.isnan(value):
+            return "undefined"
+        return f"{value:.5f}" if 1e-3 <= abs(value) < 1e3 else f"{value:.6g}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {format_score(item)}" for key, item in value.items())
+    return str(value.tolist()) if value.size <= _LARGEST_ARRAY_SHOWN else f"array of shape {value.shape}"
+
+
+def format_slice(value: object) -> str:
+    """Return the value of a group that names a slice."""
+    return "(missing)" if value is None else str(value)
+
+
+def counted(count: float, noun: str) -> str:
+    """Return a count with its noun, as in "1 example" and "2,000 examples"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def cut_note(shown: int, count: int, what: str) -> str:
+    """Return the note under a table that is cut short, or nothing if it is whole."""
+    return f"{shown:,} of {count:,} {what} are shown." if shown < count else ""
+
+
+def flattened(values: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield nested JSON as names with dots, and their values as text."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

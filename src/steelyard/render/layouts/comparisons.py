@@ -1,0 +1,191 @@
+"""The layout of a comparison. It reads the JSON form, so that a stored result is shown exactly as a fresh one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from steelyard.errors import on_command_line, option
+from steelyard.render.blocks import Block, Document, Json, Section, TableBlock, TextBlock
+from steelyard.render.layouts.cells import counted, cut_note, flattened, format_score, format_slice
+from steelyard.render.layouts.examples import Evidence, changed_table, worst_table
+from steelyard.render.layouts.parity import layer_section
+
+_NUMBER_HEADERS = ("better", "a", "b", "b - a", "95% interval")
+_BETTER = {True: "higher", False: "lower", None: "not stated"}
+_FEW_ROWS, _MANY_ROWS = 5, 25  # of slices, and of each kind of changed example
+_LONGEST_CELL = 120
+
+
+def lay_out_comparison(run: Json, evidence: Mapping[str, Evidence], *, full: bool = False) -> Document:
+    """Return each set's differences, and the verdict. A page also has each set's `evidence`, and the signatures."""
+    sections = [
+        _set_section(name, result, evidence.get(name, Evidence()), full=full) for name, result in run["sets"].items()
+    ]
+    if findings := list(_variant_findings(run)):
+        sections.append(Section("The two models", [TextBlock(findings)]))
+    if full and run.get("layers"):
+        sections.append(layer_section(run["layers"], full=True))
+    if full and (signatures := _signatures(run)).rows:
+        sections.append(Section("Signature", [signatures]))
+    reasons = [
+        f"{name}, {reason}" if len(run["sets"]) > 1 else reason
+        for name, result in run["sets"].items()
+        for reason in _reasons(result)
+    ]
+    return Document(
+        "Comparison",
+        sections,
+        subtitle=[f"{side}: {run[side]}" for side in "ab" if run.get(side, side) != side],
+        verdict=run["verdict"],
+        headline=f"verdict: {run['verdict']}" if run["verdict"] else "",
+        reasons=reasons,
+        advice=list(_advice(run)),
+        warnings=run["warnings"],
+    )
+
+
+def _set_section(name: str, result: Json, evidence: Evidence, *, full: bool) -> Section:
+    metrics = _metric_table(result)
+    blocks: list[Block] = [metrics if full else metrics.without("verdict"), TextBlock(list(_findings(result)))]
+    blocks += evidence.plot_blocks()
+    most = _MANY_ROWS if full else _FEW_ROWS
+    if result.get("slices"):
+        blocks.append(_slice_table(result, most))
+    if result.get("changed"):
+        changed = changed_table(result["changed"], most, evidence.thumbnails)
+        rows = changed.rows if full else [[_shortened(str(cell)) for cell in row] for row in changed.rows]
+        note = cut_note(len(rows), result["flips"], "changed examples")
+        if note and on_command_line() and not full:
+            note += " --out lists them all."
+        blocks.append(replace(changed, rows=rows, note=note))
+    size = counted(result["examples"], "example")
+    return Section(f"{name}: {size}" if name else f"Comparison of {size}", [*blocks, *map(worst_table, evidence.worst)])
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _LONGEST_CELL else f"{cell[:_LONGEST_CELL]}..."
+
+
+def _signed(value: float | None) -> str:
+    if not value:
+        return "" if value is None else "0"
+    if 1e-3 <= abs(value) < 1e3:
+        return f"{value:+.4f}"
+    return f"{value:+.2g}" if abs(value) < 1 else f"{value:+.6g}"
+
+
+def _p_value(p: float | None) -> str:
+    if p is None:
+        return ""
+    return "<0.0001" if p < 1e-4 else f"{p:.2g}"
+
+
+def _magnitude(value: float | None) -> str:
+    return "infinity" if value is None else f"{value:.3g}"
+
+
+def _numbers(change: Json, metric: Json) -> tuple[str, ...]:
+    """Return the cells under `_NUMBER_HEADERS`, which every table of scores has."""
+    interval = " to ".join(map(_signed, change["interval"] or ()))
+    scores = format_score(change["a"]), format_score(change["b"])
+    return _BETTER[metric["greater_is_better"]], *scores, _signed(change["difference"]), interval
+
+
+def _metric_table(result: Json) -> TableBlock:
+    rows = [
+        (name, *_numbers(metric, metric), _p_value(metric["p"]), metric["verdict"] or "")
+        for name, metric in result["metrics"].items()
+    ]
+    return TableBlock("", ("metric", *_NUMBER_HEADERS, "p", "verdict"), rows)
+
+
+def _slice_table(result: Json, most: int) -> TableBlock:
+    slices = result["slices"]
+    rows = [
+        (
+            f"{part['group']} = {format_slice(part['value'])}",
+            f"{part['examples']:,}",
+            *_numbers(part, result["metrics"][part["metric"]]),
+            _p_value(part["corrected_p"]),
+        )
+        for part in slices[:most]
+    ]
+    note = f"{cut_note(len(rows), len(slices), 'slices')} The p-values are corrected for the number of slices."
+    headers = ("slice", "examples", *_NUMBER_HEADERS, "p")
+    return TableBlock(f"Slices that moved most, in {slices[0]['metric']}", headers, rows, note.strip())
+
+
+def _signatures(run: Json) -> TableBlock:
+    a, b = (dict(flattened(run["signature"][side])) for side in "ab")
+    rows = [(key, a.get(key, ""), "the same" if a.get(key) == b.get(key) else b.get(key, "")) for key in a | b]
+    return TableBlock("", ("name", "a", "b"), rows)
+
+
+def _reasons(result: Json) -> Iterator[str]:
+    """Yield why each metric got its verdict, or has no value."""
+    mixed = len({metric["verdict"] for metric in result["metrics"].values()} - {None}) > 1
+    for name, metric in result["metrics"].items():
+        if metric["reason"]:
+            verdict = f" ({metric['verdict']})" if mixed and metric["verdict"] else ""
+            needed = f"; about {metric['needed']:,} examples would settle it" if metric["needed"] else ""
+            yield f"{name}{verdict}: {metric['reason']}{needed}"
+
+
+def _advice(run: Json) -> Iterator[str]:
+    """Yield what can be done about a verdict that is missing or inconclusive."""
+    if run["verdict"] is None:
+        yield f"no verdict: give the loss that is too large, as in {option('margin', 0.01)}"
+    elif run["verdict"] == "inconclusive":
+        line = "to settle it, add examples"
+        if any(result.get("broken") is not None for result in run["sets"].values()):
+            margin = option("margin", "changed_labels=0.01" if on_command_line() else {"changed_labels": 0.01})
+            line += f"; or bound the labels that change, on any amount of unlabelled data ({margin})"
+        yield f"{line}; widen the margin only if such a loss is acceptable"
+
+
+def _findings(result: Json) -> Iterator[str]:
+    """Yield what changed in a set, example by example."""
+    if "flips" in result:
+        line = f"{result['flips']:,} of {result['examples']:,} examples changed {result.get('flips_of', 'label')}"
+        if result["flips"] and result.get("broken") is not None:
+            line += f": {result['broken']:,} broken, {result['fixed']:,} fixed"
+        yield line
+    if "largest_difference" in result:
+        line = f"outputs differ by up to {_magnitude(result['largest_difference'])}"
+        if result["top1_agreement"] is not None:
+            line += f"; KL divergence {_magnitude(result['kl_divergence'])}"
+            line += f" (at most {_magnitude(result['largest_kl_divergence'])})"
+            # Rounded down, so that 100% means every position.
+            line += f"; top-1 agreement {math.floor(result['top1_agreement'] * 1e4 + 1e-9) / 100:g}%"
+        if result["sampled"]:
+            line += f" (on a sample of {result['positions']:,} positions)"
+        yield line
+
+
+def _variant_findings(run: Json) -> Iterator[str]:
+    """Yield what `verify` measured beside the scores."""
+    if dtypes := run.get("dtypes"):
+        yield f"run: a in {dtypes['a']}; b in {dtypes['b']}"
+    if (share := run.get("changed_share")) is not None:
+        yield f"changed: {share:.1%} of a's parameters have other values or another dtype in b"
+    if share := run.get("quantised_share"):
+        yield f"quantised: {share:.1%} of b's parameters, not counting embeddings and a language model's head"
+    if speed := run.get("speed"):
+        seconds = f"{speed['a_seconds']:.3g} s for a, {speed['b_seconds']:.3g} s for b"
+        yield f"speed: b is {speed['ratio']:.2f} times as fast ({seconds})"
+    if size := run.get("size"):
+        megabytes = f"{size['a_bytes'] / 1e6:,.4g} MB for a, {size['b_bytes'] / 1e6:,.4g} MB for b"
+        yield f"size: b's weights take {size['ratio']:.2f} times the room ({megabytes})"
+    if batching := run.get("batching"):
+        moved = f"outputs moved by up to {_magnitude(batching['largest_difference'])}"
+        if batching["flips"] is not None:
+            moved += f", and {batching['flips']} changed label"
+        finding = "depend on batching" if batching["depends"] else "do not depend on batching, beyond rounding"
+        yield f"batching: b's answers {finding} (of {batching['sequences']} sequences run in other batches, {moved})"
+    if layers := run.get("layers"):
+        if layers["culprit"] is None:
+            yield f"layers: most error is added by {', '.join(layers['ranking'][:3]) or 'none'}"
+        else:
+            yield f"layers: the first module at fault is {layers['culprit'] or 'the model itself'}"

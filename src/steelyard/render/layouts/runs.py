@@ -1,0 +1,175 @@
+"""The layout of a run, and the summary of one report."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from steelyard.errors import option
+from steelyard.render.blocks import Document, Json, Row, Section, TableBlock, TextBlock
+from steelyard.render.layouts.cells import counted, cut_note, flattened, format_score, format_slice
+from steelyard.render.layouts.examples import Evidence, worst_table
+
+if TYPE_CHECKING:
+    from steelyard.analysis.report import Report
+    from steelyard.analysis.run import Run
+
+_MOST_ROWS = 100
+_MOST_ITEMS = 20
+
+
+def lay_out_report(report: Report) -> Document:
+    """Return the summary of a report: its scores, and a note of its slices."""
+    notes = [f"slices[{group!r}] has {len(parts):,} reports" for group, parts in report.slices.items()]
+    scores = TableBlock("", ("", "", ""), _score_rows(report))
+    section = Section(f"Report of {counted(report.examples, 'example')}", [scores])
+    return Document("Evaluation", [section], warnings=[*notes, *report.warnings])
+
+
+def lay_out_run(run: Run, evidence: Mapping[str, Evidence], *, full: bool = False) -> Document:
+    """Return each set's scores, slices and details. A page also has plots, worst examples and the signature."""
+    sections = []
+    for name, report in run.sets.items():
+        own = evidence.get(name, Evidence())
+        if full:
+            blocks = [_numbers(report), *own.plot_blocks(), _by_class(report), *_wide_slices(report)]
+            blocks += map(worst_table, own.worst)
+        else:
+            blocks = [TableBlock("", _score_headers(report), _score_rows(report)), *_long_slices(report)]
+        details = {"repeats": report.repeats or None, **run.details.get(name, {})}
+        about = TextBlock([f"digest {report.digest}", *detail_lines(details)], soft=True)
+        sections.append(Section(_heading(name, report, own), [*blocks, about]))
+    if "model_seconds" in run.timing:
+        sections.append(Section("", [TextBlock([_effort(run.timing)], soft=True)]))
+    if not full:
+        return Document("Evaluation", sections, warnings=run.warnings)
+    if rows := [*flattened(run.signature), *flattened(run.timing, "timing.")]:
+        sections.append(Section("Signature", [TableBlock("", ("name", "value"), rows)]))
+    subtitle = ", ".join(str(run.signature[key]) for key in ("model", "dtype", "task") if key in run.signature)
+    return Document("Evaluation", sections, [subtitle], warnings=run.warnings)
+
+
+def detail_lines(details: Json) -> list[str]:
+    """Return a set's details, whatever they are: a line for each collection, and one for all single values.
+
+    >>> detail_lines({"columns": {"text": "body"}, "tokens": 1200, "stride": None, "positive": "yes"})
+    ['columns: text = body', 'tokens: 1,200; positive: yes']
+    """
+    lines, singles = [], []
+    for name, value in details.items():
+        if isinstance(value, Mapping | list | tuple):
+            lines += [f"{name}: {_detail(value)}"] if value else []
+        elif value is not None:
+            singles.append(f"{name}: {_detail(value)}")
+    return [*lines, "; ".join(singles)] if singles else lines
+
+
+def _detail(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return _detail([f"{key} = {_detail(item)}" for key, item in value.items()])
+    if isinstance(value, list | tuple):
+        shown = ", ".join(map(_detail, value[:_MOST_ITEMS]))
+        return shown if len(value) <= _MOST_ITEMS else f"{shown}, and {len(value) - _MOST_ITEMS:,} more"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def _heading(name: str, report: Report, evidence: Evidence) -> str:
+    heading = counted(report.examples, "example")
+    if not report:
+        heading += " without labels"
+    elif evidence.right is not None:
+        right, total, of_positions = evidence.right
+        heading += f", {right:,} of {total:,} {'positions right' if of_positions else 'right'}"
+    return f"{name}: {heading}" if name else heading
+
+
+def _effort(timing: Mapping[str, float]) -> str:
+    """Return the line that says how long the model ran, and how much an earlier run had saved."""
+    workers, ran, resumed = (timing.get(name, 0) for name in ("workers", "batches_run", "batches_resumed"))
+    if resumed and not ran:
+        return f"the model did not run: all {resumed:,} batches were saved by an earlier run"
+    line = f"model time {timing['model_seconds']:.1f} s"
+    if workers:
+        line += f" on {counted(workers, 'worker')}"
+    if resumed:
+        line += f"; {resumed:,} of the {resumed + ran:,} batches were saved by an earlier run"
+    return line
+
+
+def _interval(report: Report, name: str) -> str:
+    """Return a score's interval, or the reason why it has no interval or no value."""
+    if name in report.interval_reasons:
+        return f"no interval: {report.interval_reasons[name]}"
+    if name in report.reasons:
+        return report.reasons[name]
+    low, high = report.intervals.get(name, (math.nan, math.nan))
+    return "" if math.isnan(low) else f"{format_score(low)} to {format_score(high)}"
+
+
+def _score_headers(report: Report) -> tuple[str, ...]:
+    return "metric", "value", "" if report.level is None else f"{100 * report.level:g}% interval"
+
+
+def _score_rows(report: Report) -> list[Row]:
+    return [(name, format_score(value), _interval(report, name)) for name, value in report.items()]
+
+
+def _single_names(report: Report) -> list[str]:
+    return [name for name, value in report.items() if isinstance(value, float)]
+
+
+def _numbers(report: Report) -> TableBlock:
+    """Return the table of the scores that are single numbers."""
+    names = _single_names(report)
+    known = {*report.intervals, *report.interval_reasons, *report.reasons}
+    missing = report.examples > 1 and not known.issuperset(names)
+    note = f"Score with {option('interval', 0.95)} to get the intervals that are missing." if missing else ""
+    return TableBlock("", _score_headers(report), [row for row in _score_rows(report) if row[0] in names], note)
+
+
+def _by_class(report: Report) -> TableBlock:
+    """Return the table of the scores that have a number for each class."""
+    scores = {
+        name: values
+        for name, values in report.items()
+        if isinstance(values, Mapping) and all(isinstance(value, float) for value in values.values())
+    }
+    labels = list(dict.fromkeys(label for values in scores.values() for label in values))
+    rows = [(str(label), *(format_score(own.get(label)) for own in scores.values())) for label in labels[:_MOST_ROWS]]
+    return TableBlock("By class", ("class", *scores), rows, cut_note(len(rows), len(labels), "classes"))
+
+
+def _largest_slices(report: Report) -> Iterator[tuple[str, list[tuple[str, Report]], str]]:
+    """Yield each group with its largest slices, in their own order, and a note if some are left out."""
+    for group, parts in report.slices.items():
+        largest = set(sorted(parts, key=lambda value: -parts[value].examples)[:_MOST_ROWS])
+        shown = [(format_slice(value), part) for value, part in parts.items() if value in largest]
+        yield group, shown, cut_note(len(shown), len(parts), "slices, the largest,")
+
+
+def _long_slices(report: Report) -> Iterator[TableBlock]:
+    """Yield a table for each group, with a row for each slice and metric, which fits a terminal."""
+    for group, parts, note in _largest_slices(report):
+        rows: list[Row] = []
+        for value, part in parts:
+            first, *rest = _score_rows(part) or [("", "", "")]
+            rows += [(value, f"{part.examples:,}", *first), *(("", "", *row) for row in rest)]
+        yield TableBlock("", (group, "examples", *_score_headers(report)), rows, note)
+
+
+def _wide_slices(report: Report) -> Iterator[TableBlock]:
+    """Yield a table for each group, with a row for each slice and a column for each metric."""
+    names = _single_names(report)
+    for group, parts, note in _largest_slices(report):
+        rows = [(value, f"{part.examples:,}", *(_slice_cell(part, name) for name in names)) for value, part in parts]
+        yield TableBlock(f"Slices by {group}", ("slice", "examples", *names), rows, note)
+
+
+def _slice_cell(part: Report, name: str) -> str:
+    if not isinstance(part.get(name), float):
+        return ""
+    interval = "" if name in part.reasons else _interval(part, name)
+    return f"{format_score(part[name])}\n{interval}".strip()
