@@ -364,3 +364,14 @@ def test_parquet_is_not_saved_under_another_formats_name(tmp_path):
     with pytest.raises(sy.InputError, match=r"not \.csv; name a \.parquet file"):
         collect(np.arange(3)).save(tmp_path / "out.CSV")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_key_that_was_added_to_a_model_output_is_kept():
+    from transformers.modeling_outputs import SequenceClassifierOutput
+
+    output = SequenceClassifierOutput(logits=torch.ones(2, 3))
+    output["gates"] = torch.tensor([4, 5])
+    collector = sy.Collector()
+    collector.add(output)
+    result = collector.gather().padded()
+    assert (type(result), list(result), result["gates"].tolist()) == (type(output), ["logits", "gates"], [4, 5])

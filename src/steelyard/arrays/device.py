@@ -12,15 +12,15 @@ _WIDE_BLOCK = 1 << 24  # class scores widened to float64 at a time
 
 
 def on_device(value: object) -> bool:
-    """Whether it is a torch tensor that is worth working on where it is. Apple's GPU is not: it has no float64."""
+    """Return whether this is a torch tensor on an accelerator. Apple's GPU does not count, since it has no float64."""
     return getattr(value, "is_cpu", None) is False and getattr(value, "is_mps", None) is False
 
 
 def summarise(values: Any, target: Any, wanted: Collection[str], classes: Sequence[float] | None) -> dict[str, Any]:
-    """Reductions of `values` over its last axis, each shaped as `target`; `top` and `largest` are always among them.
+    """Return `top`, `largest` and the wanted reductions of `values` over its last axis, each shaped as `target`.
 
-    The names are those of `metrics.kernels.reductions`. A target that is no class is clamped, for the host to flag.
-    With `classes`, a target is one of those numbers, and otherwise it is a class's index.
+    The names are those of the host's reductions. A target that is no class is clamped, for the host to flag. With
+    `classes`, a target is one of those numbers, and otherwise it is a class's index.
     """
     torch = importlib.import_module("torch")
     values = values.detach()
@@ -64,7 +64,7 @@ def _rest(values: Any, largest: Any, top: Any) -> Any:
 
 
 def keep(tensor: Any) -> Any:
-    """A copy on the same device that holds no graph and no larger tensor."""
+    """Return a copy on the same device that holds no graph and no larger tensor."""
     return tensor.detach().clone(memory_format=importlib.import_module("torch").contiguous_format)
 
 
@@ -79,11 +79,11 @@ class Transfer:
         self._events = [torch.get_device_module(device).current_stream(device).record_event() for device in devices]
 
     def arrived(self) -> bool:
-        """Whether `arrays` would not have to wait."""
+        """Return whether all the tensors have reached the host."""
         return all(event.query() for event in self._events)
 
     def arrays(self) -> dict[str, Array]:
-        """The tensors on the host, once they are there."""
+        """Return the tensors on the host, once they are there."""
         for event in self._events:
             event.synchronize()
         return {name: to_numpy(tensor) for name, tensor in self._copies.items()}

@@ -21,7 +21,7 @@ _NARROW = frozenset({"bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnu
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    """The dtype whose `str` this is. ml_dtypes, which is slow to load, is loaded only for a narrow float."""
+    """Return the dtype whose `str` this is. ml_dtypes, which is slow to load, is loaded only for a narrow float."""
     dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if name in _NARROW else name)
     return dtype
 
@@ -72,7 +72,7 @@ def _to_jax(array: Array) -> Any:
 
 
 def _with_gaps(present: Array, missing: Array) -> Array:
-    """An object array with None where `missing`, and elsewhere the values of `present`, which keep their dtype."""
+    """Return an object array with None where `missing`, and elsewhere the values of `present` in their dtype."""
     values = iter(present.tolist() if present.dtype.kind in "US" else present)
     cells = (None if gap else next(values) for gap in missing.flat)
     return np.fromiter(cells, object, missing.size).reshape(missing.shape)
@@ -116,7 +116,7 @@ class _Framework:
     classes: frozenset[tuple[str, str]]  # (top-level package, class name)
     read: Callable[[Any], Array]
     write: Callable[[Array], Any] = np.asarray
-    place: Callable[[Any, Any], Any] = lambda tensor, model: tensor  # moves a tensor to the device of another
+    place: Callable[[Any, Any], Any] = lambda tensor, template: tensor  # moves a tensor to the device of another
 
 
 _FRAMEWORKS = (
@@ -144,24 +144,24 @@ def _find(kind: type) -> _Framework | None:
 
 
 def framework_of(value: object) -> str | None:
-    """`"numpy"`, `"torch"`, `"paddle"`, `"jax"`, `"pandas"`, `"arrow"` or `"polars"`; None for anything else."""
+    """Return the name of an array's framework, such as `numpy`, `torch` or `arrow`, or None for any other value."""
     kind: type = type(value)
     framework = _find(kind)
     return None if framework is None else framework.name
 
 
 def is_array(value: object) -> bool:
-    """Whether the value is an array, a tensor or a column of any framework."""
+    """Return whether the value is an array, a tensor or a column of any framework."""
     return framework_of(value) is not None
 
 
 def has_rows(value: object) -> bool:
-    """Whether the value is an array with at least one axis."""
+    """Return whether the value is an array with at least one axis."""
     return is_array(value) and getattr(value, "ndim", 1) > 0
 
 
 def to_numpy(value: object) -> Array:
-    """The value on the host, in its own dtype (ml_dtypes for narrow floats), without its graph.
+    """Return the value on the host, in its own dtype (ml_dtypes for narrow floats), without its graph.
 
     A column with missing values comes as an object array that holds None for them.
     The result may share memory with the value: never write to it, and copy what you keep.
@@ -170,26 +170,26 @@ def to_numpy(value: object) -> Array:
 
 
 def reader_of(value: object) -> Callable[[Any], Array]:
-    """What `to_numpy` does with every value of this one's type."""
+    """Return the function by which `to_numpy` converts every value of this one's type."""
     kind: type = type(value)
     framework = _find(kind)
     return np.asarray if framework is None else framework.read
 
 
 def from_numpy(array: Array, framework: str) -> Any:
-    """The array as a tensor of the framework named. Column libraries get NumPy, as do text and times."""
+    """Return the array as a tensor of the framework named. Column libraries get NumPy, as do text and times."""
     return array if array.dtype.kind in "OUSTmM" else _BY_NAME[framework].write(array)
 
 
-def like(array: Array, model: object) -> Any:
-    """The array in the framework of `model`, and on its device."""
-    framework = framework_of(model) or "numpy"
+def like(array: Array, template: object) -> Any:
+    """Return the array in the framework of `template`, and on its device."""
+    framework = framework_of(template) or "numpy"
     result = from_numpy(array, framework)
-    return result if result is array else _BY_NAME[framework].place(result, model)
+    return result if result is array else _BY_NAME[framework].place(result, template)
 
 
 def table_columns(value: Any) -> dict[Any, Any] | None:
-    """The columns of a pandas, Polars or Arrow table, by name; None for anything else."""
+    """Return the columns of a pandas, Polars or Arrow table, by name; None for anything else."""
     kind: type = type(value)
     if not _is_table(kind):
         return None
@@ -212,10 +212,10 @@ def _is_table(kind: type) -> bool:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """Whether the dtype is a real float, the narrow ones included."""
+    """Return whether the dtype is a real float, the narrow ones included."""
     return dtype.kind == "f" or (dtype.kind == "V" and dtype.name in _NARROW)
 
 
 def widen(array: Array) -> Array:
-    """Floats of under 32 bits as float32, which holds each of them exactly; anything else as it is."""
+    """Return floats of under 32 bits as float32, which holds each of them exactly; anything else as it is."""
     return array.astype(np.float32) if array.itemsize < 4 and is_float(array.dtype) else array

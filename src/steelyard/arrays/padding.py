@@ -16,7 +16,7 @@ _SIGNED = tuple(np.dtype(name) for name in ("int8", "int16", "int32", "int64"))
 
 
 def filler(dtype: np.dtype[Any], fill: float) -> tuple[np.dtype[Any], Any]:
-    """The dtype in which to pad values of `dtype` with `fill`, and the value to pad with.
+    """Return the dtype in which to pad values of `dtype` with `fill`, and the value to pad with.
 
     A plain cast would make -100 into True, or into the unsigned byte 156. So booleans get False (unless `fill` is 1),
     text gets None, times get NaT, and a number type that cannot hold `fill` widens to one that can.
@@ -55,25 +55,25 @@ def check_fits(values: Array, dtype: np.dtype[Any], fill: float) -> None:
 
 
 def concatenate(arrays: Sequence[Any], fill: float) -> Any:
-    """Arrays joined on the first axis and padded at the end of every other, in the framework of the first.
+    """Join arrays on the first axis and pad them at the end of every other, in the framework of the first.
 
     A 0-d array counts as one row. torch tensors stay on their device and keep their graph.
     """
     if all(framework_of(array) == "torch" for array in arrays):
         return _concatenate_torch(arrays, fill)
-    parts, shape = _line_up([np.atleast_1d(to_numpy(array)) for array in arrays])
+    parts, shape = _joined_shape([np.atleast_1d(to_numpy(array)) for array in arrays])
     dtype = functools.reduce(_promote, (part.dtype for part in parts))
     if all(part.shape[1:] == shape[1:] for part in parts):
         return like(np.concatenate(parts, dtype=dtype, casting="unsafe"), arrays[0])
     dtype, value = filler(dtype, fill)
     for part in parts:
         check_fits(part, dtype, fill)
-    return like(_lay(parts, np.full(shape, value, dtype)), arrays[0])
+    return like(_copy_into(parts, np.full(shape, value, dtype)), arrays[0])
 
 
 def _concatenate_torch(tensors: Sequence[Any], fill: float) -> Any:
     torch = importlib.import_module("torch")
-    parts, shape = _line_up([torch.atleast_1d(tensor) for tensor in tensors])
+    parts, shape = _joined_shape([torch.atleast_1d(tensor) for tensor in tensors])
     if all(part.shape[1:] == shape[1:] for part in parts):
         return torch.cat(parts)
     common = functools.reduce(torch.promote_types, (part.dtype for part in parts))
@@ -81,11 +81,11 @@ def _concatenate_torch(tensors: Sequence[Any], fill: float) -> Any:
     for part in parts:
         if common in (torch.int64, torch.uint64) and getattr(torch, dtype.name) != common:
             check_fits(to_numpy(part), dtype, fill)
-    return _lay(parts, parts[0].new_full(shape, value, dtype=getattr(torch, dtype.name)))
+    return _copy_into(parts, parts[0].new_full(shape, value, dtype=getattr(torch, dtype.name)))
 
 
-def _line_up(parts: list[Any]) -> tuple[list[Any], tuple[int, ...]]:
-    """The parts that count, and the shape that holds them all. An array with no rows says nothing of either."""
+def _joined_shape(parts: list[Any]) -> tuple[list[Any], tuple[int, ...]]:
+    """Return the parts that have rows (or else the first part), and the shape that holds them all."""
     parts = [part for part in parts if len(part)] or parts[:1]
     if len({part.ndim for part in parts}) > 1:
         shapes = " and ".join(dict.fromkeys(str(tuple(part.shape)) for part in parts))
@@ -104,7 +104,7 @@ def _promote(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
         return np.result_type(*wide)
 
 
-def _lay(parts: Sequence[Any], result: Any) -> Any:
+def _copy_into(parts: Sequence[Any], result: Any) -> Any:
     start = 0
     for part in parts:
         result[(slice(start, start + len(part)), *map(slice, part.shape[1:]))] = part

@@ -14,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array
-from steelyard.collector.layout import FIELDS, Layout
-from steelyard.collector.reading import Part
+from steelyard.collector.layout import FIELDS, ExampleLayout
+from steelyard.collector.reading import NodeValues
+from steelyard.record.rows import offsets_of
 
 
-def arrow_type(layout: Layout) -> Any:
-    """The type in which examples are stored. A chunk of an earlier, less complete layout casts to it."""
+def arrow_type(layout: ExampleLayout) -> Any:
+    """Return the type in which examples are stored. A chunk of an earlier, less complete layout casts to it."""
     if layout.kind in FIELDS:
         return pa.struct(sorted(zip(layout.keys, map(arrow_type, layout.children), strict=True)))
     if layout.kind == "sequence":
@@ -33,8 +34,8 @@ def arrow_type(layout: Layout) -> Any:
     return pa.binary(layout.dtype.itemsize)
 
 
-def encode(layout: Layout, parts: Sequence[Part]) -> Any:
-    """The examples of many batches as one Arrow array."""
+def encode(layout: ExampleLayout, parts: Sequence[NodeValues]) -> Any:
+    """Return the examples of many batches as one Arrow array."""
     data = [part.data for part in parts if part.data is not None]
     if not data:
         return pa.nulls(sum(part.rows for part in parts), arrow_type(layout))
@@ -46,7 +47,7 @@ def encode(layout: Layout, parts: Sequence[Part]) -> Any:
     return _encode_present(layout, data, int(present.sum())).take(pa.array(present.cumsum() - 1, mask=~present))
 
 
-def _encode_present(layout: Layout, data: list[Any], rows: int) -> Any:
+def _encode_present(layout: ExampleLayout, data: list[Any], rows: int) -> Any:
     kind = arrow_type(layout)
     if layout.kind in FIELDS:
         children = dict(zip(layout.keys, layout.children, strict=True))
@@ -54,7 +55,9 @@ def _encode_present(layout: Layout, data: list[Any], rows: int) -> Any:
         return pa.Array.from_buffers(kind, rows, [None], children=columns)
     if layout.kind == "sequence":
         lengths = np.fromiter(itertools.chain.from_iterable(lengths for lengths, _ in data), np.int64, rows)
-        return pa.LargeListArray.from_arrays(offsets(lengths), encode(layout.children[0], [items for _, items in data]))
+        return pa.LargeListArray.from_arrays(
+            offsets_of(lengths), encode(layout.children[0], [items for _, items in data])
+        )
     if layout.kind != "array":
         return pa.concat_arrays(data)
     blocks = list(itertools.chain.from_iterable(data))
@@ -63,7 +66,7 @@ def _encode_present(layout: Layout, data: list[Any], rows: int) -> Any:
         return _wrap(kind, rows, flat)
     shapes = np.array([block.shape for block in blocks], np.int64)
     shapes = np.repeat(shapes[:, 1:], shapes[:, 0], axis=0)
-    contents = _wrap(pa.large_binary(), rows, offsets(shapes.prod(axis=1) * flat.itemsize), flat)
+    contents = _wrap(pa.large_binary(), rows, offsets_of(shapes.prod(axis=1) * flat.itemsize), flat)
     return pa.StructArray.from_arrays([_wrap(kind[0].type, rows, shapes), contents], fields=list(kind))
 
 
@@ -72,43 +75,36 @@ def _wrap(kind: Any, rows: int, *buffers: Array) -> Any:
     return pa.Array.from_buffers(kind, rows, [None, *map(pa.py_buffer, views)])
 
 
-def offsets(lengths: Array) -> Array:
-    """Where each of these runs starts, and then where the last one ends."""
-    bounds = np.zeros(len(lengths) + 1, np.int64)
-    bounds[1:] = np.cumsum(lengths)
-    return bounds
-
-
 def ranges(starts: Array, lengths: Array) -> Array:
-    """The runs of whole numbers that have these starts and lengths, end to end."""
-    bounds = offsets(lengths)
+    """Return the runs of whole numbers that have these starts and lengths, end to end."""
+    bounds = offsets_of(lengths)
     numbers = np.repeat(starts - bounds[:-1], lengths)
     numbers += np.arange(bounds[-1])
     return numbers
 
 
 def is_present(column: Any, rows: Array) -> Array:
-    """Which of these rows hold a value."""
+    """Return which of these rows hold a value."""
     if not column.null_count:
         return np.ones(len(rows), bool)
     present: Array = column.is_valid().to_numpy(zero_copy_only=False)[rows]
     return present
 
 
-def fields(layout: Layout, column: Any) -> list[tuple[Layout, Any]]:
-    """The layout and the column of each child of a container."""
+def fields(layout: ExampleLayout, column: Any) -> list[tuple[ExampleLayout, Any]]:
+    """Return the layout and the column of each child of a container."""
     return [(child, column.field(key)) for key, child in zip(layout.keys, layout.children, strict=True)]
 
 
 def items(column: Any, rows: Array) -> tuple[Array, Array, Array]:
-    """For these rows of a sequence: their lengths; and for each item, its row in `column.values` and its position."""
+    """Return the lengths of these sequences, and each item's row in `column.values` and position in its sequence."""
     bounds = column.offsets.to_numpy()
     lengths = bounds[rows + 1] - bounds[rows]
     return lengths, ranges(bounds[rows], lengths), ranges(np.zeros_like(lengths), lengths)
 
 
-def shapes_of(layout: Layout, column: Any, rows: Array) -> Array:
-    """The shape of each of these arrays, one a row."""
+def shapes_of(layout: ExampleLayout, column: Any, rows: Array) -> Array:
+    """Return the shape of each of these arrays, one a row."""
     if not (layout.ndim and len(rows)):
         return np.zeros((len(rows), layout.ndim), np.int64)
     shapes = column.field("shape")
@@ -118,23 +114,23 @@ def shapes_of(layout: Layout, column: Any, rows: Array) -> Array:
 
 
 def _contents(column: Any, rows: Array) -> tuple[Array, Array]:
-    """The bytes of a column of arrays, and where these rows start in them."""
+    """Return the bytes of a column of arrays, and where these rows start in them."""
     contents = column.field("bytes")
     _, bounds, data = contents.buffers()
     starts = np.frombuffer(bounds, np.int64, contents.offset + len(contents))[contents.offset + rows]
     return np.frombuffer(data or b"", np.uint8), starts
 
 
-def flat_values(layout: Layout, column: Any, rows: Array) -> Array:
-    """The values of these arrays end to end, not to be changed."""
+def flat_values(layout: ExampleLayout, column: Any, rows: Array) -> Array:
+    """Return the values of these arrays end to end. The result must not be changed."""
     if layout.ndim and len(rows) and (np.diff(rows) == 1).all():
         memory, starts = _contents(column, rows)
         return np.ndarray(shapes_of(layout, column, rows).prod(axis=1).sum(), layout.dtype, memory, starts[0])
     return np.concatenate([np.zeros(0, layout.dtype), *(block.ravel() for _, block in blocks(layout, column, rows))])
 
 
-def blocks(layout: Layout, column: Any, rows: Array) -> Iterator[tuple[slice, Array]]:
-    """These arrays, in runs of one shape: each run's span within `rows`, and its values, not to be changed."""
+def blocks(layout: ExampleLayout, column: Any, rows: Array) -> Iterator[tuple[slice, Array]]:
+    """Yield these arrays in runs of one shape, as each run's span within `rows` and a view of its values."""
     if not len(rows):
         return
     if not layout.ndim:

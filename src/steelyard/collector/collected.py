@@ -12,10 +12,11 @@ import numpy as np
 
 from steelyard.arrays import Array, from_numpy
 from steelyard.collector import chunks, parquet
-from steelyard.collector.layout import FIELDS, Layout, Names, maker
-from steelyard.collector.padded import Padder, Source
-from steelyard.collector.spool import Space
+from steelyard.collector.layout import FIELDS, ExampleLayout, Names, container_factory
+from steelyard.collector.padded import Padder, Placement
+from steelyard.collector.spool import SpillSpace
 from steelyard.errors import InputError, suggest
+from steelyard.record.rows import offsets_of
 
 _OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".npy", ".npz", ".pt", ".pkl", ".safetensors")
 _FRAMEWORKS = ("numpy", "original", "torch", "paddle", "jax")
@@ -29,13 +30,13 @@ class Collected:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: ExampleLayout,
         columns: list[Any],
         rows: Array,
         ids: Array | None,
         repeats: int,
         names: Names,
-        space: Space,
+        space: SpillSpace,
     ) -> None:
         self.ids = ids
         self.repeats = repeats
@@ -52,14 +53,15 @@ class Collected:
         return f"<Collected: {len(self):,} examples, {self.repeats:,} repeats dropped>"
 
     def to_list(self, *, framework: str = "numpy") -> list[Any]:
-        """One item an example, with the batch's structure and each array's own shape. Python values stay as they were.
+        """Return one item for each example, with the batch's structure and each array's own shape.
 
-        Where the examples exceed the budget, NumPy arrays are read-only views of the files that hold them.
+        Python values stay as they were. Where the examples exceed the budget, NumPy arrays are read-only views of the
+        files that hold them.
         """
         convert = _converter(framework)
         copy = sum(column.nbytes for column in self._columns) <= self._space.budget
         result: list[Any] = [None] * len(self)
-        for column, rows, (places,) in self._sources():
+        for column, rows, (places,) in self._placements():
             for place, item in zip(
                 places.tolist(), self._items(self._layout, column, rows, convert, copy), strict=True
             ):
@@ -67,7 +69,7 @@ class Collected:
         return result
 
     def padded(self, fill: float = -100, *, framework: str = "numpy") -> Any:
-        """The batch's own structure, with each field as one array of all examples, padded at the end of every axis.
+        """Return the batch's structure, with each field as one array of all examples, padded at the end of each axis.
 
         Filler never passes for data: booleans are padded with False, text (an object array) with None, and a dtype
         that cannot hold `fill` widens to one that can. A missing value is all filler, and a field that was always
@@ -76,7 +78,7 @@ class Collected:
         return self._pad(fill, framework, as_mask=False)
 
     def mask(self, *, framework: str = "numpy") -> Any:
-        """As `padded`, but with True for each real value and False for filler."""
+        """Return the structure of `padded`, with True for each real value and False for filler."""
         return self._pad(False, framework, as_mask=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -89,32 +91,37 @@ class Collected:
         padder = Padder(fill, as_mask, self._names, self._space, _converter(framework))
         if self._layout.kind == "missing" and not len(self):
             return np.zeros(0, bool if as_mask else float)
-        return padder.pad(self._layout, self._sources(), (len(self),))
+        return padder.pad(self._layout, self._placements(), (len(self),))
 
-    def _sources(self) -> list[Source]:
-        bounds = chunks.offsets(np.array([len(column) for column in self._columns]))
+    def _placements(self) -> list[Placement]:
+        bounds = offsets_of(np.array([len(column) for column in self._columns]))
         places = np.full(bounds[-1], -1)
         places[self._rows] = np.arange(len(self))
-        sources = []
+        placements = []
         for column, start, end in zip(self._columns, bounds, bounds[1:], strict=False):
             rows = np.flatnonzero(places[start:end] >= 0)
-            sources.append(Source(column, rows, (places[start + rows],)))
-        return sources
+            placements.append(Placement(column, rows, (places[start + rows],)))
+        return placements
 
     def _items(
-        self, layout: Layout, column: Any, rows: Array, convert: Callable[[Array, Layout], Any], copy: bool
+        self,
+        layout: ExampleLayout,
+        column: Any,
+        rows: Array,
+        convert: Callable[[Array, ExampleLayout], Any],
+        copy: bool,
     ) -> list[Any]:
         present = chunks.is_present(column, rows)
         rows = rows[present]
         values: list[Any] = []
         if layout.kind in FIELDS:
-            make = maker(layout, self._names)
+            make = container_factory(layout, self._names)
             children = [self._items(*field, rows, convert, copy) for field in chunks.fields(layout, column)]
             values = [make(fields) for fields in (zip(*children, strict=True) if children else [()] * len(rows))]
         elif layout.kind == "sequence":
             lengths, inner, _ = chunks.items(column, rows)
             items = self._items(layout.children[0], column.values, inner, convert, copy)
-            bounds = chunks.offsets(lengths).tolist()
+            bounds = offsets_of(lengths).tolist()
             values = [items[start:end] for start, end in itertools.pairwise(bounds)]
         elif layout.kind == "array":
             for _, block in chunks.blocks(layout, column, rows):
@@ -129,11 +136,11 @@ class Collected:
         return [next(remaining) if there else None for there in present.tolist()]
 
 
-def _converter(framework: str) -> Callable[[Array, Layout], Any]:
+def _converter(framework: str) -> Callable[[Array, ExampleLayout], Any]:
     if framework not in _FRAMEWORKS:
         raise InputError(f"unknown framework {framework!r}; {suggest(str(framework), _FRAMEWORKS)}")
 
-    def convert(array: Array, layout: Layout) -> Any:
+    def convert(array: Array, layout: ExampleLayout) -> Any:
         wanted = layout.origin if framework == "original" else framework
         return from_numpy(array, wanted) if wanted in _FRAMEWORKS else array
 

@@ -14,13 +14,13 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.arrays.examples import PerExample
 from steelyard.collector import order as ordering
+from steelyard.collector.buffer import BatchBuffer
 from steelyard.collector.collected import Collected
-from steelyard.collector.intake import Intake
-from steelyard.collector.layout import MISSING, Layout, merge
-from steelyard.collector.spool import Space, Spool, unspool
+from steelyard.collector.layout import MISSING, ExampleLayout, merge
+from steelyard.collector.spool import SpillSpace, Spool, unspool
 from steelyard.distributed import exchange
 from steelyard.distributed.framing import Buffer
-from steelyard.distributed.meeting import MismatchError
+from steelyard.distributed.rendezvous import MismatchError
 from steelyard.errors import InputError
 
 _TOPIC = "Collector.gather"
@@ -54,7 +54,7 @@ class Collector:
             raise InputError(f"Collector: spill_to={os.fspath(spill_to)!r} is not a folder; create it first")
         self._group = group
         self._timeout = exchange.check_timeout(timeout)
-        self._space = Space(budget, spill_to)
+        self._space = SpillSpace(budget, spill_to)
         self._chunk_bytes = min(_CHUNK_BYTES, budget / 8)
         self.reset()
 
@@ -62,7 +62,7 @@ class Collector:
         """Start afresh. Results that were already gathered stay valid."""
         self._since = time.time()
         self._spool = Spool(self._space)
-        self._intake = Intake()
+        self._buffer = BatchBuffer()
         self._gathered = False
         self._exchanged = False
         self._failure: str | None = None
@@ -87,11 +87,11 @@ class Collector:
         A batch that is refused leaves the earlier ones as they were; with several ranks, it also fails their `gather`.
         """
         try:
-            with self._intake.lock:
+            with self._buffer.lock:
                 self._add(batch, ids, mask)
         except Exception as error:
             if isinstance(error, InputError):
-                error.args = (f"Collector.add, batch {self._intake.batches + 1}: {error}",)
+                error.args = (f"Collector.add, batch {self._buffer.batches + 1}: {error}",)
             self._tell_other_ranks(error)
             raise
 
@@ -114,8 +114,8 @@ class Collector:
 
         def payload() -> Buffer:
             ordering.check_options(order, total)
-            with self._intake.lock:
-                self._intake.flush(self._spool)
+            with self._buffer.lock:
+                self._buffer.flush(self._spool)
                 return self._spool.contents()
 
         def read(parts: list[memoryview]) -> Collected:
@@ -142,9 +142,9 @@ class Collector:
     def _add(self, batch: Any, ids: Any, mask: Any) -> None:
         if self._gathered:
             raise InputError("these examples were already gathered; call reset(), or enter `with`, to collect anew")
-        if self._intake.nbytes > self._chunk_bytes:
-            self._intake.flush(self._spool)  # first, so that a full disk refuses this batch whole
-        self._intake.add(batch, ids, mask)
+        if self._buffer.nbytes > self._chunk_bytes:
+            self._buffer.flush(self._spool)  # first, so that a full disk refuses this batch whole
+        self._buffer.add(batch, ids, mask)
 
     def _assemble(self, ranks: Sequence[int], parts: list[Buffer], order: str, total: int | None) -> Collected:
         """Return the result, given the contents of these ranks' spools."""
@@ -153,7 +153,7 @@ class Collector:
         columns = [chunk["value"] for chunks in filled.values() for chunk in chunks]
 
         def collected(rows: Array, ids: Array | None = None, repeats: int = 0) -> Collected:
-            return Collected(layout, columns, rows, ids, repeats, self._intake.names, self._space)
+            return Collected(layout, columns, rows, ids, repeats, self._buffer.names, self._space)
 
         try:
             if filled:
@@ -169,10 +169,10 @@ class Collector:
             self._exchanged, self._failure = True, f"{type(error).__name__}: {error}"
 
 
-def _common_layout(layouts: dict[int, Layout]) -> Layout:
+def _common_layout(layouts: dict[int, ExampleLayout]) -> ExampleLayout:
     """Return the layout that covers every rank's, or refuse two ranks that differ."""
     common = MISSING
-    first: dict[Layout, int] = {}
+    first: dict[ExampleLayout, int] = {}
     for rank, layout in layouts.items():
         first.setdefault(layout, rank)
     for (one, rank), (other, other_rank) in itertools.combinations(first.items(), 2):

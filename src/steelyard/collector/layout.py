@@ -21,7 +21,7 @@ from steelyard.errors import InputError
 Names = dict[str, Any]
 
 
-class Layout(NamedTuple):
+class ExampleLayout(NamedTuple):
     """One node of an example.
 
     `kind` is `missing` (only None so far), `array`, `str`, `bytes`, `sequence` (a list of any length, whose items
@@ -30,12 +30,13 @@ class Layout(NamedTuple):
 
     kind: str
     keys: tuple[str, ...] = ()
-    children: tuple[Layout, ...] = ()
+    children: tuple[ExampleLayout, ...] = ()
     origin: str = ""  # an array's framework, `python` for plain numbers; a container's class
     dtype: np.dtype[Any] = np.dtype(object)
     ndim: int = 0
 
     def describe(self) -> str:
+        """Return how messages speak of this layout."""
         if self.kind == "array":
             return f"{self.dtype} with {self.ndim} {'axis' if self.ndim == 1 else 'axes'} an example"
         if self.kind in FIELDS:
@@ -47,21 +48,24 @@ class Layout(NamedTuple):
         return [self.kind, self.keys, children, self.origin, str(self.dtype), self.ndim]
 
     @staticmethod
-    def from_json(value: list[Any]) -> Layout:
+    def from_json(value: list[Any]) -> ExampleLayout:
         kind, keys, children, origin, dtype, ndim = value
-        return Layout(kind, tuple(keys), tuple(map(Layout.from_json, children)), origin, dtype_named(dtype), ndim)
+        return ExampleLayout(
+            kind, tuple(keys), tuple(map(ExampleLayout.from_json, children)), origin, dtype_named(dtype), ndim
+        )
 
 
-MISSING = Layout("missing")
+MISSING = ExampleLayout("missing")
 FIELDS = frozenset({"dict", "tuple", "list", "named tuple", "dataclass"})
 
 
 def name_path(path: str) -> str:
+    """Return how messages name the node at this path."""
     return f"`{path}`" if path else "the batch"
 
 
-def merge(old: Layout, new: Layout, sides: tuple[str, str], path: str = "") -> Layout:
-    """The layout that covers both, or an InputError that says where they differ. `sides` says where each was seen."""
+def merge(old: ExampleLayout, new: ExampleLayout, sides: tuple[str, str], path: str = "") -> ExampleLayout:
+    """Return the layout that covers both, or refuse them by the path that differs. `sides` says where each was seen."""
     if old == new or new.kind == "missing":
         return old
     if old.kind == "missing":
@@ -90,7 +94,7 @@ def merge(old: Layout, new: Layout, sides: tuple[str, str], path: str = "") -> L
 
 
 def key_of(text: str, names: Names) -> Any:
-    """The key whose repr this is."""
+    """Return the key whose repr this is."""
     if text in names:
         return names[text]
     try:
@@ -99,8 +103,8 @@ def key_of(text: str, names: Names) -> Any:
         return text
 
 
-def maker(layout: Layout, names: Names) -> Callable[[Sequence[Any]], Any]:
-    """The function that makes this container from its children's values.
+def container_factory(layout: ExampleLayout, names: Names) -> Callable[[Sequence[Any]], Any]:
+    """Return the function that makes this container from its children's values.
 
     A rank that never met the class looks for it among the modules that it has loaded, and otherwise uses a stand-in
     with the same fields. Nothing is imported, and a dataclass's own `__init__` does not run on a single example.

@@ -11,29 +11,36 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.arrays.padding import check_fits, filler
 from steelyard.collector import chunks
-from steelyard.collector.layout import FIELDS, Layout, Names, maker
-from steelyard.collector.spool import Space
+from steelyard.collector.layout import FIELDS, ExampleLayout, Names, container_factory
+from steelyard.collector.spool import SpillSpace
 
 _SMALL = 256  # values in an array, below which an index for each costs less than a call for each run of arrays
 
 
-class Source(NamedTuple):
+class Placement(NamedTuple):
     """Some rows of a chunk's column, and for each the place that it gets in the result, axis by axis."""
 
     column: Any
     rows: Array
     place: tuple[Array, ...]
 
-    def present(self) -> Source:
+    def present(self) -> Placement:
         there = chunks.is_present(self.column, self.rows)
-        return self if there.all() else Source(self.column, self.rows[there], tuple(axis[there] for axis in self.place))
+        return (
+            self if there.all() else Placement(self.column, self.rows[there], tuple(axis[there] for axis in self.place))
+        )
 
 
 class Padder:
     """Pads one result, within the memory budget."""
 
     def __init__(
-        self, fill: float, as_mask: bool, names: Names, space: Space, convert: Callable[[Array, Layout], Any]
+        self,
+        fill: float,
+        as_mask: bool,
+        names: Names,
+        space: SpillSpace,
+        convert: Callable[[Array, ExampleLayout], Any],
     ) -> None:
         self._fill = fill
         self._as_mask = as_mask
@@ -42,29 +49,33 @@ class Padder:
         self._convert = convert
         self._taken = 0
 
-    def pad(self, layout: Layout, sources: list[Source], shape: tuple[int, ...]) -> Any:
-        """One node of the result. `shape` holds the axes above it: the examples, and any lists that it lies in."""
-        sources = [source.present() for source in sources]
+    def pad(self, layout: ExampleLayout, placements: list[Placement], shape: tuple[int, ...]) -> Any:
+        """Return one node of the result. `shape` holds the axes above it: the examples, and any enclosing lists."""
+        placements = [placement.present() for placement in placements]
         if layout.kind in FIELDS:
             children = [
-                self.pad(child, [source._replace(column=source.column.field(key)) for source in sources], shape)
+                self.pad(
+                    child, [placement._replace(column=placement.column.field(key)) for placement in placements], shape
+                )
                 for key, child in zip(layout.keys, layout.children, strict=True)
             ]
-            return maker(layout, self._names)(children)
+            return container_factory(layout, self._names)(children)
         if layout.kind == "sequence":
             inner, longest = [], 0
-            for column, rows, place in sources:
+            for column, rows, place in placements:
                 lengths, items, positions = chunks.items(column, rows)
-                inner.append(Source(column.values, items, (*(np.repeat(axis, lengths) for axis in place), positions)))
+                inner.append(
+                    Placement(column.values, items, (*(np.repeat(axis, lengths) for axis in place), positions))
+                )
                 longest = max(longest, int(lengths.max(initial=0)))
             return self.pad(layout.children[0], inner, (*shape, longest))
         if layout.kind == "missing" and len(shape) == 1:
             return None
-        return self._convert(self._leaf(layout, sources, shape), layout)
+        return self._convert(self._leaf(layout, placements, shape), layout)
 
-    def _leaf(self, layout: Layout, sources: list[Source], shape: tuple[int, ...]) -> Array:
+    def _leaf(self, layout: ExampleLayout, placements: list[Placement], shape: tuple[int, ...]) -> Array:
         widths, cells = np.zeros(layout.ndim, np.int64), 0
-        for column, rows, _ in sources:
+        for column, rows, _ in placements:
             shapes = chunks.shapes_of(layout, column, rows)
             widths = np.maximum(widths, shapes.max(axis=0, initial=0))
             cells += int(shapes.prod(axis=1).sum())
@@ -76,15 +87,17 @@ class Padder:
         self._taken += result.nbytes
         if has_filler:
             result[...] = fill
-        for source in sources:
+        for placement in placements:
             if layout.kind == "array":
-                self._lay(layout, source, result)
+                self._copy_into(layout, placement, result)
             else:
-                result[source.place] = self._as_mask or source.column.take(source.rows).to_numpy(zero_copy_only=False)
+                result[placement.place] = self._as_mask or placement.column.take(placement.rows).to_numpy(
+                    zero_copy_only=False
+                )
         return result
 
-    def _lay(self, layout: Layout, source: Source, result: Array) -> None:
-        column, rows, place = source
+    def _copy_into(self, layout: ExampleLayout, placement: Placement, result: Array) -> None:
+        column, rows, place = placement
         outer, inner = result.shape[: len(place)], result.shape[len(place) :]
         shapes = chunks.shapes_of(layout, column, rows)
         sizes = shapes.prod(axis=1)

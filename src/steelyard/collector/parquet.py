@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from steelyard.arrays import Array, widen
 from steelyard.collector import chunks
-from steelyard.collector.layout import FIELDS, Layout, Names, key_of
+from steelyard.collector.layout import FIELDS, ExampleLayout, Names, key_of
+from steelyard.record.rows import offsets_of
 from steelyard.utils.atomic import atomic_write
 
 FORMAT = 1
@@ -21,7 +22,12 @@ _WINDOW_BYTES = 16 << 20
 
 
 def save(
-    path: str | os.PathLike[str], layout: Layout, columns: list[Any], rows: Array, ids: Array | None, names: Names
+    path: str | os.PathLike[str],
+    layout: ExampleLayout,
+    columns: list[Any],
+    rows: Array,
+    ids: Array | None,
+    names: Names,
 ) -> None:
     """Write these rows of the chunks' columns in order, a window at a time. Narrow floats widen to float32."""
 
@@ -46,7 +52,7 @@ def save(
 def _windows(columns: list[Any], rows: Array) -> Iterator[tuple[slice, Any]]:
     if not len(rows):
         return
-    bounds = chunks.offsets(np.array([len(column) for column in columns]))
+    bounds = offsets_of(np.array([len(column) for column in columns]))
     homes = np.searchsorted(bounds, rows, side="right") - 1
     weights = np.array([column.nbytes / len(column) + 8 for column in columns])[homes]
     cuts = (np.flatnonzero(np.diff(weights.cumsum() // _WINDOW_BYTES)) + 1).tolist()
@@ -58,7 +64,7 @@ def _windows(columns: list[Any], rows: Array) -> Iterator[tuple[slice, Any]]:
         yield span, pa.concat_arrays(taken).take(np.argsort(by_row))
 
 
-def _readable(layout: Layout, column: Any, names: Names) -> Any:
+def _readable(layout: ExampleLayout, column: Any, names: Names) -> Any:
     absent = column.is_null()
     if layout.kind in FIELDS:
         if not layout.keys:  # Parquet has no empty struct
@@ -83,5 +89,5 @@ def _readable(layout: Layout, column: Any, names: Names) -> Any:
     shapes = chunks.shapes_of(layout, column, rows)
     for axis in reversed(range(layout.ndim)):
         lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
-        result = pa.LargeListArray.from_arrays(chunks.offsets(lengths), result)
+        result = pa.LargeListArray.from_arrays(offsets_of(lengths), result)
     return result if present.all() else result.take(pa.array(present.cumsum() - 1, mask=~present))

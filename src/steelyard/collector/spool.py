@@ -19,13 +19,13 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array
-from steelyard.collector.layout import MISSING, Layout
+from steelyard.collector.layout import MISSING, ExampleLayout
 from steelyard.errors import InputError
 
 FORMAT = 1
 
 
-class Space:
+class SpillSpace:
     """A budget in bytes, and the folder for what does not fit in it."""
 
     def __init__(self, budget: float, folder: str | os.PathLike[str] | None) -> None:
@@ -33,7 +33,7 @@ class Space:
         self._folder = folder
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], *, taken: int = 0) -> Array:
-        """An array to be filled, on disk if it does not fit beside the bytes already `taken`."""
+        """Return an array to be filled, on disk if it does not fit beside the bytes already `taken`."""
         size = math.prod(shape) * dtype.itemsize
         if taken + size <= self.budget or dtype.hasobject or not size:
             return np.empty(shape, dtype)
@@ -64,7 +64,7 @@ class Space:
 class Spool:
     """Arrow streams end to end, one a chunk, each with the layout that was known when it was written."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: SpillSpace) -> None:
         self._space = space
         self._held: list[Any] = []
         self._file: IO[bytes] | None = None
@@ -74,7 +74,7 @@ class Spool:
     def bytes_in_memory(self) -> int:
         return self._size if self._file is None else 0
 
-    def append(self, chunk: Any, layout: Layout) -> None:
+    def append(self, chunk: Any, layout: ExampleLayout) -> None:
         """Add a record batch. If that fails, the spool is as it was."""
         chunk = chunk.replace_schema_metadata({"format": str(FORMAT), "layout": json.dumps(layout.to_json())})
         size = _serialize(chunk, pa.MockOutputStream()).size()
@@ -90,7 +90,7 @@ class Spool:
         self._size += size
 
     def contents(self) -> Any:
-        """Everything so far, as one buffer that later appends leave alone."""
+        """Return everything so far, as one buffer that later appends leave alone."""
         if self._file is not None:
             return mmap.mmap(self._file.fileno(), self._size, access=mmap.ACCESS_READ)
         if len(self._held) > 1:
@@ -107,16 +107,17 @@ class Spool:
         return file
 
 
-def unspool(contents: Any) -> tuple[Layout, list[Any]]:
+def unspool(contents: Any) -> tuple[ExampleLayout, list[Any]]:
     """Return the final layout of a spool's contents, and its chunks that have rows, which share its memory."""
-    source, metadata, chunks = pa.BufferReader(pa.py_buffer(contents)), None, []
+    source, metadata = pa.BufferReader(pa.py_buffer(contents)), None
+    chunks: list[Any] = []
     while source.tell() < source.size():
         reader = pa.ipc.open_stream(source)
         metadata = reader.schema.metadata
         if metadata.get(b"format") != str(FORMAT).encode():
             raise InputError("the ranks run different versions of Steelyard; install the same one everywhere")
         chunks.extend(chunk for chunk in reader if chunk.num_rows)
-    return MISSING if metadata is None else Layout.from_json(json.loads(metadata[b"layout"])), chunks
+    return MISSING if metadata is None else ExampleLayout.from_json(json.loads(metadata[b"layout"])), chunks
 
 
 def _serialize(chunk: Any, sink: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Work across ranks: one exchange of bytes that cannot hang, sharding, and local workers."""
+"""Work across ranks: one exchange of bytes that cannot hang, sharding, and the worker pool."""

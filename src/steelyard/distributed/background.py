@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import threading
 import time
@@ -18,7 +17,7 @@ class Job(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._finished = threading.Event()
         self._error: BaseException | None = None
-        threading.Thread(target=self._run, args=(work,), name="steelyard-exchange", daemon=True).start()
+        threading.Thread(target=self._run, args=(work,), name="steelyard", daemon=True).start()
 
     def _run(self, work: Callable[[], T]) -> None:
         try:
@@ -35,7 +34,7 @@ class Job(Generic[T]):
         self._finished.wait(min(seconds, threading.TIMEOUT_MAX))
 
     def result(self) -> T:
-        """What the call returned or raised; TimeoutError if it is still running."""
+        """Return the call's value or raise its error. Raise TimeoutError if it is still running."""
         if not self.done:
             raise TimeoutError("no answer in time")
         if self._error is not None:
@@ -50,20 +49,3 @@ def pauses(limit: float = math.inf, wait: Callable[[float], object] = time.sleep
     while (waited := time.monotonic() - start) < limit:
         wait(min(max(waited / 8, 0.0002), 0.1))
         yield
-
-
-@contextlib.contextmanager
-def repeating(work: Callable[[], object], seconds: float) -> Iterator[None]:
-    """Call `work` every so many seconds while the block runs, until it fails."""
-    stop = threading.Event()
-
-    def repeat() -> None:
-        while not stop.wait(seconds):
-            work()
-
-    job = Job(repeat)
-    try:
-        yield
-    finally:
-        stop.set()
-        job.wait(seconds)

@@ -26,7 +26,7 @@ def _store_endpoint() -> str:
 
 @functools.cache
 def _send_without_delay() -> None:
-    """Paddle writes each request to its store in several pieces, which Nagle's algorithm holds up for 40 ms."""
+    """Turn off Nagle's algorithm, which holds up for 40 ms each request that Paddle writes to its store in pieces."""
     with contextlib.suppress(OSError, psutil.Error):
         for connection in psutil.Process().net_connections("tcp"):
             if connection.raddr and _store_endpoint().endswith(f":{connection.raddr.port}"):
@@ -34,7 +34,7 @@ def _send_without_delay() -> None:
                     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-class _Store:
+class _PaddleStore:
     """Paddle's store can neither test for a key nor delete one, so a counter beside each value says it is there."""
 
     def __init__(self, store: Any, prefix: str) -> None:
@@ -67,7 +67,7 @@ class PaddleTransport(Transport):
     """Collectives on pieces padded to one size, since Paddle aborts, or returns garbage, when sizes differ."""
 
     def __init__(self, dist: Any, group: Any) -> None:
-        store = _Store(dist.collective._default_store, f"steelyard/{group.id}/{min(group.ranks)}/")
+        store = _PaddleStore(dist.collective._default_store, f"steelyard/{group.id}/{min(group.ranks)}/")
         rank = dist.get_rank()
         super().__init__(group.ranks.index(rank), group.ranks, store, name=f"paddle {group.id}", hosts_store=rank == 0)
         self._dist = dist
@@ -96,7 +96,7 @@ class PaddleTransport(Transport):
 
 
 def connect(dist: Any, group: Any) -> Transport | None:
-    """The transport of a group; None if it is not Paddle's, or none is running."""
+    """Return the transport of a group; None if it is not Paddle's, or none is running."""
     if not dist.is_initialized():
         return None
     if group is None:

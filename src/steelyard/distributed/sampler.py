@@ -69,7 +69,7 @@ class ShardSampler:
         return self._ids_and_mask(slice(None))[1]
 
     def batches(self, loader: Iterable[Batch], batch_size: int | None = None) -> Iterator[tuple[Batch, Array, Array]]:
-        """Each batch of a loader that reads this sampler in order, with its examples' ids and mask.
+        """Yield each batch of a loader that reads this sampler in order, with its examples' ids and mask.
 
         `batch_size` is needed only for a loader that does not tell its own.
         """

@@ -15,7 +15,7 @@ from steelyard.distributed.transport import LostRankError, Transport, outside_gr
 _TAG = 0x53544C59  # sets our messages apart from the program's own
 
 
-class _Store:
+class _TorchStore:
     def __init__(self, store: Any) -> None:
         self._store = store
         # torchrun's store outlives a restart, and would hold the last attempt's unfinished exchanges.
@@ -39,7 +39,7 @@ class _TorchTransport(Transport):
         super().__init__(
             dist.get_rank(group),
             dist.get_process_group_ranks(group),
-            _Store(group.get_group_store()),
+            _TorchStore(group.get_group_store()),
             name=f"torch {group.group_name}",
             hosts_store=dist.get_rank() == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
         )
@@ -121,7 +121,7 @@ def _blaming(rank: int) -> Iterator[None]:
 
 
 def connect(dist: Any, group: Any) -> Transport | None:
-    """The transport of a group or a one-dimensional device mesh; None if it is not torch's, or none is running."""
+    """Return the transport of a group or a one-dimensional device mesh; None unless torch is running it."""
     import torch
 
     if not (dist.is_available() and dist.is_initialized()):

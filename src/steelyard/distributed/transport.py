@@ -18,13 +18,13 @@ _FRAMEWORKS = {
 }
 
 
-class Store(Protocol):
+class KeyValueStore(Protocol):
     """A key-value store that every rank of a group reaches. No call waits for another rank."""
 
     def put(self, key: str, value: bytes) -> None: ...
 
     def peek(self, key: str) -> bytes | None:
-        """The value, or None if nobody has put one yet."""
+        """Return the value, or None if nobody has put one yet."""
 
     def add(self, key: str, amount: int) -> int:
         """Add to a counter that starts at 0, atomically, and return its new value."""
@@ -40,7 +40,7 @@ class Transport(abc.ABC):
     """
 
     def __init__(
-        self, rank: int, members: Sequence[int], store: Store, *, name: str = "", hosts_store: bool = False
+        self, rank: int, members: Sequence[int], store: KeyValueStore, *, name: str = "", hosts_store: bool = False
     ) -> None:
         self.name = name  # tells this group from the process's others
         self.rank = rank
@@ -71,17 +71,17 @@ class LostRankError(RuntimeError):
 
 
 def first_line(error: BaseException) -> str:
-    """What a backend's error says, without the C++ stack that follows."""
+    """Return what a backend's error says, without the C++ stack that follows."""
     return str(error).partition("\n")[0] or type(error).__name__
 
 
 def outside_group() -> InputError:
-    """The error for a group that the calling rank is no member of."""
+    """Return the error for a group that the calling rank is no member of."""
     return InputError("this rank is not a member of `group`; give each rank the group that it belongs to")
 
 
 def find(group: Any = None) -> Transport | None:
-    """The transport of a torch or Paddle group, by default the one that is running. None if none is."""
+    """Return the transport of a torch or Paddle group, by default the one that is running. None if none is."""
     if isinstance(group, Transport):
         return group
     for framework, module in _FRAMEWORKS.items():

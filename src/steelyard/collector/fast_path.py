@@ -1,6 +1,6 @@
-"""The short way in, for the usual batch: arrays in the same containers, of the same types, as the batch before.
+"""The fast path for the usual batch, which has the same containers and array types as the batch before.
 
-It decides nothing. Whatever it does not recognise goes to the `Reader`, which also words the errors.
+It decides nothing. Whatever it does not recognise goes to the `BatchReader`, which also words the errors.
 """
 
 from __future__ import annotations
@@ -11,24 +11,25 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from steelyard.arrays import Array, is_array, to_numpy
-from steelyard.collector.layout import FIELDS, Layout
-from steelyard.collector.reading import ARRAY_OVERHEAD, Part, fields_of
+from steelyard.arrays.tree import children
+from steelyard.collector.layout import FIELDS, ExampleLayout
+from steelyard.collector.reading import ARRAY_OVERHEAD, NodeValues
 
 # Whether a value is of the expected kind; if so, its arrays are appended to the list.
 _Matcher = Callable[[Any, list[Array]], bool]
 
 
-class SteadyRun:
-    """Batches that are like a model batch, with one list of blocks for each of its arrays."""
+class FastPath:
+    """Keeps the batches that are like a template batch, in one list of blocks for each of its arrays."""
 
-    def __init__(self, model: Any, layout: Layout) -> None:
+    def __init__(self, template: Any, layout: ExampleLayout) -> None:
         self._layout = layout
         self._blocks: list[list[Array]] = []
-        self._matches = self._matcher(model, layout)
+        self._matches = self._matcher(template, layout)
         self._rows = 0
 
     def take(self, batch: Any, rows: int | None) -> tuple[int, int] | None:
-        """Keep a copy of the batch and return its examples and bytes; or, if it is unlike the model, keep nothing."""
+        """Keep a copy of the batch and return its examples and bytes, or return None if it is unlike the template."""
         arrays: list[Array] = []
         if self._matches is None or not self._matches(batch, arrays):
             return None
@@ -48,23 +49,23 @@ class SteadyRun:
         self._rows += rows
         return rows, size
 
-    def drain(self) -> list[Part]:
-        """Hand over what was taken, as one Part or none."""
+    def drain(self) -> list[NodeValues]:
+        """Return the values taken since the last call, as a list that is empty if there were none."""
         parts = [self._part(self._layout, iter(self._blocks))] if self._rows else []
         self._blocks, self._rows = [[] for _ in self._blocks], 0
         return parts
 
-    def _part(self, layout: Layout, leaves: Iterator[list[Array]]) -> Part:
+    def _part(self, layout: ExampleLayout, leaves: Iterator[list[Array]]) -> NodeValues:
         if layout.kind in FIELDS:
-            children = [self._part(child, leaves) for child in layout.children]
-            return Part(self._rows, dict(zip(layout.keys, children, strict=True)))
-        return Part(self._rows, next(leaves) if layout.kind == "array" else None)
+            parts = [self._part(child, leaves) for child in layout.children]
+            return NodeValues(self._rows, dict(zip(layout.keys, parts, strict=True)))
+        return NodeValues(self._rows, next(leaves) if layout.kind == "array" else None)
 
-    def _matcher(self, model: Any, layout: Layout) -> _Matcher | None:
-        kind = type(model)
-        if model is None:
+    def _matcher(self, template: Any, layout: ExampleLayout) -> _Matcher | None:
+        kind = type(template)
+        if template is None:
             return _match_none
-        if layout.kind == "array" and is_array(model) and (sample := to_numpy(model)).dtype == layout.dtype:
+        if layout.kind == "array" and is_array(template) and (sample := to_numpy(template)).dtype == layout.dtype:
             dtype, ndim = sample.dtype, sample.ndim
             self._blocks.append([])
 
@@ -75,7 +76,7 @@ class SteadyRun:
                 return array.dtype == dtype and array.ndim == ndim
 
             return match_array
-        found = fields_of(model)
+        found = children(template, tables=True)
         if found is None or found[0] != layout.kind:
             return None
         keys, matchers = list(found[1]), []
@@ -85,7 +86,7 @@ class SteadyRun:
             matchers.append(matcher)
 
         def match_container(value: Any, arrays: list[Array]) -> bool:
-            if type(value) is not kind or (fields := fields_of(value)) is None or list(fields[1]) != keys:
+            if type(value) is not kind or (fields := children(value, tables=True)) is None or list(fields[1]) != keys:
                 return False
             return all(map(operator.call, matchers, fields[1].values(), itertools.repeat(arrays)))
 

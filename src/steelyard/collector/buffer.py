@@ -1,4 +1,4 @@
-"""Batches on their way to becoming a chunk."""
+"""The buffer that holds batches until there are enough of them for a chunk."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ import pyarrow as pa
 
 from steelyard.arrays import Array
 from steelyard.collector import chunks
+from steelyard.collector.fast_path import FastPath
 from steelyard.collector.layout import MISSING, Names, merge
 from steelyard.collector.order import name_ids, read_ids, read_mask
-from steelyard.collector.reading import Part, Reader
+from steelyard.collector.reading import BatchReader, NodeValues
 from steelyard.collector.spool import Spool
-from steelyard.collector.steady import SteadyRun
 from steelyard.errors import InputError
+from steelyard.record.rows import offsets_of
 
 _NO_IDS, _INTEGER_IDS = pa.null(), pa.int64()
 _BATCH_OVERHEAD = 512
 
 
-class Intake:
+class BatchBuffer:
     """Copies of the batches since the last flush, and what is known from all batches so far.
 
     Hold `lock` around `add` and `flush`, which threads must not call at the same time.
@@ -32,7 +33,7 @@ class Intake:
         self.batches = 0
         self._layout = MISSING
         self._id_type: Any = None  # until the first example
-        self._run = SteadyRun(None, MISSING)
+        self._fast_path = FastPath(None, MISSING)
         self.lock = threading.RLock()
         self._clear()
 
@@ -44,7 +45,7 @@ class Intake:
 
     def _clear(self) -> None:
         self.nbytes = 0
-        self._parts: list[Part] = []
+        self._parts: list[NodeValues] = []
         self._sizes: list[int] = []
         self._ids: list[Any] = []
         self._masks: dict[int, Array] = {}  # by index in `_sizes`
@@ -57,7 +58,7 @@ class Intake:
         stated = len(ids) if ids is not None else len(real) if real is not None else None
         if real is not None and len(real) != stated:
             raise InputError(f"mask has {len(real)} values for {stated} ids; it needs one an example")
-        taken = self._run.take(batch, stated) if id_type is self._id_type or id_type == self._id_type else None
+        taken = self._fast_path.take(batch, stated) if id_type is self._id_type or id_type == self._id_type else None
         rows, size = taken or self._read(batch, stated, id_type)
         if real is not None:
             self._masks[len(self._sizes)] = real
@@ -71,8 +72,8 @@ class Intake:
         """Append what is held to the spool, as one chunk. If that fails, it is still held."""
         if not self._sizes:
             return
-        self._parts += self._run.drain()
-        starts = chunks.offsets(np.array(self._sizes))
+        self._parts += self._fast_path.drain()
+        starts = offsets_of(np.array(self._sizes))
         ids = pa.nulls(starts[-1])
         if self._ids and self._id_type != _NO_IDS:
             ids = (np.concatenate if self._id_type == _INTEGER_IDS else pa.concat_arrays)(self._ids)
@@ -85,7 +86,7 @@ class Intake:
         self._clear()
 
     def _read(self, batch: Any, stated: int | None, id_type: Any) -> tuple[int, int]:
-        reader = Reader(self.names)
+        reader = BatchReader(self.names)
         known = MISSING if self._id_type is None else self._layout
         rows = reader.count(batch, known) if stated is None else stated
         layout, part = reader.batch(batch, rows, known)
@@ -98,6 +99,6 @@ class Intake:
             raise InputError(f"earlier batches had {had} and this one has {has}; give every batch the same kind")
         self._layout = merge(known, layout, ("in earlier batches", "in this one"))
         self._id_type = id_type
-        self._parts += [*self._run.drain(), part]
-        self._run = SteadyRun(batch, layout)
+        self._parts += [*self._fast_path.drain(), part]
+        self._fast_path = FastPath(batch, layout)
         return rows, reader.nbytes
