@@ -1,14 +1,19 @@
 import base64
 import html
+import io
+import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 import steelyard as sy
 from steelyard.analysis.comparing.runs import Side, compare_runs
+from steelyard.analysis.run import Run
 from tests.render.browser import chromium, opened
 
 MARKUP = '</td></table><script>alert(1)</script><img src="x" onerror="alert(2)">{{7*7}}'
@@ -122,3 +127,58 @@ def test_in_chromium_pages_fit_load_nothing_and_run_nothing(pages, tmp_path):
 def test_the_worst_of_bare_values_follow_their_direction(name, title, first):
     page = sy.page(sy.evaluate({name: "mean"}, values=[0.5, 0.9, 0.1], ids=["middle", "high", "low"]))
     assert re.search(rf"{title}.*?<td[^>]*>(.*?)</td>", page.html, re.DOTALL)[1] == first
+
+
+def jpeg(shade):
+    image = io.BytesIO()
+    Image.new("L", (48, 32), shade).save(image, "JPEG")
+    return image.getvalue()
+
+
+@pytest.fixture(scope="module")
+def image_pages():
+    """The pages of four images, of which a gets the first wrong, and b the first and the third."""
+    images = pa.table(
+        {"id": range(4), "text": [f"{n}.png" for n in range(4)], "thumbnail": map(jpeg, range(0, 200, 50))}
+    )
+    a, b = (
+        sy.evaluate("accuracy", preds=preds, target=[0] * 4, ids=range(4)) for preds in ([1, 0, 0, 0], [1, 0, 1, 0])
+    )
+    compared = compare_runs({"dev": Side(a.record, images)}, {"dev": Side(b.record, images)}, ("a", "b"), None, None)
+    assert "thumbnail" not in json.dumps(compared.to_json()) + repr(compared)
+    return sy.page(Run({"dev": a}, predictions={"dev": images})), sy.page(compared)
+
+
+def test_the_worst_and_the_changed_images_have_their_thumbnails(image_pages):
+    shown = [re.findall(r'image/jpeg;base64,([^"]+)".*?>(\d)\.png<', page.html, re.DOTALL) for page in image_pages]
+    assert [[number for _, number in rows] for rows in shown] == [["0"], ["2", "0", "2"]]
+    assert all(base64.b64decode(data) == jpeg(50 * int(number)) for rows in shown for data, number in rows)
+
+
+@pytest.mark.heavy
+def test_in_chromium_thumbnails_show_and_nothing_is_loaded(image_pages, tmp_path):
+    image_pages[1].save(path := tmp_path / "page.html")
+    with chromium() as browser, opened(browser, path, 1280) as (tab, events):
+        assert tab.eval_on_selector_all("td img", "images => images.map(image => image.naturalWidth)") == [48] * 3
+        assert events == []
+
+
+def test_saved_json_gives_the_tables_of_the_run_itself(tmp_path):
+    given = {"preds": [0, 1, 1, 2] * 10, "target": [0, 1, 2, 2] * 10, "groups": {"half": ["x", "y"] * 20}}
+    report = sy.evaluate(["accuracy", "f1_per_class", "confusion_matrix"], **given, ids=range(40), interval=0.9)
+    run = Run({"dev": report}, {"model": "m"}, {"seconds": 1.5}, ["a warning"], {"dev": {"columns": {"text": "body"}}})
+    (tmp_path / "run.json").write_text(json.dumps(run.to_json()))
+    pages = sy.page(tmp_path / "run.json"), sy.page(run)
+    stored, fresh = (re.findall(r"<(?:td|th|p)\b.*?</", page.html, re.DOTALL) for page in pages)
+    assert set(stored) < set(fresh)  # The record adds the worst examples.
+    for text in ("90% interval", "By class", "Slices by half", "columns: text = body", "a warning", report.digest):
+        assert text in pages[0].html
+
+
+def test_a_folder_of_format_1_gets_its_page():
+    folder = Path(__file__).parents[1] / "stored/format-1/run"
+    page = sy.page(folder)
+    for name, stored in json.loads((folder / "report.json").read_text())["sets"].items():
+        assert f"{name}: {stored['examples']:,} examples" in page.html
+        assert f"{stored['metrics']['accuracy']['value']:.5f}" in page.html
+    assert "Confusion matrix" in titles(page)

@@ -132,7 +132,8 @@ def _draw_series(axes: Any, plot: XYPlot) -> None:
     if plot.unit_square:
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     axes.set(xlabel=_label(plot.x_label), ylabel=_label(plot.y_label))
-    _legend(axes, handles, list(plot.series))
+    falling = plot.unit_square and not plot.diagonal  # as precision does with recall, which leaves one corner free
+    _legend(axes, handles, list(plot.series), "lower left" if falling else "best")
 
 
 def _draw_matrix(axes: Any, plot: MatrixPlot) -> None:

@@ -24,7 +24,8 @@ def lay_out_comparison(run: Json, evidence: Mapping[str, Evidence], *, full: boo
         _set_section(name, result, evidence.get(name, Evidence()), full=full) for name, result in run["sets"].items()
     ]
     if findings := list(_variant_findings(run)):
-        sections.append(Section("The two models", [TextBlock(findings)]))
+        # They stand next to the verdict, which a page has at its top and a terminal at its end.
+        sections.insert(0 if full else len(sections), Section("", [TextBlock(findings)]))
     if full and run.get("layers"):
         sections.append(layer_section(run["layers"], full=True))
     if full and (signatures := _signatures(run)).rows:
