@@ -1,6 +1,8 @@
 """One layout of a result, in a terminal, as text and in a notebook."""
 
 import html
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -58,3 +60,11 @@ def test_advice_to_a_python_caller_names_no_flag():
     for margin, advice in [(None, "margin=0.01"), (0.01, "margin={'changed_labels': 0.01}")]:
         shown = repr(sy.compare(report(()), report(range(1)), margin=margin))
         assert (advice in shown, "--" in shown) == (True, False)
+
+
+def test_showing_a_parity_result_loads_no_metric_and_no_plot():
+    code = "import sys, steelyard as sy; from steelyard.render.terminal import show; "
+    code += "show(sy.parity.check([1.0], golden=[1.0]).to_document()); "
+    code += "sys.exit(bool({'steelyard.metrics', 'matplotlib', 'jinja2'} & {*sys.modules}))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, "policy" in done.stdout) == (0, True), done.stderr

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from steelyard.metrics.evidence import Histogram, MatrixPlot, XYPlot
+if TYPE_CHECKING:  # Parity uses blocks, and should not wait for the metrics to load.
+    from steelyard.metrics.evidence import Histogram, MatrixPlot, XYPlot
 
 Json: TypeAlias = Mapping[str, Any]
 Row: TypeAlias = Sequence[str | bytes]
@@ -61,7 +62,7 @@ class LayerPlot:
     marked: int | None
 
 
-Drawable: TypeAlias = XYPlot | MatrixPlot | Histogram | BinnedPlot | LayerPlot
+Drawable: TypeAlias = "XYPlot | MatrixPlot | Histogram | BinnedPlot | LayerPlot"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from steelyard.render.blocks import Document, Section, TableBlock, TextBlock
 from steelyard.render.console import console, print_json, tell, warn
-from steelyard.render.layouts.runs import detail_lines
+from steelyard.render.layouts.cells import detail_lines
 from steelyard.utils.escaping import escape_controls
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import Any
 from steelyard.render.blocks import Json
 
 _LARGEST_ARRAY_SHOWN = 25
+_MOST_ITEMS = 20
 
 
 def format_score(value: Any) -> str:
@@ -48,3 +49,29 @@ def flattened(values: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield from flattened(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}", ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def detail_lines(details: Json) -> list[str]:
+    """Return a set's details, whatever they are: a line for each collection, and one for all single values.
+
+    >>> detail_lines({"columns": {"text": "body"}, "tokens": 1200, "stride": None, "positive": "yes"})
+    ['columns: text = body', 'tokens: 1,200; positive: yes']
+    """
+    lines, singles = [], []
+    for name, value in details.items():
+        if isinstance(value, Mapping | list | tuple):
+            lines += [f"{name}: {_detail(value)}"] if value else []
+        elif value is not None:
+            singles.append(f"{name}: {_detail(value)}")
+    return [*lines, "; ".join(singles)] if singles else lines
+
+
+def _detail(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return _detail([f"{key} = {_detail(item)}" for key, item in value.items()])
+    if isinstance(value, list | tuple):
+        shown = ", ".join(map(_detail, value[:_MOST_ITEMS]))
+        return shown if len(value) <= _MOST_ITEMS else f"{shown}, and {len(value) - _MOST_ITEMS:,} more"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)

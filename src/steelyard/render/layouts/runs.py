@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from steelyard.errors import option
-from steelyard.render.blocks import Document, Json, Row, Section, TableBlock, TextBlock
-from steelyard.render.layouts.cells import counted, cut_note, flattened, format_score, format_slice
+from steelyard.render.blocks import Document, Row, Section, TableBlock, TextBlock
+from steelyard.render.layouts.cells import counted, cut_note, detail_lines, flattened, format_score, format_slice
 from steelyard.render.layouts.examples import Evidence, worst_table
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from steelyard.analysis.run import Run
 
 _MOST_ROWS = 100
-_MOST_ITEMS = 20
 
 
 def lay_out_report(report: Report) -> Document:
@@ -48,32 +47,6 @@ def lay_out_run(run: Run, evidence: Mapping[str, Evidence], *, full: bool = Fals
         sections.append(Section("Signature", [TableBlock("", ("name", "value"), rows)]))
     subtitle = ", ".join(str(run.signature[key]) for key in ("model", "dtype", "task") if key in run.signature)
     return Document("Evaluation", sections, [subtitle], warnings=run.warnings)
-
-
-def detail_lines(details: Json) -> list[str]:
-    """Return a set's details, whatever they are: a line for each collection, and one for all single values.
-
-    >>> detail_lines({"columns": {"text": "body"}, "tokens": 1200, "stride": None, "positive": "yes"})
-    ['columns: text = body', 'tokens: 1,200; positive: yes']
-    """
-    lines, singles = [], []
-    for name, value in details.items():
-        if isinstance(value, Mapping | list | tuple):
-            lines += [f"{name}: {_detail(value)}"] if value else []
-        elif value is not None:
-            singles.append(f"{name}: {_detail(value)}")
-    return [*lines, "; ".join(singles)] if singles else lines
-
-
-def _detail(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return _detail([f"{key} = {_detail(item)}" for key, item in value.items()])
-    if isinstance(value, list | tuple):
-        shown = ", ".join(map(_detail, value[:_MOST_ITEMS]))
-        return shown if len(value) <= _MOST_ITEMS else f"{shown}, and {len(value) - _MOST_ITEMS:,} more"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else str(value)
 
 
 def _heading(name: str, report: Report, evidence: Evidence) -> str:
