@@ -25,7 +25,7 @@ ONLY = {
     "Batch": "size __contains__ __getitem__ examples positions flag note",
     "ClassScores": "",
     "Direction": "higher",
-    "Moment": "epoch batch",
+    "Timestamp": "epoch batch",
     "Policy": "name limits",
     "Positions": "take numbers rows",
     "Rows": "__getitem__ __len__ offsets weight entry_weight facts totals",

@@ -21,6 +21,11 @@ class Stream(IterableDataset):
         return iter(self.items[worker.id :: worker.num_workers] if worker and self.by_worker else self.items)
 
 
+class Shuffled(Stream):
+    def __iter__(self):
+        return iter(self.items.roll(7 * get_worker_info().id))
+
+
 class SizedStream(Stream):
     def __len__(self):
         return len(self.items)
@@ -59,6 +64,10 @@ def plain_loaders(rank, size):
         "the whole stream on each rank": outcome(DataLoader(Stream(VALUES), 4)),
         "the whole stream on each rank, with ids": outcome(DataLoader(Stream(VALUES), 4), with_ids=True),
         "the whole stream in each worker": outcome(DataLoader(Stream(own), 4, num_workers=2)),
+        "the whole stream on each rank, shuffled": outcome(DataLoader(Stream(VALUES.roll(7 * rank)), 4)),
+        "each worker reads all, shuffled": outcome(DataLoader(Shuffled(VALUES + 20 * rank), 4, num_workers=2)),
+        "a long sharded stream": outcome(DataLoader(Stream(VALUES + 20 * rank, by_worker=True), 4, num_workers=2)),
+        "shards with the same few values": outcome(DataLoader(Stream((VALUES % 2).roll(rank)), 4)),
         "a stream with drop_last": outcome(DataLoader(Stream(own), 4, drop_last=True)),
     }
 
@@ -112,6 +121,10 @@ def test_each_example_counts_once_or_the_loader_is_refused():
         "the whole stream on each rank": "several ranks were given the same batches",
         "the whole stream on each rank, with ids": WHOLE,
         "the whole stream in each worker": "workers each gave the same batches",
+        "the whole stream on each rank, shuffled": "the same examples in different orders",
+        "each worker reads all, shuffled": "once for each of the loader's workers",
+        "a long sharded stream": [780, 40],
+        "shards with the same few values": [20, 40],
         "a stream with drop_last": "drop_last=True",
     }
     check(plain_loaders, expected)

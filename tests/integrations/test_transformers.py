@@ -298,6 +298,12 @@ def test_a_custom_compute_loss_that_pops_the_labels_of_a_multilabel_model_needs_
     assert trainer.evaluate()["eval_cross_entropy"] == close(expected)
 
 
+def test_outputs_that_were_read_in_a_way_that_the_metric_cannot_take_ask_for_fields(tmp_path):
+    model = Wrapped(tiny("BertForSequenceClassification", num_labels=1), lambda x, y, _: (x[:, 0] - y).abs().mean())
+    with pytest.raises(sy.InputError, match=r"read as binary logits.*pass fields="):
+        scored(model, torch.tensor([0, 1, 0, 2.5, 3, 1, 0]), tmp_path, "mse")
+
+
 def classifier_trainer(folder, **arguments):
     schedule = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 1}
     return trainer_of(tiny("BertForSequenceClassification"), TOKENS[:, 0] % 2, folder, **{**schedule, **arguments})

@@ -212,7 +212,7 @@ def test_a_new_run_in_an_old_folder_is_refused_and_a_resumed_one_is_not(tmp_path
     ("metrics", "options", "sets", "words"),
     [
         ({"train": ["accuracy"]}, {}, {"val": None}, "'train', which is never evaluated"),
-        ({"val": ["accuracy"], "news": ["mcc"]}, {}, {"val": None}, "'news', which is never evaluated"),
+        ({"val": ["accuracy"], "nwes": ["mcc"]}, {}, {"val": None, "news": None}, "no metrics are given for .*'news'"),
         ({"test": ["accuracy"]}, {}, {"val": None}, "no metrics are given for the set 'val'"),
         (["accuracy"], {"stopper": sy.EarlyStopper("accuracy")}, {}, "runs none"),
         (["accuracy"], {"stopper": sy.EarlyStopper("val_quux")}, {"val": None}, "comp="),
@@ -222,6 +222,42 @@ def test_a_new_run_in_an_old_folder_is_refused_and_a_resumed_one_is_not(tmp_path
 def test_what_would_fail_or_be_ignored_is_refused_before_training(metrics, options, sets, words):
     with pytest.raises(sy.InputError, match=words):
         Validation(metrics, **options).check_start(sets)
+
+
+def test_a_set_of_any_name_may_be_scored_only_after_training():
+    validation, loader = Validation({"train": ["accuracy"], "holdout": ["mcc"]}), DataLoader(DATA, 41)
+    validation.check_start({"train": loader})
+    assert list(validation.score({"holdout": loader}, step)["holdout"]) == ["mcc"]
+
+
+def test_an_adapter_scores_microbatches_and_stops_on_the_trainer_s_own_value():
+    validation = Validation(course.METRICS, stopper=sy.EarlyStopper("own_loss", patience="1check"))
+    loader, stops = DataLoader(DATA, 4, shuffle=True), []
+    sampler = loader.batch_sampler
+    for epoch in (1, 2):
+        with integrations.recording_indices(loader):
+            batches = iter(loader)
+            current = validation.begin("dev", loader)
+            for batch in batches:
+                current.start_batch(batch)
+                current.add_microbatch(step([part[:1] for part in batch]))
+                current.restart_batch()
+                for microbatch in zip(*(part.split(3) for part in batch), strict=True):
+                    current.add_microbatch(step(microbatch))
+            report = current.finish()
+        validation.check({"dev": report}, {"own_loss": epoch}, epoch=epoch)
+        stops.append(validation.should_stop())
+    assert course.summary(validation.reports["dev"]) == course.summary(course.in_one_process(course.START)["dev"])
+    assert integrations.logged_values({"dev": report}, "{set}_{metric}")["dev_accuracy"] == report["accuracy"]
+    assert (stops, loader.batch_sampler) == ([False, True], sampler)
+
+
+def test_a_limited_pass_need_not_be_whole():
+    loader = DataLoader(DATA, 4)
+    with Validation(["accuracy"], expect=41).begin("dev", loader, limited=True) as current:
+        batch = next(iter(loader))
+        current.add(batch, step(batch))
+        assert current.finish().examples == 4
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from steelyard.integrations.validation import Validation
 
 
 def attach(accelerator: Any, metrics: Any, **options: Any) -> Validation:
-    """A `Validation` that logs to the accelerator's trackers, and that `save_state` and `load_state` carry.
+    """Return a `Validation` that logs to the accelerator's trackers, and that `save_state` and `load_state` carry.
 
     Give its `run` loaders from `accelerator.prepare`, and gather nothing. Keywords are those of `Validation`.
     """

@@ -8,10 +8,9 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.arrays import is_array
 from steelyard.errors import InputError
-from steelyard.integrations.naming import scalars
-from steelyard.integrations.passes import Pass
-from steelyard.integrations.reader import Loss, ModelFacts, OutputReader
-from steelyard.integrations.samplers import Feed
+from steelyard.integrations.naming import logged_values
+from steelyard.integrations.passes import ValidationPass
+from steelyard.integrations.reader import ModelFacts, ObservedLoss, OutputReader
 from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
 
@@ -22,7 +21,7 @@ try:
 except ModuleNotFoundError as error:  # it pins an older torch, so no extra can bring it
     raise InputError(f"this needs {error.name}, which is not installed; run: pip install mosaicml") from error
 
-_FIELDS = "pass fields=lambda outputs, batch: {...}"
+_PASS_FIELDS = "pass fields=lambda outputs, batch: {...}"
 
 
 class Steelyard(Callback):
@@ -35,8 +34,8 @@ class Steelyard(Callback):
 
     def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] | None = None, **options: Any) -> None:
         self.validation = Validation(metrics, **options)
-        self._fields, self._reader = fields, OutputReader(_FIELDS)
-        self._pass: Pass | None = None
+        self._fields, self._reader = fields, OutputReader(_PASS_FIELDS)
+        self._pass: ValidationPass | None = None
         self._reports: dict[str, Report] = {}
         self._fitting = False
         self._microbatch_size: Any = None
@@ -53,20 +52,20 @@ class Steelyard(Callback):
             self.validation.reset()
         self.validation.check_start({one.label: _unlimited_loader(one) for one in state.evaluators})
         _check_stoppers(state)
-        self._obey(state)
+        self._apply_decision(state)
 
     def fit_end(self, state: Any, logger: Any) -> None:
         self._fitting = False
 
     def batch_end(self, state: Any, logger: Any) -> None:
-        if self.validation._watches_training:
-            values = {**state.total_loss_dict, **self._watched(state.train_metrics)}
-            self.validation.after_batch({"loss": values.get("loss/train/total"), **values}, **_moment(state))
-            self._obey(state)
+        if self.validation.watches_training:
+            values = {**state.total_loss_dict, **self._own_metrics(state.train_metrics)}
+            self.validation.after_batch({"loss": values.get("loss/train/total"), **values}, **_timestamp(state))
+            self._apply_decision(state)
 
     def epoch_end(self, state: Any, logger: Any) -> None:
-        self.validation.after_epoch(**_moment(state))
-        self._obey(state)
+        self.validation.after_epoch(**_timestamp(state))
+        self._apply_decision(state)
 
     def eval_before_all(self, state: Any, logger: Any) -> None:
         self._reports = {}
@@ -74,12 +73,12 @@ class Steelyard(Callback):
     def eval_start(self, state: Any, logger: Any) -> None:
         loader, limit = state.dataloader, state.dataloader_len
         whole = limit is None or (hasattr(loader, "__len__") and int(limit) >= len(loader))
-        self._pass = self.validation._begin(state.dataloader_label, Feed(loader), not whole)
-        self._reader = OutputReader(_FIELDS)
+        self._pass = self.validation.begin(state.dataloader_label, loader, limited=not whole)
+        self._reader = OutputReader(_PASS_FIELDS)
 
     def eval_batch_start(self, state: Any, logger: Any) -> None:
         if self._pass is not None:
-            self._pass.feed.next_batch(state.batch)
+            self._pass.start_batch(state.batch)
             self._microbatch_size = _microbatch_size(state)
 
     def eval_after_forward(self, state: Any, logger: Any) -> None:
@@ -87,54 +86,56 @@ class Steelyard(Callback):
             return
         if self._microbatch_size != _microbatch_size(state):  # out of memory: the batch starts over in smaller parts
             self._microbatch_size = _microbatch_size(state)
-            self._pass.feed.rewind()
-        with self._pass:
+            self._pass.restart_batch()
+        try:
             fields = self._read(state) if self._fields is None else self._fields(state.outputs, state.batch)
-            self._pass.update(fields, partly=True)
+            self._pass.add_microbatch(fields)
+        except BaseException as error:
+            self._pass.abort(error)
+            raise
 
     def eval_end(self, state: Any, logger: Any) -> None:
         current, self._pass = self._pass, None
         if current is not None:
-            current.feed.close()
-            self._reports[current.name] = self.validation._finish(current)
-            logger.log_metrics(scalars({current.name: self._reports[current.name]}, "metrics/{set}/{metric}"))
+            self._reports[current.name] = current.finish()
+            logger.log_metrics(logged_values({current.name: self._reports[current.name]}, "metrics/{set}/{metric}"))
 
     def eval_after_all(self, state: Any, logger: Any) -> None:
-        resting = {evaluator.label for evaluator in state.evaluators} - set(self._reports)  # each has its own interval
-        if self._fitting and not any(watch.label in resting for watch in self.validation._watches):
+        not_due = {evaluator.label for evaluator in state.evaluators} - set(self._reports)  # each has its own interval
+        if self._fitting and not any(monitor.label in not_due for monitor in self.validation.monitors):
             own = {
                 f"{label}/{name}" if len(self._reports) > 1 else name: value
                 for label in self._reports
-                for name, value in self._watched(state.eval_metrics.get(label)).items()
+                for name, value in self._own_metrics(state.eval_metrics.get(label)).items()
             }
-            self.validation._check(self._reports, own, **_moment(state))
-            self._obey(state)
+            self.validation.check(self._reports, own, **_timestamp(state))
+            self._apply_decision(state)
 
     def _read(self, state: Any) -> dict[str, Any]:
         model = getattr(state.model, "module", state.model)
         if isinstance(state.batch, list | tuple) and len(state.batch) == 2:
             return self._reader.read(state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state))
         if getattr(model, "labels", None) is None:
-            raise InputError(f"cannot tell the target in this batch; {_FIELDS}")
+            raise InputError(f"cannot tell the target in this batch; {_PASS_FIELDS}")
         # A HuggingFaceModel has shifted its labels, and returns no loss in evaluation.
         return self._reader.read(state.outputs, model.labels, ModelFacts(getattr(model, "config", None)), list)
 
-    def _watched(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The model's own metrics. Only those that are watched are computed; the others are named for an error."""
-        wanted = {watch.monitor for watch in self.validation._watches}
+    def _own_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Return the model's own metrics. Those that nothing watches are None, so that an error can list them."""
+        wanted = {monitor.name for monitor in self.validation.monitors}
         return {name: metric.compute() if name in wanted else None for name, metric in (metrics or {}).items()}
 
-    def _obey(self, state: Any) -> None:
-        if self.validation._ends_training():
+    def _apply_decision(self, state: Any) -> None:
+        if self.validation.should_stop():
             state.stop_training()
 
 
-def _losses(model: Any, state: Any) -> list[Loss]:
+def _losses(model: Any, state: Any) -> list[ObservedLoss]:
     try:
         loss = model.loss(state.outputs, state.batch)
     except Exception:  # it was written for the outputs of `forward`, and those of `eval_forward` may be anything
         return []
-    return [Loss(loss)] if is_array(loss) else []
+    return [ObservedLoss(loss)] if is_array(loss) else []
 
 
 def _unlimited_loader(evaluator: Any) -> Any:
@@ -162,5 +163,5 @@ def _microbatch_size(state: Any) -> Any:
     return [evaluator.device_eval_microbatch_size for evaluator in state.evaluators]
 
 
-def _moment(state: Any) -> dict[str, int]:
+def _timestamp(state: Any) -> dict[str, int]:
     return {"epoch": int(state.timestamp.epoch), "batch": int(state.timestamp.batch)}

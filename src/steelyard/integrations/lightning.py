@@ -13,9 +13,9 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.errors import InputError, require
 from steelyard.inputs.keywords import OUTPUTS
-from steelyard.integrations.naming import named, numbered, scalars
-from steelyard.integrations.passes import Pass
-from steelyard.integrations.samplers import Feed
+from steelyard.integrations.loaders import recording_indices
+from steelyard.integrations.naming import logged_values, named, numbered
+from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.settings import check_mode
 from steelyard.integrations.validation import TRAIN, Validation
 
@@ -23,7 +23,7 @@ _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
 def _callback_classes() -> tuple[type, ...]:
-    """Lightning ships under two names, and a trainer takes only callbacks of its own: so all that may be in use."""
+    """Return the `Callback` of each package of Lightning that may be in use, since a trainer takes only its own."""
     names = [name for name in _PACKAGES if name in sys.modules]
     names = names or [name for name in _PACKAGES if importlib.util.find_spec(name.partition(".")[0])]
     return tuple(require(name, "lightning").Callback for name in names or _PACKAGES)
@@ -57,10 +57,10 @@ class Steelyard(_Callback):
     ) -> None:
         self.validation = Validation(metrics, **options)
         self._fields, self._prog_bar = fields, prog_bar
-        self._feeds: dict[int, Feed] = {}
-        self._passes: list[Pass] = []
+        self._recordings: dict[int, contextlib.ExitStack] = {}  # by the id of the loader
+        self._passes: list[ValidationPass] = []
         self._reports: dict[str, Report] = {}
-        self._stepped = 0
+        self._last_step = 0
         self._sets_checked = self._multilabel = False
 
     def state_dict(self) -> dict[str, Any]:
@@ -73,52 +73,53 @@ class Steelyard(_Callback):
         # Lightning starts to iterate a loader before it calls any callback, but shows it to the strategy first.
         process = trainer.strategy.process_dataloader
 
-        def follow(loader: Any) -> Any:
-            if not trainer.training and not trainer.predicting and id(loader) not in self._feeds:
-                self._feeds[id(loader)] = Feed(loader)
+        def record(loader: Any) -> Any:
+            if not trainer.training and not trainer.predicting and id(loader) not in self._recordings:
+                self._recordings[id(loader)] = contextlib.ExitStack()
+                self._recordings[id(loader)].enter_context(recording_indices(loader))
             return process(loader)
 
-        trainer.strategy.process_dataloader = follow
+        trainer.strategy.process_dataloader = record
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         vars(trainer.strategy).pop("process_dataloader", None)
-        while self._feeds:
-            self._feeds.popitem()[1].close()
+        while self._recordings:
+            self._recordings.popitem()[1].close()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         if self._passes:
-            self._passes[0].__exit__(type(exception), exception, None)
+            self._passes[0].abort(exception)
         self._passes = []
         self.teardown(trainer, pl_module, "")
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._stepped = trainer.global_step
+        self._last_step = trainer.global_step
         if trainer.global_step == 0:
             self.validation.reset()
         self._check_settings(trainer)
-        self._obey(trainer)
+        self._apply_decision(trainer)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         stopper = self.validation.stopper
-        if stopper is None or not self.validation._watches_training:
+        if stopper is None or not self.validation.watches_training:
             return
         values = dict(outputs) if isinstance(outputs, Mapping) else {}
         if "loss" in values and pl_module.automatic_optimization:
             values["loss"] = values["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it
         if stopper.patience.counter == "batch":
-            if trainer.global_step == self._stepped:  # gradients are still accumulating
+            if trainer.global_step == self._last_step:  # gradients are still accumulating
                 return
-            self._stepped = trainer.global_step
+            self._last_step = trainer.global_step
             values = {**trainer.callback_metrics, **values}
-        elif stopper._watch.find(values) is None:
+        elif stopper.monitored.find(values) is None:
             return  # a value from self.log, which Lightning itself reduces over the epoch
-        self.validation.after_batch(values, **_moment(trainer))
-        self._obey(trainer)
+        self.validation.after_batch(values, **_timestamp(trainer))
+        self._apply_decision(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if self.validation._watches_training:
-            self.validation.after_epoch(trainer.callback_metrics, **_moment(trainer))
-            self._obey(trainer)
+        if self.validation.watches_training:
+            self.validation.after_epoch(trainer.callback_metrics, **_timestamp(trainer))
+            self._apply_decision(trainer)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         stage = "test" if trainer.testing else "val"
@@ -126,11 +127,11 @@ class Steelyard(_Callback):
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not self._sets_checked:
             self._check_settings(trainer)
         self._multilabel = _is_multilabel(pl_module)
-        for stale in self._feeds.keys() - map(id, sets.values()):  # Lightning has reloaded its loaders
-            self._feeds.pop(stale).close()
+        for stale in self._recordings.keys() - map(id, sets.values()):  # Lightning has reloaded its loaders
+            self._recordings.pop(stale).close()
         limited = trainer.sanity_checking or _is_limited(trainer, stage)
         self._passes = [
-            self.validation._begin(name, self._feeds.get(id(loader)) or Feed(None), limited)
+            self.validation.begin(name, loader if id(loader) in self._recordings else None, limited=limited)
             for name, loader in sets.items()
         ]
 
@@ -139,25 +140,25 @@ class Steelyard(_Callback):
     ) -> None:
         if dataloader_idx >= len(self._passes):
             raise InputError("these loaders are nested, so their sets have no names; pass one flat dict or list")
-        current = self._passes[dataloader_idx]
-        current.feed.next_batch(batch)
         fields = self._fields(outputs, batch)
-        current.update({"multilabel": True, **fields} if self._multilabel and _has_label_columns(fields) else fields)
+        if self._multilabel and _has_label_columns(fields):
+            fields = {"multilabel": True, **fields}
+        self._passes[dataloader_idx].add(batch, fields)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         passes, self._passes = self._passes, []
-        self._reports = {current.name: self.validation._finish(current) for current in passes}
-        for key, value in scalars(self._reports).items():
+        self._reports = {current.name: current.finish() for current in passes}
+        for key, value in logged_values(self._reports).items():
             # The value is final and equal on all ranks, so Lightning's advice to reduce it again is wrong.
             warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({key!r}"))
             pl_module.log(key, value, prog_bar=self._prog_bar, add_dataloader_idx=False)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:
-            self._try_names(trainer)
+            self._check_monitors(trainer)
         elif trainer.state.fn == "fit":
-            self.validation._check(self._reports, trainer.callback_metrics, **_moment(trainer))
-            self._obey(trainer)
+            self.validation.check(self._reports, trainer.callback_metrics, **_timestamp(trainer))
+            self._apply_decision(trainer)
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end
@@ -182,14 +183,14 @@ class Steelyard(_Callback):
                         directions = self.validation.directions([monitor.partition("/")[0]])
                 check_mode(type(watcher).__name__, monitor, watcher.mode, directions)
 
-    def _try_names(self, trainer: Any) -> None:
-        """Refuse one of our metrics on a set that is not there now, not after an epoch."""
-        for watch in self.validation._watches:
-            if watch.label != TRAIN and any(watch.monitor in report for report in self._reports.values()):
-                watch.read({**trainer.callback_metrics, **self._reports})
+    def _check_monitors(self, trainer: Any) -> None:
+        """Refuse a monitor of one of our metrics on a set that does not exist, before an epoch is spent."""
+        for monitor in self.validation.monitors:
+            if monitor.label != TRAIN and any(monitor.name in report for report in self._reports.values()):
+                monitor.read({**trainer.callback_metrics, **self._reports})
 
-    def _obey(self, trainer: Any) -> None:
-        trainer.should_stop |= self.validation._ends_training()
+    def _apply_decision(self, trainer: Any) -> None:
+        trainer.should_stop |= self.validation.should_stop()
 
 
 def _sets(trainer: Any, stage: str) -> dict[str, Any]:
@@ -222,8 +223,8 @@ def _has_label_columns(fields: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1 and alike
 
 
-def _moment(trainer: Any) -> dict[str, int]:
-    """Epochs and optimizer steps completed."""
+def _timestamp(trainer: Any) -> dict[str, int]:
+    """Return the numbers of completed epochs and optimizer steps."""
     progress = trainer.fit_loop.epoch_loop.batch_progress
     at_end = progress.is_last_batch or progress.current.ready >= trainer.num_training_batches
     return {"epoch": trainer.fit_loop.epoch_progress.current.started - 1 + at_end, "batch": trainer.global_step}

@@ -10,12 +10,12 @@ from steelyard.analysis.report import Report
 
 
 def numbered(loaders: list[Any] | tuple[Any, ...], stem: str) -> dict[str, Any]:
-    """`val` for a lone loader; else `val0`, `val1`, and so on."""
+    """Name a lone loader `val`, and several `val0`, `val1` and so on, where `val` is the stem."""
     return {f"{stem}{index if len(loaders) > 1 else ''}": loader for index, loader in enumerate(loaders)}
 
 
 def named(sets: Any, stem: str = "val") -> dict[str, Any]:
-    """Loaders by name: from a dict of them, a list of them, or one. Any other list is one set's batches."""
+    """Return loaders by name, from a dict of them, a list of them, or one. Any other list is one set's batches."""
     if isinstance(sets, Mapping):
         return {str(name): loader for name, loader in sets.items()}
     if isinstance(sets, list | tuple) and sets and all(hasattr(item, "batch_sampler") for item in sets):
@@ -23,8 +23,11 @@ def named(sets: Any, stem: str = "val") -> dict[str, Any]:
     return {stem: sets}
 
 
-def scalars(reports: Mapping[str, Report], pattern: str = "{set}/{metric}") -> dict[str, float]:
-    """The values that a logger can take, with those by class as `metric/class`. Matrices and curves are left out."""
+def logged_values(reports: Mapping[str, Report], pattern: str = "{set}/{metric}") -> dict[str, float]:
+    """Return the scores of these sets as floats for a logger, named by the pattern.
+
+    A score by class gives one value a class, as `metric/class`. Matrices and curves are left out.
+    """
     values = {}
     for name, report in reports.items():
         for metric, value in report.items():

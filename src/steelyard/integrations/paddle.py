@@ -13,8 +13,8 @@ from typing import Any
 
 from steelyard.errors import InputError, require, warn
 from steelyard.integrations import readings
-from steelyard.integrations.naming import named, scalars
-from steelyard.integrations.reader import Loss, ModelFacts, OutputReader
+from steelyard.integrations.naming import logged_values, named
+from steelyard.integrations.reader import ModelFacts, ObservedLoss, OutputReader
 from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
 from steelyard.utils import strict_json
@@ -22,7 +22,7 @@ from steelyard.utils.atomic import atomic_write
 
 paddle = require("paddle", "paddle")
 _Callback: Any = paddle.callbacks.Callback
-_FIELDS = "pass fields=lambda outputs, labels: {...}"
+_PASS_FIELDS = "pass fields=lambda outputs, labels: {...}"
 _KIND_OF_LOSS = {
     "BCEWithLogitsLoss": readings.BINARY,
     "BCELoss": readings.BINARY_PROBABILITIES,
@@ -31,13 +31,7 @@ _KIND_OF_LOSS = {
 }
 
 
-def _as_logits(outputs: Any, labels: list[Any]) -> dict[str, Any]:
-    if len(labels) != 1 or not paddle.is_tensor(outputs):
-        raise InputError(f"this model has several outputs or labels; {_FIELDS}")
-    return {"logits": outputs, "target": labels[0]}
-
-
-def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] = _as_logits, **options: Any) -> Validation:
+def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] | None = None, **options: Any) -> Validation:
     """Make `model.fit` score its `eval_data` exactly, as `set/metric`, and stop early.
 
     `eval_data` may then be a dict of datasets or loaders by name. This takes the place of Paddle's own evaluation in
@@ -46,22 +40,24 @@ def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] = _as_
     the list of a batch's items after the inputs; left out, the outputs are read as the model's loss reads them. Other
     keywords are those of `Validation`.
     """
-    hooks = _Hooks(Validation(metrics, **options), fields)
-    hooks.set_model(model)
+    adapter = _Adapter(Validation(metrics, **options), fields)
+    adapter.set_model(model)
     for name in ("fit", "save", "load"):
         original = getattr(model, name)
-        setattr(model, name, functools.wraps(original)(functools.partial(getattr(hooks, name), original)))
-    return hooks.validation
+        setattr(model, name, functools.wraps(original)(functools.partial(getattr(adapter, name), original)))
+    return adapter.validation
 
 
-class _Hooks(_Callback):
-    def __init__(self, validation: Validation, fields: Callable[[Any, Any], Any]) -> None:
+class _Adapter(_Callback):
+    """A callback, with wrappers for the model's `fit`, `save` and `load` that take the original first."""
+
+    def __init__(self, validation: Validation, fields: Callable[[Any, Any], Any] | None) -> None:
         super().__init__()
         self.validation, self._fields = validation, fields
         self._done = {"epoch": 0, "batch": 0}  # Paddle counts from 0 in every `fit`
         self._sets: dict[str, Any] = {}
-        self._listeners: list[Any] = []
-        self._every = 1
+        self._callbacks: list[Any] = []
+        self._eval_freq = 1
 
     def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
         if self.validation.stopped:
@@ -73,16 +69,16 @@ class _Hooks(_Callback):
         given = call.arguments
         sets = {} if given["eval_data"] is None else named(given["eval_data"])
         self._sets = {name: _loader(data, given["batch_size"], given["num_workers"]) for name, data in sets.items()}
-        self._every = given["eval_freq"]
+        self._eval_freq = given["eval_freq"]
         others = given["callbacks"] or []
-        self._listeners = list(others) if isinstance(others, list | tuple) else [others]
+        self._callbacks = list(others) if isinstance(others, list | tuple) else [others]
         self.validation.check_start(self._sets)
-        _check_listeners(self._listeners, self.validation.directions(self._sets))
-        if given["verbose"] and not any(isinstance(other, paddle.callbacks.ProgBarLogger) for other in self._listeners):
-            self._listeners.insert(0, paddle.callbacks.ProgBarLogger(given["log_freq"], verbose=given["verbose"]))
+        _check_callbacks(self._callbacks, self.validation.directions(self._sets))
+        if given["verbose"] and not any(isinstance(other, paddle.callbacks.ProgBarLogger) for other in self._callbacks):
+            self._callbacks.insert(0, paddle.callbacks.ProgBarLogger(given["log_freq"], verbose=given["verbose"]))
         # A checkpoint written at an epoch's end must hold that epoch's check.
-        savers = [other for other in self._listeners if isinstance(other, paddle.callbacks.ModelCheckpoint)]
-        callbacks = [*(other for other in self._listeners if other not in savers), self, *savers]
+        savers = [other for other in self._callbacks if isinstance(other, paddle.callbacks.ModelCheckpoint)]
+        callbacks = [*(other for other in self._callbacks if other not in savers), self, *savers]
         self.model.stop_training = False
         original(**{**given, "eval_data": None, "callbacks": callbacks})
 
@@ -112,51 +108,51 @@ class _Hooks(_Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._done["epoch"] += 1
         self.validation.after_epoch(**self._done)
-        if self._sets and (self._done["epoch"] - 1) % self._every == 0:
+        if self._sets and (self._done["epoch"] - 1) % self._eval_freq == 0:
             self._evaluate()
-        self.model.stop_training |= self.validation._ends_training()
+        self.model.stop_training |= self.validation.should_stop()
 
     def _evaluate(self) -> None:
+        """Score and check all sets. `paddle.Model` has no public names for its inputs and its loss."""
         network, inputs = self.model.network, len(self.model._inputs)
-
-        reader, loss = OutputReader(_FIELDS), self.model._loss
+        reader, loss = OutputReader(_PASS_FIELDS), self.model._loss
         facts = ModelFacts(kind=_KIND_OF_LOSS.get(type(loss).__name__))
 
         def step(batch: Any) -> Any:
             items = paddle.utils.flatten(batch)
-            fields = self._fields(network(*items[:inputs]), items[inputs:])
-            if self._fields is not _as_logits:
-                return fields
-            outputs, target = fields["logits"], fields["target"]  # unless the loss shows them to be something else
-            return reader.read(outputs, target, facts, lambda: [Loss(loss(outputs, target))] if loss else [])
+            outputs, labels = network(*items[:inputs]), items[inputs:]
+            if self._fields is not None:
+                return self._fields(outputs, labels)
+            target = labels[0] if len(labels) == 1 else labels
+            return reader.read(outputs, target, facts, lambda: [ObservedLoss(loss(outputs, target))] if loss else [])
 
         network.eval()
         with paddle.no_grad():
             self.validation.run(self._sets, step, **self._done)
         reports = {name: self.validation.reports[name] for name in self._sets}
-        values = scalars(reports)
-        # Listeners see the whole evaluation as one batch.
+        values = logged_values(reports)
+        # The other callbacks see the whole evaluation as one batch.
         logs = {**values, "step": 0, "batch_size": sum(report.examples for report in reports.values())}
-        for listener in self._listeners:
-            listener.on_eval_begin({"steps": 1, "metrics": list(values)})
-            listener.on_eval_batch_begin(0, logs)
-            listener.on_eval_batch_end(0, logs)
-            listener.on_eval_end(logs)
+        for callback in self._callbacks:
+            callback.on_eval_begin({"steps": 1, "metrics": list(values)})
+            callback.on_eval_batch_begin(0, logs)
+            callback.on_eval_batch_end(0, logs)
+            callback.on_eval_end(logs)
 
 
-def _check_listeners(listeners: list[Any], directions: dict[str, bool | None]) -> None:
+def _check_callbacks(callbacks: list[Any], directions: dict[str, bool | None]) -> None:
     """Refuse Paddle's own stopper or scheduler if it would never see its metric, or goes against it."""
-    for listener in listeners:
-        if isinstance(listener, paddle.callbacks.EarlyStopping | paddle.callbacks.ReduceLROnPlateau):
-            if listener.monitor not in directions and listener.monitor.rpartition("/")[0] not in directions:
+    for callback in callbacks:
+        if isinstance(callback, paddle.callbacks.EarlyStopping | paddle.callbacks.ReduceLROnPlateau):
+            if callback.monitor not in directions and callback.monitor.rpartition("/")[0] not in directions:
                 raise InputError(
-                    f"{type(listener).__name__} watches {listener.monitor!r}, which no evaluation gives; pass one of"
+                    f"{type(callback).__name__} watches {callback.monitor!r}, which no evaluation gives; pass one of"
                     f" {list(directions)} as monitor"
                 )
-            maximises = bool(listener.monitor_op(math.inf, 0))
+            maximises = bool(callback.monitor_op(math.inf, 0))
             check_direction(
-                type(listener).__name__,
-                listener.monitor,
+                type(callback).__name__,
+                callback.monitor,
                 maximises,
                 remedy=f"pass mode={'min' if maximises else 'max'!r}",
                 is_default=True,

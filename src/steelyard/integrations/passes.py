@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Mapping
 from types import TracebackType
-from typing import Any
+from typing import Any, Self
 
 from steelyard.analysis.report import Report
-from steelyard.distributed.exchange import position
+from steelyard.arrays.examples import slice_examples
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator, compute_all
 from steelyard.inputs.keywords import OPTIONS
+from steelyard.integrations.example_ids import ExampleIds
+from steelyard.integrations.loaders import LoaderInfo, recording_indices
+from steelyard.integrations.reader import InferredFields
 from steelyard.integrations.repeats import BatchDigests, find_repeats
-from steelyard.integrations.samplers import Feed
-from steelyard.stopping.ranks import Ranks
+from steelyard.stopping.ranks import RankGroup
 
 _USUAL = ("target", "values", "preds", "scores", "probs", "logits")
 _TWICE = (
@@ -25,124 +28,167 @@ _OWN_DATASETS = "If each rank has a dataset of its own, pass distinct=True"
 _PARTIAL = "To score only what the loader gives, pass partial=True"
 
 
-class Pass:
-    """An evaluator that takes its ids from a feed. Every rank must make one; an exception inside `with` reaches all.
+class ValidationPass:
+    """One pass over one set, made by `Validation.begin`. It finds each example's id, and checks that none is lost.
 
-    A pass that is `whole` must score every example. One that is `limited` is cut short by the trainer.
+    Every rank must end it with `finish`, or else with `abort`. In a `with` block, an exception aborts it.
     """
 
     def __init__(
         self,
         name: str,
-        feed: Feed,
-        metrics: Any,
-        options: Mapping[str, Any],
-        ranks: Ranks,
+        loader: Any,
+        evaluator: Evaluator,
+        ranks: RankGroup,
         *,
         whole: bool,
-        limited: bool,
+        interval: float | None,
+        reports: dict[str, Report],
     ) -> None:
-        self.name, self.feed, self._ranks = name, feed, ranks
-        rank = 0 if ranks.local else position(ranks.group)[0]
-        distinct, counted = options.get("distinct", False), options.get("expect") is not None
-        plan = ranks.settle("Validation.begin", lambda: _describe(feed), lambda parts: _plan(parts, distinct))
-        if whole and plan["omission"] and not counted:
-            raise omission_error(name, plan["omission"])
-        self._shares_ids = plan["offsets"] is None
-        feed.restart(0 if self._shares_ids else plan["offsets"][rank])
-        self._expect = None if limited else options.get("expect", plan["size"] if whole else None)
-        # `finish` checks the claim that examples without ids are distinct.
-        settled = {"expect": self._expect, "distinct": distinct or not feed.gives_ids}
-        self._evaluator = Evaluator(metrics, **{**options, **settled})
-        self._evaluator.partial = limited
-        can_repeat = feed.may_repeat_unseen and (ranks.size > 1 or feed.workers > 1)
+        """`evaluator` has the caller's options. A `whole` pass must score every example. `finish` adds to `reports`."""
+        self.name = name
+        self._evaluator, self._ranks, self._interval, self._reports = evaluator, ranks, interval, reports
+        info = self._info = LoaderInfo(loader)
+        distinct, counted = evaluator.distinct, evaluator.expect is not None
+        plan = ranks.reduce("Validation.begin", lambda: _describe(info), lambda parts: _plan(parts, distinct))
+        if evaluator.partial:
+            evaluator.expect = None
+        elif whole and not counted:
+            refuse_omission(name, plan["omission"])
+            evaluator.expect = plan["size"]
+        # Examples without ids are taken to be distinct, and `finish` checks that by their digests.
+        self._declared_distinct, evaluator.distinct = distinct, distinct or not info.gives_ids
+        can_repeat = info.may_repeat_unseen and (ranks.size > 1 or info.workers > 1)
         self._digests = BatchDigests() if can_repeat and not (distinct or counted) else None
-        self._callers_ids, self._said_distinct = False, distinct
+        self._may_be_own_datasets = ranks.size > 1 and plan["offsets"] is None and info.draws_everything
+        self._has_callers_ids = False
+        self._batch: Any = None
+        self._recording = contextlib.ExitStack()
+        recorder = self._recording.enter_context(recording_indices(loader))
+        self._ids = ExampleIds(info, recorder, plan["offsets"][ranks.rank] if plan["offsets"] else 0)
 
-    def __enter__(self) -> Pass:
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._evaluator.__exit__(kind, error, trace)
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._recording.close()
+        if error is not None:
+            self.abort(error)
 
-    def update(self, fields: Any, partly: bool = False) -> None:
-        """Take the keywords of `Evaluator.update` for the feed's current batch, or `partly` for its next examples."""
-        rows = _rows(fields)
+    def add(self, batch: Any, fields: Any) -> None:
+        """Add the batch that the loader has just given. `fields` is a dict of the keywords of `Evaluator.update`."""
+        self.start_batch(batch)
+        self._update(fields, partly=False)
+
+    def start_batch(self, batch: Any) -> None:
+        """Move on to the batch that the loader has just given, whose outputs will come through `add_microbatch`."""
+        self._batch = batch
+        self._ids.next_batch()
+
+    def add_microbatch(self, fields: Any) -> None:
+        """Add the keywords of `Evaluator.update` for the next examples of the current batch."""
+        self._update(fields, partly=True)
+
+    def restart_batch(self) -> None:
+        """Go back to the first example of the current batch, because the trainer runs it again."""
+        self._ids.rewind()
+
+    def finish(self) -> Report:
+        """Return the report of all ranks' examples, and put it in the validation's `reports`."""
+        self._recording.close()
+        try:
+            report = compute_all({self.name: self._evaluator}, self._interval, self._ranks.local)[self.name]
+        except InputError as error:
+            if advice := self._advice(str(error)):
+                error.args = (f"{error}. {advice}",)
+            raise
+        if self._may_be_own_datasets and not self._has_callers_ids:
+            self._refuse_differing(report)
+        if self._digests is not None:
+            self._refuse_repeats(self._digests)
+        self._reports[self.name] = report
+        return report
+
+    def abort(self, error: BaseException) -> None:
+        """End the pass because of this rank's error. The other ranks then raise it from `finish`, and do not wait."""
+        self._recording.close()
+        self._evaluator.__exit__(type(error), error, error.__traceback__)
+
+    def _update(self, fields: Any, partly: bool) -> None:
+        keywords = fields
+        count = self._count_examples(fields)
+        if count is None:
+            self._has_callers_ids, self._evaluator.distinct = True, self._declared_distinct
+        else:
+            if self._digests is not None:
+                self._digests.add(self._batch, fields, count)
+            ids = self._ids.take(count, partly)
+            if ids is not None and len(ids) < count:
+                if len(ids) == 0:
+                    return
+                # The filler is cut off, since a mask for it would clash with a caller's own mask of positions.
+                real = slice(len(ids))
+                keywords = {key: item if key in OPTIONS else slice_examples(item, real) for key, item in fields.items()}
+            keywords = {**keywords, "ids": ids}
+        try:
+            self._evaluator.update(**keywords)
+        except InputError as error:
+            if isinstance(fields, InferredFields):
+                error.args = (f"{error}. {fields.advice}",)
+            raise
+
+    def _count_examples(self, fields: Any) -> int | None:
+        """Return the number of examples that need ids, or None if the caller gave ids."""
+        rows = _per_example_field(fields)
         if rows is None:
             given = f"the keys {list(fields)}" if isinstance(fields, Mapping) else type(fields).__name__
             raise InputError(
                 f"{self.name}: each batch must give a dict such as {{'logits': ..., 'target': ...}}, but gave {given}"
             )
-        if fields.get("ids") is None:
-            if getattr(rows, "ndim", 1) == 0 or not hasattr(rows, "__len__"):
-                raise InputError(f"{self.name}: a batch gave one number; give one value an example, not their mean")
-            if self._digests is not None:
-                self._digests.add(self.feed.batch, fields, len(rows))
-            ids = self.feed.identify(len(rows), partly)
-            if ids is not None and len(ids) < len(rows):
-                if len(ids) == 0:
-                    return
-                fields = _first(fields, len(ids))
-            fields = {**fields, "ids": ids}
-        else:
-            self._callers_ids, self._evaluator.distinct = True, self._said_distinct
-        self._evaluator.update(**fields)
-
-    def finish(self, interval: float | None, local: bool) -> Report:
-        """Return the report of all ranks' examples. Every rank must call this."""
-        try:
-            report = compute_all({self.name: self._evaluator}, interval, local)[self.name]
-        except InputError as error:
-            if advice := self._advice(str(error)):
-                error.args = (f"{error}. {advice}",)
-            raise
-        if self._may_be_own_datasets and not self._callers_ids:
-            self._refuse_differing(report)
-        if self._digests is not None:
-            self._refuse_repeats(self._digests)
-        return report
-
-    @property
-    def _may_be_own_datasets(self) -> bool:
-        return self._ranks.size > 1 and self._shares_ids and self.feed.draws_everything
+        if fields.get("ids") is not None:
+            return None
+        if getattr(rows, "ndim", 1) == 0 or not hasattr(rows, "__len__"):
+            raise InputError(f"{self.name}: a batch gave one number; give one value an example, not their mean")
+        return len(rows)
 
     def _advice(self, error: str) -> str | None:
-        if self.feed.shards_twice:
+        """Return what to change about the loader, for an error of `Evaluator.compute` that it may have caused."""
+        if self._info.shards_twice:
             return _TWICE
-        if self._expect is not None and f"expected {self._expect:,} examples" in error:
-            return _OWN_DATASETS if self._may_be_own_datasets and self._callers_ids else _PARTIAL
+        expect = self._evaluator.expect
+        if expect is not None and f"expected {expect:,} examples" in error:
+            return _OWN_DATASETS if self._may_be_own_datasets and self._has_callers_ids else _PARTIAL
         return _OWN_DATASETS if self._may_be_own_datasets else None
 
     def _refuse_differing(self, report: Report) -> None:
         """Refuse any repeat with other outputs, since no sampler has padded. Only the first rank has the record."""
-        if self._ranks.settle("Validation.finish", lambda: report.record is not None and report.record.differing, any):
+        if self._ranks.reduce("Validation.finish", lambda: report.record is not None and report.record.differing, any):
             raise InputError(f"{self.name}: the ranks gave different outputs for the same index. {_OWN_DATASETS}")
 
     def _refuse_repeats(self, digests: BatchDigests) -> None:
         def decide(parts: list[dict[str, Any]]) -> str | None:
-            return find_repeats(parts, workers=self.feed.workers, may_be_padded=not self.feed.is_stream)
+            return find_repeats(parts, workers=self._info.workers, may_be_padded=not self._info.is_stream)
 
-        if reason := self._ranks.settle("Validation.finish", digests.to_json, decide):
+        if reason := self._ranks.reduce("Validation.finish", digests.to_json, decide):
             raise InputError(
                 f"{self.name}: {reason}. Otherwise return ids with the other keywords, so that repeats are dropped, or"
                 " pass distinct=True if no example repeats"
             )
 
 
-def omission_error(name: str, omission: str) -> InputError:
-    """Return the refusal of a set whose loader leaves examples out."""
-    return InputError(f"{name}: {omission}. {_PARTIAL}")
+def refuse_omission(name: str, omission: str | None) -> None:
+    """Raise `InputError` if there is a reason why the loader of this set leaves examples out."""
+    if omission:
+        raise InputError(f"{name}: {omission}. {_PARTIAL}")
 
 
-def _describe(feed: Feed) -> dict[str, Any]:
+def _describe(info: LoaderInfo) -> dict[str, Any]:
     return {
-        "omission": feed.omission,
-        "length": feed.length,
-        "size": feed.size,
-        "subset": feed.subset,
-        "unsharded": feed.draws_everything,
+        "omission": info.omission,
+        "length": info.length,
+        "size": info.size,
+        "subset": info.subset,
+        "unsharded": info.draws_everything,
     }
 
 
@@ -164,23 +210,12 @@ def _plan(ranks: list[dict[str, Any]], distinct: bool) -> dict[str, Any]:
     }
 
 
-def _rows(fields: Any) -> Any:
-    """A field with one value an example: a usual one, or else one that a user's own metric takes."""
+def _per_example_field(fields: Any) -> Any:
+    """Return a field with one value an example: a usual one, or else one that a user's own metric takes."""
     if not isinstance(fields, Mapping):
         return None
     for key in (*_USUAL, *fields):
         value = fields.get(key)
         if value is not None and key not in OPTIONS:
-            return _rows(value) if isinstance(value, Mapping) else value
+            return _per_example_field(value) if isinstance(value, Mapping) else value
     return None
-
-
-def _first(fields: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """The fields of a batch's first examples. A mask would not do, since the caller may have passed one by position."""
-
-    def cut(key: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return _first(value, count)
-        return value[:count] if key not in OPTIONS and hasattr(value, "__len__") else value
-
-    return {key: cut(key, value) for key, value in fields.items()}

@@ -13,14 +13,14 @@ import numpy as np
 from steelyard.arrays import Array, is_array, to_numpy
 from steelyard.errors import InputError
 from steelyard.integrations import readings as kinds
-from steelyard.integrations.readings import Reading
+from steelyard.integrations.readings import OutputReading
 
 _TOLERANCE = 1e-5  # relative, for a loss in float32
 _MARGIN = 4  # a reading is ruled out only if it misses the loss by this many tolerances
 
 
 @dataclass(frozen=True)
-class Loss:
+class ObservedLoss:
     """A loss that the model or the trainer returned for a batch.
 
     It may have been divided by one of `divisors` in place of the number of its terms. `extra` is a known term that was
@@ -36,7 +36,7 @@ class Loss:
     def is_coarse(self) -> bool:
         return bool(to_numpy(self.value).itemsize < 4)
 
-    def distance(self, reading: Reading) -> float:
+    def distance(self, reading: OutputReading) -> float:
         """Return how far the reading's loss is from this one, in multiples of the rounding error to be expected."""
         array = to_numpy(self.value)
         found = float(array.astype(np.float64).mean())
@@ -65,6 +65,14 @@ class ModelFacts:
         return padding_id if isinstance(padding_id, int) else 0
 
 
+class InferredFields(dict[str, Any]):
+    """Keywords of `Evaluator.update` that the user did not write. `advice` ends the message if they are refused."""
+
+    def __init__(self, fields: dict[str, Any], advice: str) -> None:
+        super().__init__(fields)
+        self.advice = advice
+
+
 @dataclass
 class OutputReader:
     """Turns each batch of one pass into the keywords of `Evaluator.update`.
@@ -74,7 +82,7 @@ class OutputReader:
     """
 
     remedy: str
-    _open: set[str] | None = field(default=None, init=False)  # the names of the readings not yet ruled out
+    _possible: set[str] | None = field(default=None, init=False)  # the names of the readings not yet ruled out
     _relied_on: str | None = field(default=None, init=False)  # the reading taken where the loss left several open
 
     def read(
@@ -82,19 +90,19 @@ class OutputReader:
         outputs: Any,
         labels: Any,
         model: ModelFacts,
-        losses: Callable[[], Sequence[Loss]],
+        losses: Callable[[], Sequence[ObservedLoss]],
         inputs: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Return the keywords for one batch. `losses` is called only if needed, and gives the most telling first."""
         if not (is_array(outputs) and is_array(labels)):
             raise InputError(f"this model has several outputs or labels, or they are not arrays; {self.remedy}")
         inputs = inputs or {}
-        one_hot = self._open is None or kinds.ONE_HOT in self._open
+        one_hot = self._possible is None or kinds.ONE_HOT in self._possible
         readings = kinds.possible_readings(outputs, labels, inputs, model.padding_id, one_hot)
-        if self._open is None:
+        if self._possible is None:
             readings = [one for one in readings if one.keyword != "probs" or kinds.are_probabilities(one)]
-            self._open = {one.name for one in readings}
-        readings = [one for one in readings if one.name in self._open]
+            self._possible = {one.name for one in readings}
+        readings = [one for one in readings if one.name in self._possible]
         if not readings:
             shapes = f"outputs of shape {tuple(outputs.shape)} against these labels of shape {tuple(labels.shape)}"
             raise InputError(f"cannot read {shapes}; {self.remedy}")
@@ -105,14 +113,15 @@ class OutputReader:
         chosen = distinct[0]
         if len(distinct) > 1 and any(one.has_labels() for one in distinct):
             chosen, remaining = self._choose(distinct, losses(), _expected_kind(readings, labels, model, inputs))
-            self._open = {name for name in names if any(same_as[name] == one.name for one in remaining)}
+            self._possible = {name for name in names if any(same_as[name] == one.name for one in remaining)}
         tokens: Any = inputs.get("input_ids")
         by_token = is_array(tokens) and tuple(tokens.shape) == tuple(labels.shape) and model.problem_type is None
-        return chosen.fields(multilabel=None if by_token else True)
+        advice = f"The model's outputs were read as {chosen.name}; to read them in another way, {self.remedy}"
+        return InferredFields(chosen.fields(multilabel=None if by_token else True), advice)
 
     def _choose(
-        self, readings: list[Reading], losses: Sequence[Loss], expected: str | None
-    ) -> tuple[Reading, list[Reading]]:
+        self, readings: list[OutputReading], losses: Sequence[ObservedLoss], expected: str | None
+    ) -> tuple[OutputReading, list[OutputReading]]:
         """Return the reading to take for this batch, and those that remain possible."""
         for loss in losses:
             distances = [loss.distance(one) for one in readings]
@@ -141,7 +150,7 @@ class OutputReader:
             self._relied_on = chosen.name
         return chosen, remaining
 
-    def _refusal(self, readings: list[Reading]) -> InputError:
+    def _refusal(self, readings: list[OutputReading]) -> InputError:
         names = [one.name for one in readings]
         if len({one.kind for one in readings}) > 1:
             names = list(dict.fromkeys(one.kind for one in readings))
@@ -151,7 +160,7 @@ class OutputReader:
         )
 
 
-def _expected_kind(readings: list[Reading], labels: Any, model: ModelFacts, inputs: dict[str, Any]) -> str | None:
+def _expected_kind(readings: list[OutputReading], labels: Any, model: ModelFacts, inputs: dict[str, Any]) -> str | None:
     """Return the kind of reading that the model and the batch point to without the loss, or None."""
     possible = [one.kind for one in readings]
     if len(set(possible)) == 1:

@@ -18,7 +18,7 @@ VALUES, BINARY, BINARY_PROBABILITIES = "regression", "binary logits", "binary pr
 
 
 @dataclass(frozen=True)
-class Reading:
+class OutputReading:
     """One reading of a batch. The arrays stay in their own framework, and on their own device.
 
     `keyword` is the one under which `Evaluator.update` takes the outputs. `padding` names the positions that `mask`
@@ -96,7 +96,7 @@ class Reading:
 
 def possible_readings(
     outputs: Any, labels: Any, inputs: dict[str, Any], padding_id: int, one_hot: bool
-) -> list[Reading]:
+) -> list[OutputReading]:
     """Return every reading that the shapes allow.
 
     `inputs` are the model's keywords, if the trainer shows them. Labels are searched for one-hot rows if `one_hot`.
@@ -106,29 +106,32 @@ def possible_readings(
         shape = shape[:1] if same_layout(shape, shape[:1]) else shape
         values, labels = outputs.reshape(shape), labels.reshape(shape)
         readings = [
-            Reading(VALUES, "preds", values, labels),
-            Reading(BINARY, "logits", values, labels),
-            Reading(BINARY_PROBABILITIES, "probs", values, labels),
+            OutputReading(VALUES, "preds", values, labels),
+            OutputReading(BINARY, "logits", values, labels),
+            OutputReading(BINARY_PROBABILITIES, "probs", values, labels),
         ]
         if len(shape) == 2 and one_hot and is_one_hot(to_numpy(labels)):
-            readings.append(Reading(ONE_HOT, "logits", values, (labels * 1).argmax(-1)))
+            readings.append(OutputReading(ONE_HOT, "logits", values, (labels * 1).argmax(-1)))
         return readings
     readings = []
     if same_layout(given[:-1], shape):
         target = labels.reshape(given[:-1])
-        readings += [Reading(CLASSES, "logits", outputs, target), Reading(PROBABILITIES, "probs", outputs, target)]
+        readings += [
+            OutputReading(CLASSES, "logits", outputs, target),
+            OutputReading(PROBABILITIES, "probs", outputs, target),
+        ]
     if len(given) > 2 and same_layout(given[:1] + given[2:], shape):
-        readings.append(Reading(CLASSES_FIRST, "logits", outputs, labels.reshape(given[:1] + given[2:])))
+        readings.append(OutputReading(CLASSES_FIRST, "logits", outputs, labels.reshape(given[:1] + given[2:])))
     if len(given) != 3 or given[:2] != shape:
         return readings
     if inputs:
-        readings.append(Reading(NEXT_TOKEN, "logits", outputs[:, :-1], labels[:, 1:]))
+        readings.append(OutputReading(NEXT_TOKEN, "logits", outputs[:, :-1], labels[:, 1:]))
     if inputs.get("shift_labels") is not None:
-        readings.append(Reading(SHIFT_LABELS, "logits", outputs, inputs["shift_labels"].reshape(shape)))
+        readings.append(OutputReading(SHIFT_LABELS, "logits", outputs, inputs["shift_labels"].reshape(shape)))
     return readings + [masked for plain in readings for masked in _without_padding(plain, inputs, padding_id)]
 
 
-def _without_padding(reading: Reading, inputs: dict[str, Any], padding_id: int) -> list[Reading]:
+def _without_padding(reading: OutputReading, inputs: dict[str, Any], padding_id: int) -> list[OutputReading]:
     """Return the readings in which the loss skips padding that the labels do not mark as ignored."""
     if reading.kind == CLASSES_FIRST:
         return []
@@ -149,7 +152,7 @@ def is_binary(labels: Array) -> bool:
     return bool(((labels == 0) | (labels == 1)).all())
 
 
-def are_probabilities(reading: Reading) -> bool:
+def are_probabilities(reading: OutputReading) -> bool:
     """Return whether the outputs lie between 0 and 1 and, if they are for classes, sum to 1."""
     if not (float(reading.outputs.min()) >= 0 and float(reading.outputs.max()) <= 1):
         return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -11,16 +10,15 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.arrays import has_rows
 from steelyard.errors import InputError, require
-from steelyard.integrations.naming import scalars
-from steelyard.integrations.passes import Pass
-from steelyard.integrations.reader import Loss, ModelFacts, OutputReader
-from steelyard.integrations.samplers import Feed
+from steelyard.integrations.naming import logged_values
+from steelyard.integrations.passes import ValidationPass
+from steelyard.integrations.reader import ModelFacts, ObservedLoss, OutputReader
 from steelyard.integrations.settings import check_direction, check_mode
 from steelyard.integrations.validation import Validation
 
 _Callback: Any = require("transformers", "transformers").TrainerCallback
 _STATE_KEY = "steelyard"
-_FIELDS = "pass fields=lambda logits, labels: {...}"
+_PASS_FIELDS = "pass fields=lambda logits, labels: {...}"
 _WRAPPED = ("evaluate", "evaluation_loop", "prediction_step", "compute_loss", "training_step", "get_batch_samples")
 
 
@@ -34,18 +32,18 @@ def attach(
     as the model's loss reads them: as classes, tokens, several labels, regression, or the next token. Other keywords
     are those of `Validation`.
     """
-    if any(isinstance(callback, _Hooks) for callback in trainer.callback_handler.callbacks):
+    if any(isinstance(callback, _Adapter) for callback in trainer.callback_handler.callbacks):
         raise InputError("Steelyard is already attached to this trainer; give all the metrics in one call")
-    hooks = _Hooks(trainer, Validation(metrics, **options), fields)
+    adapter = _Adapter(trainer, Validation(metrics, **options), fields)
     # A callback sees neither the outputs nor the set's name, so these methods are wrapped, on this one trainer.
     for name in _WRAPPED:
         original = getattr(trainer, name)
-        setattr(trainer, name, functools.wraps(original)(functools.partial(getattr(hooks, name), original)))
-    trainer.add_callback(hooks)
-    return hooks.validation
+        setattr(trainer, name, functools.wraps(original)(functools.partial(getattr(adapter, name), original)))
+    trainer.add_callback(adapter)
+    return adapter.validation
 
 
-def _facts(model: Any) -> ModelFacts:
+def _model_facts(model: Any) -> ModelFacts:
     """Return what a transformers model says of itself. A plain module around one may do anything with its outputs."""
     if not hasattr(model, "can_generate"):  # PEFT's wrapper passes this on, and has a `generate` whatever it wraps
         return ModelFacts(getattr(model, "config", None))
@@ -59,18 +57,18 @@ def _facts(model: Any) -> ModelFacts:
     return ModelFacts(model.config, is_causal=False if heads else None)
 
 
-def _losses(trainer: Any, loss: Any, outputs: Any, items: Any) -> list[Loss]:
+def _losses(trainer: Any, loss: Any, outputs: Any, items: Any) -> list[ObservedLoss]:
     """Return the Trainer's loss, and the model's own if that is another. `items` is `num_items_in_batch`."""
     named = outputs if isinstance(outputs, Mapping) else {}
     count = 0.0 if items is None else float(items.flatten()[0] if has_rows(items) else items)
     divisors = (count, count / trainer.args.world_size)  # it may count the labels of all ranks
-    losses = [] if loss is None else [Loss(loss, divisors, smoothing=trainer.args.label_smoothing_factor)]
+    losses = [] if loss is None else [ObservedLoss(loss, divisors, smoothing=trainer.args.label_smoothing_factor)]
     if (own := named.get("loss")) is not None:
         if own is not loss:
-            losses.append(Loss(own, divisors))
+            losses.append(ObservedLoss(own, divisors))
         weight = getattr(getattr(trainer.model, "config", None), "router_aux_loss_coef", None)
         if weight and named.get("aux_loss") is not None:
-            losses.insert(0, Loss(own, divisors, extra=weight * float(named["aux_loss"].mean())))
+            losses.insert(0, ObservedLoss(own, divisors, extra=weight * float(named["aux_loss"].mean())))
     return losses
 
 
@@ -106,15 +104,17 @@ def _is_users(callback: Any) -> bool:
     return type(callback).__module__.partition(".")[0] not in ("transformers", "steelyard")
 
 
-class _Hooks(_Callback):
+class _Adapter(_Callback):
+    """A callback, with a wrapper for each of the Trainer's methods in `_WRAPPED` that takes the original first."""
+
     def __init__(self, trainer: Any, validation: Validation, fields: Callable[[Any, Any], Any] | None) -> None:
         self.validation, self._trainer, self._fields = validation, trainer, fields
-        self._reader = OutputReader(_FIELDS)
+        self._reader = OutputReader(_PASS_FIELDS)
         self._computed: tuple[Any, Any, Any] | None = None  # the batch's loss, outputs and num_items_in_batch
-        self._pass: Pass | None = None
+        self._pass: ValidationPass | None = None
         self._reports: dict[str, Report] | None = None  # of the outermost `evaluate`, while one runs
         self._loss: Any = 0.0
-        self._over = False
+        self._stopped_before_start = False
 
     def evaluate(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         if self._reports is not None:  # it calls itself for each set
@@ -133,8 +133,8 @@ class _Hooks(_Callback):
         if self._trainer.is_in_train and (given is None or given is own):
             names = {str(name) for name in own} if isinstance(own, dict) else {"eval"}
             if checked := {name: report for name, report in reports.items() if name in names}:
-                self.validation._check(checked, logged, **self._moment())
-                self._publish()
+                self.validation.check(checked, logged, **self._timestamp())
+                self._apply_decision()
         return logged
 
     def evaluation_loop(self, original: Any, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
@@ -142,15 +142,15 @@ class _Hooks(_Callback):
             return original(dataloader, *args, **kwargs)
         prefix = kwargs.get("metric_key_prefix", "eval")
         name = prefix.removeprefix("eval_")
-        self._reader = OutputReader(_FIELDS)
-        with contextlib.closing(Feed(dataloader)) as feed, self.validation._begin(name, feed) as self._pass:
+        self._reader = OutputReader(_PASS_FIELDS)
+        with self.validation.begin(name, dataloader) as self._pass:
             try:
                 output = original(dataloader, *args, **kwargs)
-                report = self.validation._finish(self._pass)
+                report = self._pass.finish()
             finally:
                 self._pass = None
         self._reports.setdefault(name, report)
-        output.metrics.update(scalars({prefix: report}, "{set}_{metric}"))
+        output.metrics.update(logged_values({prefix: report}, "{set}_{metric}"))
         return output
 
     def prediction_step(self, original: Any, model: Any, inputs: Any, prediction_loss_only: bool, **kwargs: Any) -> Any:
@@ -161,8 +161,8 @@ class _Hooks(_Callback):
         computed, self._computed = self._computed or (loss, None, None), None
         if labels is None:
             raise InputError(f"{self._pass.name}: the batch has no labels; check the data and label_names")
-        self._pass.feed.next_batch(batch)
-        self._pass.update(self._fields(logits, labels) if self._fields else self._read(batch, logits, labels, computed))
+        fields = self._fields(logits, labels) if self._fields else self._read(batch, logits, labels, computed)
+        self._pass.add(batch, fields)
         return (loss, None, None) if prediction_loss_only else (loss, logits, labels)
 
     def compute_loss(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -174,21 +174,21 @@ class _Hooks(_Callback):
     def _read(self, batch: dict[str, Any], logits: Any, labels: Any, computed: tuple[Any, Any, Any]) -> dict[str, Any]:
         trainer = self._trainer
         if getattr(trainer.args, "predict_with_generate", False):
-            raise InputError(f"generated tokens can be scored in several ways; {_FIELDS}")
+            raise InputError(f"generated tokens can be scored in several ways; {_PASS_FIELDS}")
         if sorted(trainer.label_names) == ["labels", "shift_labels"]:
             labels = labels[trainer.label_names.index("labels")]
         losses = functools.partial(_losses, trainer, *computed)
-        return self._reader.read(_logits(computed[1], logits), labels, _facts(trainer.model), losses, batch)
+        return self._reader.read(_logits(computed[1], logits), labels, _model_facts(trainer.model), losses, batch)
 
     def training_step(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         loss = original(*args, **kwargs)
-        if self.validation._watches_training:
+        if self.validation.watches_training:
             self._loss = self._loss + loss  # each is already its share of the accumulated step
         return loss
 
     def get_batch_samples(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         # The Trainer looks at should_training_stop only after a step, which a run that had stopped must not take.
-        return ([], None) if self._over else original(*args, **kwargs)
+        return ([], None) if self._stopped_before_start else original(*args, **kwargs)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if _STATE_KEY in state.stateful_callbacks:
@@ -201,22 +201,23 @@ class _Hooks(_Callback):
         self.validation.check_start(dict.fromkeys(names), scheduled=scheduled)
         pattern = "eval_{set}_{metric}" if isinstance(own, dict) else "eval_{metric}"
         _check_settings(self._trainer, self.validation.directions(names, pattern))
-        self._loss, self._over = 0.0, self.validation.stopped
-        self._publish()
+        self._loss, self._stopped_before_start = 0.0, self.validation.stopped
+        self._apply_decision()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.validation._watches_training:
+        if self.validation.watches_training:
             loss, self._loss = self._loss, 0.0
-            self.validation.after_batch({"loss": loss}, **self._moment())
-            if state.epoch == self._moment()["epoch"]:  # here, because a save by steps comes before on_epoch_end
-                self.validation.after_epoch(**self._moment())
-            self._publish()
+            self.validation.after_batch({"loss": loss}, **self._timestamp())
+            if state.epoch == self._timestamp()["epoch"]:  # here, because a save by steps comes before on_epoch_end
+                self.validation.after_epoch(**self._timestamp())
+            self._apply_decision()
 
-    def _publish(self) -> None:
+    def _apply_decision(self) -> None:
+        """Put the validation's state where the Trainer saves it, and stop the Trainer if the stopper says so."""
         # Not as an ExportableState: the Trainer restores those only on request, and by making new objects.
         self._trainer.state.stateful_callbacks[_STATE_KEY] = self.validation.state_dict()
-        self._trainer.control.should_training_stop |= self.validation._ends_training()
+        self._trainer.control.should_training_stop |= self.validation.should_stop()
 
-    def _moment(self) -> dict[str, int]:
+    def _timestamp(self) -> dict[str, int]:
         state = self._trainer.state
         return {"epoch": math.floor(state.epoch or 0), "batch": state.global_step}

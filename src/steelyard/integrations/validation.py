@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -13,14 +12,14 @@ from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import check_level
 from steelyard.errors import InputError, suggest
 from steelyard.evaluator import Evaluator
-from steelyard.integrations.naming import named, scalars
-from steelyard.integrations.passes import Pass, omission_error
-from steelyard.integrations.samplers import Feed
+from steelyard.integrations.loaders import LoaderInfo
+from steelyard.integrations.naming import logged_values, named
+from steelyard.integrations.passes import ValidationPass, refuse_omission
 from steelyard.metrics.registry import resolve
 from steelyard.stopping import BestCheckpoints, Decision, EarlyStopper
-from steelyard.stopping.clock import Moment
-from steelyard.stopping.ranks import Ranks, mean
-from steelyard.stopping.watch import Watch, to_json
+from steelyard.stopping.monitor import Monitor, float_to_json
+from steelyard.stopping.ranks import RankGroup, exact_mean
+from steelyard.stopping.timestamps import Timestamp
 
 FORMAT = 1
 TRAIN = "train"  # the dataloader_label of training metrics
@@ -38,7 +37,8 @@ class Validation:
       own, or that a stream repeats no example.
     - `interval` and `local` are those of `Evaluator.compute`.
 
-    `reports` holds each set's latest report, and `decision` the stopper's latest.
+    `reports` holds each set's latest report, and `decision` the stopper's latest. A loop of your own calls `run`. The
+    adapter of a trainer that owns the loop calls `begin`, `check` and `should_stop` in its place.
     """
 
     decision: Decision
@@ -66,7 +66,7 @@ class Validation:
         )
         self._interval = interval
         check_level(interval)
-        self._ranks = Ranks(options.get("group"), options.get("timeout", 600), local)
+        self._ranks = RankGroup(options.get("group"), options.get("timeout", 600), local)
         self._resumes_folder = checkpoints is not None and checkpoints.resume
         self._start_run()
         for entry in metrics.values() if self._by_set else [metrics]:
@@ -74,8 +74,18 @@ class Validation:
 
     @property
     def stopped(self) -> bool:
-        """Whether training should stop; after `load_state_dict` too."""
+        """Whether the latest check calls for a stop, including one in a state that was loaded."""
         return self.stopper is not None and self.stopper.stopped
+
+    @property
+    def watches_training(self) -> bool:
+        """Whether the stopper watches a training value, and so needs `after_batch` and `after_epoch`."""
+        return self.stopper is not None and self.stopper.dataloader_label == TRAIN
+
+    @property
+    def monitors(self) -> list[Monitor]:
+        """What the stopper and the checkpoints watch. Each has a metric's `name`, and a set's `label` or None."""
+        return [watcher.monitored for watcher in (self.stopper, self.checkpoints) if watcher is not None]
 
     def run(self, sets: Any, step: Callable[[Any], Any], *, epoch: Any = None, batch: Any = None) -> Decision:
         """Score `sets`, a loader or a list or dict of them, then log and check. Every rank must call it.
@@ -83,52 +93,93 @@ class Validation:
         `step(batch)` runs the model, and returns the keywords of `Evaluator.update` as a dict, with no need of `ids`.
         """
         self._claim_folder()
-        reports = self.score(sets, step)
-        self._log(reports, Moment.of(epoch, batch))
-        return self._check(reports, epoch=epoch, batch=batch)
+        return self.check(self.score(sets, step), epoch=epoch, batch=batch)
 
     def score(self, sets: Any, step: Callable[[Any], Any]) -> dict[str, Report]:
-        """As `run`, but only the reports: nothing is logged or checked. For a test set."""
+        """Return the reports that `run` would make, without logging or checking them, as suits a test set."""
         reports = {}
         for name, loader in named(sets).items():
-            with contextlib.closing(Feed(loader)) as feed, self._begin(name, feed) as current:
+            with self.begin(name, loader) as current:
                 for batch in loader:
-                    feed.next_batch(batch)
-                    current.update(step(batch))
-                reports[name] = self._finish(current)
+                    current.add(batch, step(batch))
+                reports[name] = current.finish()
         return reports
+
+    def begin(self, name: str, loader: Any, *, limited: bool = False) -> ValidationPass:
+        """Start a pass over the set of this name, before its loader is iterated. Every rank must call it.
+
+        `limited` says that the trainer cuts the pass short on purpose, as in a sanity check.
+        """
+        evaluator = Evaluator(self._metrics_of(name), partial=limited, **self._options)
+        return ValidationPass(
+            name, loader, evaluator, self._ranks, whole=not self.partial, interval=self._interval, reports=self.reports
+        )
+
+    def check(
+        self,
+        reports: Mapping[str, Report],
+        logged: Mapping[str, Any] | None = None,
+        *,
+        epoch: Any = None,
+        batch: Any = None,
+    ) -> Decision:
+        """Log an evaluation's reports, step the stopper, and offer the model to the checkpoints, on every rank.
+
+        `logged` holds the trainer's own values, which the stopper and the checkpoints may watch in place of a metric.
+        """
+        self._claim_folder()
+        everything, timestamp = {**(logged or {}), **reports}, Timestamp.of(epoch, batch)
+        self._log(reports, timestamp)
+        if self.stopper is not None and not self.watches_training:
+            in_reports = self.stopper.monitored.find(reports) is not None
+            sync = not in_reports or bool(self.stopper.beyond_noise)
+            self._step(self.stopper, reports if in_reports else everything, timestamp, sync)
+        if self.checkpoints is not None:
+            in_reports = self.checkpoints.monitored.find(reports) is not None
+            self.checkpoints.offer(reports if in_reports else everything, epoch=epoch, batch=batch)
+        return self.decision
+
+    def should_stop(self) -> bool:
+        """Return `stopped`, and log the reason once, since the user of a trainer sees no decision."""
+        if not self.stopped:
+            return False
+        if not self._announced and self._ranks.is_first:
+            logging.getLogger("steelyard").warning("Steelyard stops training: %s", self.decision.reason)
+        self._announced = True
+        return True
 
     def check_start(self, sets: Mapping[str, Any] | None = None, *, scheduled: bool = True) -> None:
         """Refuse, before training starts, what would fail later or be ignored. Every rank must call it.
 
         Call it after `load_state_dict`, if there is a state. `sets` holds the loader, or None, of each set that is
-        scored during training, if evaluations are `scheduled` at all. Metrics may be given for one further kind of set:
-        one with "test" in its name.
+        scored during training, if evaluations are `scheduled` at all. Metrics may be given for further sets, which are
+        scored after training.
         """
         self._claim_folder()
         self._require_directions()
         if sets is None:
             return
-        for name in self._metrics if self._by_set else ():
-            if name not in sets and "test" not in name.lower():
-                raise InputError(
-                    f"metrics are given for the set {name!r}, which is never evaluated: the validation sets are"
-                    f" {list(sets)}, and training batches are not scored. Add a validation set of that name, or take it"
-                    " out of the dict; a set that is scored only after training needs 'test' in its name"
-                )
-        needs_checks = self.checkpoints is not None or (self.stopper is not None and not self._watches_training)
+        if self._by_set and TRAIN in self._metrics and TRAIN not in sets:
+            raise InputError(
+                f"metrics are given for the set {TRAIN!r}, which is never evaluated: the validation sets are"
+                f" {list(sets)}, and training batches are not scored. Add a validation set of that name, or take it"
+                " out of the dict"
+            )
+        needs_checks = self.checkpoints is not None or (self.stopper is not None and not self.watches_training)
         if needs_checks and not (sets and scheduled):
             raise InputError(
                 "the stopper and the checkpoints act after each evaluation, and this trainer runs none; give it a"
                 " validation set and a schedule of evaluations (in transformers, eval_strategy)"
             )
-        for name, loader in sets.items():
+        for name in sets:
             self._metrics_of(name)
-            if not self.partial and self._options.get("expect") is None:
-                with contextlib.closing(Feed(loader)) as feed:
-                    omission = self._ranks.settle("Validation.check_start", lambda: feed.omission, _first_given)
-                if omission:
-                    raise omission_error(name, omission)
+        if not self.partial and self._options.get("expect") is None:
+
+            def require_whole_sets() -> None:
+                for name, loader in sets.items():
+                    refuse_omission(name, LoaderInfo(loader).omission)
+
+            self._ranks.reduce("Validation.check_start", require_whole_sets)
 
     def directions(self, names: Iterable[str], pattern: str = "{set}/{metric}") -> dict[str, bool | None]:
         """Return whether higher is better for each metric of these sets, by the name under which it is logged."""
@@ -142,35 +193,36 @@ class Validation:
         """Take a training batch's metrics, on every rank. They are checked now if the patience is in batches."""
         self._claim_folder()
         stopper = self.stopper
-        if stopper is None or not self._watches_training:
+        if stopper is None or not self.watches_training:
             return self.decision
         if stopper.patience.counter == "batch":
-            return self._step(stopper, values, Moment.of(epoch, batch), sync=True)
+            return self._step(stopper, values, Timestamp.of(epoch, batch), sync=True)
         # Averaged over ranks at once, so that a checkpoint in mid-epoch, which one rank writes, holds all there is.
-        self._epoch_total += self._ranks.settle("after_batch", lambda: stopper._watch.read(values).value, mean)
+        self._epoch_total += self._ranks.reduce("after_batch", lambda: stopper.monitored.read(values).value, exact_mean)
         self._epoch_batches += 1
         return self.decision
 
     def after_epoch(self, values: Any = None, *, epoch: Any = None, batch: Any = None) -> Decision:
-        """Check the mean of the epoch's `after_batch` values; `values`, if there were none."""
+        """Check the mean of the epoch's `after_batch` values, or else `values` if there were none."""
         stopper = self.stopper
-        if stopper is None or not self._watches_training or stopper.patience.counter == "batch":
+        if stopper is None or not self.watches_training or stopper.patience.counter == "batch":
             return self.decision
         if self._epoch_batches:
             values = self._epoch_total / self._epoch_batches
             self._epoch_total, self._epoch_batches = 0.0, 0
-        return self._step(stopper, {} if values is None else values, Moment.of(epoch, batch), sync=True)
+        return self._step(stopper, {} if values is None else values, Timestamp.of(epoch, batch), sync=True)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain JSON, to be saved with the model and the optimizer."""
+        """Return the state as plain JSON, to be saved with the model and the optimizer."""
         return {
             "format": FORMAT,
             "stopper": self.stopper and self.stopper.state_dict(),
-            "epoch_total": to_json(self._epoch_total),
+            "epoch_total": float_to_json(self._epoch_total),
             "epoch_batches": self._epoch_batches,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue the run whose `state_dict()` this is, in its folder of checkpoints too."""
         if not isinstance(state, Mapping) or state.get("format") != FORMAT or "stopper" not in state:
             raise InputError(f"this is not a validation's state in format {FORMAT}; pass what state_dict() returned")
         if self.stopper is not None and state["stopper"] is not None:
@@ -179,7 +231,7 @@ class Validation:
         self._announced = False
         if self.checkpoints is not None:
             self.checkpoints.resume = True
-        cause = self.stopper and self.stopper._cause_to_stop()
+        cause = self.stopper and self.stopper.stop_reason
         reason = f"this run had already stopped: {cause}; to train on, loosen the stopper's settings"
         self.decision = Decision(self.stopped, False, reason if cause else "as loaded from a checkpoint")
 
@@ -201,7 +253,7 @@ class Validation:
         checkpoints = self.checkpoints
         if checkpoints is None or checkpoints.resume:
             return
-        if self._ranks.settle("Validation.claim_folder", lambda: None, lambda _: bool(checkpoints.kept)):
+        if self._ranks.reduce("Validation.claim_folder", lambda: None, lambda _: bool(checkpoints.kept)):
             raise InputError(
                 f"{checkpoints.folder} holds checkpoints of an earlier run, and no saved state was restored; give a new"
                 " run a new folder, resume the earlier run from its checkpoint, or pass BestCheckpoints(resume=True)"
@@ -215,7 +267,7 @@ class Validation:
             name for entry in entries for name, metric in resolve(entry).items() if metric.greater_is_better is not None
         ]
         for watcher in (self.stopper, self.checkpoints):
-            if watcher is not None and not any(name in watcher._watch.monitor for name in names):
+            if watcher is not None and not any(name in watcher.monitored.name for name in names):
                 watcher.direction.require()
 
     def _metrics_of(self, name: str) -> Any:
@@ -225,68 +277,23 @@ class Validation:
             )
         return self._metrics[name] if self._by_set else self._metrics
 
-    # From here on, the steps of `run`. The adapters call them too, for trainers that own the loop.
-
-    @property
-    def _watches_training(self) -> bool:
-        return self.stopper is not None and self.stopper.dataloader_label == TRAIN
-
-    @property
-    def _watches(self) -> list[Watch]:
-        return [watcher._watch for watcher in (self.stopper, self.checkpoints) if watcher is not None]
-
-    def _begin(self, name: str, feed: Feed, limited: bool = False) -> Pass:
-        whole = not (limited or self.partial)
-        return Pass(name, feed, self._metrics_of(name), self._options, self._ranks, whole=whole, limited=limited)
-
-    def _finish(self, current: Pass) -> Report:
-        self.reports[current.name] = current.finish(self._interval, self._ranks.local)
-        return self.reports[current.name]
-
-    def _log(self, reports: Mapping[str, Report], moment: Moment) -> None:
-        if self._logger is None or not self._ranks.leads:
+    def _log(self, reports: Mapping[str, Report], timestamp: Timestamp) -> None:
+        if self._logger is None or not self._ranks.is_first:
             return
-        step = moment.epoch if moment.batch is None else moment.batch
+        step = timestamp.epoch if timestamp.batch is None else timestamp.batch
         if hasattr(self._logger, "add_scalar"):
-            for key, value in scalars(reports).items():
+            for key, value in logged_values(reports).items():
                 self._logger.add_scalar(key, value, step)
         else:
-            self._logger(scalars(reports), step=step)
+            self._logger(logged_values(reports), step=step)
 
-    def _check(
-        self, reports: Mapping[str, Report], logged: Mapping[str, Any] | None = None, *, epoch: Any, batch: Any
-    ) -> Decision:
-        """Step the stopper and offer the model. `logged` are the trainer's own values, which may be watched too."""
-        everything, moment = {**(logged or {}), **reports}, Moment.of(epoch, batch)
-        if self.stopper is not None and not self._watches_training:
-            ours = self.stopper._watch.find(reports) is not None
-            sync = not ours or bool(self.stopper.beyond_noise)
-            self._step(self.stopper, reports if ours else everything, moment, sync)
-        if self.checkpoints is not None:
-            ours = self.checkpoints._watch.find(reports) is not None
-            self.checkpoints.offer(reports if ours else everything, epoch=epoch, batch=batch)
-        return self.decision
-
-    def _step(self, stopper: EarlyStopper, values: Any, moment: Moment, sync: bool) -> Decision:
+    def _step(self, stopper: EarlyStopper, values: Any, timestamp: Timestamp, sync: bool) -> Decision:
         # Trainers repeat the evaluation at which they resume; that is no new check.
-        if moment.batch is not None and moment == stopper._history.moment:
+        if timestamp.batch is not None and timestamp == stopper.last_step:
             self.decision = replace(self.decision, improved=False)
         else:
-            self.decision = stopper.step(values, **moment._asdict(), sync=sync and not self._ranks.local)
+            self.decision = stopper.step(values, **timestamp._asdict(), sync=sync and not self._ranks.local)
         return self.decision
-
-    def _ends_training(self) -> bool:
-        """`stopped`, for a trainer that is about to obey it. Its user sees no decision, so is told why, once."""
-        if not self.stopped:
-            return False
-        if not self._announced and self._ranks.leads:
-            logging.getLogger("steelyard").warning("Steelyard stops training: %s", self.decision.reason)
-        self._announced = True
-        return True
-
-
-def _first_given(values: list[Any]) -> Any:
-    return next(filter(None, values), None)
 
 
 def _check_options(stopper: Any, checkpoints: Any, log: Any, options: Mapping[str, Any]) -> None:

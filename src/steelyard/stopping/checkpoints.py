@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.errors import InputError
-from steelyard.stopping.clock import Moment
 from steelyard.stopping.direction import Comp, Direction
-from steelyard.stopping.ranks import Ranks, mean
-from steelyard.stopping.shelf import Checkpoint, Shelf, flush_tree, from_entry, read_checkpoint
-from steelyard.stopping.watch import Watch, as_number, to_json
+from steelyard.stopping.folder import Checkpoint, CheckpointFolder, flush_tree, from_metadata, read_checkpoint
+from steelyard.stopping.monitor import Monitor, as_number, float_to_json
+from steelyard.stopping.ranks import RankGroup, exact_mean
+from steelyard.stopping.timestamps import Timestamp
 
-_BETTER = {True: "higher", False: "lower", None: "function"}
+_RANKED_BY = {True: "higher", False: "lower", None: "function"}
 
 
 class BestCheckpoints:
@@ -55,28 +55,28 @@ class BestCheckpoints:
             raise InputError(f"save must be a function that writes into the folder it is given, not {save!r}")
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file; give a folder for the checkpoints")
-        self._watch = Watch(monitor, dataloader_label, comp)
+        self.monitored = Monitor(monitor, dataloader_label, comp)
         self._save, self._keep, self._sharded = save, int(keep), sharded
-        self._ranks, self._shelf = Ranks(group, timeout, local), Shelf(self.folder)
-        held = self._shelf.checkpoints()
-        self._direction(held)  # a folder kept for another metric or direction is refused now, not after an epoch
-        self.resume, self.inherited = resume, bool(held)
+        self._ranks, self._folder = RankGroup(group, timeout, local), CheckpointFolder(self.folder)
+        existing = self._folder.checkpoints()
+        self._direction(existing)  # a folder kept for another metric or direction is refused now, not after an epoch
+        self.resume, self.inherited = resume, bool(existing)
 
     @property
     def direction(self) -> Direction:
-        """Which way is better. It prints with where that came from."""
-        return self._direction(self._shelf.checkpoints())
+        """Whether higher or lower is better. Printing it also shows where that was taken from."""
+        return self._direction(self._folder.checkpoints())
 
     @property
     def kept(self) -> list[Checkpoint]:
         """The checkpoints on the disk now, best first. After a kill there may be one too many, until the next offer."""
-        checkpoints = self._shelf.checkpoints()
+        checkpoints = self._folder.checkpoints()
         direction = self._direction(checkpoints)
-        if direction.source or any(checkpoint._better is None for checkpoint in checkpoints):
+        if direction.source or any(checkpoint.ranked_by is None for checkpoint in checkpoints):
             return _ranked(checkpoints, direction)
-        replayed: list[Checkpoint] = []  # the function that ranked them is not at hand, but their places are
+        replayed: list[Checkpoint] = []  # the function that ranked them is missing, but their places are stored
         for checkpoint in checkpoints:
-            replayed.insert(checkpoint._place, checkpoint)
+            replayed.insert(checkpoint.place, checkpoint)
         return replayed
 
     @property
@@ -89,50 +89,50 @@ class BestCheckpoints:
         Takes what `EarlyStopper.step` takes; a value that differs between ranks is averaged. If `save` fails on any
         rank, all raise, and the folder holds what it held.
         """
-        entry: dict[str, Any] = {}
+        metadata: dict[str, Any] = {}
 
-        def mine() -> float:
+        def contribute() -> float:
             if self._save is None:
                 raise InputError("offer needs BestCheckpoints(..., save=), a function that writes into a given folder")
-            reading = self._watch.read(value_or_report)
-            entry.update(Moment.of(epoch, batch)._asdict(), report=_describe(value_or_report))
-            entry.update(watched=str(self._watch), greater_is_better=reading.greater_is_better)
-            return reading.value
+            current = self.monitored.read(value_or_report)
+            metadata.update(Timestamp.of(epoch, batch)._asdict(), report=_report_to_json(value_or_report))
+            metadata.update(watched=str(self.monitored), greater_is_better=current.greater_is_better)
+            return current.value
 
-        def plan(values: list[float]) -> str | None:
-            entry["value"] = mean(values)
-            offered, held = from_entry(self.folder, entry), self._shelf.checkpoints()
-            self.inherited = self.inherited and bool(held)
+        def reserve(values: list[float]) -> str | None:
+            metadata["value"] = exact_mean(values)
+            offered, existing = from_metadata(self.folder, metadata), self._folder.checkpoints()
+            self.inherited = self.inherited and bool(existing)
             if self.inherited and not self.resume:
                 raise InputError(
                     f"{self.folder} already held checkpoints, which this run would compete with and delete; give a new "
                     "folder, or pass BestCheckpoints(..., resume=True) if this run continues the one that wrote them"
                 )
-            direction = self._direction([*held, offered])
+            direction = self._direction([*existing, offered])
             direction.require()
             self._prune()
-            if direction.is_void(offered.value):
+            if direction.is_invalid(offered.value):
                 return None
-            entry.update(
-                better=_BETTER[direction.higher],
-                place=_ranked([*self._shelf.checkpoints(), offered], direction).index(offered),
+            metadata.update(
+                better=_RANKED_BY[direction.higher],
+                place=_ranked([*self._folder.checkpoints(), offered], direction).index(offered),
             )
-            return self._shelf.begin().name if entry["place"] < self._keep else None
+            return self._folder.create_scratch().name if metadata["place"] < self._keep else None
 
         def commit(_: object) -> str:
-            final = self._shelf.commit(scratch, {**entry, "value": to_json(entry["value"])})
+            final = self._folder.commit(scratch, {**metadata, "value": float_to_json(metadata["value"])})
             self._prune()
             return final.name
 
-        alike = f"{self._watch}, keep={self._keep}, sharded={self._sharded}"
-        name = self._ranks.settle("BestCheckpoints.offer", mine, plan, alike)
+        settings = f"{self.monitored}, keep={self._keep}, sharded={self._sharded}"
+        name = self._ranks.reduce("BestCheckpoints.offer", contribute, reserve, settings)
         if name is None:
             return None
         scratch = self.folder / name
         try:
-            return self.folder / str(self._ranks.settle("BestCheckpoints.save", lambda: self._write(scratch), commit))
+            return self.folder / str(self._ranks.reduce("BestCheckpoints.save", lambda: self._write(scratch), commit))
         finally:
-            if self._ranks.leads:
+            if self._ranks.is_first:
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def restore(self, load: Callable[[Path], object]) -> Checkpoint:
@@ -145,62 +145,64 @@ class BestCheckpoints:
             return best.path.name
 
         def read() -> None:
-            _call_with_folder(load, self._visible(path))
+            _call_with_folder(load, self._require_visible(path))
 
-        path = self.folder / self._ranks.settle("BestCheckpoints.restore", lambda: None, choose)
-        self._ranks.settle("BestCheckpoints.load", read)
+        path = self.folder / self._ranks.reduce("BestCheckpoints.restore", lambda: None, choose)
+        self._ranks.reduce("BestCheckpoints.load", read)
         return read_checkpoint(path)
 
     def _write(self, scratch: Path) -> None:
-        if self._save is not None and (self._sharded or self._ranks.leads):
-            _call_with_folder(self._save, self._visible(scratch))
-            if not self._ranks.leads:  # rank 0 cannot flush another host's cache
+        if self._save is not None and (self._sharded or self._ranks.is_first):
+            _call_with_folder(self._save, self._require_visible(scratch))
+            if not self._ranks.is_first:  # rank 0 cannot flush another host's cache
                 flush_tree(scratch)
 
-    def _visible(self, path: Path) -> Path:
+    def _require_visible(self, path: Path) -> Path:
         if not path.is_dir():
             raise InputError(f"this rank cannot see {path}; give every rank one folder on a shared file system")
         return path
 
     def _direction(self, checkpoints: list[Checkpoint]) -> Direction:
-        """The direction of `comp`, or else that in which these were ranked, or else that of their report or name."""
+        """Return the direction of `comp`, or else that of these checkpoints' ranking, report or name."""
         for checkpoint in checkpoints:
-            if checkpoint._watched != str(self._watch):
+            if checkpoint.monitor != str(self.monitored):
                 raise InputError(
-                    f"{checkpoint.path} was kept for its {checkpoint._watched}, not {self._watch}; give another folder"
+                    f"{checkpoint.path} was kept for its {checkpoint.monitor}, not {self.monitored}; give another"
+                    " folder"
                 )
-        better = next((c._better for c in reversed(checkpoints) if c._better is not None), None)
-        comp = self._watch.comp
+        better = next((c.ranked_by for c in reversed(checkpoints) if c.ranked_by is not None), None)
+        comp = self.monitored.comp
         if better is None:
-            reported = next((c._greater_is_better for c in checkpoints if c._greater_is_better is not None), None)
-            return self._watch.direction(reported)
+            reported = next((c.greater_is_better for c in checkpoints if c.greater_is_better is not None), None)
+            return self.monitored.direction(reported)
         if better == "function":
             return comp or Direction.unknown(f"{self.folder} was ranked by a function; pass that function as comp=")
-        if comp is not None and comp.higher is not None and _BETTER[comp.higher] != better:
+        if comp is not None and comp.higher is not None and _RANKED_BY[comp.higher] != better:
             raise InputError(
-                f"{self.folder} keeps the checkpoints with the {better} {self._watch}, and {comp.source} says the "
+                f"{self.folder} keeps the checkpoints with the {better} {self.monitored}, and {comp.source} says the "
                 "opposite; leave comp out, or give another folder"
             )
         return comp or Direction.of(better == "higher", "the folder")
 
     def _prune(self) -> None:
+        """Delete all checkpoints but the best `keep`."""
         seen: set[tuple[float, int | None, int | None]] = set()
         places = self._keep
         for checkpoint in self.kept:
             # A resumed run repeats the checks since its last save; a repeat takes no second place.
             key = (checkpoint.value, checkpoint.epoch, checkpoint.batch)
             if places == 0 or (key in seen and checkpoint.batch is not None):
-                self._shelf.drop(checkpoint)
+                self._folder.delete(checkpoint)
             else:
                 places -= 1
                 seen.add(key)
 
 
 def _ranked(checkpoints: list[Checkpoint], direction: Direction) -> list[Checkpoint]:
-    """The checkpoints, given oldest first, with the best first. Of equal scores the later leads."""
+    """Sort checkpoints, which are given oldest first, from best to worst. Of equal scores the later wins."""
 
     def order(a: Checkpoint, b: Checkpoint) -> int:
-        return direction.beats(b.value, a.value) - direction.beats(a.value, b.value)
+        return direction.is_better(b.value, a.value) - direction.is_better(a.value, b.value)
 
     latest_first = checkpoints[::-1]  # the sort is stable
     return sorted(latest_first, key=functools.cmp_to_key(order))
@@ -215,12 +217,12 @@ def _call_with_folder(function: Callable[[Path], object], folder: Path) -> None:
         raise
 
 
-def _describe(source: Any) -> Any:
-    """Reports as their JSON, numbers as floats; what is neither is left out."""
+def _report_to_json(source: Any) -> Any:
+    """Convert reports to their JSON and numbers to floats, and leave everything else out."""
     if isinstance(source, Mapping):
         if hasattr(source, "to_json"):
             return source.to_json()
-        return {str(key): described for key, item in source.items() if (described := _describe(item)) is not None}
+        return {str(key): described for key, item in source.items() if (described := _report_to_json(item)) is not None}
     try:
         return as_number("a value", source)
     except InputError:

@@ -21,12 +21,12 @@ _WORDS = {"gt": True, "greater": True, "lt": False, "less": False}
 
 @dataclass(frozen=True)
 class Direction:
-    """`beats(current, best)`, and where it came from.
+    """A comparison, `is_better(current, best)`, and the `source` that it was taken from.
 
     `higher` is None for a caller's own function. Where nothing gives a direction, `source` is empty too.
     """
 
-    beats: Callable[[float, float], bool]
+    is_better: Callable[[float, float], bool]
     higher: bool | None
     source: str
 
@@ -36,17 +36,17 @@ class Direction:
 
     @classmethod
     def unknown(cls, message: str) -> Direction:
-        """No direction: comparing two values by it raises `InputError` with this message."""
+        """Return a direction whose comparison raises `InputError` with this message."""
         return cls(functools.partial(_refuse, message), None, "")
 
-    def is_void(self, value: float) -> bool:
-        """Whether the value is NaN, or the infinity that every number beats."""
-        return math.isnan(value) or (math.isinf(value) and self.beats(0.0, value))
+    def is_invalid(self, value: float) -> bool:
+        """Return whether the value is NaN, or the infinity that is worse than every number."""
+        return math.isnan(value) or (math.isinf(value) and self.is_better(0.0, value))
 
     def require(self) -> None:
         """Raise `InputError` if nothing gave a direction."""
         if not self.source:
-            self.beats(0.0, 0.0)
+            self.is_better(0.0, 0.0)
 
     def __str__(self) -> str:
         if not self.source:
@@ -57,15 +57,17 @@ class Direction:
 
 
 def from_comp(comp: Comp) -> Direction:
-    """The direction that the caller asked for."""
+    """Return the direction that the caller's `comp` stands for."""
     if isinstance(comp, str) and comp.strip().lower() in _WORDS:
         return Direction.of(_WORDS[comp.strip().lower()], f"comp={comp!r}")
     if not callable(comp):
         raise InputError(f"comp must be 'gt', 'greater', 'lt', 'less' or a function of (current, best), not {comp!r}")
-    return Direction(functools.partial(_ask, comp), None, f"comp={getattr(comp, '__name__', type(comp).__name__)}")
+    return Direction(
+        functools.partial(_call_comp, comp), None, f"comp={getattr(comp, '__name__', type(comp).__name__)}"
+    )
 
 
-def _ask(comp: Callable[[Any, Any], Any], current: float, best: float) -> bool:
+def _call_comp(comp: Callable[[Any, Any], Any], current: float, best: float) -> bool:
     framework = (getattr(comp, "__module__", None) or "").partition(".")[0]
     if framework in ("torch", "paddle"):  # `torch.less` and its like take only their own tensors
         return bool(comp(from_numpy(np.array(current), framework), from_numpy(np.array(best), framework)))
@@ -73,7 +75,7 @@ def _ask(comp: Callable[[Any, Any], Any], current: float, best: float) -> bool:
 
 
 def from_name(name: str) -> Direction:
-    """The direction that the words of a name give. If they give none, comparing two values by it is refused.
+    """Return the direction that the words of a name give, which is unknown if they give none.
 
     >>> print(from_name("eval/RMSE"))
     lower is better, from the name eval/RMSE

@@ -1,4 +1,4 @@
-"""Is a gain more than the luck of the validation set?"""
+"""Testing whether a gain is larger than the sampling noise of the validation set."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import base64
 from typing import Any
 
 from steelyard.errors import InputError
-from steelyard.stopping.watch import Reading
+from steelyard.stopping.monitor import MonitoredValue
 
 
-def _record_of(reading: Reading) -> Any:
-    record = getattr(reading.holder, "record", None)
+def _record_of(current: MonitoredValue) -> Any:
+    record = getattr(current.container, "record", None)
     if record is None or record.folded is not None:
         raise InputError(
             "beyond_noise compares examples, so step needs a report made with keep='rows', not a number;"
@@ -19,19 +19,19 @@ def _record_of(reading: Reading) -> Any:
     return record
 
 
-def remember(reading: Reading) -> str:
-    """The record behind a reading, as text that JSON can hold."""
-    return base64.b64encode(_record_of(reading).to_bytes()).decode()
+def serialize_record(current: MonitoredValue) -> str:
+    """Return the record from which a value was scored, as text that JSON can hold."""
+    return base64.b64encode(_record_of(current).to_bytes()).decode()
 
 
-def p_value(remembered: str, reading: Reading, metric: Any) -> float:
-    """The two-sided p of the paired comparison between a remembered record and a reading's."""
+def p_value(serialized: str, current: MonitoredValue, metric: Any) -> float:
+    """Return the two-sided p-value of the paired comparison between a serialized record and the current one."""
     from steelyard.analysis.comparing.comparison import compare_silently
     from steelyard.analysis.rescoring import stored_metrics
     from steelyard.record.record import Record
 
-    before, now = Record.from_bytes(base64.b64decode(remembered)), _record_of(reading)
-    metric = metric or stored_metrics(now).get(reading.key)
+    before, now = Record.from_bytes(base64.b64decode(serialized)), _record_of(current)
+    metric = metric or stored_metrics(now).get(current.key)
     if metric is None:
-        raise InputError(f"a record holds no code, so for beyond_noise pass the metric {reading.key} itself as monitor")
-    return float(compare_silently(before, now, {reading.key: metric}).metrics[reading.key].p)
+        raise InputError(f"a record holds no code, so for beyond_noise pass the metric {current.key} itself as monitor")
+    return float(compare_silently(before, now, {current.key: metric}).metrics[current.key].p)

@@ -1,4 +1,4 @@
-"""Small JSON values between ranks, so that all take one decision."""
+"""Exchanging small JSON values between ranks, so that all of them take the same decision."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from steelyard.distributed import exchange
 
 
 @dataclass(frozen=True)
-class Ranks:
-    """The ranks of a group; or, if `local`, this process alone."""
+class RankGroup:
+    """The ranks of a process group, or this process alone if `local`."""
 
     group: Any = None
     timeout: float = 600
@@ -24,20 +24,28 @@ class Ranks:
         exchange.check_timeout(self.timeout)
 
     @property
-    def leads(self) -> bool:
-        return self.local or exchange.position(self.group)[0] == 0
+    def rank(self) -> int:
+        return 0 if self.local else exchange.position(self.group)[0]
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
 
     @property
     def size(self) -> int:
         return 1 if self.local else exchange.position(self.group)[1]
 
-    def settle(
-        self, topic: str, mine: Callable[[], Any], decide: Callable[[list[Any]], Any] = len, agree: str = ""
+    def reduce(
+        self, topic: str, contribute: Callable[[], Any], decide: Callable[[list[Any]], Any] = len, agree: str = ""
     ) -> Any:
-        """What rank 0 decides from every rank's value, on every rank. An error in either function reaches all."""
+        """Return, on every rank, the result of `decide` on the list of what each rank's `contribute` returned.
+
+        Only the first rank runs `decide`. An error in either function is raised on all ranks, and so is a difference
+        between the ranks' `agree` texts.
+        """
 
         def payload() -> bytes:
-            return json.dumps(mine()).encode()
+            return json.dumps(contribute()).encode()
 
         def combine(parts: Sequence[bytes | memoryview]) -> bytes:
             return json.dumps(decide([json.loads(bytes(part)) for part in parts])).encode()
@@ -48,7 +56,7 @@ class Ranks:
         return json.loads(exchange.reduce(payload, combine, **options))
 
 
-def mean(values: Sequence[float]) -> float:
-    """The exact mean, rounded once: equal values give that value back."""
+def exact_mean(values: Sequence[float]) -> float:
+    """Return the exact mean, rounded once, so that the mean of equal values is that value."""
     special = [value for value in values if not math.isfinite(value)]
     return sum(special) if special else float(sum(map(Fraction, values)) / len(values))

@@ -1,4 +1,4 @@
-"""Finding the watched number in whatever the caller passes."""
+"""Finding the monitored value in whatever the caller passes."""
 
 from __future__ import annotations
 
@@ -14,26 +14,26 @@ from steelyard.stopping.direction import Comp, Direction, from_comp, from_name
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The watched value, with the report or dict that held it and its key there.
+class MonitoredValue:
+    """A monitored value, with the report or dict that contains it and its key there.
 
     `from_report` says whether a report gave the value, which is then the same on every rank.
     """
 
     value: float
-    holder: Any = None
+    container: Any = None
     key: str = ""
     from_report: bool = False
 
     @property
     def greater_is_better(self) -> bool | None:
-        """What a report says of the metric; None for a plain number."""
-        higher: bool | None = getattr(self.holder, "greater_is_better", {}).get(self.key)
+        """The metric's direction according to its report, or None for a plain number."""
+        higher: bool | None = getattr(self.container, "greater_is_better", {}).get(self.key)
         return higher
 
 
-class Watch:
-    """One metric on one set, and which way it improves."""
+class Monitor:
+    """The metric `name` on the set `label`, as a stopper or a keeper of checkpoints monitors it."""
 
     def __init__(self, monitor: Any, label: str | None, comp: Comp) -> None:
         self.metric: Any = None
@@ -45,40 +45,40 @@ class Watch:
             raise InputError(f"monitor must be a metric or its name, such as 'accuracy', not {monitor!r}")
         if label is not None and not isinstance(label, str):
             raise InputError(f"dataloader_label must be the name of a set, such as 'dev', not {label!r}")
-        self.monitor: str = monitor
+        self.name: str = monitor
         self.label: str | None = label
         self.comp = None if comp is None else from_comp(comp)
-        self._named: Direction | None = None
+        self._own_direction: Direction | None = None
         if self.metric is not None and self.metric.greater_is_better is not None:
-            self._named = Direction.of(self.metric.greater_is_better, f"the metric {monitor}")
+            self._own_direction = Direction.of(self.metric.greater_is_better, f"the metric {monitor}")
 
     def __str__(self) -> str:
-        return self.monitor if self.label is None else f"{self.monitor} on {self.label}"
+        return self.name if self.label is None else f"{self.name} on {self.label}"
 
     def direction(self, reported: bool | None) -> Direction:
-        """The direction of `comp`, or else that which a report gave, or else that of the metric or its name."""
+        """Return the direction of `comp`, or else the `reported` one, or else that of the metric or its name."""
         if self.comp is not None:
             return self.comp
         if reported is not None:
             return Direction.of(reported, "the report")
-        self._named = self._named or from_name(self.monitor)
-        return self._named
+        self._own_direction = self._own_direction or from_name(self.name)
+        return self._own_direction
 
-    def read(self, source: Any) -> Reading:
-        """From a number, a 0-d tensor, a dict or report of values, or a dict of those by set."""
+    def read(self, source: Any) -> MonitoredValue:
+        """Return the value from a number, a 0-d tensor, a dict or report of values, or a dict of those by set."""
         if not isinstance(source, Mapping):
-            return Reading(as_number(str(self), source))
+            return MonitoredValue(as_number(str(self), source))
         found = self.find(source)
         if found is not None:
-            holder, key = found
-            in_set = source.get(key.partition("/")[0])  # a part of a score is keyed by its path
-            return Reading(
-                as_number(str(self), holder[key]), holder, key, any(map(_is_report, (holder, source, in_set)))
+            container, key = found
+            in_set = source.get(key.partition("/")[0])  # the value of one class is keyed by its path
+            return MonitoredValue(
+                as_number(str(self), container[key]), container, key, any(map(_is_report, (container, source, in_set)))
             )
         sets = _sets(source)
-        holding = [str(name) for name, values in sets.items() if self.monitor in values]
+        holding = [str(name) for name, values in sets.items() if self.name in values]
         if self.label is None and len(holding) > 1:
-            raise InputError(f"several sets have {self.monitor}; pass one as dataloader_label: {', '.join(holding)}")
+            raise InputError(f"several sets have {self.name}; pass one as dataloader_label: {', '.join(holding)}")
         advice = f"pass dataloader_label={holding[0]!r}" if holding else "pass one of them as monitor"
         names = ", ".join(_by_path(source))
         raise InputError(
@@ -86,8 +86,8 @@ class Watch:
         )
 
     def find(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
-        """The mapping that holds the watched value and its key there, or None."""
-        sets, monitor, label = _sets(source), self.monitor, self.label
+        """Return the mapping that contains the monitored value and its key there, or None."""
+        sets, monitor, label = _sets(source), self.name, self.label
         if label is None:
             name, _, key = monitor.partition("/")
             holding = [values for values in sets.values() if monitor in values]
@@ -98,13 +98,15 @@ class Watch:
             # The values of one set need not repeat its name.
             if label in sets or not any(monitor in values for values in sets.values()):
                 places.append((source, monitor))
-        found = next(((holder, key) for holder, key in places if key in holder and key not in _sets(holder)), None)
-        return found or (self._find_part(source) if "/" in monitor else None)
+        found = next(
+            ((container, key) for container, key in places if key in container and key not in _sets(container)), None
+        )
+        return found or (self._find_class(source) if "/" in monitor else None)
 
-    def _find_part(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
-        """One class's value, such as `f1_per_class/2`, in a report or in the reports of several sets."""
+    def _find_class(self, source: Mapping[str, Any]) -> tuple[Mapping[str, Any], str] | None:
+        """Find one class's value, such as `f1_per_class/2`, in a report or in the reports of several sets."""
         values = _by_path(source)
-        wanted = self.monitor if self.label is None or _is_report(source) else f"{self.label}/{self.monitor}"
+        wanted = self.name if self.label is None or _is_report(source) else f"{self.label}/{self.name}"
         keys = [key for key in values if f"/{key}".endswith(f"/{wanted}")]
         return (values, keys[0]) if len(keys) == 1 else None
 
@@ -118,7 +120,7 @@ def _sets(source: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
 
 
 def _by_path(source: Mapping[Any, Any], above: str = "") -> dict[str, Any]:
-    """Every value, under a name such as `dev/accuracy` or `dev/f1_per_class/2`."""
+    """Return every value under its path, such as `dev/accuracy` or `dev/f1_per_class/2`."""
     values: dict[str, Any] = {}
     for key, value in source.items():
         values.update(_by_path(value, f"{above}{key}/") if isinstance(value, Mapping) else {f"{above}{key}": value})
@@ -126,7 +128,7 @@ def _by_path(source: Mapping[Any, Any], above: str = "") -> dict[str, Any]:
 
 
 def as_number(what: str, value: Any) -> float:
-    """A real number, or an array of any framework that holds just one, as a float."""
+    """Convert a real number, or an array of any framework that holds just one, to a float."""
     if is_array(value):
         array = to_numpy(value)
         if array.size == 1 and (array.dtype.kind in "iu" or is_float(array.dtype)):
@@ -137,6 +139,6 @@ def as_number(what: str, value: Any) -> float:
     raise InputError(f"{what} must be a number, not {value!r}")
 
 
-def to_json(value: float | None) -> float | str | None:
-    """A float as strict JSON can hold it without loss: `float` reads it back."""
+def float_to_json(value: float | None) -> float | str | None:
+    """Return a finite float as it is, and any other as text, which strict JSON can hold and `float` reads back."""
     return value if value is None or math.isfinite(value) else str(value)

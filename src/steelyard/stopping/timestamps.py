@@ -1,4 +1,4 @@
-"""Where training stands, and lengths of training such as `"3ep"`."""
+"""Points in training, and durations such as `"3ep"`."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ _COUNTERS = {
 _PLURALS = {"epoch": "epochs", "batch": "batches", "check": "checks"}
 
 
-class Moment(NamedTuple):
+class Timestamp(NamedTuple):
     """A point in training. A counter that the caller did not give is None."""
 
     epoch: int | None = None
     batch: int | None = None
 
     @classmethod
-    def of(cls, epoch: Any, batch: Any) -> Moment:
-        """From whole numbers of any type: NumPy's, a 0-d tensor, Composer's `Time`, or a float such as 2.0."""
+    def of(cls, epoch: Any, batch: Any) -> Timestamp:
+        """Make one from whole numbers of any type: NumPy's, a 0-d tensor, Composer's `Time`, or a float such as 2.0."""
         return cls(_count("epoch", epoch), _count("batch", batch))
 
 
@@ -42,15 +42,15 @@ def _count(name: str, value: Any) -> int | None:
 
 
 @dataclass(frozen=True)
-class Span:
+class Duration:
     """A number of epochs, batches or checks."""
 
     count: int
     counter: str
 
     @classmethod
-    def parse(cls, option: str, value: Any) -> Span:
-        """From an integer (epochs), text such as `"500ba"`, or Composer's `Time`, which prints as such text."""
+    def parse(cls, option: str, value: Any) -> Duration:
+        """Parse an integer of epochs, text such as `"500ba"`, or Composer's `Time`, which prints as such text."""
         match = re.fullmatch(r"\s*(\d+(?:_\d+)*)\s*([a-z]*)\s*", str(value).lower(), re.ASCII)
         if match is None or match[2] not in _COUNTERS:
             raise InputError(
@@ -58,8 +58,11 @@ class Span:
             )
         return cls(int(match[1]), _COUNTERS[match[2]])
 
-    def used_up(self, passed: int) -> bool:
-        """As a patience: more than this many epochs or batches have passed, or this many checks brought no gain."""
+    def is_exhausted(self, passed: int) -> bool:
+        """Return whether this patience has run out, `passed` epochs, batches or checks after the last gain.
+
+        It runs out after more than `count` epochs or batches, as in Composer, but at `count` checks, as in Lightning.
+        """
         beyond = operator.ge if self.counter == "check" else operator.gt
         return passed > 0 and beyond(passed, self.count)
 
