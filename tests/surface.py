@@ -19,17 +19,31 @@ TRAINERS = ("accelerate", "composer", "lightning", "paddle", "transformers")
 PACKAGES = ("files", "metrics", "nested", "parity", "testing", "text", "integrations")
 MODULES = (*PACKAGES, *(f"integrations.{trainer}" for trainer in TRAINERS))
 # Classes that users are handed, and do not make.
-HANDED = {"Batch", "Column", "Encoded", "Labels", "LayersResult", "Record", "Report", "Result", "Sentences", "Table"}
+HANDED = {
+    "Batch",
+    "Column",
+    "Encoded",
+    "Labels",
+    "LayersResult",
+    "Record",
+    "Report",
+    "Result",
+    "Sentences",
+    "Table",
+    "ValidationPass",
+}
 # Classes of which users need only these members: the rest serve Steelyard itself, or a trainer.
 ONLY = {
     "Batch": "size __contains__ __getitem__ examples positions flag note",
     "ClassScores": "",
     "Direction": "higher",
-    "Timestamp": "epoch batch",
+    "IndexRecorder": "",
+    "Monitor": "name label",
     "Policy": "name limits",
     "Positions": "take numbers rows",
     "Rows": "__getitem__ __len__ offsets weight entry_weight facts totals",
     "Steelyard": "validation state_dict load_state_dict",
+    "Timestamp": "epoch batch",
 }
 PLUMBING = {"__init__", "__post_init__", "__slots__", "__repr__", "__str__", "__deepcopy__", "__getstate__"}
 STARS = {griffe.ParameterKind.var_positional: "*", griffe.ParameterKind.var_keyword: "**"}
