@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -72,8 +73,8 @@ class Resampler:
         if rows.weight is not None:
             weight = rows.weight[self.examples].astype(np.float64)
             sizes = sizes * (weight / (weight.max(initial=0) or 1))
-        masses = np.bincount(self.kinds, sizes, len(self.copies)) ** power
-        return float((self.copies * masses).sum() ** 2 / ((self.copies * masses**2).sum() or 1))
+        weights = np.bincount(self.kinds, sizes, len(self.copies)) ** power
+        return float((self.copies * weights).sum() ** 2 / ((self.copies * weights**2).sum() or 1))
 
     def counts(self, resamples: int = RESAMPLES) -> Iterator[Array]:
         """For each resample, how often each kind was drawn."""
@@ -102,6 +103,24 @@ def resample(rows: Rows, examples: Array, times: Array, *, as_weights: bool) -> 
     if as_weights and (rows.weight is None or rows.weight.max() <= HEAVY):
         return rows.take(examples, times)
     return rows.take(np.repeat(examples, times))
+
+
+def scores_of(metrics: Mapping[str, Metric], rows: Rows) -> dict[str, Any]:
+    """Return the metrics' values on a part of a set, such as a resample, by their names in a report."""
+    scored = rows if anything_scored(rows) else None
+    values: dict[str, Any] = {}
+    for name, metric in metrics.items():
+        values |= values_of_part(name, metric, scored)[0]
+    return values
+
+
+def scores_of_resample(metrics: Mapping[str, Metric], rows: Rows, examples: Array, times: Array) -> dict[str, Any]:
+    """Return the metrics' values on one resample, which is built once for all that take it in the same form."""
+    values: dict[str, Any] = {}
+    for as_weights in {metric.takes_weights for metric in metrics.values()}:
+        sharing = {name: metric for name, metric in metrics.items() if metric.takes_weights == as_weights}
+        values |= scores_of(sharing, resample(rows, examples, times, as_weights=as_weights))
+    return values
 
 
 def percentiles(values: list[float], level: float, resamples: int = RESAMPLES) -> tuple[float, float]:
@@ -164,15 +183,10 @@ def draw_scores(
     """Score every resample of the rows, for each of the `estimates` that these metrics made of them."""
     values = {key: np.full(RESAMPLES, math.nan) for key in estimates}
     covariances = {key: np.zeros(len(resampler.copies)) for key in estimates}
-    ways = {metric.takes_weights for metric in metrics.values()}
     for at, counts in enumerate(resampler.counts() if estimates else ()):
-        examples, times = resampler.examples_of(counts)
-        drawn = {way: resample(rows, examples, times, as_weights=way) for way in ways}
         excess = (counts - resampler.copies) / RESAMPLES
-        for name, metric in metrics.items():
-            own = drawn[metric.takes_weights]
-            for key, value in values_of_part(name, metric, own if anything_scored(own) else None)[0].items():
-                if key in estimates and isinstance(value, float) and math.isfinite(value - estimates[key]):
-                    values[key][at] = value
-                    covariances[key] += excess * (value - estimates[key])
+        for key, value in scores_of_resample(metrics, rows, *resampler.examples_of(counts)).items():
+            if key in estimates and isinstance(value, float) and math.isfinite(value - estimates[key]):
+                values[key][at] = value
+                covariances[key] += excess * (value - estimates[key])
     return {key: Draws(estimates[key], values[key], covariances[key], resampler.copies) for key in estimates}

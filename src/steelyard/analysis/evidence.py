@@ -161,7 +161,8 @@ def _error_histogram(records: Mapping[str, Record], metrics: Metrics | None) -> 
 def plots(records: Mapping[str, Record], metrics: Metrics | None = None) -> list[Plot]:
     """Return every plot that the records can give. Several records are drawn together, labelled by their names."""
     if len(records) == 1:
-        found = list(_own_plots(*records.values(), metrics).values())
+        [record] = records.values()
+        found = list(_own_plots(record, metrics).values())
     else:
         by_title: dict[str, dict[str, Plot]] = {}
         for side, record in records.items():

@@ -14,11 +14,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from steelyard.analysis.bootstrap import Draws, Resampler, draw_scores, example_hashes, percentiles
-from steelyard.metrics.confidence import Trials, critical_value
+from steelyard.metrics.confidence import critical_value
+from steelyard.metrics.evidence import Interval
 from steelyard.metrics.protocol import Metric, Undefined
+from steelyard.metrics.sample_size import Trials
 from steelyard.record.rows import Rows
 
-Interval: TypeAlias = tuple[float, float]
 Outcome: TypeAlias = Interval | str  # an interval, or the reason that it is withheld
 
 _FEWEST_UNITS = 8  # examples or clusters, by Kish's effective number
@@ -50,7 +51,7 @@ def closed_forms(
         own = rows[name]
         if own is None or not any(map(_is_finite, values[name].values())):
             continue
-        if metric._tail == 0:
+        if metric.scale(own).tail == 0:
             found[name] = _EXTREME
             continue
         closed = _or_reason(metric.interval, own, level) if own.weight is None and own.cluster is None else None
@@ -88,7 +89,7 @@ def _of_rows(
     methods: dict[str, Callable[[Draws, float], Interval]] = {}
     for name, metric in metrics.items():
         numbers = {key: value for key, value in values[name].items() if _is_finite(value)}
-        trials, bounds = metric._trials(rows), metric._bounds_on(rows)
+        trials, bounds = metric.sample_size(rows).trials, metric.scale(rows).bounds
         # With independent trials, Wilson's interval allows for all that the bootstrap cannot see.
         proportion = trials is not None and trials.independent and rows.cluster is None
         if units < 2 or (not proportion and effective < _FEWEST_UNITS):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch
@@ -35,12 +34,15 @@ def held_sources(record: Record) -> list[Statistic]:
 
 def revealing_metrics(record: Record) -> list[Metric]:
     """Return the metrics beyond its own that can show more of the record, with its threshold and positive class."""
-    own, found = built_in(record).values(), []
+    own = built_in(record).values()
+    found: list[Metric] = []
     for family in FAMILIES.values():
         replayable = any(map(record.holds, family.sources))
         for metric in family.revealing:
-            served = (m for m in (with_model_options(metric, own), metric) if replayable or record.holds(m.statistic))
-            found += itertools.islice(served, 1)
+            if replayable or record.holds(with_model_options(metric, own).statistic):
+                found.append(with_model_options(metric, own))
+            elif record.holds(metric.statistic):
+                found.append(metric)
     return found
 
 

@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
-from steelyard.analysis.intervals import Interval, bootstrapped, closed_forms
+from steelyard.analysis.intervals import bootstrapped, closed_forms
 from steelyard.analysis.report import Report
 from steelyard.analysis.rescoring import rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of, values_of_part
 from steelyard.errors import InputError, warn
 from steelyard.metrics.direction import direction_of
+from steelyard.metrics.evidence import Interval
 from steelyard.metrics.protocol import Metric, refuses_weights
 from steelyard.metrics.registry import Metrics, resolve
 from steelyard.record.merging import deduplicate
@@ -70,7 +71,7 @@ def _slices(
 ) -> dict[str, dict[Any, Report]]:
     facts = dict(record.facts)
     for name, metric in metrics.items():
-        facts.update({} if (own := rows[name]) is None else metric._facts_for_slices(own))
+        facts.update({} if (own := rows[name]) is None else metric.facts_for_slices(own))
     record = dataclasses.replace(record, facts=facts)
     return {
         group: {value: _report(part, metrics, level, whole=False) for value, part in slices_of(record, group)}

@@ -26,6 +26,7 @@ from steelyard.metrics.classification.probabilities import (
     Perplexity,
     TopKAccuracy,
 )
+from steelyard.metrics.confidence import paired_proportions
 from steelyard.metrics.custom.scores import PerExample, WholeSet
 from steelyard.metrics.evidence import Estimate, ExampleErrors, Predictions, XYPlot
 from steelyard.metrics.protocol import Metric, Several, Statistic, Undefined
@@ -123,4 +124,5 @@ __all__ = [
     "WholeSet",
     "XYPlot",
     "names",
+    "paired_proportions",
 ]

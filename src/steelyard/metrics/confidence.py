@@ -1,48 +1,87 @@
-"""Closed-form intervals that several metrics share."""
+"""Intervals and paired tests in closed form that several families of metrics share."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
+
+import numpy as np
+
+from steelyard.arrays import Array
+from steelyard.metrics.evidence import Estimate, Interval
+
+PAIRED_LEVEL = 0.95
+"""The confidence level of every interval of a difference."""
 
 
 def critical_value(level: float) -> float:
-    """How many standard errors a two-sided normal interval reaches on each side."""
+    """Return how many standard errors a two-sided normal interval reaches on each side."""
     return NormalDist().inv_cdf(0.5 + level / 2)
 
 
-def wilson(hits: float, trials: float, level: float) -> tuple[float, float]:
-    """Wilson's score interval for a proportion. It keeps its width when all trials, or none, are hits."""
+def wilson(successes: float, trials: float, level: float) -> Interval:
+    """Return Wilson's score interval for a proportion. It keeps its width when all trials succeed, or none."""
     z = critical_value(level)
-    centre, reach = hits + z * z / 2, z * math.sqrt(hits * (trials - hits) / trials + z * z / 4)
+    centre, reach = successes + z * z / 2, z * math.sqrt(successes * (trials - successes) / trials + z * z / 4)
     return (
-        0.0 if hits == 0 else (centre - reach) / (trials + z * z),
-        1.0 if hits == trials else (centre + reach) / (trials + z * z),
+        0.0 if successes == 0 else (centre - reach) / (trials + z * z),
+        1.0 if successes == trials else (centre + reach) / (trials + z * z),
     )
 
 
-@dataclass(frozen=True)
-class Trials:
-    """How many right-or-wrong trials a score is worth, seen as a share of the way between its bounds.
+def _tango_low(gains: float, losses: float, count: float) -> float:
+    z = critical_value(PAIRED_LEVEL)
 
-    A bootstrap knows only of errors that occurred: five positives that were all found look certain. Wilson's interval
-    at this effective sample size allows for the errors that did not occur.
+    def rejects(difference: float) -> bool:
+        linear = (2 * count - gains + losses) * difference - gains - losses
+        under_root = linear**2 + 8 * count * losses * difference * (1 - difference)
+        loss_rate = (math.sqrt(max(under_root, 0.0)) - linear) / (4 * count)  # the likeliest, given the difference
+        variance = count * (2 * loss_rate + difference * (1 - difference))
+        return gains - losses - count * difference > z * math.sqrt(max(variance, 0.0))
 
-    Attributes:
-        independent: whether each trial is an example of its own, and not one of several positions in an example.
-        classes: for an average over classes, each one's share of it, its score and its number of trials.
+    low, high = -1.0, (gains - losses) / count
+    for _ in range(100):
+        middle = (low + high) / 2
+        if middle in (low, high):
+            break
+        low, high = (middle, high) if rejects(middle) else (low, middle)
+    return low
+
+
+def tango(gains: float, losses: float, count: float) -> Interval:
+    """Return Tango's score interval (1998) for a difference of paired proportions.
+
+    Small sets are inconclusive even when the models agree. With 20 examples and no changed label, the interval is
+    still 16 points either way.
+
+    >>> [round(end, 3) for end in tango(0, 0, 20)]
+    [-0.161, 0.161]
     """
+    return _tango_low(gains, losses, count), -_tango_low(losses, gains, count)
 
-    count: float
-    independent: bool
-    classes: tuple[tuple[float, float, float], ...] = ()
 
-    def interval(self, value: float, level: float, bounds: tuple[float, float] = (0, 1)) -> tuple[float, float]:
-        """Return Wilson's interval around the score, widened to Zou and Donner's MOVER of the classes' intervals."""
-        lowest, span = bounds[0], bounds[1] - bounds[0]
-        low, high = wilson(min(max((value - lowest) / span, 0), 1) * self.count, self.count, level)
-        ends = [(share, score, wilson(score * size, size, level)) for share, score, size in self.classes]
-        down = math.sqrt(math.fsum((share * (score - own[0])) ** 2 for share, score, own in ends))
-        up = math.sqrt(math.fsum((share * (own[1] - score)) ** 2 for share, score, own in ends))
-        return min(lowest + span * low, value - down), max(lowest + span * high, value + up)
+def mcnemar(gains: int, losses: int) -> float:
+    """Return the exact two-sided p-value that a gain and a loss are equally likely."""
+    from scipy.special import betainc
+
+    fewer, more = sorted((gains, losses))
+    return 1.0 if more - fewer <= 1 else min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
+
+
+def paired_proportions(a: Array, b: Array) -> Estimate:
+    """Test the difference of two shares of the same examples, by Tango's interval and McNemar's exact test.
+
+    `a` and `b` have one flag an example, which is true where it counts toward the share.
+    """
+    a, b = np.asarray(a, bool), np.asarray(b, bool)
+    gains, losses, count = int((b & ~a).sum()), int((a & ~b).sum()), len(a)
+
+    def grown(times: float) -> Interval:
+        return tango(gains * times, losses * times, count * times)
+
+    return Estimate("Tango, exact McNemar", grown(1), mcnemar(gains, losses), grown, count)
+
+
+def no_estimate(method: str, units: int) -> Estimate:
+    """Return the estimate of a method that has nothing to say."""
+    return Estimate(method, (math.nan, math.nan), math.nan, lambda _: (math.nan, math.nan), units)

@@ -90,18 +90,32 @@ def direction_of(metric: Metric, name: str, key: str | None = None) -> bool | No
     return next((higher for higher in candidates if higher is not None), fallback)
 
 
-def with_directions(metrics: Mapping[str, Metric], higher: Sequence[str], lower: Sequence[str]) -> dict[str, Metric]:
-    """The metrics, with the directions that the caller gives to some of them by name."""
+def given_directions(
+    own: Mapping[str, bool | None], higher: Sequence[str], lower: Sequence[str]
+) -> dict[str, bool | None]:
+    """Return these directions by name, with those that the caller gives in place of None. Refuse contradictions."""
     if both := sorted(set(higher) & set(lower)):
         raise InputError(f"{both[0]} is given both directions; say either that higher or that lower is better")
-    directed = dict(metrics)
-    for name, wanted in {**dict.fromkeys(higher, True), **dict.fromkeys(lower, False)}.items():
-        if name not in metrics:
-            raise InputError(f"a direction is given for {name!r}, which is not a metric here; {suggest(name, metrics)}")
-        if metrics[name].greater_is_better is None:
-            directed[name] = copy.copy(metrics[name])
-            object.__setattr__(directed[name], "greater_is_better", wanted)  # most metrics are frozen dataclasses
-        elif metrics[name].greater_is_better != wanted:
-            own = "lower" if wanted else "higher"
-            raise InputError(f"for {name}, {own} is better; give directions only to metrics that have none")
+    given = {**dict.fromkeys(higher, True), **dict.fromkeys(lower, False)}
+    for name, wanted in given.items():
+        if name not in own:
+            raise InputError(f"a direction is given for {name!r}, which is not a metric here; {suggest(name, own)}")
+        if own[name] not in (None, wanted):
+            better = "lower" if wanted else "higher"
+            raise InputError(f"for {name}, {better} is better; give directions only to metrics that have none")
+    return {**own, **given}
+
+
+def with_direction(metric: Metric, greater_is_better: bool | None) -> Metric:
+    """Return the metric with this direction."""
+    if metric.greater_is_better == greater_is_better:
+        return metric
+    directed = copy.copy(metric)
+    object.__setattr__(directed, "greater_is_better", greater_is_better)  # most metrics are frozen dataclasses
     return directed
+
+
+def with_directions(metrics: Mapping[str, Metric], higher: Sequence[str], lower: Sequence[str]) -> dict[str, Metric]:
+    """Return the metrics, with the directions that the caller gives to some of them by name."""
+    directions = given_directions({name: metric.greater_is_better for name, metric in metrics.items()}, higher, lower)
+    return {name: with_direction(metric, directions[name]) for name, metric in metrics.items()}

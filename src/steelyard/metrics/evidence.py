@@ -16,6 +16,19 @@ SIDE_BY_SIDE = "the plots are drawn together with another model's"
 
 
 @dataclass(frozen=True)
+class Scale:
+    """What values a score can take on some rows.
+
+    Attributes:
+        bounds: the lowest and the highest score that there can be.
+        tail: for a quantile, the share of the values beyond it, which is 0 for an extreme. None for other scores.
+    """
+
+    bounds: Interval
+    tail: float | None = None
+
+
+@dataclass(frozen=True)
 class Estimate:
     """What the examples say about a difference, b - a.
 

@@ -1,18 +1,27 @@
-"""Rows that hold a `sum` and a `count`, and the mean over all positions that is made of them."""
+"""The two means that families share: of values kept whole, and of each example's `sum` and `count`."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.inputs.batch import Positions
+from steelyard.inputs.batch import Batch, Positions
+from steelyard.inputs.keywords import entry_name
 from steelyard.metrics.classification.classes import narrow
-from steelyard.metrics.protocol import Metric, ratio
+from steelyard.metrics.evidence import Scale
+from steelyard.metrics.protocol import Metric, Statistic, ratio
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    trials_of_flags,
+)
 from steelyard.metrics.sum_kernels import sums_by_example
 from steelyard.record.exact import Exact, total
 from steelyard.record.rows import Fold, Rows, Totals, offsets_of
+
+TOTAL_WEIGHT = "mass"  # the key under which records store a total weight
 
 
 def summed(positions: Positions, values: Array) -> Rows:
@@ -41,15 +50,57 @@ class MeanOverPositions(Metric):
         totals = rows.totals(sums)
         return ratio(totals["sum"], totals["count"])
 
-    def _value_counts(self, rows: Rows) -> Array:
-        return rows["count"]
+    def sample_size(self, rows: Rows) -> SampleSize:
+        return SampleSize(value_counts=rows["count"])
 
 
-def mass_of(entries: int, weight: Array | None) -> Exact:
-    """How much this many entries count for."""
+def total_weight(entries: int, weight: Array | None) -> Exact:
+    """Return the sum of the weights of this many entries, or their number if they have none."""
     return entries if weight is None else total(weight)
 
 
 def one_score_each(scores: Any) -> Rows:
     """The `sum` and `count` from which `MeanOverPositions` makes the mean over examples."""
     return Rows({"sum": np.asarray(scores, np.float64), "count": np.ones(len(scores), np.int8)})
+
+
+@dataclass(frozen=True)
+class Values(Statistic):
+    """Each `value` as it came: a sum of an example's values would already be rounded."""
+
+    column: str | None = None
+    reductions = ()
+    continuous = True
+
+    def measure(self, batch: Batch) -> Rows:
+        name = "values" if self.column is None else entry_name("values", self.column)
+        positions = batch.positions(name)
+        return positions.rows(value=positions.numbers(name))
+
+
+def value_sum(rows: Rows) -> Totals:
+    """Return the values' `sum` and their total weight."""
+    values, weight = rows["value"], rows.entry_weight
+    return {"sum": total(values, weight), TOTAL_WEIGHT: total_weight(len(values), weight)}
+
+
+class MeanOfValues(Metric):
+    """The mean of the `value` of every entry."""
+
+    folds: ClassVar[tuple[Fold, ...]] = (value_sum,)
+
+    @property
+    def statistic(self) -> Values:
+        return Values()
+
+    def score(self, rows: Rows) -> Exact:
+        totals = rows.totals(value_sum)
+        return ratio(totals["sum"], totals[TOTAL_WEIGHT])
+
+    def scale(self, rows: Rows) -> Scale:
+        """Return the bounds of a share, if the values are only 0 and 1 with both among them."""
+        zeros, ones = (np.count_nonzero(rows["value"] == flag) for flag in (0, 1))
+        return Scale((0, 1) if zeros and ones and zeros + ones == len(rows["value"]) else self.bounds)
+
+    def sample_size(self, rows: Rows) -> SampleSize:
+        return SampleSize(trials_of_flags(rows, rows["value"]) if self.scale(rows).bounds == (0, 1) else None)

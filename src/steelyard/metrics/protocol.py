@@ -6,21 +6,19 @@ import dataclasses
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
-
-import numpy as np
 
 from steelyard.arrays import Array, is_array, to_numpy
 from steelyard.errors import InputError
-from steelyard.metrics.confidence import Trials
+from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions, RawOutputs, Scale
+from steelyard.metrics.sample_size import SampleSize
 from steelyard.record.exact import Exact, quotient
-from steelyard.record.rows import Fold, Rows, entries
+from steelyard.record.rows import Fold, Rows
 
 if TYPE_CHECKING:
     from steelyard.inputs.batch import Batch
     from steelyard.inputs.keywords import Inputs
-    from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions, RawOutputs
 
 TargetKind: TypeAlias = Literal["classes", "numbers", "tags", "relevance", "texts", "values"]
 
@@ -71,6 +69,9 @@ def _snake_case(name: str) -> str:
 
 class Statistic(ABC):
     """What is kept of each example. Subclasses are frozen dataclasses; metrics whose statistics are equal share one.
+
+    A column named `target` holds each entry's target, and a `count` beside it says how often the entry occurs. Records
+    without ids are paired only if these agree.
 
     Attributes:
         version: raise it when the columns change their meaning, so that old records are refused rather than misread.
@@ -154,57 +155,62 @@ class Metric(ABC):
         """Its class and configuration, the same in every process."""
         return _spell(type(self).__name__, self)
 
-    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
-        """What a slice must know of the whole set, whose rows these are. `score` finds it in `rows.facts`."""
-        return {}
-
-    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
-        """The `bounds`, or narrower ones if the kind of data in these rows allows no more."""
-        return self.bounds
-
-    def _value_counts(self, rows: Rows) -> Array:
-        """How many scored values, such as tokens, each entry stands for."""
-        return np.ones(entries(rows)["count"], np.int8)
-
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        """How far the score could be moved by errors that a class has too few of these unweighted rows to show."""
-        return 0.0
-
-    def _why_incomparable(self, a: Rows, b: Rows) -> str | None:
-        """Why the scores of two models on the same examples are not in the same units, if they are not."""
-        return None
-
-    @property
-    def _tail(self) -> float | None:
-        """For a quantile, the share of the values beyond it, which is 0 for an extreme. None for other scores."""
-        return None
-
-    def _under(self, name: str) -> Metric:
-        """The metric to use when the caller gives it this name."""
+    def with_name(self, name: str) -> Metric:
+        """Return the metric to use when the caller gives it this name."""
         return self
 
     def condense(self, rows: Rows) -> Rows:
-        """The rows that `score` and `interval` get. Work done here is done once, and not again for each resample."""
+        """Return the rows that the methods below get. Work done here is done once, and not for each resample."""
         return rows
 
     @abstractmethod
     def score(self, rows: Rows) -> Any:
-        """A number (exact ones are rounded for you), a dict or array of numbers, or `Several`; in any order of rows."""
+        """Return a number, a dict or array of numbers, or `Several`, whatever the order of the rows.
+
+        Exact numbers are rounded for you.
+        """
+
+    def notes(self, rows: Rows) -> list[str]:
+        """Return warnings for the report about how these rows were read."""
+        return []
+
+    def facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+        """Return what a slice must know of the whole set, whose rows these are. `score` finds it in `rows.facts`."""
+        return {}
+
+    # How sure a score is, alone and beside another model's.
+
+    def scale(self, rows: Rows) -> Scale:
+        """Return what values the score can take on these rows, which may be fewer than its `bounds` allow."""
+        return Scale(self.bounds)
+
+    def sample_size(self, rows: Rows) -> SampleSize:
+        """Return how much data the score of these rows rests on. It is asked only where that score is finite."""
+        return SampleSize()
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
-        """A closed-form interval for independent, unweighted examples; or None, for the bootstrap.
+        """Return a closed-form interval for independent, unweighted examples; or None, for the bootstrap.
 
         Raise `Undefined` to give the reason in place of an interval.
         """
         return None
 
-    def _trials(self, rows: Rows) -> Trials | None:
-        """For a score that is a proportion or behaves like one, how many trials it is worth on these rows."""
+    def paired_test(self, a: Rows, b: Rows, difference: float) -> Estimate | None:
+        """Test two runs on the same independent, unweighted examples in closed form; or return None, to resample."""
         return None
 
-    def paired_test(self, a: Rows, b: Rows, difference: float) -> Estimate | None:
-        """Test two runs on the same independent, unweighted examples in closed form; or give None, to resample."""
+    def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], float] | None:
+        """Return a quicker way than `score` from a resample's examples, and how often each was drawn, to its score.
+
+        Comparisons use it. It need agree with `score` only up to rounding.
+        """
         return None
+
+    def why_incomparable(self, a: Rows, b: Rows) -> str | None:
+        """Return why the scores of two models on the same examples are not in the same units, if they are not."""
+        return None
+
+    # What can be shown of single examples. These get the rows as they were measured, and not condensed.
 
     def predictions(self, rows: Rows) -> Predictions | None:
         """Return what was predicted for each entry, beside its target, if the rows keep that."""
@@ -216,10 +222,6 @@ class Metric(ABC):
 
     def plots(self, rows: Rows) -> list[Plot]:
         """Return the data of the plots that a page shows for this metric."""
-        return []
-
-    def notes(self, rows: Rows) -> list[str]:
-        """Warnings for the report about how these rows were read."""
         return []
 
 
@@ -246,5 +248,6 @@ def check_number(owner: object, option: str, low: float, high: float = float("in
     if is_array(value) and to_numpy(value).size == 1:
         object.__setattr__(owner, option, value := value.item())
     if not (isinstance(value, int if whole else int | float) and low <= value <= high):
+        kind = "whole number" if whole else "number"
         span = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
-        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {'whole ' * whole}number {span}")
+        raise InputError(f"{type(owner).__name__}: {option}={value!r} is not a {kind} {span}")

@@ -30,6 +30,11 @@ class Family:
     sources: tuple[Statistic, ...] = ()
     revealing: tuple[Metric, ...] = ()
 
+    @property
+    def statistics(self) -> tuple[Statistic, ...]:
+        """The sources, and then the statistics of the revealing metrics."""
+        return (*self.sources, *(metric.statistic for metric in self.revealing))
+
 
 FAMILIES: dict[str, Family] = {}
 """By `Metric.target_kind`. Each family adds itself when `steelyard.metrics` imports it."""
@@ -164,7 +169,7 @@ def _name_of(item: str | Metric) -> str:
 def resolve(metrics: Metrics) -> dict[str, Metric]:
     """Metrics by their names in a report. Different metrics that would share a name are named by their options."""
     if isinstance(metrics, Mapping):
-        resolved = {str(name): _one(item)._under(str(name)) for name, item in metrics.items()}
+        resolved = {str(name): _one(item).with_name(str(name)) for name, item in metrics.items()}
     else:
         items = list(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
         found = [(_one(item), _name_of(item)) for item in items]

@@ -7,7 +7,8 @@ import scipy.optimize
 import scipy.stats
 
 import steelyard as sy
-from steelyard.analysis.comparing.estimates import holm, mcnemar, tango
+from steelyard.analysis.comparing.estimates import holm
+from steelyard.metrics.confidence import mcnemar, tango
 
 COUNTS = [(0, 0, 20), (0, 3, 50), (12, 26, 872), (5, 0, 5), (40, 41, 100), (900, 1200, 10**6)]
 

@@ -31,7 +31,7 @@ FELL = np.arange(400) < 232, np.arange(400) < 132
 def test_an_aggregate_is_compared_but_gets_no_verdict_until_it_has_a_direction():
     a, b = sides("mean", "values", *FELL)
     assert (only(sy.compare(a, b)).difference, only(sy.compare(a, b)).greater_is_better) == (pytest.approx(-0.25), None)
-    with pytest.raises(sy.InputError, match="higher_is_better= or lower_is_better="):
+    with pytest.raises(sy.InputError, match="higher_is_better='mean' or lower_is_better='mean'"):
         sy.compare(a, b, margin=0.01)
     assert sy.compare(a, b, margin=0.01, higher_is_better=["mean"]).verdict == "fail"
     assert sy.compare(a, b, margin=0.01, lower_is_better="mean").verdict == "pass"

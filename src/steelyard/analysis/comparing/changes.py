@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from steelyard.analysis.comparing.pairing import class_places, hash_sums, spelled
-from steelyard.analysis.rescoring import rows_for
+from steelyard.analysis.comparing.choosing import MetricPairs
+from steelyard.analysis.comparing.pairing import class_places, hash_sums
+from steelyard.analysis.predictions import predicted_rows, rows_by_id, sum_by_example, with_class_names
 from steelyard.arrays import Array
-from steelyard.errors import InputError
-from steelyard.metrics.classification.class_scores import ClassScores
-from steelyard.metrics.classification.label_statistics import is_multilabel
-from steelyard.metrics.classification.labels import Accuracy, LabelMetric
-from steelyard.metrics.protocol import Metric
-from steelyard.record.columns import Column, distinct, from_column, to_column, whole
-from steelyard.record.context import CLUSTER, ID, PREDICTION_HASH, QUERY
+from steelyard.metrics.sample_size import one_entry_each
+from steelyard.record.columns import Column, Table, distinct, from_column, to_column, whole
+from steelyard.record.context import CLUSTER, ID, PREDICTION_HASH, QUERY, checksums
 from steelyard.record.hashing import hash_column, hash_rows
 from steelyard.record.record import Record
 from steelyard.record.rows import Rows
 
-PREDICTION, TARGET = "predicted.pred", "predicted.target"
-"""Columns in which a record may hold labels as they were written, without a statistic of labels."""
+_STORED_PREDICTION = "predicted.pred"
+"""The record of a set without targets may hold its predictions in this column, and nothing else."""
+
+Tables: TypeAlias = tuple[Table | None, Table | None]
+"""Each side's table of `id`, `prediction` and `target`, as a run writes it, if it was kept."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +33,15 @@ class Changes:
 
     Attributes:
         ids: an array of their ids, in order.
-        kind: "label", or "prediction" where the records hold only a hash of each, as they do of texts.
+        kind: "label", or "prediction" where only a hash of each was compared, as of texts.
+        gain: for each, 1 where b has fewer labels wrong than a, -1 where more, else 0; None without labels and targets.
+        flags: rows with a `value` for every example that has a prediction: 1 if it changed, and 0 if not.
     """
 
     ids: Array
     kind: str
-    _moved: Rows = field(repr=False)
-    """For each example that has a prediction, a `value` of 1 if it changed and 0 if not."""
-    _gain: Array | None = field(repr=False)
-    """1 where b has fewer labels wrong than a, -1 where more, else 0; None without labels and targets."""
+    gain: Array | None = field(repr=False)
+    flags: Rows = field(repr=False)
     _labels: dict[str, Array] = field(repr=False)
     """`a`, `b` and `target` for each, where an example has one label; and its `query`, if there are queries."""
 
@@ -51,16 +51,16 @@ class Changes:
     @property
     def broken(self) -> list[Any] | None:
         """The ids of the examples that b made worse."""
-        return None if self._gain is None else self.ids[self._gain < 0].tolist()
+        return None if self.gain is None else self.ids[self.gain < 0].tolist()
 
     @property
     def fixed(self) -> list[Any] | None:
         """The ids of the examples that b made better."""
-        return None if self._gain is None else self.ids[self._gain > 0].tolist()
+        return None if self.gain is None else self.ids[self.gain > 0].tolist()
 
     def examples(self, limit: int | None = None) -> list[dict[str, Any]]:
-        """For each, its `id`, its `change` (broken, fixed or changed) and its labels: the broken ones first."""
-        gain = np.zeros(len(self), np.int8) if self._gain is None else self._gain
+        """Return each one's `id`, its `change` (broken, fixed or changed) and its labels, the broken ones first."""
+        gain = np.zeros(len(self), np.int8) if self.gain is None else self.gain
         kinds = [np.flatnonzero(gain == kind)[:limit] for kind in (-1, 1, 0)]
         # The kinds take turns, so that a short list shows some of each.
         turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
@@ -71,113 +71,124 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class _Said:
+class _Predicted:
     """One side's predictions: a hash an example (0 for none), how many are wrong, and single labels by name."""
 
     hashes: Array
     wrong: Array | None = None
-    pred: Array | None = None
+    labels: Array | None = None
     target: Array | None = None
 
 
-def by_example(rows: Rows, values: Array) -> Array:
-    """The sum of each example's values, given one for each entry."""
-    if rows.offsets is None:
-        return values
-    sums = np.bincount(rows.spread(np.arange(len(rows))), values, len(rows))
-    return sums if values.dtype.kind == "f" else sums.astype(np.int64)
-
-
-def _named(record: Record, rows: Rows, labels: Array) -> Array | None:
-    """Each example's label, if it has only one."""
-    if labels.ndim > 1 or not len(labels) or (rows.offsets is not None and np.diff(rows.offsets).max() > 1):
+def _single_labels(record: Record, rows: Rows, labels: Array | None) -> Array | None:
+    """Return each example's label by its name, if each has only one."""
+    if labels is None or labels.ndim > 1 or not len(labels) or not one_entry_each(rows):
         return None
     labels = labels if rows.offsets is None else labels[np.minimum(rows.offsets[:-1], len(labels) - 1)]
-    return spelled(record, labels)
+    return with_class_names(record, labels)
 
 
-def _of_labels(record: Record, rows: Rows, other: Rows, places: Array | None) -> _Said:
-    """The hashes hold only what the `other` side's rows can tell too, so that equal predictions hash alike."""
-    pred, target = rows["pred"], rows.columns.get("target")
-    if target is not None and is_multilabel(rows):
-        return _Said(hash_column(to_column(pred, rows.offsets)), by_example(rows, (pred != target).sum(axis=1)))
-    count = rows.columns.get("count", np.ones(len(pred), np.int8))
-    comparable = spelled(record, pred) if other["pred"].dtype.kind == "O" else pred if places is None else places[pred]
-    hits = [] if target is None or "target" not in other.columns else [(pred == target).astype(np.int8)]
-    entries = hash_rows(map(to_column, [comparable, *hits]))
+def _from_labels(record: Record, rows: Rows, other: Rows, places: Array | None) -> _Predicted:
+    """Read a metric's labels. The hashes hold only what the `other` side tells too, so that equal ones hash alike."""
+    labels, target = rows["predicted"], rows.columns.get("target")
+    if labels.ndim == 2:
+        wrong = None if target is None else sum_by_example(rows, (labels != target).sum(axis=1))
+        return _Predicted(hash_column(to_column(labels, rows.offsets)), wrong)
+    count = rows.columns.get("count", np.ones(len(labels), np.int8))
+    if other["predicted"].dtype.kind == "O":
+        comparable = with_class_names(record, labels)
+    else:
+        comparable = labels if places is None else places[labels]
+    right = [] if target is None or "target" not in other.columns else [(labels == target).astype(np.int8)]
+    entries = hash_rows(map(to_column, [comparable, *right]))
     if "count" in rows.columns or "count" in other.columns:  # pairs that are only counted have lost their order
         hashes = hash_sums(entries * count.astype(np.uint64), rows.offsets)
     else:
         hashes = hash_column(to_column(entries, rows.offsets))
-    wrong = None if target is None else by_example(rows, (pred != target) * count.astype(np.int64))
+    wrong = None if target is None else sum_by_example(rows, (labels != target) * count.astype(np.int64))
     if count.max(initial=1) > 1:
-        return _Said(hashes, wrong)
-    return _Said(hashes, wrong, _named(record, rows, pred), None if target is None else _named(record, rows, target))
+        return _Predicted(hashes, wrong)
+    return _Predicted(hashes, wrong, _single_labels(record, rows, labels), _single_labels(record, rows, target))
 
 
 def _large(column: Column) -> Column:
+    """Return the column in one piece, with the large types that records have."""
     listed = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
     item = column.type.value_type if listed else column.type
     item = pa.large_string() if pa.types.is_string(item) else item
     return whole(column.cast(pa.large_list(item) if listed else item))
 
 
-def _of_columns(record: Record) -> _Said | None:
-    if PREDICTION not in record.table.column_names:
+def _table_columns(record: Record, table: Table | None, wanted: Callable[[Any], bool]) -> dict[str, Column] | None:
+    """Return the table's `prediction` and `target` in the record's order, if it has every example's and is `wanted`."""
+    if table is None or "prediction" not in table.column_names or not wanted(table["prediction"].type):
         return None
-    column = _large(record.table[PREDICTION])
-    pred, offsets = from_column(column)
-    if pred.dtype.kind == "f":
+    names = [name for name in ("prediction", "target") if name in table.column_names]
+    rows = rows_by_id(record, table.select([ID, *names]), record.table[ID])
+    return None if rows[ID].null_count else {name: _large(rows[name]) for name in names}
+
+
+def written_predictions(a: Record, b: Record, tables: Tables, *, labelled: bool) -> list[dict[str, Column]]:
+    """Return both sides' `prediction` and perhaps `target` as they were written, or nothing if a side lacks them.
+
+    With targets, only sequences are read, such as tags, since metrics tell all other labels.
+    """
+    if all(_STORED_PREDICTION in record.table.column_names for record in (a, b)):
+        return [{"prediction": _large(record.table[_STORED_PREDICTION])} for record in (a, b)]
+    wanted = pa.types.is_nested if labelled else lambda _: True
+    first, second = _table_columns(a, tables[0], wanted), _table_columns(b, tables[1], wanted)
+    return [first, second] if first and second else []
+
+
+def _from_written(columns: dict[str, Column]) -> _Predicted | None:
+    """Read labels as they were written. Real numbers are none."""
+    labels, offsets = from_column(columns["prediction"])
+    if labels.dtype.kind == "f":
         return None
-    target = from_column(_large(record.table[TARGET]))[0] if TARGET in record.table.column_names else None
-    rows = Rows({"pred": pred}, offsets)
-    wrong = None if target is None or len(target) != len(pred) else by_example(rows, (pred != target).astype(np.int64))
-    return _Said(hash_column(column), wrong, pred, target) if offsets is None else _Said(hash_column(column), wrong)
+    target = from_column(columns["target"])[0] if "target" in columns else None
+    hashes, wrong = hash_column(columns["prediction"]), None
+    if target is not None and len(target) == len(labels):
+        wrong = sum_by_example(Rows({"labels": labels}, offsets), (labels != target).astype(np.int64))
+    return _Predicted(hashes, wrong, labels, target) if offsets is None else _Predicted(hashes, wrong)
+
+
+def _from_texts(record: Record, table: Table | None) -> _Predicted | None:
+    """Read the record's hashes of predicted texts, or else make them from the table."""
+    if PREDICTION_HASH in record.table.column_names:
+        return _Predicted(from_column(record.table[PREDICTION_HASH])[0])
+    texts = _table_columns(record, table, lambda kind: kind in (pa.string(), pa.large_string()))
+    return None if texts is None else _Predicted(from_column(checksums(hash_column(texts["prediction"])))[0])
+
+
+def _read_both(a: Record, b: Record, chosen: MetricPairs, tables: Tables) -> tuple[_Predicted, _Predicted, str] | None:
+    """Return both sides' predictions from the first source that both have, and their kind."""
+    first, second = (predicted_rows(r, (both[at] for both in chosen.values())) for at, r in enumerate((a, b)))
+    if first is not None and second is not None:
+        return _from_labels(a, first, second, None), _from_labels(b, second, first, class_places(a, b)), "label"
+    written = written_predictions(a, b, tables, labelled=bool(chosen))
+    if written and (old := _from_written(written[0])) and (new := _from_written(written[1])):
+        return old, new, "label"
+    if (old := _from_texts(a, tables[0])) and (new := _from_texts(b, tables[1])):
+        return old, new, "prediction"
+    return None
 
 
 def value_rows(record: Record, values: Array, offsets: Array | None = None) -> Rows:
-    """Values of the record's examples as rows, in the record's clusters."""
+    """Return values of the record's examples as rows, in the record's clusters."""
     clustered = CLUSTER in record.table.column_names
     return Rows({"value": values}, offsets, cluster=distinct(record.table[CLUSTER])[1] if clustered else None)
 
 
-def labeller(metrics: Iterable[Metric]) -> LabelMetric:
-    """The metric whose threshold decides the labels: the first that has labels."""
-    return next((metric for metric in metrics if isinstance(metric, LabelMetric)), Accuracy())
-
-
-def label_rows(record: Record, metric: LabelMetric) -> Rows | None:
-    """The record's `pred` and `target`, position by position where it has class scores; None if it has no labels."""
-    if record.holds(ClassScores()) and metric.threshold is None:
-        rows = record.rows(ClassScores())
-        scores, target = rows["scores"], rows.columns.get("target")
-        if scores.ndim == 2 and scores.shape[1] > 1 and (target is None or target.ndim == 1):
-            return Rows({"pred": scores.argmax(axis=1), **({} if target is None else {"target": target})}, rows.offsets)
-    if not (record.holds(metric.statistic) or record.holds(ClassScores())):
+def find_changes(a: Record, b: Record, chosen: MetricPairs, tables: Tables) -> Changes | None:
+    """Return the changed predictions of two paired records, or None if a side does not tell its predictions."""
+    if (both := _read_both(a, b, chosen, tables)) is None:
         return None
-    try:
-        return rows_for(record, metric)
-    except InputError:  # scores without a threshold decide no label
-        return None
-
-
-def find_changes(a: Record, b: Record, metrics: tuple[LabelMetric, LabelMetric]) -> Changes | None:
-    """The changed predictions of two paired records; None if a side does not tell. These metrics decide the labels."""
-    rows, kind = (label_rows(a, metrics[0]), label_rows(b, metrics[1])), "label"
-    if rows[0] is not None and rows[1] is not None:
-        old, new = _of_labels(a, rows[0], rows[1], None), _of_labels(b, rows[1], rows[0], class_places(a, b))
-    elif (first := _of_columns(a)) and (second := _of_columns(b)):
-        old, new = first, second
-    elif all(PREDICTION_HASH in record.table.column_names for record in (a, b)):
-        old, new = (_Said(from_column(record.table[PREDICTION_HASH])[0]) for record in (a, b))
-        kind = "prediction"
-    else:
-        return None
+    old, new, kind = both
     differs = old.hashes != new.hashes
     changed = np.flatnonzero(differs)
     gain = None if old.wrong is None or new.wrong is None else np.sign(old.wrong - new.wrong)[changed].astype(np.int8)
     queries = from_column(a.table[QUERY])[0] if QUERY in a.table.column_names else None
-    named = {QUERY: queries, "target": old.target, "a": old.pred, "b": new.pred}
+    named = {QUERY: queries, "target": old.target, "a": old.labels, "b": new.labels}
     labels = {name: values[changed] for name, values in named.items() if values is not None}
-    moved = value_rows(a, differs.view(np.int8)).take(np.flatnonzero(old.hashes | new.hashes))
-    return Changes(from_column(a.table[ID])[0][changed], kind, moved, gain, labels)
+    flags = value_rows(a, differs.view(np.int8)).take(np.flatnonzero(old.hashes | new.hashes))
+    return Changes(from_column(a.table[ID])[0][changed], kind, gain, flags, labels)

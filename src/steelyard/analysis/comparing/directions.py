@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from steelyard.analysis.comparing.choosing import Pairs
+from steelyard.analysis.comparing.measuring import Measured
 from steelyard.errors import InputError
-from steelyard.metrics.aggregates.scores import Mean
-from steelyard.metrics.direction import direction_of, with_directions
+from steelyard.metrics.direction import direction_of, given_directions, with_direction
 from steelyard.metrics.protocol import Metric
 from steelyard.record.record import Record
 
 
-def _agreed(name: str, metrics: tuple[Metric, Metric], records: tuple[Record, Record]) -> Metric:
-    """a's metric, with the direction that either side's metric or record states."""
+def _agreed(name: str, metrics: tuple[Metric, Metric], records: tuple[Record, Record]) -> bool | None:
+    """Return the direction that either side's metric or record states."""
     stated = [
         record.metrics.get(name, {}).get("options", {}).get("greater_is_better")
         if metric.greater_is_better is None
@@ -26,26 +25,24 @@ def _agreed(name: str, metrics: tuple[Metric, Metric], records: tuple[Record, Re
             f"for {name}, a says that {in_a} is better and b that {in_b} is; "
             "evaluate the one that is wrong again, with the other direction"
         )
-    return with_directions({name: metrics[0]}, [name] if True in stated else [], [name] if False in stated else [])[
-        name
-    ]
+    return next((higher for higher in stated if higher is not None), None)
 
 
 def find_directions(
-    numbers: Mapping[str, str],
-    chosen: Pairs,
+    found: Mapping[str, Measured],
     records: tuple[Record, Record],
     higher: str | Sequence[str],
     lower: str | Sequence[str],
 ) -> dict[str, bool | None]:
-    """Whether higher is better for each of the `numbers`, which map to their metrics' names; None if nothing says.
+    """Return whether higher is better for each number, or None if nothing says.
 
     The caller's `higher` and `lower` may name a metric, or one of several values that it returns.
     """
-    metrics = dict.fromkeys(numbers, Mean()) | {name: _agreed(name, both, records) for name, both in chosen.items()}
-    metrics = with_directions(metrics, *([names] if isinstance(names, str) else names for names in (higher, lower)))
-    given = {key: metrics[key].greater_is_better for key in numbers}
+    chosen = {each.name: each.metrics for each in found.values()}
+    stated = dict.fromkeys(found) | {name: _agreed(name, both, records) for name, both in chosen.items()}
+    given = given_directions(stated, *([names] if isinstance(names, str) else names for names in (higher, lower)))
+    metrics = {name: with_direction(ours, given[name]) for name, (ours, _) in chosen.items()}
     return {
-        key: direction_of(metrics[name], name, key) if given[key] is None else given[key]
-        for key, name in numbers.items()
+        key: direction_of(metrics[each.name], each.name, key) if given[key] is None else given[key]
+        for key, each in found.items()
     }

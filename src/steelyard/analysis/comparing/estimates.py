@@ -1,146 +1,81 @@
-"""Paired intervals and tests in closed form: Tango and McNemar for proportions, and DeLong for AUROC."""
+"""The interval and the p-value of a difference, from its resamples; and the correction for many p-values."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array
-from steelyard.metrics.classification.classes import MISSING
-from steelyard.metrics.classification.curves import AUROC
-from steelyard.metrics.classification.label_statistics import agreement, is_multilabel
-from steelyard.metrics.classification.labels import Accuracy
-from steelyard.metrics.classification.probabilities import TopKAccuracy
-from steelyard.metrics.confidence import critical_value, wilson
+from steelyard.analysis.bootstrap import RESAMPLES, percentiles
+from steelyard.analysis.intervals import reach_into_tail
+from steelyard.metrics.confidence import PAIRED_LEVEL, no_estimate, tango, wilson
 from steelyard.metrics.evidence import Estimate, Interval
-from steelyard.metrics.protocol import Metric
-from steelyard.record.rows import Rows
 
-LEVEL = 0.95
-Z = critical_value(LEVEL)
+LEVEL = PAIRED_LEVEL
+_ROUNDING = 1e-12
 
 
-def unknown(method: str, units: int) -> Estimate:
-    """The estimate of a method that has nothing to say."""
-    return Estimate(method, (math.nan, math.nan), math.nan, lambda _: (math.nan, math.nan), units)
+def point_estimate(method: str, difference: float, p: float, units: int) -> Estimate:
+    """Return the estimate of a method that saw no variation."""
+    return Estimate(method, (difference, difference), p, lambda _: (difference, difference), units, spread=False)
 
 
-def _tango_low(gains: float, losses: float, count: float, z: float) -> float:
-    def rejects(difference: float) -> bool:
-        linear = (2 * count - gains + losses) * difference - gains - losses
-        under_root = linear**2 + 8 * count * losses * difference * (1 - difference)
-        loss_rate = (math.sqrt(max(under_root, 0.0)) - linear) / (4 * count)  # the likeliest, given the difference
-        variance = count * (2 * loss_rate + difference * (1 - difference))
-        return gains - losses - count * difference > z * math.sqrt(max(variance, 0.0))
+def estimate_from(
+    method: str, difference: float, size: float, draws: list[float], units: int, moved: int, *, long_tail: bool
+) -> Estimate:
+    """Estimate a difference from its resamples, by the widest of three intervals, since each can be too narrow.
 
-    low, high = -1.0, (gains - losses) / count
-    for _ in range(100):
-        middle = (low + high) / 2
-        if middle in (low, high):
-            break
-        low, high = (middle, high) if rejects(middle) else (low, middle)
-    return low
-
-
-def tango(gains: float, losses: float, count: float, z: float = Z) -> Interval:
-    """Tango's score interval (1998) for a difference of paired proportions. It has width even with no disagreement.
-
-    >>> [round(end, 3) for end in tango(0, 0, 20)]
-    [-0.161, 0.161]
+    Percentiles follow a skewed metric, but need many resamples. Student's interval allows for few resamples or few
+    examples. Both are too narrow when only a few of the examples `moved`; so each of those is also taken as a step up
+    or down, of the size that explains the spread, and Tango's interval is scaled by that step. If the values
+    can have a `long_tail`, Student's interval is corrected for their skewness.
     """
-    return _tango_low(gains, losses, count, z), -_tango_low(losses, gains, count, z)
+    from scipy.special import stdtr, stdtrit
 
-
-def mcnemar(gains: int, losses: int) -> float:
-    """The exact two-sided p-value that a gain and a loss are equally likely."""
-    from scipy.special import betainc
-
-    fewer, more = sorted((gains, losses))
-    return 1.0 if more - fewer <= 1 else min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
-
-
-def _of_hits(a: Array, b: Array) -> Estimate:
-    gains, losses, count = int((b & ~a).sum()), int((a & ~b).sum()), len(a)
-
-    def grown(times: float) -> Interval:
-        return tango(gains * times, losses * times, count * times)
-
-    return Estimate("Tango, exact McNemar", grown(1), mcnemar(gains, losses), grown, count)
-
-
-def of_share(hits: int, count: int) -> Estimate:
-    """Wilson's interval for a share of the examples. There is nothing to test."""
-
-    def grown(times: float) -> Interval:
-        return wilson(round(hits * times), round(count * times), LEVEL)
-
-    return Estimate("Wilson", grown(1), math.nan, grown, count)
-
-
-def _right(rows: Rows) -> Array:
-    same: Array = rows["target"] == rows["pred"]
-    return same[(rows["target"] != MISSING).any(axis=1)].min(axis=1) if is_multilabel(rows) else same
-
-
-def _accuracy(a: Rows, b: Rows, difference: float) -> Estimate | None:
-    return None if a.totals(agreement)["several"] else _of_hits(_right(a), _right(b))
-
-
-def _top_k(a: Rows, b: Rows, difference: float) -> Estimate | None:
-    return None if a["count"].max() > 1 else _of_hits(a["sum"] > 0, b["sum"] > 0)
-
-
-def _placements(scores: Array, positive: Array) -> tuple[Array, Array]:
-    """The share of the negatives that each positive beats, and of the positives that beat each negative."""
-    values, place = np.unique(scores, return_inverse=True)
-    sides = place[positive], place[~positive]
-    hits, misses = (np.bincount(side, minlength=len(values)) for side in sides)
-    beaten, beating = np.cumsum(misses) - misses / 2, len(sides[0]) - np.cumsum(hits) + hits / 2
-    return beaten[sides[0]] / len(sides[1]), beating[sides[1]] / len(sides[0])
-
-
-def _delong(a: Rows, b: Rows, difference: float) -> Estimate | None:
-    if a["truth"].ndim > 1 or b["truth"].ndim > 1 or (a.offsets is not None and np.diff(a.offsets).max() > 1):
-        return None
-    positive = a["truth"].view(bool)
-    # Two models may number the classes the other way round, and the area of either class is the same.
-    scores = b["scores"] if np.array_equal(a["truth"], b["truth"]) else -b["scores"].astype(np.float64)
-    if min(positive.sum(), (~positive).sum()) < 2:
-        return unknown("DeLong", len(positive))
-    moves = [
-        new - old for old, new in zip(_placements(a["scores"], positive), _placements(scores, positive), strict=True)
-    ]
-    error = math.sqrt(sum(move.var(ddof=1) / len(move) for move in moves))
-    if error < 1e-15:
-        error, p = 0.0, 1.0 if difference == 0 else math.nan
-    else:
-        p = math.erfc(abs(difference) / error / math.sqrt(2))
+    values = np.array([draw if math.isfinite(draw) else math.nan for draw in draws])
+    low, high = percentiles(values.tolist(), LEVEL, len(draws))
+    if math.isnan(low):
+        return no_estimate(method, units)
+    values = values[~np.isnan(values)]
+    scale = float(np.abs(values).max()) or 1.0  # so that no square overflows
+    error = scale * float((values / scale).std(ddof=1)) * math.sqrt(units / (units - 1))
+    if error <= _ROUNDING * min(size, 1e3 * scale):
+        return point_estimate(method, difference, 1.0 if abs(difference) <= _ROUNDING * size else math.nan, units)
+    freedom = min(units, len(values)) - 1
+    critical = float(stdtrit(freedom, (1 + LEVEL) / 2))
+    reach = critical * error
+    step = math.hypot(error, difference / math.sqrt(units)) / math.sqrt(moved)
+    net = max(-moved, min(difference / step, moved))
+    p = max(2 * float(stdtr(freedom, -abs(difference) / error)), math.erfc(abs(net) / math.sqrt(2 * moved)))
+    below = above = reach
+    if len(draws) == RESAMPLES:
+        below, above = max(reach, difference - low), max(reach, high - difference)
+        if long_tail:
+            centred = (values / scale - (values / scale).mean()) / (values / scale).std()
+            skewness = float((centred**3).mean())
+            far = reach_into_tail(abs(skewness), critical, bounded=False) * error
+            below, above = (below, max(above, far)) if skewness > 0 else (max(below, far), above)
+        p = max(p, 2 * min((values <= 0).mean(), (values >= 0).mean()))
 
     def grown(times: float) -> Interval:
-        reach = Z * error / math.sqrt(times)
-        return max(difference - reach, -1.0), min(difference + reach, 1.0)
+        ends = tango(times * (moved + net) / 2, times * (moved - net) / 2, times * units)
+        down, up = (abs(end * units - net) * step for end in ends)
+        return difference - max(below / math.sqrt(times), down), difference + max(above / math.sqrt(times), up)
 
-    return Estimate("DeLong", grown(1), p, grown, len(positive), spread=error > 0)
-
-
-_CLOSED: dict[Any, Callable[[Rows, Rows, float], Estimate | None]] = {
-    Accuracy: _accuracy,
-    TopKAccuracy: _top_k,
-    AUROC: _delong,
-}
+    return Estimate(method, grown(1), min(float(p), 1.0), grown, units)
 
 
-def closed_form(metric: Metric, a: Rows, b: Rows, difference: float) -> Estimate | None:
-    """The metric's own paired test, if it has one and the examples are independent and unweighted."""
-    method = _CLOSED.get(type(metric))
-    return None if method is None or a.weight is not None or a.cluster is not None else method(a, b, difference)
+def estimate_of_share(count: int, examples: int) -> Estimate:
+    """Return Wilson's interval for a share of the examples. There is nothing to test."""
+
+    def grown(times: float) -> Interval:
+        return wilson(round(count * times), round(examples * times), LEVEL)
+
+    return Estimate("Wilson", grown(1), math.nan, grown, examples)
 
 
 def holm(values: list[float]) -> list[float]:
-    """The p-values corrected for their number, by Holm's steps. NaN stays NaN, and is not counted.
+    """Return the p-values corrected for their number, by Holm's steps. NaN stays NaN, and is not counted.
 
     >>> holm([0.01, 0.04, 0.02])
     [0.03, 0.04, 0.04]

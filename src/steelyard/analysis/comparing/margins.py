@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from steelyard.analysis.comparing.sameness import Sameness
-from steelyard.analysis.comparing.support import Support
+from steelyard.analysis.comparing.sampling import Sample
 from steelyard.analysis.verdicts import Verdict
 from steelyard.errors import InputError
-from steelyard.metrics.classification.rare_classes import unseen_share
 from steelyard.metrics.evidence import Estimate
+from steelyard.metrics.sample_size import unseen_share
 
 Margin: TypeAlias = "float | Mapping[str, float] | None"
 _HANDFUL = 30
@@ -77,35 +77,35 @@ def _times_needed(estimate: Estimate, difference: float, edge: float) -> float |
     return high
 
 
-def _unseen_loss(support: Support, *, spread: bool) -> float:
+def _unseen_loss(sample: Sample, *, spread: bool) -> float:
     """The loss that errors could add which are too rare for these examples to have shown."""
-    share = unseen_share(support.units)
-    if not support.bounded:
+    share = unseen_share(sample.units)
+    if not sample.bounded:
         # In a rate of errors, such as WER, an output that is wholly wrong costs about 1. So does a wrong label.
-        is_error_rate = support.bounds[0] == 0 and not support.continuous
+        is_error_rate = sample.bounds[0] == 0 and not sample.continuous
         return share if is_error_rate or not spread else 0.0
-    scale = support.bounds[1]
-    loss = max(support.rare_class_loss, scale * share)
+    scale = sample.bounds[1]
+    loss = max(sample.rare_class_loss, scale * share)
     # Real-valued outputs are held to the rule for metrics with no bound: enough of them suffice for any margin.
-    return 0.0 if spread and support.continuous and loss <= scale * unseen_share(_FEWEST_VALUES) else loss
+    return 0.0 if spread and sample.continuous and loss <= scale * unseen_share(_FEWEST_VALUES) else loss
 
 
 def _share(count: float) -> str:
     return f"{float(f'{100 * unseen_share(count):.2g}'):g}%"
 
 
-def _too_little_data(support: Support, examples: int) -> Judgement | None:
+def _too_little_data(sample: Sample, examples: int) -> Judgement | None:
     """Why this metric cannot pass on these examples whatever they show, if that is so."""
-    if support.bounded:
+    if sample.bounded:
         return None
-    if support.tail == 0:
+    if sample.tail == 0:
         reason = "no set can bound an extreme, as a worse example may have gone unseen; judge a mean or a quantile"
         return Judgement("inconclusive", reason)
-    counts = [(support.values, _FEWEST_VALUES, "scored values")]
-    if support.clustered:
-        counts.append((support.units, _FEWEST_CLUSTERS, "clusters"))
-    if support.tail is not None:
-        counts.append((support.tail * support.values, _FEWEST_IN_TAIL, "values beyond the quantile"))
+    counts = [(sample.values, _FEWEST_VALUES, "scored values")]
+    if sample.clustered:
+        counts.append((sample.units, _FEWEST_CLUSTERS, "clusters"))
+    if sample.tail is not None:
+        counts.append((sample.tail * sample.values, _FEWEST_IN_TAIL, "values beyond the quantile"))
     count, fewest, what = min(counts, key=lambda each: each[0] / each[1])
     if round(count, 6) >= fewest:
         return None
@@ -116,21 +116,21 @@ def _too_little_data(support: Support, examples: int) -> Judgement | None:
     return Judgement("inconclusive", reason, _about(examples * fewest / count) if count else None)
 
 
-def _pass_if_supported(
-    reason: str, loss: float, margin: float, support: Support, examples: int, *, spread: bool
+def _pass_if_enough_data(
+    reason: str, loss: float, margin: float, sample: Sample, examples: int, *, spread: bool
 ) -> Judgement:
     """The verdict on a candidate that these examples show to be within the margin."""
-    if lacking := _too_little_data(support, examples):
+    if lacking := _too_little_data(sample, examples):
         return lacking
-    unseen = _unseen_loss(support, spread=spread)
+    unseen = _unseen_loss(sample, spread=spread)
     if loss + unseen < margin:
-        if not (support.bounded and unseen):  # the verdict has not allowed for the worst that could have gone unseen
+        if not (sample.bounded and unseen):  # the verdict has not allowed for the worst that could have gone unseen
             reason += (
-                f"; an error in fewer than {_share(support.units)} of the {support.unit_name} could have gone unseen"
+                f"; an error in fewer than {_share(sample.units)} of the {sample.unit_name} could have gone unseen"
             )
         return Judgement("pass", reason)
-    data = f"the equivalent of {math.floor(support.units):,} {support.unit_name}"
-    if support.rare_class_loss == unseen:
+    data = f"the equivalent of {math.floor(sample.units):,} {sample.unit_name}"
+    if sample.rare_class_loss == unseen:
         data = "so few examples of a class"
     reason = f"with {data}, errors that went unseen could make the loss {loss + unseen:.3g}; the margin is {margin:g}"
     return Judgement("inconclusive", reason, _examples_for(loss, unseen, margin, examples))
@@ -143,22 +143,22 @@ def _examples_for(loss: float, unseen: float, margin: float, examples: int) -> i
     return _about(max(1.1 * examples * unseen / max(margin - loss, margin / 10), _HANDFUL))
 
 
-def _without_spread(loss: float, margin: float, support: Support, examples: int, same: Sameness | None) -> Judgement:
+def _without_spread(loss: float, margin: float, sample: Sample, examples: int, same: Sameness | None) -> Judgement:
     """The verdict where every resample gave the same difference, so that only their number says how sure it is."""
     if same == "outputs":
         return Judgement("pass", "the outputs are identical")
     if same is not None:
         reason = "every example scores the same on both sides" if same == "scores" else f"the {same} are identical"
-        return _pass_if_supported(reason, loss, margin, support, examples, spread=False)
+        return _pass_if_enough_data(reason, loss, margin, sample, examples, spread=False)
     # The examples that went unseen may lack this difference, and may have the opposite one.
-    share = unseen_share(support.units)
-    opposite = _unseen_loss(support, spread=False) if support.bounded else abs(loss) * share
+    share = unseen_share(sample.units)
+    opposite = _unseen_loss(sample, spread=False) if sample.bounded else abs(loss) * share
     reach = abs(loss) * share + opposite
     if loss - reach > margin:
         return Judgement("fail", f"the loss is at least {loss - reach:.3g}, beyond the margin of {margin:g}")
     if loss + reach < 0:
         reason = f"a loss as large as {margin:g} is ruled out"
-        return _pass_if_supported(reason, loss, margin, support, examples, spread=False)
+        return _pass_if_enough_data(reason, loss, margin, sample, examples, spread=False)
     needed = _about(max(2 * examples, 4 / margin if margin else 0, _HANDFUL))
     return Judgement("inconclusive", "the difference has no spread, so these examples cannot bound it", needed)
 
@@ -167,7 +167,7 @@ def judge(
     estimate: Estimate,
     difference: float,
     margin: float,
-    support: Support | None,
+    sample: Sample | None,
     *,
     greater_is_better: bool,
     examples: int,
@@ -175,21 +175,21 @@ def judge(
 ) -> Judgement:
     """Fail if the interval lies wholly beyond the margin. Pass if it lies within, and too little can have gone unseen.
 
-    `support` is None if a side has no score. `same` is what is known to be the same on both sides.
+    `sample` is None if a side has no score. `same` is what is known to be the same on both sides.
     """
     sign = -1 if greater_is_better else 1
     loss = sign * difference
     if loss == math.inf:
         return Judgement("fail", "the loss is infinite")
-    if support is None or math.isnan(estimate.interval[0]):
+    if sample is None or math.isnan(estimate.interval[0]):
         why = "one example gives no interval" if estimate.units < 2 else "it is undefined on too many resamples"
         return Judgement("inconclusive", why, _about(max(4 * examples, _HANDFUL)))
     if not estimate.spread:
-        return _without_spread(loss, margin, support, examples, same)
+        return _without_spread(loss, margin, sample, examples, same)
     least, most = sorted(sign * end for end in estimate.interval)
     if most < margin:
         reason = f"a loss as large as {margin:g} is ruled out"
-        return _pass_if_supported(reason, loss, margin, support, examples, spread=True)
+        return _pass_if_enough_data(reason, loss, margin, sample, examples, spread=True)
     if least > margin:
         return Judgement("fail", f"the loss is at least {least:.3g}, beyond the margin of {margin:g}")
     times = _times_needed(estimate, difference, sign * margin)
@@ -198,7 +198,7 @@ def judge(
         return Judgement("inconclusive", f"{reason}; no number of examples shows that a loss is exactly 0")
     needed = _about(times * examples)
     if loss < margin:  # it is heading for a pass, which may take more than a narrower interval
-        unmet = _pass_if_supported(reason, loss, margin, support, examples, spread=True)
+        unmet = _pass_if_enough_data(reason, loss, margin, sample, examples, spread=True)
         if unmet.verdict != "pass" and unmet.needed is None:
             return unmet
         needed = max(needed, unmet.needed or 0)

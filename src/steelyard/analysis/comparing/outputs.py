@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.analysis.comparing.pairing import class_places
+from steelyard.analysis.predictions import raw_outputs
 from steelyard.arrays import Array
-from steelyard.metrics.classification.class_scores import KIND, ClassScores
-from steelyard.metrics.classification.classes import MISSING
-from steelyard.metrics.classification.label_statistics import is_multilabel
 from steelyard.record.record import Record
 
 _BLOCK = 1 << 18
@@ -44,7 +42,10 @@ def _log_probabilities(values: Array, kind: str) -> Array:
 
 
 def compare_outputs(a: Array, b: Array, kinds: tuple[str, str] = ("logits", "logits")) -> Outputs:
-    """Of two arrays with a row a position. Each holds `logits` or `probs`, or else values that are no distribution."""
+    """Return the distance of two arrays with a row a position.
+
+    Each holds "logits" or "probs", or else values that are no distribution.
+    """
     a, b = a.reshape(len(a), -1), b.reshape(len(b), -1)
     largest, total, worst, agreeing, step = 0.0, 0.0, 0.0, 0, max(_BLOCK // a.shape[1], 1)
     distributions = {*kinds} <= {"logits", "probs"}
@@ -64,15 +65,14 @@ def compare_outputs(a: Array, b: Array, kinds: tuple[str, str] = ("logits", "log
 
 
 def find_outputs(a: Record, b: Record) -> Outputs | None:
-    """The distance of two paired records' class scores, if both have them for the same classes."""
-    if not (a.holds(ClassScores()) and b.holds(ClassScores())):
+    """Return the distance of two paired records' class scores, if both have them for the same classes."""
+    first, second = raw_outputs(a), raw_outputs(b)
+    if first is None or second is None:
         return None
-    rows = a.rows(ClassScores())
-    old, new, places = rows["scores"], b.rows(ClassScores())["scores"], class_places(a, b)
+    old, new, places = first.values, second.values, class_places(a, b)
     if old.shape != new.shape or not len(old) or (places is not None and (old.ndim < 2 or places.max() >= len(places))):
         return None
     new = new if places is None else new[:, np.argsort(places)]
-    if "target" in rows.columns and is_multilabel(rows):
-        asked = rows["target"] != MISSING
-        old, new = old[asked], new[asked]
-    return compare_outputs(old, new, (a.facts[KIND], b.facts[KIND]))
+    if first.known is not None:
+        old, new = old[first.known], new[first.known]
+    return compare_outputs(old, new, (first.kind, second.kind))

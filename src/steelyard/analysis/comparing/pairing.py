@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from steelyard.analysis.predictions import raw_outputs, with_class_names
 from steelyard.analysis.report import Report
 from steelyard.arrays import Array
-from steelyard.errors import InputError
-from steelyard.metrics.classification.class_scores import ClassScores
-from steelyard.metrics.classification.label_statistics import Labels
+from steelyard.errors import InputError, option
 from steelyard.metrics.evidence import CLASS_NAMES
+from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.registry import FAMILIES
 from steelyard.record.columns import from_column, to_column
 from steelyard.record.context import CLUSTER, ID, INPUT_HASH, QUERY, TARGET_HASH, WEIGHT, checksums
 from steelyard.record.hashing import hash_column, hash_rows
 from steelyard.record.merging import deduplicate
 from steelyard.record.record import Record
-from steelyard.record.rows import Rows
 
 _SHOWN = 5
-_KEPT_TARGET = f"{ClassScores().key}.target"
 _OTHER_DATA = "a and b are of different data"
 
 
@@ -57,12 +56,17 @@ def _numbered(record: Record, key: str | None) -> Record:
 
 def _with_target_hash(record: Record) -> Record:
     """The record with the hash of its targets that `update` would have made, if its class scores allow that."""
-    if TARGET_HASH in record.table.column_names or _KEPT_TARGET not in record.table.column_names:
+    outputs = None if TARGET_HASH in record.table.column_names else raw_outputs(record)
+    if outputs is None or outputs.target is None or outputs.known is not None:  # rows of labels are stored with filler
         return record
-    targets = record.table[_KEPT_TARGET]
-    if from_column(targets)[0].ndim > 1:  # several labels an example are stored with filler
-        return record
-    return dataclasses.replace(record, table=record.table.append_column(TARGET_HASH, checksums(hash_column(targets))))
+    hashes = checksums(hash_column(to_column(outputs.target, outputs.offsets)))
+    return dataclasses.replace(record, table=record.table.append_column(TARGET_HASH, hashes))
+
+
+def _keeping_classes(record: Record) -> Statistic | None:
+    """Return a statistic of the record that keeps class labels as targets. All such keep them in the same form."""
+    held = (statistic for statistic in FAMILIES["classes"].statistics if record.holds(statistic))
+    return next((statistic for statistic in held if f"{statistic.key}.target" in record.table.column_names), None)
 
 
 def hash_sums(hashes: Array, offsets: Array | None) -> Array:
@@ -78,20 +82,20 @@ def _by_position(a: Record, b: Record) -> tuple[Record, Record]:
     ours, theirs = ([key for key in s.statistics if f"{key}.target" in s.table.column_names] for s in (a, b))
     if shared := [key for key in ours if key in theirs]:
         return _numbered(a, shared[0]), _numbered(b, shared[0])
-    ours, theirs = ([key for key in keys if key in (ClassScores().key, Labels().key)] for keys in (ours, theirs))
-    if ours and theirs:
-        return _numbered(a, ours[0]), _numbered(b, theirs[0])
+    if (first := _keeping_classes(a)) and (second := _keeping_classes(b)):
+        return _numbered(a, first.key), _numbered(b, second.key)
     return _numbered(_with_target_hash(a), None), _numbered(_with_target_hash(b), None)
 
 
 def _some(ids: list[Any], count: int) -> str:
-    return ", ".join(map(repr, ids[:_SHOWN])) + ", ..." * (count > _SHOWN)
+    shown = ", ".join(map(repr, ids[:_SHOWN]))
+    return f"{shown}, ..." if count > _SHOWN else shown
 
 
 def _check_ids(a: Record, b: Record) -> None:
     if (QUERY in a.table.column_names) != (QUERY in b.table.column_names):
         side = "a" if QUERY in a.table.column_names else "b"
-        raise InputError(f"only {side} has queries; evaluate both with the same query=")
+        raise InputError(f"only {side} has queries; evaluate both with the same {option('query')}")
     first, second = a.table[ID], b.table[ID]
     if pa.types.is_integer(first.type) != pa.types.is_integer(second.type):
         raise InputError(
@@ -128,26 +132,15 @@ def class_places(a: Record, b: Record) -> Array | None:
     return np.array([known.index(name) for name in theirs])
 
 
-def spelled(record: Record, labels: Array) -> Array:
-    """Class ids as their names, if the record has a name for each."""
-    names = record.facts.get(CLASS_NAMES, ())
-    known = labels.dtype.kind == "i" and labels.size and 0 <= labels.min() <= labels.max() < len(names)
-    return np.array(names, object)[labels] if known else labels
-
-
-def _targets(record: Record) -> Rows | None:
-    held = (record.rows(statistic) for statistic in (ClassScores(), Labels()) if record.holds(statistic))
-    return next((rows for rows in held if "target" in rows.columns), None)
-
-
 def _same_targets_by_name(a: Record, b: Record) -> bool:
     """Whether the targets are the same classes, though one side numbers them in another order, or spells them out."""
-    first, second, places = _targets(a), _targets(b), class_places(a, b)
-    if first is None or second is None:
+    in_a, in_b = _keeping_classes(a), _keeping_classes(b)
+    if in_a is None or in_b is None:
         return False
+    first, second, places = a.rows(in_a), b.rows(in_b), class_places(a, b)
     ours, theirs = first["target"], second["target"]
     if "O" in (ours.dtype.kind, theirs.dtype.kind):
-        ours, theirs = spelled(a, ours), spelled(b, theirs)
+        ours, theirs = with_class_names(a, ours), with_class_names(b, theirs)
     elif places is not None and theirs.ndim == 1:
         theirs = places[theirs]
     same_offsets = np.array_equal(first.spread(np.arange(len(first))), second.spread(np.arange(len(second))))
@@ -160,19 +153,21 @@ def _check_columns(a: Record, b: Record) -> None:
     for name, what in compared.items():
         having = [side for side, record in (("a", a), ("b", b)) if name in record.table.column_names]
         if len(having) == 1 and name not in (INPUT_HASH, TARGET_HASH):
-            raise InputError(f"only {having[0]} has {what}; evaluate both with the same {name}=")
+            raise InputError(f"only {having[0]} has {what}; evaluate both with the same {option(name)}")
         if len(having) < 2:
             continue
         differing = np.flatnonzero(hash_column(a.table[name]) != hash_column(b.table[name]))
         if len(differing) and not (name == TARGET_HASH and _same_targets_by_name(a, b)):
             ids = from_column(a.table[ID])[0][differing[:_SHOWN]].tolist()
-            stored = f". If you did, give the {what} in one form: the same dtype, and names or numbers on both sides"
-            raise InputError(
+            message = (
                 f"{_OTHER_DATA}: the {what} of {len(differing):,} of the {len(a):,} examples differ "
                 f"(ids {_some(ids, len(differing))}); evaluate both on one set, with one id for each example"
-                + stored
-                * (len(differing) > 0.9 * len(a))
             )
+            if len(differing) > 0.9 * len(a):
+                message += (
+                    f". If you did, give the {what} in one form: the same dtype, and names or numbers on both sides"
+                )
+            raise InputError(message)
 
 
 def pair(a: Any, b: Any, notes: list[str]) -> tuple[Record, Record]:

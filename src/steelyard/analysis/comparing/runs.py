@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from steelyard.analysis.comparing.changes import PREDICTION, TARGET
 from steelyard.analysis.comparing.comparison import CHANGED, MOVED, compare_silently
 from steelyard.analysis.comparing.margins import Margin
 from steelyard.analysis.comparing.results import Comparison
@@ -20,9 +17,8 @@ from steelyard.analysis.values import blaming
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.errors import InputError
 from steelyard.metrics.registry import Metrics
-from steelyard.record.columns import Table, to_column
-from steelyard.record.context import ID, PREDICTION_HASH, TARGET_HASH, checksums
-from steelyard.record.hashing import hash_column
+from steelyard.record.columns import Table
+from steelyard.record.context import ID, TARGET_HASH
 from steelyard.record.record import Record
 from steelyard.render.blocks import Document
 from steelyard.render.layouts.comparisons import lay_out_comparison
@@ -50,29 +46,6 @@ class Side:
         keys = pa.array(ids, self.record.table[ID].type if self.record.has_ids else pa.int64())
         rows = rows_by_id(self.record, self.predictions.select([ID, *held]), keys).select(held)
         return [{name: cell for name, cell in row.items() if cell is not None} for row in rows.to_pylist()]
-
-    def _with_predictions(self) -> Record:
-        """The record with the predicted tags, or a hash of the predicted texts, which its counts do not tell."""
-        table, known = self.record.table, self.predictions
-        if known is None or "prediction" not in known.column_names or PREDICTION in table.column_names:
-            return self.record
-        kind = known["prediction"].type
-        texts = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-        if not (pa.types.is_nested(kind) or (texts and PREDICTION_HASH not in table.column_names)):
-            return self.record
-        rows: Table = rows_by_id(
-            self.record, known, table[ID] if self.record.has_ids else to_column(np.arange(len(table)))
-        )
-        if rows[ID].null_count:
-            return self.record
-        if texts:
-            columns = {PREDICTION_HASH: checksums(hash_column(rows["prediction"].cast(pa.large_string())))}
-        else:
-            names = {PREDICTION: "prediction", TARGET: "target"}
-            columns = {ours: rows[theirs] for ours, theirs in names.items() if theirs in rows.column_names}
-        for name, column in columns.items():
-            table = table.append_column(name, column)
-        return dataclasses.replace(self.record, table=table)
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,11 +130,11 @@ def compare_runs(
     sets = {}
     for name in a:
         with blaming(name):
-            records = a[name]._with_predictions(), b[name]._with_predictions()
+            records, tables = (a[name].record, b[name].record), (a[name].predictions, b[name].predictions)
             if TARGET_HASH in records[0].table.column_names or records[0].metrics:
                 directions = higher_is_better, lower_is_better
-                sets[name] = compare_silently(*records, metrics, margin, *directions)
+                sets[name] = compare_silently(*records, metrics, margin, *directions, predictions=tables)
             else:
-                sets[name] = compare_silently(*records, margin=margin_without_targets(margin))
+                sets[name] = compare_silently(*records, margin=margin_without_targets(margin), predictions=tables)
     warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)
     return ComparedRun(sets, {name: (a[name], b[name]) for name in a}, names, list(warnings))

@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from steelyard.metrics.aggregates.values import Values, quantile, value_extremes, value_squares, value_sum
-from steelyard.metrics.confidence import Trials
-from steelyard.metrics.evidence import ExampleErrors
-from steelyard.metrics.intervals import one_entry_each, quantile_interval, trials_of_flags
+from steelyard.metrics.evidence import ExampleErrors, Scale
+from steelyard.metrics.means import TOTAL_WEIGHT, MeanOfValues, Values, value_sum
 from steelyard.metrics.protocol import Metric, Undefined, check_number, ratio
+from steelyard.metrics.quantiles import quantile, quantile_interval
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
-from steelyard.record.exact import Exact, root
-from steelyard.record.rows import Rows
+from steelyard.metrics.sample_size import (
+    one_entry_each,
+)
+from steelyard.record.exact import Exact, root, total
+from steelyard.record.rows import Largest, Rows, Totals
+
+
+def value_squares(rows: Rows) -> Totals:
+    """Return the `sum` of the values' squares."""
+    return {"sum": total(rows["value"], rows["value"])}
+
+
+def value_extremes(rows: Rows) -> Totals:
+    """Return the largest value, and the largest negated one."""
+    values = rows["value"]
+    return {"high": Largest(values.max()), "low": Largest(-float(values.min()))} if len(values) else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,22 +48,8 @@ class Aggregate(Metric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mean(Aggregate):
+class Mean(Aggregate, MeanOfValues):
     """The mean of the values."""
-
-    folds = (value_sum,)
-
-    def score(self, rows: Rows) -> Exact:
-        totals = rows.totals(value_sum)
-        return ratio(totals["sum"], totals["mass"])
-
-    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
-        """The mean of values that are only 0 and 1, with both among them, is a share."""
-        zeros, ones = (np.count_nonzero(rows["value"] == flag) for flag in (0, 1))
-        return (0, 1) if zeros and ones and zeros + ones == len(rows["value"]) else self.bounds
-
-    def _trials(self, rows: Rows) -> Trials | None:
-        return None if self._bounds_on(rows) == self.bounds else trials_of_flags(rows, rows["value"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +74,7 @@ class Std(Aggregate):
         totals, squares = rows.totals(value_sum), rows.totals(value_squares)["sum"]
         if isinstance(squares, float):
             raise Undefined("a value is infinite")
-        count = totals["mass"]
+        count = totals[TOTAL_WEIGHT]
         return root(ratio(count * squares - totals["sum"] ** 2, count * (count - 1), "there are fewer than two values"))
 
 
@@ -86,8 +83,10 @@ class Max(Aggregate):
     """The largest value."""
 
     folds = (value_extremes,)
-    _tail = 0
     takes_weights = False
+
+    def scale(self, rows: Rows) -> Scale:
+        return Scale(self.bounds, tail=0)
 
     def score(self, rows: Rows) -> float:
         return float(rows.totals(value_extremes)["high"])
@@ -115,9 +114,8 @@ class Quantile(Aggregate):
     def default_name(self) -> str:
         return f"quantile_{self.q:g}"
 
-    @property
-    def _tail(self) -> float:
-        return min(self.q, 1 - self.q)
+    def scale(self, rows: Rows) -> Scale:
+        return Scale(self.bounds, tail=min(self.q, 1 - self.q))
 
     def score(self, rows: Rows) -> Exact:
         return quantile(rows["value"], self.q)

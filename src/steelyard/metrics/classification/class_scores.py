@@ -89,37 +89,37 @@ class Sweep:
 
     @cached_property
     def steps(self) -> tuple[Array, Array, Array]:
-        """The distinct scores from the highest down, and the mass of positives and of negatives at each."""
+        """The distinct scores from the highest down, and the weight of positives and of negatives at each."""
         values, *starts = merge_sorted(self.positives, self.negatives)
         if self.weights is None:
-            masses = [np.diff(start) for start in starts]
+            totals = [np.diff(start) for start in starts]
         else:
-            masses = [sums_by_example(weight, start) for weight, start in zip(self.weights, starts, strict=True)]
-        return values[::-1], masses[0][::-1].astype(np.float64), masses[1][::-1].astype(np.float64)
+            totals = [sums_by_example(weight, start) for weight, start in zip(self.weights, starts, strict=True)]
+        return values[::-1], totals[0][::-1].astype(np.float64), totals[1][::-1].astype(np.float64)
 
     def area(self) -> Exact:
         """The area under the ROC curve. Both classes must occur."""
         if self.weights is None:
             return quotient(doubled_wins(self.positives, self.negatives), 2 * len(self.positives) * len(self.negatives))
-        _, hits, misses = self.steps
-        above = running(hits)
-        return quotient(total(misses, above - hits / 2), total(misses) * total(above[-1:]))
+        _, positives, negatives = self.steps
+        above = running(positives)
+        return quotient(total(negatives, above - positives / 2), total(negatives) * total(above[-1:]))
 
     def area_variance(self) -> float:
         """DeLong's variance of that area, for unweighted examples, two or more of each class."""
-        (_, hits, misses), area, variance = self.steps, rounded(self.area()), 0.0
+        (_, positives, negatives), area, variance = self.steps, rounded(self.area()), 0.0
         count, other = len(self.positives), len(self.negatives)
-        beaten = 1 - (running(misses) - misses / 2) / other
-        beating = (running(hits) - hits / 2) / count
-        for mass, share, size in ((hits, beaten, count), (misses, beating, other)):
-            variance += rounded(total(mass, share - area, share - area)) / (size * (size - 1))
+        beaten = 1 - (running(negatives) - negatives / 2) / other
+        beating = (running(positives) - positives / 2) / count
+        for weight, share, size in ((positives, beaten, count), (negatives, beating, other)):
+            variance += rounded(total(weight, share - area, share - area)) / (size * (size - 1))
         return variance
 
     def average_precision(self) -> Exact:
         """The mean, over the positives, of the precision at their score. A positive must occur."""
-        _, hits, misses = self.steps
-        found = running(hits)
-        return quotient(total(hits, found / (found + running(misses))), total(hits))
+        _, positives, negatives = self.steps
+        found = running(positives)
+        return quotient(total(positives, found / (found + running(negatives))), total(positives))
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,6 @@ class ScoreBins(Statistic):
 
 
 def bin_counts(rows: Rows) -> Totals:
-    """The mass in each bin that has some, under twice the bin's number, plus one for the positives."""
+    """The weight in each bin that has some, under twice the bin's number, plus one for the positives."""
     keys, place = np.unique(2 * rows["bin"].astype(np.int64) + rows["target"], return_inverse=True)
     return dict(zip(keys.tolist(), totals_by(place, len(keys), rows.entry_weight), strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -23,20 +24,21 @@ from steelyard.metrics.classification.classes import (
     class_name,
     ignored_class,
 )
+from steelyard.metrics.classification.delong import area_interval, paired_areas, trials_of_area
 from steelyard.metrics.classification.layouts import RowsMatter
-from steelyard.metrics.classification.rare_classes import unseen_share
 from steelyard.metrics.classification.softmax import log_odds, sigmoid
-from steelyard.metrics.confidence import Trials
-from steelyard.metrics.evidence import SIDE_BY_SIDE, Plot, XYPlot
-from steelyard.metrics.intervals import (
-    area_interval,
-    class_sizes,
-    one_entry_each,
-    size_of_area,
-    trials_of_average,
-)
+from steelyard.metrics.evidence import SIDE_BY_SIDE, Estimate, Plot, XYPlot
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    Trials,
+    effective_sizes,
+    one_entry_each,
+    trials_of_average,
+    unseen_share,
+    unweighted,
+)
 from steelyard.metrics.sum_kernels import running
 from steelyard.record.exact import Exact, rounded, sum_of_quotients, total
 from steelyard.record.rows import Rows
@@ -53,6 +55,16 @@ def _two_labels(target: Array) -> list[Any]:
     if len(labels) > 2:
         raise InputError(f"one score an example serves two classes, and target has {len(labels)}; give one a class")
     return labels
+
+
+def _class_sizes(rows: Rows, truth: Array) -> tuple[list[float], list[float]]:
+    """Return the effective numbers of positives and of negatives in each column of `truth`."""
+
+    def sizes(side: int, own: Rows) -> dict[int, Exact]:
+        return {at: total(column == side, own.entry_weight) for at, column in enumerate(truth.T)}
+
+    positives, negatives = (list(effective_sizes(rows, functools.partial(sizes, side)).values()) for side in (1, 0))
+    return positives, negatives
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,28 +167,33 @@ class RankMetric(ClassificationMetric):
         weighed = ((share * value, 1) for share, value in zip(shares, values.values(), strict=True))
         return ratio(sum_of_quotients(weighed), sum(shares), "no target is positive")
 
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
+    def sample_size(self, rows: Rows) -> SampleSize:
+        return SampleSize(self._trials(rows), self._rare_class_loss(unweighted(rows)))
+
+    def _rare_class_loss(self, rows: Rows) -> float:
         truth = rows["truth"].reshape(len(rows["truth"]), -1)
         positives, negatives = ((truth == side).sum(axis=0) for side in (1, 0))
         sizes = (np.minimum(positives, negatives) if self._needs_negatives else positives)[positives > 0]
-        return unseen_share(sizes.min()) / len(sizes) if self.average == "macro" else unseen_share(sizes.sum())
+        if self.average == "macro" and len(sizes):
+            return unseen_share(sizes.min()) / len(sizes)
+        return unseen_share(sizes.sum())
 
     @staticmethod
-    def _size(positives: float, negatives: float) -> float:
+    def _trials_of_class(positives: float, negatives: float) -> float:
         """Return how many trials one class's score is worth. For average precision, see Boyd, Eng and Page (2013)."""
         return positives
 
     def _trials(self, rows: Rows) -> Trials | None:
         truth = rows["truth"].reshape(len(rows["truth"]), -1)
-        positives, negatives = class_sizes(rows, truth)
+        positives, negatives = _class_sizes(rows, truth)
         if self.average == "micro" or truth.shape[1] == 1:
-            count = max(self._size(sum(positives), sum(negatives)), 1)
+            count = max(self._trials_of_class(sum(positives), sum(negatives)), 1)
             return Trials(count, one_entry_each(rows) and not (rows.facts["all count"] and truth.shape[1] > 1))
         parts, weight = [], rows.entry_weight
         for column, scores, *sizes in zip(truth.T, rows["scores"].T, positives, negatives, strict=True):
             share = total(column == 1, weight) if self.average == "weighted" else 1
             with contextlib.suppress(Undefined):  # a class without a score has no trials
-                parts.append((share, self._value(column.copy(), scores, weight), self._size(*sizes)))
+                parts.append((share, self._value(column.copy(), scores, weight), self._trials_of_class(*sizes)))
         return trials_of_average(parts, independent=one_entry_each(rows)) if parts else None
 
 
@@ -192,7 +209,14 @@ class AUROC(RankMetric):
             return None
         return area_interval(Sweep.of(rows["scores"], rows["truth"].view(bool), None), level)
 
-    _size = staticmethod(size_of_area)
+    def paired_test(self, a: Rows, b: Rows, difference: float) -> Estimate | None:
+        if a["truth"].ndim > 1 or b["truth"].ndim > 1 or not one_entry_each(a):
+            return None
+        # Two models may number the classes the other way round, and the area of either class is the same.
+        scores = b["scores"] if np.array_equal(a["truth"], b["truth"]) else -b["scores"].astype(np.float64)
+        return paired_areas(a["scores"], scores, a["truth"].view(bool), difference)
+
+    _trials_of_class = staticmethod(trials_of_area)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,8 +287,8 @@ class ROCCurve(Curve):
     default_name = "roc_curve"
 
     def _read(self, sweep: Sweep) -> dict[str, Array]:
-        thresholds, hits, misses = sweep.steps
-        found, false = np.append(0, running(hits)), np.append(0, running(misses))
+        thresholds, positives, negatives = sweep.steps
+        found, false = np.append(0, running(positives)), np.append(0, running(negatives))
         return {"fpr": false / false[-1], "tpr": found / found[-1], "thresholds": np.append(np.inf, thresholds) + 0.0}
 
     def plots(self, rows: Rows) -> list[Plot]:
@@ -280,10 +304,10 @@ class PRCurve(Curve):
     _needs_negatives = False
 
     def _read(self, sweep: Sweep) -> dict[str, Array]:
-        thresholds, hits, misses = sweep.steps
-        found = running(hits)
+        thresholds, positives, negatives = sweep.steps
+        found = running(positives)
         return {
-            "precision": np.append(1, found / (found + running(misses)))[::-1],
+            "precision": np.append(1, found / (found + running(negatives)))[::-1],
             "recall": np.append(0, found / found[-1])[::-1],
             "thresholds": thresholds[::-1].astype(np.float64) + 0.0,
         }
@@ -331,18 +355,19 @@ class BinnedAUROC(Metric):
     def score(self, rows: Rows) -> Exact:
         return self._area_and_bound(rows)[0]
 
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        return unseen_share(min(int(np.count_nonzero(rows["target"] == side)) for side in (0, 1)))
-
     def notes(self, rows: Rows) -> list[str]:
         try:
             return [f"the binned AUROC is within {rounded(self._area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
         except Undefined:
             return []
 
-    def _trials(self, rows: Rows) -> Trials | None:
-        positives, negatives = class_sizes(rows, rows["target"][:, None])
-        return Trials(size_of_area(positives[0], negatives[0]), one_entry_each(rows))
+    def sample_size(self, rows: Rows) -> SampleSize:
+        positives, negatives = _class_sizes(rows, rows["target"][:, None])
+        target = unweighted(rows)["target"]
+        smaller = min(int(np.count_nonzero(target == side)) for side in (0, 1))
+        return SampleSize(
+            Trials(trials_of_area(positives[0], negatives[0]), one_entry_each(rows)), unseen_share(smaller)
+        )
 
 
 for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):

@@ -14,6 +14,12 @@ from steelyard.inputs.batch import Batch
 from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, narrow, read_labels
 from steelyard.metrics.classification.label_kernels import confusions
 from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.counts import (
+    PREDICTED,
+    SUPPORT,
+    TRUE_POSITIVES,
+    Counts,
+)
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic
 from steelyard.record.columns import distinct, to_column
@@ -139,9 +145,9 @@ def _count_pairs(target: Array, pred: Array, offsets: Array | None) -> Rows:
         keys = np.flatnonzero(counts)
         counts = counts[keys]
     else:
-        labels, keys, said = _encode(target, pred)
+        labels, keys, predicted = _encode(target, pred)
         size = len(labels)
-        keys = keys * size + said + np.repeat(np.arange(examples) * size**2, np.diff(offsets))
+        keys = keys * size + predicted + np.repeat(np.arange(examples) * size**2, np.diff(offsets))
         keys, counts = _tally(keys, examples * size**2)
     names = np.array(labels, object) if target.dtype.kind == "O" else narrow(np.array(labels))
     columns = {"target": names[keys // size % size], "pred": names[keys % size], "count": narrow(counts)}
@@ -153,60 +159,75 @@ def is_multilabel(rows: Rows) -> bool:
     return rows["target"].ndim == 2
 
 
-def _mass(rows: Rows) -> list[Array]:
-    """The factors of what each entry counts for; none if all count once."""
+def _weight_factors(rows: Rows) -> list[Array]:
+    """Return the arrays whose product is each entry's weight; none if all count once."""
     count = rows["count"] if rows["count"].max(initial=1) > 1 else None
     return [factor for factor in (count, rows.entry_weight) if factor is not None]
 
 
 def agreement(rows: Rows) -> Totals:
-    """`right` and `all` decisions, `wrong_cells` and `cells` for Hamming, and how many examples have `several`."""
+    """Return the `right` and `all` decisions, Hamming's `wrong_cells` and `cells`, and the examples with `several`."""
     wrong = rows["target"] != rows["pred"]
     if is_multilabel(rows):
         width = wrong.shape[1]
         missed, asked = wrong.sum(axis=1), (rows["target"] != MISSING).sum(axis=1)
         by_missed, by_asked = (totals_by(keys, width + 1, rows.entry_weight) for keys in (missed, asked))
-        wrong_cells, cells = (sum(at * mass for at, mass in enumerate(masses)) for masses in (by_missed, by_asked))
+        wrong_cells, cells = (sum(at * weight for at, weight in enumerate(each)) for each in (by_missed, by_asked))
         right, everything = by_missed[0] - by_asked[0], sum(by_asked[1:])
         return {"right": right, "all": everything, "wrong_cells": wrong_cells, "cells": cells, "several": 0}
-    mass = _mass(rows)
-    missed_mass = int(np.count_nonzero(wrong)) if not mass else total(wrong, *mass)
-    everything = len(wrong) if not mass else total(*mass)
-    right = everything - missed_mass
+    factors = _weight_factors(rows)
+    errors = total(wrong, *factors) if factors else int(np.count_nonzero(wrong))
+    everything = total(*factors) if factors else len(wrong)
     several = 0 if rows.offsets is None else int((np.diff(rows.offsets) > 1).sum())
     several += int(np.count_nonzero(rows["count"] > 1))
-    return {"right": right, "all": everything, "wrong_cells": missed_mass, "cells": everything, "several": several}
+    right = everything - errors
+    return {"right": right, "all": everything, "wrong_cells": errors, "cells": everything, "several": several}
+
+
+def _multilabel_counts(rows: Rows) -> Totals:
+    target, width = rows["target"], rows["target"].shape[1]
+    outcomes = np.where(target == MISSING, 4, 2 * target + rows["pred"]) + 5 * np.arange(width)
+    weight = rows.entry_weight
+    weights = totals_by(outcomes.ravel(), 5 * width, None if weight is None else np.repeat(weight, width))
+    cells = [weights[5 * label : 5 * label + 4] for label in range(width)]
+    return {
+        label: {TRUE_POSITIVES: tp, SUPPORT: fn + tp, PREDICTED: fp + tp, "all": tn + fp + fn + tp}
+        for label, (tn, fp, fn, tp) in enumerate(cells)
+    }
 
 
 def class_counts(rows: Rows) -> Totals:
-    """For each class that occurs: how often it was the target (`true`), was predicted (`said`), and both (`hit`).
+    """Return the true positives, the support and the predictions of each class that occurs.
 
     A multilabel class also has `all`, the examples in which it counts.
     """
     if is_multilabel(rows):
-        target, width = rows["target"], rows["target"].shape[1]
-        outcomes = np.where(target == MISSING, 4, 2 * target + rows["pred"]) + 5 * np.arange(width)
-        weight = rows.entry_weight
-        masses = totals_by(outcomes.ravel(), 5 * width, None if weight is None else np.repeat(weight, width))
-        cells = [masses[5 * label : 5 * label + 4] for label in range(width)]
-        return {
-            at: {"hit": c[3], "true": c[2] + c[3], "said": c[1] + c[3], "all": sum(c)} for at, c in enumerate(cells)
-        }
-    target, pred, mass = rows["target"], rows["pred"], _mass(rows)
-    span = None if mass else _span(target, pred)
+        return _multilabel_counts(rows)
+    target, pred, factors = rows["target"], rows["pred"], _weight_factors(rows)
+    span = None if factors else _span(target, pred)
     if span and len(span) ** 2 < len(target):
         labels = list(span)
         [matrix] = confusions(target, pred, np.array([0, len(target)]), span[0], len(span))
-        hit, true, said = matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist()
+        right, support, predicted = matrix.diagonal().tolist(), matrix.sum(axis=1).tolist(), matrix.sum(axis=0).tolist()
         occurs = matrix.any(axis=0) | matrix.any(axis=1)
     else:
         labels, target, pred = _encode(target, pred)
         size = len(labels)
-        split, said = totals_by(2 * target + (target == pred), 2 * size, *mass), totals_by(pred, size, *mass)
-        hit, true = split[1::2], [wrong + right for wrong, right in zip(split[::2], split[1::2], strict=True)]
+        split, predicted = totals_by(2 * target + (target == pred), 2 * size, *factors), totals_by(pred, size, *factors)
+        right, support = split[1::2], [missed + found for missed, found in zip(split[::2], split[1::2], strict=True)]
         occurs = np.zeros(size, bool)
         occurs[target], occurs[pred] = True, True
-    return {labels[at]: {"hit": hit[at], "true": true[at], "said": said[at]} for at in np.flatnonzero(occurs).tolist()}
+    return {
+        labels[at]: {TRUE_POSITIVES: right[at], SUPPORT: support[at], PREDICTED: predicted[at]}
+        for at in np.flatnonzero(occurs).tolist()
+    }
+
+
+def counts_by_class(rows: Rows) -> dict[Any, Counts]:
+    """Return the counts of each class that occurs, in the order of the labels."""
+    classes = rows.totals(class_counts)
+    everything = sum(totals[SUPPORT] for totals in classes.values())
+    return {label: Counts.of(totals, totals.get("all", everything)) for label, totals in sorted(classes.items())}
 
 
 def classes_of(rows: Rows) -> list[Any]:
@@ -223,7 +244,8 @@ def pair_counts(rows: Rows) -> Totals:
     size = len(labels)
     keys = target * size + pred
     pairs, _ = _tally(keys, size**2)
-    masses = totals_by(np.searchsorted(pairs, keys), len(pairs), *_mass(rows))
+    weights = totals_by(np.searchsorted(pairs, keys), len(pairs), *_weight_factors(rows))
     return {
-        (labels[pair // size], labels[pair % size]): mass for pair, mass in zip(pairs.tolist(), masses, strict=True)
+        (labels[pair // size], labels[pair % size]): weight
+        for pair, weight in zip(pairs.tolist(), weights, strict=True)
     }

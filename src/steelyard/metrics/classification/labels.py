@@ -2,34 +2,48 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
-from steelyard.metrics.classification.classes import class_name
+from steelyard.metrics.classification.classes import MISSING, class_name
 from steelyard.metrics.classification.label_statistics import (
     TEXT_LABELS,
     Labels,
     agreement,
     class_counts,
     classes_of,
+    counts_by_class,
     is_multilabel,
     pair_counts,
 )
 from steelyard.metrics.classification.layouts import RowsMatter
-from steelyard.metrics.classification.rare_classes import unseen_share
-from steelyard.metrics.confidence import Trials, wilson
-from steelyard.metrics.evidence import ExampleErrors, MatrixPlot, Plot, Predictions, TablePlot
-from steelyard.metrics.intervals import effective_size, effective_sizes, trials_of_average
+from steelyard.metrics.confidence import paired_proportions, wilson
+from steelyard.metrics.counts import (
+    Counts,
+    average_score,
+    pooled,
+    trials_of_classes,
+)
+from steelyard.metrics.evidence import Estimate, ExampleErrors, MatrixPlot, Plot, Predictions, TablePlot
 from steelyard.metrics.protocol import Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
-from steelyard.record.exact import Exact, root, rounded, sum_of_quotients
-from steelyard.record.rows import Rows, Totals
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    Trials,
+    effective_size,
+    unseen_share,
+    unweighted,
+)
+from steelyard.record.exact import Exact, root, rounded
+from steelyard.record.rows import Rows
 
 _MOST_IN_MATRIX, _MOST_CONFUSIONS = 30, 15
 
@@ -62,9 +76,6 @@ class LabelMetric(ClassificationMetric):
     def _rows_matter(self) -> RowsMatter:
         return "yes"
 
-    def _value_counts(self, rows: Rows) -> Array:
-        return super()._value_counts(rows) if is_multilabel(rows) else rows["count"]
-
     def predictions(self, rows: Rows) -> Predictions:
         return Predictions(rows["pred"], rows["target"], rows.columns.get("count"))
 
@@ -78,29 +89,44 @@ def one_label_each(rows: Rows) -> bool:
     return not rows.totals(agreement)["several"]
 
 
-def _trials_beyond_chance(rows: Rows) -> Trials:
-    """Return the trials of a score from -1 to 1 that discounts chance: twice the errors that chance would make."""
-
-    def size(own: Rows) -> Exact:
-        counts = own.totals(class_counts).values()
-        everything = sum(c["true"] for c in counts)
-        return 2 * ratio(everything**2 - sum(c["true"] * c["said"] for c in counts), everything)
-
-    return Trials(effective_size(rows, size), one_label_each(rows))
+def position_counts(rows: Rows) -> Array | None:
+    """Return how many positions each entry stands for, or None if each is one multilabel example."""
+    return None if is_multilabel(rows) else rows["count"]
 
 
-def _single_label(rows: Rows) -> Rows:
+def _single_label_counts(rows: Rows) -> dict[Any, Counts]:
     if is_multilabel(rows):
         raise InputError(
-            "this has no meaning for multilabel targets; if their rows are sequences, pass multilabel=False"
+            "this has no meaning for multilabel targets; if their rows are sequences, "
+            f"pass {option('multilabel', False)}"
         )
-    return rows
+    return counts_by_class(rows)
 
 
-def _unseen_outside_the_largest_class(rows: Rows) -> float:
-    """For scores that discount chance, and so rest on the examples that the commonest answer would get wrong."""
-    sizes = [counts["true"] for counts in rows.totals(class_counts).values()]
-    return unseen_share(sum(sizes) - max(sizes))
+def _errors_by_chance(classes: Collection[Counts]) -> Exact:
+    """Return the errors of predictions made at random with these frequencies, times the number of decisions."""
+    return pooled(classes).support ** 2 - sum(counts.support * counts.predicted for counts in classes)
+
+
+def _sample_size_beyond_chance(rows: Rows) -> SampleSize:
+    """Return the sample size of a score from -1 to 1 that discounts chance.
+
+    It is worth twice the errors that chance would make, and rests on the examples outside the largest class.
+    """
+
+    def trials(own: Rows) -> Exact:
+        classes = counts_by_class(own).values()
+        return 2 * ratio(_errors_by_chance(classes), pooled(classes).support)
+
+    supports = [counts.support for counts in counts_by_class(unweighted(rows)).values()]
+    unseen = unseen_share(sum(supports) - max(supports))
+    return SampleSize(Trials(effective_size(rows, trials), one_label_each(rows)), unseen, rows["count"])
+
+
+def _wholly_right(rows: Rows) -> Array:
+    """Return for each entry whether its label, or its whole row of labels, is right."""
+    same: Array = rows["target"] == rows["pred"]
+    return same[(rows["target"] != MISSING).any(axis=1)].min(axis=1) if is_multilabel(rows) else same
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,8 +151,12 @@ class Accuracy(LabelMetric):
         totals = rows.totals(agreement)
         return None if totals["several"] else wilson(totals["right"], totals["all"], level)
 
-    def _trials(self, rows: Rows) -> Trials | None:
-        return Trials(effective_size(rows, lambda own: own.totals(agreement)["all"]), one_label_each(rows))
+    def sample_size(self, rows: Rows) -> SampleSize:
+        count = effective_size(rows, lambda own: own.totals(agreement)["all"])
+        return SampleSize(Trials(count, one_label_each(rows)), value_counts=position_counts(rows))
+
+    def paired_test(self, a: Rows, b: Rows, difference: float) -> Estimate | None:
+        return paired_proportions(_wholly_right(a), _wholly_right(b)) if one_label_each(a) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,9 +171,18 @@ class Hamming(LabelMetric):
         totals = rows.totals(agreement)
         return ratio(totals["wrong_cells"], totals["cells"])
 
-    def _trials(self, rows: Rows) -> Trials | None:
+    def sample_size(self, rows: Rows) -> SampleSize:
         count = effective_size(rows, lambda own: own.totals(agreement)["cells"])
-        return Trials(count, one_label_each(rows) and not is_multilabel(rows))
+        independent = one_label_each(rows) and not is_multilabel(rows)
+        return SampleSize(Trials(count, independent), value_counts=position_counts(rows))
+
+
+def _recall(counts: Counts) -> tuple[Exact, Exact]:
+    return counts.true_positives, counts.support
+
+
+def _occurring(rows: Rows) -> dict[Any, Counts]:
+    return {label: counts for label, counts in _single_label_counts(rows).items() if counts.support}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,18 +192,13 @@ class BalancedAccuracy(LabelMetric):
     folds = (class_counts,)
 
     def score(self, rows: Rows) -> Exact:
-        recalls = [(c["hit"], c["true"]) for c in _single_label(rows).totals(class_counts).values() if c["true"]]
-        return ratio(sum_of_quotients(recalls), len(recalls))
+        return average_score(_recall, _occurring(rows).values(), "macro", "no example was scored")
 
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        sizes = [counts["true"] for counts in rows.totals(class_counts).values() if counts["true"]]
-        return unseen_share(min(sizes)) / len(sizes)
-
-    def _trials(self, rows: Rows) -> Trials | None:
-        sizes = effective_sizes(rows, lambda own: {label: c["true"] for label, c in own.totals(class_counts).items()})
-        counts = rows.totals(class_counts)
-        parts = [(1, ratio(c["hit"], c["true"]), sizes[label]) for label, c in counts.items() if c["true"]]
-        return trials_of_average(parts, independent=one_label_each(rows))
+    def sample_size(self, rows: Rows) -> SampleSize:
+        independent = one_label_each(rows)
+        trials = trials_of_classes(_recall, lambda c: c.support, _occurring, rows, "macro", independent=independent)
+        supports = [counts.support for counts in _occurring(unweighted(rows)).values()]
+        return SampleSize(trials, unseen_share(min(supports)) / len(supports), rows["count"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,19 +209,17 @@ class MCC(LabelMetric):
     folds = (class_counts,)
 
     def score(self, rows: Rows) -> float:
-        counts = _single_label(rows).totals(class_counts).values()
-        everything = sum(c["true"] for c in counts)
-        covariance = everything * sum(c["hit"] for c in counts) - sum(c["true"] * c["said"] for c in counts)
-        spreads = [everything**2 - sum(c[side] ** 2 for c in counts) for side in ("true", "said")]
-        side = "prediction" if spreads[0] else "target"
-        size = root(ratio(covariance**2, spreads[0] * spreads[1], f"every {side} is the same class"))
+        classes = _single_label_counts(rows).values()
+        whole = pooled(classes)
+        covariance = whole.support * whole.true_positives - sum(c.support * c.predicted for c in classes)
+        of_targets = whole.support**2 - sum(c.support**2 for c in classes)
+        of_predictions = whole.support**2 - sum(c.predicted**2 for c in classes)
+        side = "prediction" if of_targets else "target"
+        size = root(ratio(covariance**2, of_targets * of_predictions, f"every {side} is the same class"))
         return -size if covariance < 0 else size
 
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        return _unseen_outside_the_largest_class(rows)
-
-    def _trials(self, rows: Rows) -> Trials | None:
-        return _trials_beyond_chance(rows)
+    def sample_size(self, rows: Rows) -> SampleSize:
+        return _sample_size_beyond_chance(rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,32 +238,31 @@ class CohenKappa(LabelMetric):
         check_choice(self, "weights", (None, "linear", "quadratic"))
 
     def score(self, rows: Rows) -> Exact:
-        counts = _single_label(rows).totals(class_counts)
-        everything = sum(c["true"] for c in counts.values())
+        counts = _single_label_counts(rows)
+        whole = pooled(counts.values())
         if self.weights is None:
-            seen = everything - sum(c["hit"] for c in counts.values())
-            expected = everything**2 - sum(c["true"] * c["said"] for c in counts.values())
+            seen, expected = whole.support - whole.true_positives, _errors_by_chance(counts.values())
         else:
             classes, power = rows.facts.get(self.key) or classes_of(rows), 1 + (self.weights == "quadratic")
             if TEXT_LABELS in rows.facts and len(classes) > 2:
-                raise InputError("weights need the labels' order, and text has none; list them in order in classes=")
+                raise InputError(
+                    f"weights need the labels' order, and text has none; list them in order in {option('classes')}"
+                )
             place = {label: at for at, label in enumerate(classes)}
             seen = sum(abs(place[a] - place[b]) ** power * n for (a, b), n in rows.totals(pair_counts).items())
             expected = sum(
-                abs(place[a] - place[b]) ** power * counts[a]["true"] * counts[b]["said"]
+                abs(place[a] - place[b]) ** power * counts[a].support * counts[b].predicted
                 for a in counts
                 for b in counts
             )
-        return 1 - ratio(seen * everything, expected, "targets and predictions are all one class")
+        return 1 - ratio(seen * whole.support, expected, "targets and predictions are all one class")
 
-    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+    def facts_for_slices(self, rows: Rows) -> dict[str, Any]:
         return {self.key: classes_of(rows)}
 
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        return _unseen_outside_the_largest_class(rows)
-
-    def _trials(self, rows: Rows) -> Trials | None:
-        return _trials_beyond_chance(rows) if self.weights is None else None
+    def sample_size(self, rows: Rows) -> SampleSize:
+        size = _sample_size_beyond_chance(rows)
+        return size if self.weights is None else dataclasses.replace(size, trials=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,17 +277,17 @@ class ConfusionMatrix(LabelMetric):
 
     def score(self, rows: Rows) -> Array:
         if is_multilabel(rows):
-            cells = [_two_by_two(counts) for _, counts in sorted(rows.totals(class_counts).items())]
+            cells = map(_two_by_two, counts_by_class(rows).values())
             return np.array([[rounded(n) for n in four] for four in cells], self._dtype(rows)).reshape(-1, 2, 2)
         place = {label: at for at, label in enumerate(rows.facts.get(self.key) or classes_of(rows))}
         if len(place) > 10_000:
             raise Undefined(f"a matrix of {len(place):,} classes is too large; use f1_per_class")
         matrix: Array = np.zeros((len(place), len(place)), self._dtype(rows))
-        for (target, pred), mass in rows.totals(pair_counts).items():
-            matrix[place[target], place[pred]] = mass if rows.weight is None else rounded(mass)
+        for (target, pred), weight in rows.totals(pair_counts).items():
+            matrix[place[target], place[pred]] = weight if rows.weight is None else rounded(weight)
         return matrix
 
-    def _facts_for_slices(self, rows: Rows) -> dict[str, Any]:
+    def facts_for_slices(self, rows: Rows) -> dict[str, Any]:
         return {self.key: classes_of(rows)}
 
     def plots(self, rows: Rows) -> list[Plot]:
@@ -276,9 +307,9 @@ class ConfusionMatrix(LabelMetric):
         return np.int64 if rows.weight is None else np.float64
 
 
-def _two_by_two(counts: Totals) -> tuple[Exact, ...]:
-    hit, true, said = counts["hit"], counts["true"], counts["said"]
-    return counts["all"] - true - said + hit, said - hit, true - hit, hit
+def _two_by_two(counts: Counts) -> tuple[Exact, ...]:
+    right = counts.true_positives
+    return counts.total - counts.union, counts.predicted - right, counts.support - right, right
 
 
 register(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,15 +10,34 @@ from typing import Any, ClassVar
 
 from steelyard.errors import InputError
 from steelyard.metrics.classification.classes import CLASS_COUNT, check_positive, class_id, class_name, ignored_class
-from steelyard.metrics.classification.label_statistics import ONE_SCORE, agreement, class_counts, is_multilabel
-from steelyard.metrics.classification.labels import LabelMetric, one_label_each
+from steelyard.metrics.classification.label_statistics import (
+    ONE_SCORE,
+    agreement,
+    class_counts,
+    counts_by_class,
+    is_multilabel,
+)
+from steelyard.metrics.classification.labels import LabelMetric, one_label_each, position_counts
 from steelyard.metrics.classification.layouts import RowsMatter
-from steelyard.metrics.classification.rare_classes import unseen_change
-from steelyard.metrics.confidence import Trials, wilson
-from steelyard.metrics.intervals import effective_size, effective_sizes, share_of, size_of_f_score, trials_of_average
+from steelyard.metrics.confidence import wilson
+from steelyard.metrics.counts import (
+    Counts,
+    average_score,
+    pooled,
+    rare_class_loss,
+    score_each,
+    trials_of_classes,
+    trials_of_f_score,
+)
 from steelyard.metrics.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
-from steelyard.record.exact import Exact, quotient, sum_of_quotients
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    Trials,
+    effective_size,
+    unweighted,
+)
+from steelyard.record.exact import Exact, quotient
 from steelyard.record.rows import Rows
 
 _SUFFIXES = {"binary": "", "macro": "_macro", "micro": "_micro", "weighted": "_weighted", None: "_per_class"}
@@ -53,83 +71,60 @@ class ClassMetric(LabelMetric):
         return "no" if self.average == "binary" and self.positive == 1 else "yes"
 
     @abstractmethod
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
         """The numerator and the denominator."""
 
-    def _classes(self, rows: Rows) -> dict[Any, tuple[Exact, ...]]:
-        counts = rows.totals(class_counts)
-        everything = sum(c["true"] for c in counts.values())
+    def _classes(self, rows: Rows) -> dict[Any, Counts]:
         ignored = None if is_multilabel(rows) else ignored_class(rows)
-        return {
-            label: (c["hit"], c["true"], c["said"], c.get("all", everything))
-            for label, c in sorted(counts.items())
-            if label != ignored
-        }
+        return {label: counts for label, counts in counts_by_class(rows).items() if label != ignored}
 
-    def _pooled(self, rows: Rows) -> tuple[Exact, Exact]:
-        return self._fraction(*self._pooled_counts(rows))
-
-    def _pooled_counts(self, rows: Rows) -> tuple[Exact, ...]:
+    def _pooled(self, rows: Rows) -> Counts:
+        """Return the counts of the "micro" or the "binary" average."""
         classes = self._classes(rows)
         if self.average == "micro" or is_multilabel(rows):
-            return tuple(sum(counts[at] for counts in classes.values()) for at in range(4))
+            return pooled(classes.values())
         if (count := max(len(classes), rows.facts.get(CLASS_COUNT, 0))) > 2:
             name = self.default_name
             raise InputError(f"this is for two classes, and there are {count}; use {name}_macro, _micro or _weighted")
-        positive = class_id(self.positive, rows)
+        positive, everything = class_id(self.positive, rows), rows.totals(agreement)["all"]
         check_positive(positive, list(classes), rows)
         if ONE_SCORE in rows.facts and positive == 0:  # the high scores, which the rows hold as class 1, are class 0's
-            hit, _, said, _ = classes.get(1, (0, 0, 0, 0))
-            classes[0] = (said - hit, classes.get(0, (0, 0))[1], said, rows.totals(agreement)["all"])
-        return classes.get(positive, (0, 0, 0, rows.totals(agreement)["all"]))
+            high, support = classes.get(1, Counts()), classes.get(0, Counts()).support
+            return Counts(high.predicted - high.true_positives, support, high.predicted, everything)
+        return classes.get(positive, Counts(total=everything))
 
     def score(self, rows: Rows) -> Any:
         if self.average in ("binary", "micro"):
-            return ratio(*self._pooled(rows), self._empty)
+            return ratio(*self._fraction(self._pooled(rows)), self._empty)
         classes = self._classes(rows)
-        fractions = {label: self._fraction(*counts) for label, counts in classes.items()}
         if self.average is None:
-            return {class_name(label, rows): quotient(a, b) if b else math.nan for label, (a, b) in fractions.items()}
-        if not any(true or said for _, true, said, _ in classes.values()):
+            return {class_name(label, rows): score for label, score in score_each(self._fraction, classes).items()}
+        if not any(counts.union for counts in classes.values()):
             raise Undefined("no class occurs")
-        shares = [1 if self.average == "macro" else true for _, true, _, _ in classes.values()]
-        weighed = ((share * above, below) for share, (above, below) in zip(shares, fractions.values(), strict=True))
-        return ratio(sum_of_quotients(weighed), sum(shares), "no class occurs as a target")
-
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        pooled = self.average in ("binary", "micro")
-        classes = [self._pooled_counts(rows)] if pooled else list(self._classes(rows).values())
-        shares = [true if self.average == "weighted" else 1 for _, true, _, _ in classes]
-        changes = (
-            unseen_change(functools.partial(self._fraction, everything=everything), hit, true, said, everything - true)
-            for hit, true, said, everything in classes
-        )
-        return float(max(share * change for share, change in zip(shares, changes, strict=True)) / sum(shares))
+        return average_score(self._fraction, classes.values(), self.average, "no class occurs as a target")
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
-        independent = not (is_multilabel(rows) or rows.totals(agreement)["several"])
-        return (
-            wilson(*self._pooled(rows), level)
-            if self._is_proportion and self.average == "binary" and independent
-            else None
-        )
+        if self._is_proportion and self.average == "binary" and one_label_each(rows) and not is_multilabel(rows):
+            return wilson(*self._fraction(self._pooled(rows)), level)
+        return None
 
-    def _size(self, hit: Exact, true: Exact, said: Exact, everything: Exact, *, linked: bool) -> Exact:
+    def _trials(self, counts: Counts, *, linked: bool) -> Exact:
         """Return how many trials a class's score is worth. In `linked` classes, one wrong label counts against two."""
-        return self._fraction(hit, true, said, everything)[1]
+        return self._fraction(counts)[1]
 
-    def _trials(self, rows: Rows) -> Trials | None:
-        multilabel = is_multilabel(rows)
-        size = functools.partial(self._size, linked=self.average != "binary" and not multilabel)
+    def sample_size(self, rows: Rows) -> SampleSize:
+        multilabel, independent = is_multilabel(rows), one_label_each(rows)
+        worth = functools.partial(self._trials, linked=self.average != "binary" and not multilabel)
         if self.average in ("binary", "micro"):
-            count = effective_size(rows, lambda own: size(*self._pooled_counts(own)))
-            return Trials(count, one_label_each(rows) and not multilabel)
-        sizes = effective_sizes(rows, lambda own: {label: size(*c) for label, c in self._classes(own).items()})
-        parts = [
-            (1 if self.average == "macro" else counts[1], share_of(*self._fraction(*counts)), sizes[label])
-            for label, counts in self._classes(rows).items()
-        ]
-        return trials_of_average(parts, independent=one_label_each(rows))
+            trials = Trials(effective_size(rows, lambda own: worth(self._pooled(own))), independent and not multilabel)
+            classes = [self._pooled(unweighted(rows))]
+        else:
+            trials = trials_of_classes(
+                self._fraction, worth, self._classes, rows, self.average, independent=independent
+            )
+            classes = list(self._classes(unweighted(rows)).values())
+        unseen = rare_class_loss(self._fraction, classes, self.average, lambda counts: counts.total - counts.support)
+        return SampleSize(trials, unseen, position_counts(rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +133,8 @@ class Precision(ClassMetric):
 
     _empty = "nothing was predicted positive"
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
-        return hit, said
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return counts.true_positives, counts.predicted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,8 +143,8 @@ class Recall(ClassMetric):
 
     _empty = "no target is positive"
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
-        return hit, true
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return counts.true_positives, counts.support
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +153,8 @@ class Specificity(ClassMetric):
 
     _empty = "no target is negative"
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
-        return everything - true - said + hit, everything - true
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return counts.total - counts.support - counts.predicted + counts.true_positives, counts.total - counts.support
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,11 +164,11 @@ class F1(ClassMetric):
     _empty = "no target and no prediction is positive"
     _is_proportion = False
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
-        return 2 * hit, true + said
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return 2 * counts.true_positives, counts.support + counts.predicted
 
-    def _size(self, hit: Exact, true: Exact, said: Exact, everything: Exact, *, linked: bool) -> Exact:
-        return quotient(true + said, 2) if linked else size_of_f_score(hit, true, said)
+    def _trials(self, counts: Counts, *, linked: bool) -> Exact:
+        return quotient(counts.support + counts.predicted, 2) if linked else trials_of_f_score(counts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,9 +185,9 @@ class FBeta(F1):
     def default_name(self) -> str:
         return f"f{self.beta:g}{_SUFFIXES[self.average]}"
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
         above, below = (Fraction(self.beta) ** 2).as_integer_ratio()
-        return (above + below) * hit, above * true + below * said
+        return (above + below) * counts.true_positives, above * counts.support + below * counts.predicted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,12 +196,12 @@ class Jaccard(ClassMetric):
 
     _empty = F1._empty
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact, everything: Exact) -> tuple[Exact, Exact]:
-        return hit, true + said - hit
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return counts.true_positives, counts.union
 
-    def _size(self, hit: Exact, true: Exact, said: Exact, everything: Exact, *, linked: bool) -> Exact:
-        union = true + said - hit
-        return quotient(union**2, true + said) if linked and union else union
+    def _trials(self, counts: Counts, *, linked: bool) -> Exact:
+        union = counts.union
+        return quotient(union**2, counts.support + counts.predicted) if linked and union else union
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,12 +17,16 @@ from steelyard.metrics.classification.probability_statistics import (
     SquaredDistance,
     calibration_bins,
 )
-from steelyard.metrics.confidence import Trials, wilson
-from steelyard.metrics.evidence import ExampleErrors, Plot, XYPlot
-from steelyard.metrics.intervals import effective_size
-from steelyard.metrics.means import MeanOverPositions, sums
+from steelyard.metrics.confidence import paired_proportions, wilson
+from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Scale, XYPlot
+from steelyard.metrics.means import TOTAL_WEIGHT, MeanOverPositions, sums
 from steelyard.metrics.protocol import Statistic, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    Trials,
+    effective_size,
+)
 from steelyard.record.exact import Exact, rounded, total
 from steelyard.record.rows import Rows, Totals
 
@@ -38,7 +42,7 @@ class CrossEntropy(ClassificationMetric, MeanOverPositions):
     statistic = Loss()
     bounds = (0, math.inf)
 
-    def _why_incomparable(self, a: Rows, b: Rows) -> str | None:
+    def why_incomparable(self, a: Rows, b: Rows) -> str | None:
         if np.array_equal(a["count"], b["count"]):
             return None
         return "a and b count other tokens in the same examples, as two tokenizers do; judge bits_per_byte instead"
@@ -79,8 +83,8 @@ class Brier(ClassificationMetric, MeanOverPositions):
     statistic = SquaredDistance()
     bounds = (0, 2)
 
-    def _bounds_on(self, rows: Rows) -> tuple[float, float]:
-        return self.bounds if rows.facts.get(CLASS_COUNT, 2) > 2 else (0, 1)
+    def scale(self, rows: Rows) -> Scale:
+        return Scale(self.bounds if rows.facts.get(CLASS_COUNT, 2) > 2 else (0, 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,11 +108,11 @@ class CalibrationError(ClassificationMetric):
 
     def score(self, rows: Rows) -> Exact:
         bins = rows.totals(calibration_bins).values()
-        return ratio(sum(abs(b["confidence"] - b["right"]) for b in bins), sum(b["mass"] for b in bins))
+        return ratio(sum(abs(b["confidence"] - b["right"]) for b in bins), sum(b[TOTAL_WEIGHT] for b in bins))
 
     def plots(self, rows: Rows) -> list[Plot]:
         bins = [totals for _, totals in sorted(self.condense(rows).totals(calibration_bins).items())]
-        x, y = (np.array([float(b[name] / b["mass"]) for b in bins]) for name in ("confidence", "right"))
+        x, y = (np.array([float(b[name] / b[TOTAL_WEIGHT]) for b in bins]) for name in ("confidence", "right"))
         style = {"diagonal": True, "markers": True, "unit_square": True}
         return [XYPlot("Calibration", "confidence", "frequency", {"": (x, y)}, **style)] if bins else []
 
@@ -142,9 +146,12 @@ class TopKAccuracy(MeanOverPositions):
         totals = rows.totals(sums)
         return None if rows.totals(_single_positions)["several"] else wilson(totals["sum"], totals["count"], level)
 
-    def _trials(self, rows: Rows) -> Trials | None:
+    def sample_size(self, rows: Rows) -> SampleSize:
         count = effective_size(rows, lambda own: own.totals(sums)["count"])
-        return Trials(count, not rows.totals(_single_positions)["several"])
+        return SampleSize(Trials(count, not rows.totals(_single_positions)["several"]), value_counts=rows["count"])
+
+    def paired_test(self, a: Rows, b: Rows, difference: float) -> Estimate | None:
+        return None if a["count"].max() > 1 else paired_proportions(a["sum"], b["sum"])
 
 
 register(cross_entropy=CrossEntropy(), perplexity=Perplexity(), brier=Brier(), calibration_error=CalibrationError())

@@ -12,7 +12,7 @@ from steelyard.inputs.batch import Batch, Positions
 from steelyard.metrics.classification import softmax as kernels
 from steelyard.metrics.classification.classes import narrow
 from steelyard.metrics.classification.outputs import Outputs
-from steelyard.metrics.means import summed
+from steelyard.metrics.means import TOTAL_WEIGHT, summed
 from steelyard.metrics.protocol import Statistic
 from steelyard.record.exact import totals_by
 from steelyard.record.rows import Rows, Totals, offsets_of
@@ -127,13 +127,13 @@ class Confidence(Statistic):
 
 
 def calibration_bins(rows: Rows) -> Totals:
-    """For each bin, its `mass`, and the totals of `confidence` and `right`."""
+    """Return for each bin its total weight, and the totals of `confidence` and `right`."""
     weight, place = rows.entry_weight, rows["bin"]
     size = int(place.max(initial=0)) + 1
-    parts = {"mass": totals_by(place, size, weight)}
+    parts = {TOTAL_WEIGHT: totals_by(place, size, weight)}
     for name in ("confidence", "right"):
         parts[name] = totals_by(place, size, rows[name], weight)
-    return {at: {name: part[at] for name, part in parts.items()} for at in range(size) if parts["mass"][at]}
+    return {at: {name: part[at] for name, part in parts.items()} for at in range(size) if parts[TOTAL_WEIGHT][at]}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from steelyard.arrays import Array, from_numpy, is_array, is_float, to_numpy, wi
 from steelyard.errors import InputError
 from steelyard.inputs.batch import BadValue, Batch
 from steelyard.inputs.keywords import OUTPUTS, path_of
-from steelyard.metrics.means import mass_of
+from steelyard.metrics.means import TOTAL_WEIGHT, total_weight
 from steelyard.metrics.protocol import Statistic
 from steelyard.record import codec
 from steelyard.record.rows import Rows, Totals
@@ -168,8 +168,8 @@ def _deliver(item: Any, framework: str) -> Any:
 
 
 def example_mass(rows: Rows) -> Totals:
-    """What the examples count for."""
-    return {"mass": mass_of(len(rows), rows.weight)}
+    """Return the total weight of the examples. Records store its totals under this function's name."""
+    return {TOTAL_WEIGHT: total_weight(len(rows), rows.weight)}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from steelyard.metrics.custom.fields import (
     name_of,
 )
 from steelyard.metrics.evidence import ExampleErrors
-from steelyard.metrics.means import sums
+from steelyard.metrics.means import TOTAL_WEIGHT, sums
 from steelyard.metrics.protocol import Metric, Several, Statistic, ratio
 from steelyard.metrics.stream import Stream
 from steelyard.record import codec
@@ -66,12 +66,12 @@ class PerExample(Metric):
     def statistic(self) -> Statistic:
         return Applied(self._name_in_records, self.function, fields_of(self.function, self.fields))
 
-    def _under(self, name: str) -> Metric:
+    def with_name(self, name: str) -> Metric:
         return replace(self, name=name) if self.default_name == "lambda" != name else self
 
     def score(self, rows: Rows) -> Any:
-        mass = rows.totals(example_mass)["mass"]
-        means = {name: ratio(total, mass) for name, total in rows.totals(sums).items()}
+        weight = rows.totals(example_mass)[TOTAL_WEIGHT]
+        means = {name: ratio(total, weight) for name, total in rows.totals(sums).items()}
         return means[ONLY] if ONLY in means else Several({k.removeprefix("values."): v for k, v in means.items()})
 
     def example_errors(self, rows: Rows) -> ExampleErrors | None:

@@ -110,11 +110,11 @@ def _place(relevance: Array, score: Array, offsets: Array | None, query: Array, 
     columns = {"relevance": relevance[chosen], "above": above, "tied": tied}
     if counts.all():
         return Rows(columns, starts)
-    barren = np.zeros(queries, bool)
-    barren[query[np.diff(offsets) > 0]] = True
-    barren &= counts == 0
-    columns = {name: np.insert(own, starts[:-1][barren], name == "tied") for name, own in columns.items()}
-    return Rows(columns, offsets_of(counts + barren))
+    empty = np.zeros(queries, bool)
+    empty[query[np.diff(offsets) > 0]] = True
+    empty &= counts == 0
+    columns = {name: np.insert(own, starts[:-1][empty], name == "tied") for name, own in columns.items()}
+    return Rows(columns, offsets_of(counts + empty))
 
 
 def _one_a_query(name: str, values: Array | None, rows: Rows, query: Array, queries: int) -> Array | None:

@@ -10,12 +10,15 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError
-from steelyard.metrics.confidence import Trials, wilson
-from steelyard.metrics.intervals import trials_of_flags
+from steelyard.metrics.confidence import wilson
 from steelyard.metrics.protocol import Metric, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.ranking import kernels
 from steelyard.metrics.ranking.candidates import PAST_EVERY_RANK, Candidates, Places, by_query
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    trials_of_flags,
+)
 from steelyard.record.exact import total
 from steelyard.record.rows import Rows, offsets_of
 
@@ -76,22 +79,24 @@ class RankingMetric(Metric):
         columns = {"value": np.minimum(values, 1), "relevant": relevant.view(np.int8)}
         return Rows(columns, None if some.all() else offsets_of(some), queries.weight, cluster=queries.cluster)
 
-    def _value_counts(self, rows: Rows) -> Array:
+    def _counted(self, rows: Rows) -> Array:
+        """Return 1 for each query that is in the mean, and 0 for the others."""
         return rows["relevant"] if self.empty == "skip" else np.ones_like(rows["relevant"])
 
     def score(self, rows: Rows) -> Any:
         if (self._needs_relevant or self.empty == "skip") and not rows["relevant"].any():
             raise Undefined(_NOTHING_RELEVANT)
-        return ratio(total(rows["value"], rows.entry_weight), total(self._value_counts(rows), rows.entry_weight))
+        return ratio(total(rows["value"], rows.entry_weight), total(self._counted(rows), rows.entry_weight))
 
     def notes(self, rows: Rows) -> list[str]:
         queries = len(rows["relevant"])
-        if self.empty == "skip" or not (barren := queries - np.count_nonzero(rows["relevant"])):
+        if self.empty == "skip" or not (empty := queries - np.count_nonzero(rows["relevant"])):
             return []
-        return [f'{barren:,} of {queries:,} queries have nothing relevant and score 0; empty="skip" leaves them out']
+        return [f'{empty:,} of {queries:,} queries have nothing relevant and score 0; empty="skip" leaves them out']
 
-    def _trials(self, rows: Rows) -> Trials | None:
-        return trials_of_flags(rows, rows["value"], self._value_counts(rows))
+    def sample_size(self, rows: Rows) -> SampleSize:
+        counted = self._counted(rows)
+        return SampleSize(trials_of_flags(rows, rows["value"], counted), value_counts=counted)
 
 
 @dataclass(frozen=True)
@@ -205,7 +210,7 @@ class HitRate(RankingMetric):
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         if (rows["value"] % 1).any():  # a tie at the cut is no longer a hit or a miss
             return None
-        return wilson(total(rows["value"]), total(self._value_counts(rows)), level)
+        return wilson(total(rows["value"]), total(self._counted(rows)), level)
 
 
 register(ndcg=NDCG(), mrr=MRR(), map=MAP())

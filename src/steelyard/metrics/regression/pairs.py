@@ -12,7 +12,7 @@ from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch, Positions
 from steelyard.inputs.keywords import Inputs
-from steelyard.metrics.means import mass_of
+from steelyard.metrics.means import TOTAL_WEIGHT, total_weight
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.replay import inputs_from
 from steelyard.record.exact import is_wide, total
@@ -119,26 +119,26 @@ def errors(target: Array, pred: Array) -> Array:
 
 @_by_output
 def squared_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """The `sum` of squared errors, and the `mass`."""
+    """The `sum` of squared errors, and the total weight."""
     error = errors(target, pred)
-    return {"sum": total(error, error, weight), "mass": mass_of(len(error), weight)}
+    return {"sum": total(error, error, weight), TOTAL_WEIGHT: total_weight(len(error), weight)}
 
 
 @_by_output
 def signed_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """How far the predictions are `over` and `under` the targets in all, and the `mass`."""
+    """How far the predictions are `over` and `under` the targets in all, and the total weight."""
     error = errors(target, pred)
     over, under = total(np.maximum(error, 0), weight), -total(np.minimum(error, 0), weight)
-    return {"over": over, "under": under, "mass": mass_of(len(error), weight)}
+    return {"over": over, "under": under, TOTAL_WEIGHT: total_weight(len(error), weight)}
 
 
 @_by_output
 def relative_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """The `sum` of errors relative to the target, the mass of targets that are `zero`, and the whole `mass`."""
+    """The `sum` of errors relative to the target, the weight of the `zero` targets, and the total."""
     zero = target == 0
     with np.errstate(over="ignore"):
         relative = np.abs(errors(target, pred) / np.where(zero, 1, target))
-    return {"sum": total(relative, weight), "zero": total(zero, weight), "mass": mass_of(len(zero), weight)}
+    return {"sum": total(relative, weight), "zero": total(zero, weight), TOTAL_WEIGHT: total_weight(len(zero), weight)}
 
 
 @_by_output
@@ -151,7 +151,7 @@ def moments_of(target: Array, pred: Array, weight: Array | None) -> Totals:
     """The exact sums of 1, t, p, t * t, p * p and t * p, from which no variance can lose a digit."""
     factors = {"t": target, "p": pred}
     sums = {name: total(*map(factors.get, name), weight) for name in ("t", "p", "tt", "pp", "tp")}
-    return {"mass": mass_of(len(target), weight), **sums}
+    return {TOTAL_WEIGHT: total_weight(len(target), weight), **sums}
 
 
 moments = _by_output(moments_of)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -13,11 +14,13 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError
-from steelyard.metrics.aggregates.values import quantile
-from steelyard.metrics.evidence import ExampleErrors, Plot, Predictions, XYPlot
+from steelyard.metrics.evidence import ExampleErrors, Plot, Predictions, Scale, XYPlot
+from steelyard.metrics.means import TOTAL_WEIGHT
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.quantiles import quantile
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.regression import pairs
+from steelyard.metrics.regression.kernels import rank_correlation
 from steelyard.record.exact import Exact, quotient, root
 from steelyard.record.rows import Rows, Totals, add_totals
 
@@ -112,7 +115,7 @@ class MSE(RegressionMetric):
     folds = (pairs.squared_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
-        return ratio(output["sum"], output["mass"])
+        return ratio(output["sum"], output[TOTAL_WEIGHT])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +136,7 @@ class MAE(RegressionMetric):
     folds = (pairs.signed_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
-        return ratio(output["over"] + output["under"], output["mass"])
+        return ratio(output["over"] + output["under"], output[TOTAL_WEIGHT])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +150,7 @@ class Pinball(MAE):
         check_number(self, "q", 0, 1)
 
     def _of_output(self, output: Totals) -> Exact:
-        return ratio((1 - Fraction(self.q)) * output["over"] + Fraction(self.q) * output["under"], output["mass"])
+        return ratio((1 - Fraction(self.q)) * output["over"] + Fraction(self.q) * output["under"], output[TOTAL_WEIGHT])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +163,7 @@ class MAPE(RegressionMetric):
     def _of_output(self, output: Totals) -> Exact:
         if output["zero"]:
             raise Undefined("a target is zero")
-        return ratio(output["sum"], output["mass"])
+        return ratio(output["sum"], output[TOTAL_WEIGHT])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,8 +172,10 @@ class MaxError(RegressionMetric):
 
     outputs: str | None = "pooled"
     folds = (pairs.largest_error,)
-    _tail = 0
     takes_weights = False
+
+    def scale(self, rows: Rows) -> Scale:
+        return Scale(self.bounds, tail=0)
 
     def _of_output(self, output: Totals) -> Exact:
         return float(output["size"])
@@ -187,8 +192,8 @@ class MedianError(RegressionMetric):
 
 
 def _spread(moments: Totals, a: str, b: str) -> Exact:
-    """The covariance, times the squared mass."""
-    return moments["mass"] * moments[a + b] - moments[a] * moments[b]
+    """The covariance, times the squared total weight."""
+    return moments[TOTAL_WEIGHT] * moments[a + b] - moments[a] * moments[b]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,8 +206,8 @@ class R2(RegressionMetric):
     folds = (pairs.moments,)
 
     def _unexplained(self, moments: Totals) -> Exact:
-        """The mean squared error, times the squared mass."""
-        return moments["mass"] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
+        """The mean squared error, times the squared total weight."""
+        return moments[TOTAL_WEIGHT] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
 
     def _of_output(self, output: Totals) -> Exact:
         return 1 - ratio(self._unexplained(output), _spread(output, "t", "t"), "all targets are equal")
@@ -242,20 +247,32 @@ def _doubled_ranks(values: Array) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spearman(RegressionMetric):
-    """The correlation of ranks, with equal values sharing their mean rank."""
+class RankCorrelation(RegressionMetric):
+    """A correlation that reads only the order of the values."""
 
     greater_is_better = True
     _needs_its_own_mean = True
     bounds = (-1, 1)
     takes_weights = False
 
+
+@dataclass(frozen=True, kw_only=True)
+class Spearman(RankCorrelation):
+    """The correlation of ranks, with equal values sharing their mean rank."""
+
     def _of_output(self, output: tuple[Array, Array]) -> Exact:
         return _correlation(pairs.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
 
+    def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], float] | None:
+        """Sort once for all resamples: a value's rank in one follows from how often the smaller values were drawn."""
+        if rows.offsets is not None or rows["pred"].ndim > 1:
+            return None
+        places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
+        return functools.partial(rank_correlation, np.stack(places, axis=1, dtype=np.int32))
+
 
 @dataclass(frozen=True, kw_only=True)
-class Kendall(Spearman):
+class Kendall(RankCorrelation):
     """Kendall's tau-b: pairs in the same order less pairs in opposite order, corrected for ties."""
 
     def _of_output(self, output: tuple[Array, Array]) -> Exact:

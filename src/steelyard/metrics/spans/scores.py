@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from steelyard.errors import InputError
-from steelyard.metrics.classification.rare_classes import unseen_change
-from steelyard.metrics.confidence import Trials
+from steelyard.metrics.counts import (
+    PREDICTED,
+    SUPPORT,
+    TRUE_POSITIVES,
+    Counts,
+    average_score,
+    pooled,
+    rare_class_loss,
+    score_each,
+    trials_of_classes,
+    trials_of_f_score,
+)
 from steelyard.metrics.evidence import ExampleErrors
-from steelyard.metrics.intervals import effective_size, effective_sizes, share_of, size_of_f_score, trials_of_average
 from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio
 from steelyard.metrics.registry import FAMILIES, Family, register
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    Trials,
+    effective_size,
+    unweighted,
+)
 from steelyard.metrics.spans.statistics import MAY_BE_SUFFIXED, PREFIXED, SCHEMES, Spans, span_counts, with_type_ids
-from steelyard.record.exact import Exact, quotient, sum_of_quotients
+from steelyard.record.exact import Exact
 from steelyard.record.rows import PARTIAL, Rows
 
 _SUFFIXES = {"micro": "", "macro": "_macro", "weighted": "_weighted", None: "_per_class"}
+_NO_TARGET_SPANS = "no span is in the targets"
 _NO_SPANS = "no span is in the targets or the predictions"
+
+
+def _types(rows: Rows) -> dict[str, Counts]:
+    return {kind: Counts.of(totals) for kind, totals in sorted(rows.totals(span_counts).items())}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +84,7 @@ class SpanMetric(Metric):
         )
 
     @abstractmethod
-    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
         """The numerator and the denominator."""
 
     def condense(self, rows: Rows) -> Rows:
@@ -82,40 +101,29 @@ class SpanMetric(Metric):
         ]
 
     def score(self, rows: Rows) -> Any:
-        counts = dict(sorted(rows.totals(span_counts).items()))
-        fractions = {kind: self._fraction(**own) for kind, own in counts.items()}
+        types = _types(rows)
         if self.average is None:
-            return {kind: quotient(above, below) if below else math.nan for kind, (above, below) in fractions.items()}
+            return score_each(self._fraction, types)
         if self.average == "micro":
-            return ratio(sum(a for a, _ in fractions.values()), sum(b for _, b in fractions.values()), self._empty)
-        shares = {kind: 1 if self.average == "macro" else own["true"] for kind, own in counts.items()}
-        weighed = sum_of_quotients((shares[kind] * above, below) for kind, (above, below) in fractions.items())
-        return ratio(weighed, sum(shares.values()), SpanRecall._empty if counts else _NO_SPANS)
+            return ratio(*self._fraction(pooled(types.values())), self._empty)
+        return average_score(self._fraction, types.values(), self.average, _NO_TARGET_SPANS if types else _NO_SPANS)
+
+    def _trials(self, counts: Counts) -> Exact:
+        """Return how many trials a score of these counts is worth."""
+        return self._fraction(counts)[1]
+
+    def sample_size(self, rows: Rows) -> SampleSize:
+        plain = unweighted(rows)
+        if self.average == "macro":
+            trials = trials_of_classes(self._fraction, self._trials, _types, rows, "macro", independent=False)
+            types = list(_types(plain).values())
+        else:
+            trials = Trials(effective_size(rows, lambda own: self._trials(pooled(_types(own).values()))), False)
+            types = [pooled(_types(plain).values())]
+        return SampleSize(trials, rare_class_loss(self._fraction, types, "macro", lambda _: len(plain)))
 
     def example_errors(self, rows: Rows) -> ExampleErrors:
-        return ExampleErrors("spans wrong", rows["true"] + rows["said"] - 2 * rows["hit"])
-
-    def _unseen_in_rare_classes(self, rows: Rows) -> float:
-        types = list(rows.totals(span_counts).values())
-        if self.average != "macro":
-            types = [{name: sum(own[name] for own in types) for name in ("hit", "true", "said")}]
-        return max(unseen_change(self._fraction, **own, others=len(rows)) for own in types) / len(types)
-
-    def _size(self, hit: Exact, true: Exact, said: Exact) -> Exact:
-        """Return how many trials a score of these counts is worth."""
-        return self._fraction(hit, true, said)[1]
-
-    def _trials(self, rows: Rows) -> Trials | None:
-        def pooled(own: Rows) -> Exact:
-            counts = own.totals(span_counts).values()
-            return self._size(*(sum(c[name] for c in counts) for name in ("hit", "true", "said")))
-
-        if self.average != "macro":
-            return Trials(effective_size(rows, pooled), independent=False)
-        sizes = effective_sizes(rows, lambda own: {k: self._size(**c) for k, c in own.totals(span_counts).items()})
-        counts = rows.totals(span_counts)
-        parts = [(1, share_of(*self._fraction(**own)), sizes.get(kind, 0)) for kind, own in counts.items()]
-        return trials_of_average(parts, independent=False)
+        return ExampleErrors("spans wrong", rows[SUPPORT] + rows[PREDICTED] - 2 * rows[TRUE_POSITIVES])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,18 +132,18 @@ class SpanPrecision(SpanMetric):
 
     _empty = "no span was predicted"
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
-        return hit, said
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return counts.true_positives, counts.predicted
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpanRecall(SpanMetric):
     """Of the target's spans, the share that were predicted with the same type and bounds."""
 
-    _empty = "no span is in the targets"
+    _empty = _NO_TARGET_SPANS
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
-        return hit, true
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return counts.true_positives, counts.support
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,11 +157,11 @@ class SpanF1(SpanMetric):
 
     _empty = _NO_SPANS
 
-    def _fraction(self, hit: Exact, true: Exact, said: Exact) -> tuple[Exact, Exact]:
-        return 2 * hit, true + said
+    def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
+        return 2 * counts.true_positives, counts.support + counts.predicted
 
-    def _size(self, hit: Exact, true: Exact, said: Exact) -> Exact:
-        return size_of_f_score(hit, true, said)
+    def _trials(self, counts: Counts) -> Exact:
+        return trials_of_f_score(counts)
 
 
 for _kind in (SpanF1, SpanPrecision, SpanRecall):

@@ -16,6 +16,11 @@ from steelyard.errors import InputError
 from steelyard.inputs.batch import Batch, Positions
 from steelyard.metrics.classification.classes import read_labels
 from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.counts import (
+    PREDICTED,
+    SUPPORT,
+    TRUE_POSITIVES,
+)
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.spans.kernels import BAD, BEGIN, END, INSIDE, OUTSIDE, SINGLE, count_spans
 from steelyard.record.columns import distinct, to_column
@@ -28,7 +33,7 @@ _TAG = re.compile(r"O|[BIESLUM](?:[-_](.+))?", re.DOTALL)
 _SUFFIX_TAG = re.compile(r"(.+)[-_]([BIESLUM])", re.DOTALL)
 MAY_BE_SUFFIXED, PREFIXED = "a tag may have its role after its type", "a tag has its role before its type"
 _UNTYPED = "_"  # the type of a bare B or I
-_COUNTS = ("hit", "true", "said")
+_COUNTS = (TRUE_POSITIVES, SUPPORT, PREDICTED)
 _TYPES = "the types of span"
 
 
@@ -76,15 +81,15 @@ def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]
     positions, tags = outputs.positions, batch.inputs.classes
     if outputs.kind != "preds" and not outputs.width:
         raise InputError(f"needs a value for each tag on the last axis of {outputs.kind}")
-    said = outputs.summary("top")[0] if outputs.width else read_labels(positions, "preds")
-    sides = {"target": outputs.target, outputs.kind: said}
+    predicted = outputs.summary("top")[0] if outputs.width else read_labels(positions, "preds")
+    sides = {"target": outputs.target, outputs.kind: predicted}
     if tags is not None:
         return positions, tags, sides
-    if len(said) and any(side.dtype.kind != "O" for side in sides.values()):
+    if len(predicted) and any(side.dtype.kind != "O" for side in sides.values()):
         raise InputError(
             'ids do not say where spans begin; pass the tags in their order, as classes=["O", "B-PER", ...]'
         )
-    index = {tag: at for at, tag in enumerate(sorted({*outputs.target.tolist(), *said.tolist()}))}
+    index = {tag: at for at, tag in enumerate(sorted({*outputs.target.tolist(), *predicted.tolist()}))}
     codes = {
         name: np.fromiter(map(index.__getitem__, side.tolist()), np.intp, len(side)) for name, side in sides.items()
     }
@@ -93,7 +98,7 @@ def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]
 
 @dataclass(frozen=True)
 class Spans(Statistic):
-    """For each `type` in a sentence, its spans in the target (`true`), in the prediction (`said`), and in both (`hit`).
+    """For each `type` in a sentence, how many spans of it the target has, the prediction has, and both have.
 
     A sentence without spans has one entry of zeros, which tells it from filler.
     """
@@ -108,10 +113,10 @@ class Spans(Statistic):
         _note_order(batch, tags)
         for name, codes in sides.items():
             self._check(positions, name, codes, tags, roles)
-        target, said = (codes.astype(np.intp, copy=False) for codes in sides.values())
+        target, predicted = (codes.astype(np.intp, copy=False) for codes in sides.values())
         offsets = np.arange(batch.size + 1) if positions.offsets is None else positions.offsets
         strictness = list(SCHEMES).index(self.scheme)
-        kinds, counts, offsets = count_spans(target, said, offsets, roles, type_of_tag, strictness)
+        kinds, counts, offsets = count_spans(target, predicted, offsets, roles, type_of_tag, strictness)
         return Rows({"type": types[kinds], **dict(zip(_COUNTS, counts, strict=True))}, offsets)
 
     def _check(self, positions: Positions, name: str, codes: Array, tags: Sequence[Any], roles: Array) -> None:
@@ -133,12 +138,12 @@ def with_type_ids(rows: Rows) -> Rows:
 
 
 def span_counts(rows: Rows) -> Totals:
-    """For each type that occurs, its totals of `hit`, `true` and `said`."""
+    """Return the true positives, the support and the predicted spans of each type that occurs."""
     rows = rows if _TYPES in rows.facts else with_type_ids(rows)
     types, weight = rows.facts[_TYPES], rows.entry_weight
     sums = {name: totals_by(rows["type"], len(types), rows[name], weight) for name in _COUNTS}
     return {
         kind: {name: sums[name][at] for name in _COUNTS}
         for at, kind in enumerate(types)
-        if sums["true"][at] or sums["said"][at]
+        if sums[SUPPORT][at] or sums[PREDICTED][at]
     }

@@ -16,6 +16,11 @@ import numpy as np
 
 from steelyard.errors import InputError, require
 from steelyard.inputs.batch import Batch
+from steelyard.metrics.counts import (
+    PREDICTED,
+    SUPPORT,
+    TRUE_POSITIVES,
+)
 from steelyard.metrics.means import one_score_each
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.text.scripts import UNSPACED, needs_more_than_ascii
@@ -27,7 +32,8 @@ _ASCII_WORD = re.compile("[a-z0-9]+")
 _TOLERATED_LOSS = 0.1  # the share of an example's letters that may be dropped in silence, as for a few accents
 # sacreBLEU's SentencePiece tokenizers are left out, as they download a model.
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none")
-CHRF_COUNTS = ("said", "true", "hit")
+CHRF_COUNTS = (PREDICTED, SUPPORT, TRUE_POSITIVES)
+PREDICTION_LENGTH, REFERENCE_LENGTH = f"{PREDICTED}_length", f"{SUPPORT}_length"
 
 
 class _Spacing(dict[int, str]):
@@ -81,15 +87,19 @@ class RougeScores(Statistic):
                 [self.tokenize == "ascii" and any(map(needs_more_than_ascii, own)) for _, own in pairs],
             )
         (examples, lost, foreign), f1 = batch.shared[key], self._f1()
-        scores = [max(f1(said, true) for true in references) for said, references in examples]
+        scores = [max(f1(predicted, reference) for reference in references) for predicted, references in examples]
         flags = {"lost": np.array(lost, np.int8), ADVICE: np.array(foreign, np.int8)}
         return Rows({**one_score_each(scores).columns, **flags})
 
     def _f1(self) -> Callable[[list[str], list[str]], float]:
         if isinstance(n := self.order, int):
-            return overlap_f1 if n == 1 else lambda said, true: overlap_f1(_grams(said, n), _grams(true, n))
+            return (
+                overlap_f1
+                if n == 1
+                else lambda predicted, reference: overlap_f1(_grams(predicted, n), _grams(reference, n))
+            )
         common = require("rapidfuzz", EXTRA).distance.LCSseq.similarity
-        return lambda said, true: 2 * common(said, true) / (len(said) + len(true) or 1)
+        return lambda predicted, reference: 2 * common(predicted, reference) / (len(predicted) + len(reference) or 1)
 
 
 @cache
@@ -104,7 +114,7 @@ def _bleu(order: int, tokenize: str, lowercase: bool) -> Any:
 
 @dataclass(frozen=True)
 class WordGrams(Statistic):
-    """The lengths of the prediction and the nearest reference; and for each n, the n-grams said and those that hit.
+    """The lengths of the prediction and the nearest reference; and for each n, the n-grams predicted and matched.
 
     Its advice is how many letters of a reference white space does not split into words.
     """
@@ -116,8 +126,8 @@ class WordGrams(Statistic):
     def measure(self, batch: Batch) -> Rows:
         segments = map(_bleu(self.order, self.tokenize, self.lowercase).sentence_score, *read_texts(batch))
         counts = np.array([(own.sys_len, own.ref_len, *own.counts, *own.totals) for own in segments], np.int32)
-        names = [f"{name}_{n}" for name in ("hit", "said") for n in range(1, self.order + 1)]
-        columns = dict(zip(["said_length", "true_length", *names], counts.T, strict=True))
+        names = [f"{name}_{n}" for name in (TRUE_POSITIVES, PREDICTED) for n in range(1, self.order + 1)]
+        columns = dict(zip([PREDICTION_LENGTH, REFERENCE_LENGTH, *names], counts.T, strict=True))
         return Rows({**columns, ADVICE: unsplit_references(batch)})
 
 
@@ -130,19 +140,19 @@ def _chrf_words(text: str) -> list[str]:
     return words
 
 
-def _chrf_counts(said: Counter[Any], true: Counter[Any]) -> tuple[int, int, int]:
-    """The `CHRF_COUNTS` of one order. If the reference is too short for it, what was said does not count."""
-    shared = said.keys() & true.keys()
-    hits = sum(map(min, map(said.__getitem__, shared), map(true.__getitem__, shared)))
-    return said.total() if true else 0, true.total(), hits
+def _chrf_counts(predicted: Counter[Any], reference: Counter[Any]) -> tuple[int, int, int]:
+    """The `CHRF_COUNTS` of one order. If the reference is too short for it, the prediction does not count."""
+    shared = predicted.keys() & reference.keys()
+    matched = sum(map(min, map(predicted.__getitem__, shared), map(reference.__getitem__, shared)))
+    return predicted.total() if reference else 0, reference.total(), matched
 
 
 def chrf(counts: Iterable[Sequence[Any]], beta: Any) -> Any:
     """chrF from the `CHRF_COUNTS` of each order: exact, if they and `beta` are fractions."""
     precision = recall = orders = 0
-    for said, true, hit in counts:
-        if said and true:
-            precision, recall, orders = precision + hit / said, recall + hit / true, orders + 1
+    for predicted, reference, matched in counts:
+        if predicted and reference:
+            precision, recall, orders = precision + matched / predicted, recall + matched / reference, orders + 1
     if not precision:
         return 0
     precise, found = precision / orders, recall / orders
@@ -174,8 +184,8 @@ class CharacterGrams(Statistic):
     def measure(self, batch: Batch) -> Rows:
         best = []
         for pred, references in zip(*read_texts(batch), strict=True):
-            said = self._bags(pred)
-            each = (list(map(_chrf_counts, said, self._bags(reference))) for reference in references)
+            predicted = self._bags(pred)
+            each = (list(map(_chrf_counts, predicted, self._bags(reference))) for reference in references)
             best.append(max(each, key=lambda counts: chrf(counts, self.beta)))
         names = [f"{name}_{n}" for n in range(1, self.order + self.word_order + 1) for name in CHRF_COUNTS]
         return Rows(dict(zip(names, np.array(best, np.int32).reshape(batch.size, -1).T, strict=True)))

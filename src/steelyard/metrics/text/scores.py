@@ -9,15 +9,25 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 from steelyard.errors import InputError, require
-from steelyard.metrics.confidence import Trials, wilson
+from steelyard.metrics.confidence import wilson
+from steelyard.metrics.counts import (
+    PREDICTED,
+    SUPPORT,
+    TRUE_POSITIVES,
+)
 from steelyard.metrics.evidence import ExampleErrors
-from steelyard.metrics.intervals import trials_of_flags
 from steelyard.metrics.means import MeanOverPositions, sums
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.sample_size import (
+    SampleSize,
+    trials_of_flags,
+)
 from steelyard.metrics.text.ngrams import (
     BLEU_TOKENIZERS,
     CHRF_COUNTS,
+    PREDICTION_LENGTH,
+    REFERENCE_LENGTH,
     ROUGE_TOKENIZERS,
     CharacterGrams,
     RougeScores,
@@ -82,8 +92,8 @@ class AnswerMetric(MeanOverPositions):
     def __post_init__(self) -> None:
         check_choice(self, "normalize", NORMALIZERS)
 
-    def _trials(self, rows: Rows) -> Trials | None:
-        return trials_of_flags(rows, rows["sum"])
+    def sample_size(self, rows: Rows) -> SampleSize:
+        return SampleSize(trials_of_flags(rows, rows["sum"]))
 
     def example_errors(self, rows: Rows) -> ExampleErrors:
         return ExampleErrors(f"1 - {self.default_name}", 1 - rows["sum"])
@@ -256,7 +266,7 @@ class BLEU(TokenizingMetric):
     order: int = 4
     tokenize: str | None = None
     lowercase: bool = False
-    _size = "true_length"
+    _size = REFERENCE_LENGTH
     _remedy = (
         f'{_NO_SPACES}; use the metric "bleu(tokenize=zh)" for Chinese, tokenize=ja-mecab for Japanese, '
         "tokenize=char for any of them, or tokenize=13a to split at white space and punctuation alone"
@@ -277,11 +287,13 @@ class BLEU(TokenizingMetric):
     def score(self, rows: Rows) -> float:
         self._check_script(rows)
         totals = rows.totals(sums)
-        if not (totals["true_length"] or totals["said_length"]):
+        lengths = totals[PREDICTION_LENGTH], totals[REFERENCE_LENGTH]
+        if not any(lengths):
             raise Undefined(_NO_REFERENCES)
-        hit, said = ([totals[f"{name}_{n}"] for n in range(1, self.order + 1)] for name in ("hit", "said"))
+        orders = range(1, self.order + 1)
+        matched, predicted = ([totals[f"{name}_{n}"] for n in orders] for name in (TRUE_POSITIVES, PREDICTED))
         result = require("sacrebleu", EXTRA).BLEU.compute_bleu(
-            hit, said, totals["said_length"], totals["true_length"], smooth_method="exp", max_ngram_order=self.order
+            matched, predicted, *lengths, smooth_method="exp", max_ngram_order=self.order
         )
         return min(float(result.score), 100.0)  # its logarithms take a perfect score a few steps past 100
 
@@ -317,7 +329,7 @@ class ChrF(Metric):
 
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(sums)
-        if not totals["true_1"]:
+        if not totals[f"{SUPPORT}_1"]:
             raise Undefined(_NO_REFERENCES)
         orders = range(1, self.order + self.word_order + 1)
         return chrf(([Fraction(totals[f"{name}_{n}"]) for name in CHRF_COUNTS] for n in orders), Fraction(self.beta))

@@ -69,16 +69,16 @@ def unsplit_references(batch: Batch) -> Array:
     return np.array([max(map(unsplit_letters, own), default=0) for own in references], np.int32)
 
 
-def overlap_f1(said: Sequence[Hashable], true: Sequence[Hashable]) -> float:
+def overlap_f1(predicted: Sequence[Hashable], reference: Sequence[Hashable]) -> float:
     """The F1 of two bags of tokens, where a token matches as often as both have it; 0 if either is empty."""
-    if not (said and true):
+    if not (predicted and reference):
         return 0.0
-    left, shared = Counter(true), 0
-    for token in said:
+    left, shared = Counter(reference), 0
+    for token in predicted:
         if left.get(token):
             left[token] -= 1
             shared += 1
-    return 2 * shared / (len(said) + len(true))
+    return 2 * shared / (len(predicted) + len(reference))
 
 
 def _as_squad(text: str) -> str:
@@ -144,8 +144,9 @@ class TokenOverlap(Statistic):
     def measure(self, batch: Batch) -> Rows:
         scores = []
         for pred, references in _read_answers(batch, self.normalize):
-            said = self._words(pred)
-            scores.append(max(1.0 if true == said else overlap_f1(said, true) for true in map(self._words, references)))
+            predicted = self._words(pred)
+            expected = map(self._words, references)
+            scores.append(max(1.0 if words == predicted else overlap_f1(predicted, words) for words in expected))
         return Rows({**one_score_each(scores).columns, ADVICE: (unsplit_references(batch) > 0).view(np.int8)})
 
 
@@ -164,7 +165,7 @@ class Edits(Statistic):
         if max(map(len, references)) > 1:
             raise InputError("target takes one string an example, not several references or a list of words")
         units = _UNITS[self.unit]
-        true = [units(own[0]) for own in references]
-        edits = map(distance, true, map(units, preds))
-        columns = {"sum": np.fromiter(edits, np.int32), "count": np.fromiter(map(len, true), np.int32)}
+        expected = [units(own[0]) for own in references]
+        edits = map(distance, expected, map(units, preds))
+        columns = {"sum": np.fromiter(edits, np.int32), "count": np.fromiter(map(len, expected), np.int32)}
         return Rows({**columns, ADVICE: unsplit_references(batch)} if self.unit == "word" else columns)

@@ -5,20 +5,19 @@ An interval measures the spread of the examples at hand. It cannot know of error
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.analysis.comparing.changes import by_example
+from steelyard.analysis.predictions import sum_by_example
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
-from steelyard.record.rows import Rows
+from steelyard.record.rows import Rows, entries
 
 
 @dataclass(frozen=True)
-class Support:
+class Sample:
     """What one metric was scored on. Where weights or lengths are unequal, the counts are Kish's effective ones.
 
     Attributes:
@@ -49,32 +48,29 @@ class Support:
         return "clusters" if self.clustered else "examples"
 
 
-def _effective_count(masses: Array, copies: Array | int = 1) -> float:
+def _effective_count(sizes: Array, copies: Array | int = 1) -> float:
     """Kish's effective sample size: how many equal parts would be as informative as these."""
-    if not masses.any():
+    if not sizes.any():
         return 0.0
-    shares = masses / masses.max()
+    shares = sizes / sizes.max()
     return round(float((copies * shares).sum() ** 2 / (copies * shares**2).sum()), 6)
 
 
-def _unweighted(rows: Rows) -> Rows:
-    """The examples that count for anything, each once."""
-    return rows if rows.weight is None else dataclasses.replace(rows.take(np.flatnonzero(rows.weight)), weight=None)
-
-
-def find_support(metrics: tuple[Metric, Metric], rows: tuple[Rows, Rows]) -> Support:
-    """The support of a metric on two paired sets of rows."""
+def find_sample(metrics: tuple[Metric, Metric], rows: tuple[Rows, Rows]) -> Sample:
+    """Return what a metric's scores on two paired sets of rows rest on."""
     metric, baseline = metrics[0], rows[0]
-    lows, highs = zip(*(own._bounds_on(side) for own, side in zip(metrics, rows, strict=True)), strict=True)
-    counts = by_example(baseline, metric._value_counts(baseline).astype(np.float64))
+    scales = [own.scale(side) for own, side in zip(metrics, rows, strict=True)]
+    size = metric.sample_size(baseline)
+    counts = np.ones(entries(baseline)["count"]) if size.value_counts is None else size.value_counts
+    counts = sum_by_example(baseline, counts.astype(np.float64))
     weights = np.ones(len(counts)) if baseline.weight is None else baseline.weight * (counts > 0)
-    masses = counts * weights
-    return Support(
-        bounds=(min(lows), max(highs)),
+    sizes = counts * weights
+    return Sample(
+        bounds=(min(scale.bounds[0] for scale in scales), max(scale.bounds[1] for scale in scales)),
         values=_effective_count(weights, counts),
-        units=_effective_count(masses if baseline.cluster is None else np.bincount(baseline.cluster, masses)),
+        units=_effective_count(sizes if baseline.cluster is None else np.bincount(baseline.cluster, sizes)),
         clustered=baseline.cluster is not None,
-        rare_class_loss=metric._unseen_in_rare_classes(_unweighted(baseline)),
-        tail=metric._tail,
+        rare_class_loss=size.rare_class_loss,
+        tail=scales[0].tail,
         continuous=metric.statistic.continuous,
     )
