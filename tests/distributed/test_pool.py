@@ -1,12 +1,16 @@
+import socket
 import subprocess
 import sys
+from unittest import mock
 
 import psutil
 import pytest
 
 import steelyard as sy
+from steelyard.distributed import group
 from steelyard.distributed import pool as pool_module
 from steelyard.distributed.pool import WorkerPool
+from steelyard.distributed.transport import find
 from steelyard.errors import command_line
 from tests.distributed.jobs import LOADER, load, run
 from tests.ranks import ROOT, attempt, run_ranks, values
@@ -91,7 +95,17 @@ def in_a_group(rank, size):
                 raise sy.InputError("no such file")
             return sorted(set(run(pool, job, size=9 << 20)))
 
+    def behind_a_proxy():
+        """The store's name is one at which rank 0 does not listen."""
+        with (
+            mock.patch.object(type(find()), "store_host", return_value="127.0.0.2"),
+            mock.patch.object(group, "_own_address", return_value="127.0.0.1"),
+            mock.patch.object(group, "_listen", lambda _: socket.create_server(("127.0.0.1", 0))),
+        ):
+            return work("job")
+
     return {
+        "proxy": behind_a_proxy(),
         "no file": attempt(work, "no file"),
         "raise": attempt(work, "raise"),
         "together": work("job"),
@@ -104,6 +118,7 @@ def in_a_group(rank, size):
 def test_the_ranks_of_a_running_group_share_the_batches_and_the_errors():
     first, second = values(run_ranks(in_a_group, 2))
     assert (first["together"], first["alone"], second["alone"]) == ([0, 1], [0], [0])
+    assert first["proxy"] == [0, 1]
     assert (second["no file"]["error"], second["no file"]["message"]) == ("InputError", "rank 0: no such file")
     assert (first["raise"]["error"], second["raise"]["error"]) == ("RankError", "RuntimeError")
     assert "rank 1: RuntimeError: out of luck" in first["raise"]["message"]

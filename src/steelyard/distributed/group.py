@@ -19,7 +19,7 @@ from steelyard.errors import InputError, RankError, require
 
 _LOOPBACK = "127.0.0.1"
 _TOKEN_BYTES = 32
-_CONNECT_SECONDS = 30.0
+_CONNECT_SECONDS = 10.0
 
 
 @contextlib.contextmanager
@@ -51,40 +51,60 @@ def launched_group(timeout: float) -> Iterator[None]:
 def connect_ranks(transport: Transport, timeout: float) -> dict[int, socket.socket]:
     """Connect rank 0 with every other rank by TCP, and return this rank's sockets by the rank at their other end.
 
-    All ranks make this call. Rank 0 listens only until they have connected, and only on loopback if that is how they
-    reach it. It knows each by a random token that has passed through the group's store.
+    All ranks make this call. Rank 0 listens only until they have connected, and only on loopback if all are on its
+    host. It knows each by a random token that has passed through the group's store.
     """
     exchange = functools.partial(gather, topic="starting the workers", group=transport, timeout=timeout)
     token = secrets.token_bytes(_TOKEN_BYTES)
-    parts = exchange(lambda: pack(socket.gethostname(), token), since=time.time())
-    names, tokens = zip(*map(unpack, parts), strict=True)
-    host = transport.store_host() or (_LOOPBACK if len(set(names)) == 1 else names[0])
+    parts = exchange(lambda: pack([socket.gethostname(), transport.store_host()], token), since=time.time())
+    headers, tokens = zip(*map(unpack, parts), strict=True)
+    names, store_hosts = zip(*headers, strict=True)
+    on_loopback = len(set(names)) == 1 and set(store_hosts) <= {None, _LOOPBACK, "localhost"}
     if transport.rank:
-        return {0: exchange(bytes, lambda ports: _connect(host, int(bytes(ports[0])), token))}
-    with _listen(host) as listener:
-        exchange(lambda: b"%d" % listener.getsockname()[1])
+
+        def connect(announcements: list[memoryview]) -> socket.socket:
+            (address, port), _ = unpack(announcements[0])
+            # The store's name may belong to a proxy that forwards only the store's own port.
+            return _connect([_LOOPBACK] if on_loopback else [transport.store_host(), address], port, token)
+
+        return {0: exchange(bytes, connect)}
+    with _listen(on_loopback) as listener:
+        exchange(lambda: pack([_LOOPBACK if on_loopback else _own_address(), listener.getsockname()[1]]))
         return _accept(listener, {bytes(each): rank for rank, (each,) in enumerate(tokens) if rank})
 
 
-def _listen(host: str) -> socket.socket:
-    if host in (_LOOPBACK, "localhost"):
+def _own_address() -> str | None:
+    """Return the address that this host's name stands for, which is also what gloo uses by default."""
+    try:
+        return socket.gethostbyname(socket.gethostname())
+    except OSError:
+        return None
+
+
+def _listen(on_loopback: bool) -> socket.socket:
+    if on_loopback:
         return socket.create_server((_LOOPBACK, 0), backlog=socket.SOMAXCONN)
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     return socket.create_server(("", 0), family=family, dualstack_ipv6=both, backlog=socket.SOMAXCONN)
 
 
-def _connect(host: str, port: int, token: bytes) -> socket.socket:
-    try:
-        stream = socket.create_connection((host, port), _CONNECT_SECONDS)
+def _connect(hosts: list[str | None], port: int, token: bytes) -> socket.socket:
+    """Connect to rank 0 by the first of its names that answers."""
+    failures = []
+    for host in dict.fromkeys(filter(None, hosts)):
+        try:
+            stream = socket.create_connection((host, port), _CONNECT_SECONDS)
+        except OSError as error:
+            failures.append(f"{host}: {error}")
+            continue
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         stream.sendall(token)
-    except OSError as error:
-        raise RankError(
-            f"rank 0 cannot be reached at {host}, port {port} ({error}); the hosts must accept each other's "
-            "connections on any port"
-        ) from error
-    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return stream
+        return stream
+    raise RankError(
+        f"rank 0 cannot be reached at port {port} ({'; '.join(failures) or 'its host name has no address'}); the hosts "
+        "must accept each other's connections on any port"
+    )
 
 
 def _accept(listener: socket.socket, ranks: dict[bytes, int]) -> dict[int, socket.socket]:
