@@ -36,7 +36,7 @@ def read_anything(data):
         read_conll(Source("f", suffix, data[1:])).tags()
     with suppress(InputError):
         table = read_table(Source("f", suffix, data[1:]))
-        part = table._store.parts[0]
+        part = table.store.parts[0]
         part.doubt = None
         for number in range(min(len(table.names), 3)):
             column = table.column(number + 1)

@@ -34,7 +34,7 @@ def test_numbers_in_any_spelling(column, cells, numbers):
 
 
 def test_a_comma_before_three_digits_is_settled_by_a_flag_or_by_semicolons(column):
-    with pytest.raises(InputError, match=r"line 3, .*'1,234' may have .*--decimal"):
+    with pytest.raises(InputError, match=r"line 3, .*'1,234' may have .*decimal="):
         column("5", "1,234").numbers()
     assert column("1,234", decimal="comma").numbers().tolist() == [1.234]
     assert column("1,234", decimal="point").numbers().tolist() == [1234]

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from steelyard import InputError
-from steelyard.files import read_conll, read_table
+from steelyard.files import read_conll, read_table, source
 
 PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "zst": lambda data: pa.compress(data, "zstd", asbytes=True)}
 
@@ -17,7 +17,7 @@ PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "zst": lambda data: pa.comp
 def test_another_encoding_must_be_named(saved, word, encoding):
     table, tagged = saved(f"text,label\n{word},1\n".encode(encoding)), saved(f"a O\n{word} O".encode(encoding), "a.txt")
     for read, path in ((read_table, table), (read_conll, tagged)):
-        with pytest.raises(InputError, match=r"line 2: this is not text in UTF-8.*--encoding"):
+        with pytest.raises(InputError, match=r"line 2: this is not text in UTF-8.*encoding="):
             read(path)
     assert read_table(table, encoding=encoding).column("text").texts() == [word]
     assert read_conll(tagged, encoding=encoding).words == [["a", word]]
@@ -32,14 +32,14 @@ def test_a_byte_order_mark_settles_the_encoding(saved, encoding, named):
 
 def test_utf16_without_its_mark_must_be_named(saved):
     path = saved("text,label\na,1\n".encode("utf-16-le"))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         read_table(path)
     assert read_table(path, encoding="utf-16-le").column(1).texts() == ["a"]
 
 
 @pytest.mark.parametrize("name", ["klingon", "hex", "utf-16"])
 def test_an_encoding_that_cannot_serve(saved, name):
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         read_table(saved("label\n1\n"), encoding=name)
 
 
@@ -57,3 +57,19 @@ def test_compressed_files_are_read_whole_or_not_at_all(saved, monkeypatch, suffi
     monkeypatch.setenv("STEELYARD_MAX_UNPACKED_GIB", "0.000001")
     with pytest.raises(InputError, match="unpacks to more than"):
         read_table(saved(packed, "c"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", '\ufefftext,label\n"a, b",1\nc,0\n'),
+        ("a.txt", "text  label\na  1\nc  0\n"),
+        ("a.json", '{"label": [1, 0]}'),
+        ("a.jsonl", '{"label": 1}\n{"label": 0}\n'),
+        ("a.txt", "labels\t1 0\npreds\t1 1\n"),
+    ],
+)
+def test_a_mapped_file_reads_as_a_copied_one_does(saved, monkeypatch, name, content):
+    monkeypatch.setattr(source, "_MAP_FROM", 1)
+    for path in (saved(content, name), saved(gzip.compress(content.encode()), f"{name}.gz")):
+        assert read_table(path).find("label", "labels").numbers().tolist() == [1, 0]

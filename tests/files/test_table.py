@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 
+import pyarrow as pa
 import pytest
 
 from steelyard import InputError
@@ -60,7 +61,7 @@ def test_the_hash_is_of_the_unpacked_content(saved):
         (b"PAR1 and no more", "a.parquet", "cannot be read as Parquet"),
         (b"not a zip", "a.xlsx", "cannot be read as xlsx"),
         (b"\x80\x04\x95", "a.pkl", "pickle"),
-        ("label\n1\n".encode("utf-16")[:-1], "a.csv", "--encoding"),
+        ("label\n1\n".encode("utf-16")[:-1], "a.csv", "encoding="),
         (b"labels\t1 0 1\npreds\t1 0\n", "a.txt", "3 labels and 2 preds"),
     ],
 )
@@ -77,3 +78,12 @@ def test_paths_that_are_not_files(tmp_path):
         read_table(tmp_path / "result.csv")
     with pytest.raises(InputError, match="has no file named dev"):
         read_table(tmp_path)
+
+
+def test_an_arrow_table_is_read_as_it_is():
+    rows = pa.table({"Gold Label": ["a", "b", "a"], "out": [{"score": 0.5}, {"score": 1.0}, {"score": None}]})
+    table = read_table(rows)
+    assert (table.names, table.column("gold_label").labels().names) == (["Gold Label", "out.score"], ["a", "b"])
+    assert table.sha256 == read_table(pa.concat_tables([rows[:1], rows[1:]])).sha256 != read_table(rows[:2]).sha256
+    with pytest.raises(InputError, match="the table, row 3, column 2"):
+        table.column("out.score").numbers()

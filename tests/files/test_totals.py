@@ -90,10 +90,43 @@ def test_small_whole_numbers_that_add_up_by_chance_are_examples(score, values):
     assert scored(score([pd.DataFrame({"value": values})]))["examples"] == len(values)
 
 
-def test_labels_are_never_totals(score):
+def test_labels_are_never_left_out_as_totals(score):
     rows = pd.DataFrame({"label": [1, 2, 1, 1, 2, 7], "pred": [2, 1, 1, 1, 2, 7]})
     assert scored(score([rows]))["examples"] == 6
     assert scored(score([rows], "--metrics", "mae"))["examples"] == 5
+
+
+FLAGS = pd.DataFrame({"label": [1, 0, 1, 1, 0, 1], "pred": [1, 0, 0, 1, 1, 0]})
+
+
+@pytest.mark.parametrize(
+    ("rows", "last"),
+    [
+        (FLAGS, {"label": 4, "pred": 3}),
+        (FLAGS.assign(name=list("abcdef")), {"name": "Yhteensä", "label": 4, "pred": 3}),
+        (FLAGS[:4].assign(id=range(4)), {"id": "Total", "label": 3, "pred": 2}),
+        (FLAGS.astype(bool), {"label": 4, "pred": 3}),
+        (pd.concat([FLAGS] * 2).replace({0: "cat", 1: "dog"}), {"label": 12, "pred": 12}),
+        (ROWS[:4].assign(name=["q1", "q2", "q3", "q4"]), sums(ROWS[:4], "Total").iloc[0]),
+        (ROWS[:3].assign(name=[7, 8, 9]), sums(ROWS[:3], "").iloc[0]),
+        (ROWS[:2].assign(name=[7, 8]), means(ROWS[:2]).iloc[0]),
+    ],
+)
+def test_a_last_row_that_seems_to_hold_totals_is_refused(score, rows, last):
+    process = score([rows.astype(object), pd.DataFrame([last])])
+    assert process.returncode == 2
+    assert f"line {len(rows) + 2}: this row seems to hold the totals" in process.stderr
+    assert scored(score([rows]))["examples"] == len(rows)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 0, 1, 0, 2], [1, 1, 1, 1, 1, 5], [1, 2, 3], [0, 1, 1, 1, 0, 9]])
+def test_a_last_label_of_its_own_may_be_a_class(score, labels):
+    rows = pd.DataFrame({"id": range(len(labels)), "label": labels, "pred": labels})
+    assert scored(score([rows]))["examples"] == len(labels)
+
+
+def test_listed_classes_are_never_totals(score):
+    assert scored(score([FLAGS, pd.DataFrame([{"label": 4, "pred": 3}])], "--classes", "0,1,3,4"))["examples"] == 7
 
 
 def test_only_the_columns_in_use_have_to_match(score):

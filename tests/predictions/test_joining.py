@@ -77,3 +77,26 @@ def test_a_ranking_is_joined_by_query_and_document(score, options):
 def test_sentences_in_another_order_are_refused(score):
     ours, gold = "Rome B-LOC\n\nAda B-PER\n", "Ada B-PER\n\nRome B-LOC\n"
     assert "same order" in score.refusal(ours, "--gold gold", "a.txt", gold=gold)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("ours", "gold"),
+    [("1 _ 0 1", "1 0 _ 1"), ("_ 1 0 1", "1 0 1 _"), ('pred 1 "" 0 1', 'label 1 0 "" 1')],
+)
+def test_blank_lines_in_different_places_are_refused(score, ours, gold, end):
+    ours, gold = ((text.replace(" ", end) + end).replace("_", "") for text in (ours, gold))
+    assert "blank rows in different places" in score.refusal(ours, "--gold gold", gold=gold)
+
+
+@pytest.mark.parametrize(
+    ("ours", "gold"), [("1 _ 0 1", "1 _ 0 1 _"), ("1 _ 0 1", "1 0 1"), ("1 _ 0 _ 1 _", "1 0 1 _"), ("1 0 1 _", "1 0 1")]
+)
+def test_blank_lines_that_cannot_shift_the_rows_are_skipped(score, ours, gold):
+    ours, gold = ((text.replace(" ", "\n") + "\n").replace("_", "") for text in (ours, gold))
+    assert score(ours, "--gold gold", gold=gold)["accuracy"] == 1
+
+
+def test_a_bad_cell_of_a_reordered_gold_file_is_reported_at_its_own_line(score):
+    ours, gold = "id,pred\nc,1.5\na,2.5\nb,3.5\n", "id,target\na,1.5\nb,x\nc,2.5\n"
+    assert "gold, line 3, column 2" in score.refusal(ours, "--gold gold --metrics mae", gold=gold)

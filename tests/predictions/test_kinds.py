@@ -31,6 +31,7 @@ def test_summed_losses_with_their_tokens_and_bytes(score):
     assert score(content, "--values loss --tokens n --bytes bytes") == pytest.approx(expected)
     assert score(content, "--values loss --metrics bits_per_byte")["bits_per_byte"] == expected["bits_per_byte"]
     assert "Pass --bytes" in score.refusal("loss,n\n6,2\n", "--values loss --metrics bits_per_byte")
+    assert "none of the metrics takes --tokens" in score.refusal(content, "--values loss --tokens n --metrics mean")
 
 
 def test_a_query_asks_for_ranking_metrics(score):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import steelyard as sy
-from steelyard.predictions import scoring
+from steelyard.runner import scoring
 from steelyard.runs.folder import RunFolder
 
 ROWS = ["q2,=cmd(),cat,0.9,0.1", "q1,plain,dog,0.6,0.4", "q3,more,dog,0.2,0.8"]
@@ -24,7 +24,7 @@ def test_asah_matches_proc(score, shared_data, column, area):
 
 def test_shards_order_batches_and_out_change_no_bit(score, monkeypatch):
     whole = score.set(CONTENT)
-    monkeypatch.setattr(scoring, "_BATCH", 2)
+    monkeypatch.setattr(scoring, "_TEXTS_AT_ONCE", 2)
     assert score.set(f"{HEADER}\n{ROWS[2]}", "b --out out", b="\n".join([HEADER, *ROWS[:2]])) == whole
 
 

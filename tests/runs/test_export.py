@@ -24,3 +24,8 @@ def test_any_name_becomes_one_file_in_the_folder(tmp_path, name):
     (tmp_path / safe).touch()
     assert safe in [path.name for path in tmp_path.iterdir()]
     assert safe_name(safe) == safe != safe_name(name + "/")
+
+
+def test_images_are_left_out(tmp_path):
+    write_csv(pa.table({"id": [1], "thumbnail": [b"\xff\xd8"]}), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text() == '"id"\n1\n'

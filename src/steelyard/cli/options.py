@@ -35,7 +35,7 @@ LowerIsBetter = Annotated[
 
 
 def confidence_level(interval: float | None) -> float | None:
-    """The level that `--interval` gives, where 0 means none."""
+    """Return the level that `--interval` gives, where 0 means none."""
     if interval and not 0 < interval < 1:
         example = interval / 100 if 50 <= interval < 100 else 0.95
         raise InputError(f"--interval {interval:g} is not a confidence level; give one between 0 and 1: {example:g}")
@@ -43,7 +43,7 @@ def confidence_level(interval: float | None) -> float | None:
 
 
 def several(values: list[str] | None) -> list[str]:
-    """The values of an option that takes them with commas, or repeated. A metric's options stay with its name.
+    """Return the values of an option that takes them with commas, or repeated. A metric's options stay with its name.
 
     >>> several(["accuracy, f1(threshold=0.3,average=macro)", "mcc"])
     ['accuracy', 'f1(threshold=0.3,average=macro)', 'mcc']

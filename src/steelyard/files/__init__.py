@@ -1,4 +1,4 @@
-"""Tables and CoNLL columns as people save them, and the folder that holds a run's results."""
+"""Tables and CoNLL columns as people save them, read into Arrow."""
 
 from steelyard.files.column import Column
 from steelyard.files.conll import Sentences, read_conll

@@ -30,25 +30,25 @@ def refuse(bad: Cells, problem: str) -> None:
 
 
 def is_list(cells: Cells) -> bool:
-    """Whether each cell is a list."""
+    """Return whether each cell is a list."""
     return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def is_text(cells: Cells) -> bool:
-    """Whether each cell is a string."""
+    """Return whether each cell is a string."""
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
 
 def chunks(cells: Cells) -> list[Cells]:
-    """The plain arrays that make up the cells."""
+    """Return the plain arrays that make up the cells."""
     return list(cells.chunks) if isinstance(cells, pa.ChunkedArray) else [cells]
 
 
-def empty(cells: Cells, *, numbers: bool) -> Cells:
-    """Which cells hold nothing: a null, blanks or a spreadsheet's error, and among `numbers` also words such as NA."""
+def is_empty(cells: Cells, *, numbers: bool) -> Cells:
+    """Return which cells hold a null, blanks or a spreadsheet's error, or among `numbers` a word such as NA."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     if not is_text(cells):
         return cells.is_null(nan_is_null=True)
-    nothing = SHEET_ERROR + "|(?i:n/?a|nan|null|none|-)" * numbers
+    nothing = f"{SHEET_ERROR}|(?i:n/?a|nan|null|none|-)" if numbers else SHEET_ERROR
     return pc.match_substring_regex(pc.utf8_trim_whitespace(cells), f"^(?:{nothing})?$").fill_null(True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from steelyard.errors import InputError
 from steelyard.files import convert
-from steelyard.files.cells import BadCellError, Cells, chunks, empty
+from steelyard.files.cells import BadCellError, Cells, chunks, is_empty
 from steelyard.files.labels import Labels, join_labels, merge_spellings, to_labels
 from steelyard.files.part import Part, Use
 
 if TYPE_CHECKING:
-    from steelyard.files.store import Store
     from steelyard.files.table import Table
 
 Result = TypeVar("Result")
@@ -29,7 +28,7 @@ class EmptyCellError(InputError):
 
 @dataclass(frozen=True)
 class Column:
-    """Every conversion raises `InputError` at the first bad cell, with its file, line, column and content."""
+    """One column of a table. Every conversion raises `InputError` at the first bad cell, with its place."""
 
     table: Table
     index: int
@@ -37,124 +36,136 @@ class Column:
     @property
     def name(self) -> str:
         """The name in the header, or else the number from 1."""
-        return self.table.names[self.index] or str(self.index + 1)
+        return self.header or str(self.index + 1)
 
     @property
     def header(self) -> str:
         """The name as the header has it, which may be empty."""
         return self.table.names[self.index]
 
-    @property
-    def _store(self) -> Store:
-        return self.table._store
-
     def __str__(self) -> str:
-        return self._store.parts[0].title(self.index)
+        return self.table.store.parts[0].title(self.index)
 
     def where(self, row: int) -> str:
-        """The place of a cell, by its row from 0: "dev.tsv, line 7, column 2 ('label')"."""
-        part, inner, index = self._store.locate(row, self.index)
+        """Return the place of a cell, by its row from 0: "dev.tsv, line 7, column 2 ('label')"."""
+        part, inner, index = self.table.store.locate(row, self.index)
         return f"{part.source.name}, {part.place(inner)}, {part.title(index)}"
 
     def error(self, row: int, problem: str) -> InputError:
-        """An error about a cell: its place, its content, and then `problem`, as in 'is negative; correct it'."""
+        """Return an error with a cell's place and content, and then `problem`, such as 'is negative; correct it'."""
         return InputError(self._message(row, self._cell(row), problem))
 
     def _message(self, row: int, cell: Cells, problem: str) -> str:
         value = cell[0].as_py()
         content = "a missing value" if value is None else "an empty cell" if value == "" else repr(value)
-        return f"{self.where(row)}: {content[:80]}{'...' * (len(content) > 80)} {problem}"
+        shown = f"{content[:80]}..." if len(content) > 80 else content
+        return f"{self.where(row)}: {shown} {problem}"
 
     def _cell(self, row: int) -> Cells:
-        part, inner, index = self._store.locate(row, self.index)
+        part, inner, index = self.table.store.locate(row, self.index)
         return part.fetch({index: "text"})[index][inner : inner + 1]
 
-    def _each(self, use: Use, change: Callable[[Cells, Part], Result]) -> list[Result]:
-        pa.default_memory_pool().release_unused()  # what the last column held would otherwise stay with Arrow
-        results, start = [], 0
-        for part, cells in zip(self._store.parts, self._store.cells(self.index, use), strict=True):
+    def _convert(self, use: Use, change: Callable[[Cells, Part], Result]) -> list[Result]:
+        """Convert the cells of each file that has any."""
+        pa.default_memory_pool().release_unused()  # What the last column held would otherwise stay with Arrow.
+        store, results, start = self.table.store, [], 0
+        for part, cells in zip(store.parts, store.cells(self.index, use), strict=True):
             try:
                 if len(cells):
                     results.append(change(cells, part))
             except BadCellError as bad:
-                raise self._unconverted(start + bad.row, bad.problem, use) from None
+                row = start + bad.row if store.order is None else int((store.order == start + bad.row).argmax())
+                raise self._conversion_error(row, bad.problem, use) from None
             start += len(cells)
         return results
 
-    def _unconverted(self, row: int, problem: str, use: Use) -> InputError:
+    def _in_order(self, cells: Any) -> Any:
+        """Return a NumPy or Arrow array of the files' rows in the order of the table's."""
+        order = self.table.store.order
+        if order is None:
+            return cells
+        return cells[order] if isinstance(cells, np.ndarray) else cells.take(order)
+
+    def _joined(self, pieces: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        return np.asarray(self._in_order(pieces[0] if len(pieces) == 1 else np.concatenate(pieces)))
+
+    def _conversion_error(self, row: int, problem: str, use: Use) -> InputError:
         cell = self._cell(row)
-        if empty(cell, numbers=use == "numbers")[0].as_py():
+        if is_empty(cell, numbers=use == "numbers")[0].as_py():
             return EmptyCellError(self._message(row, cell, f"{problem}; fill it in or remove the row"))
         advice = "" if ";" in problem else "; correct it, or name another column"
         return InputError(self._message(row, cell, problem + advice))
 
-    def _empty(self, *, numbers: bool) -> NDArray[np.bool_]:
-        """Which cells would raise `EmptyCellError`."""
-        return np.concatenate(self._each("text", lambda cells, _: np.asarray(empty(cells, numbers=numbers))))
+    def empty_cells(self, *, numbers: bool) -> NDArray[np.bool_]:
+        """Return which cells hold nothing, where `numbers` or else labels are needed."""
+        return self._joined(self._convert("text", lambda cells, _: np.asarray(is_empty(cells, numbers=numbers))))
 
     def strings(self, missing: str | None = None) -> Cells:
-        """The cells as typed, in an Arrow array. A null is an error, unless `missing` stands in for it."""
-        pieces = self._each("text", lambda cells, _: convert.to_text(cells, missing))
-        return pa.chunked_array([chunk for piece in pieces for chunk in chunks(piece)], pa.large_string())
+        """Return the cells as typed, in an Arrow array. A null is an error, unless `missing` stands in for it."""
+        pieces = self._convert("text", lambda cells, _: convert.to_text(cells, missing))
+        return self._in_order(pa.chunked_array([chunk for own in pieces for chunk in chunks(own)], pa.large_string()))
 
     def texts(self) -> list[str]:
-        """The cells as typed. `NA` and `null` are text, and so is nothing at all; a JSON null is an error."""
+        """Return the cells as typed. `NA` and `null` are text, and so is nothing at all; a JSON null is an error."""
         return list(self.strings().to_pylist())
 
     def numbers(self, *, infinite: bool = False) -> NDArray[np.float64]:
-        """The cells as numbers, as any spreadsheet shows them. NaN is an error, and so is infinity unless allowed."""
-        pieces = self._each("numbers", lambda cells, part: convert.to_numbers(cells, part.notation, infinite))
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        """Return the cells as numbers, in any notation. NaN is an error, and so is infinity unless it is allowed."""
+        pieces = self._convert("numbers", lambda cells, part: convert.to_numbers(cells, part.notation, infinite))
+        return self._joined(pieces)
 
     def labels(self, *, missing: bool = False) -> Labels:
-        """The cells as classes. Spellings that differ in case or outer spaces are one class, as are 1 and 1.0.
+        """Return the cells as classes. Spellings that differ in case or outer spaces are one class, as are 1 and 1.0.
 
         An empty cell, or a spreadsheet's #N/A, is an error, or with `missing` has the code -1.
         """
         return merge_spellings(
-            self.typed_labels(missing=missing), f"{self.table.name}, {self}", self._store.parts[0].source.warnings
+            self.typed_labels(missing=missing), f"{self.table.name}, {self}", self.table.store.parts[0].source.warnings
         )
 
     def typed_labels(self, *, missing: bool = False) -> Labels:
-        """As `labels`, with a class for each spelling. Only outer spaces do not count."""
-        labels = join_labels(self._each("labels", lambda cells, _: to_labels(cells, missing)))
-        if self.table.names[self.index] in labels.names:  # a column named spam may well hold spam
+        """Return the cells as `labels` does, with a class for each spelling. Only outer spaces do not count."""
+        labels = join_labels(self._convert("labels", lambda cells, _: to_labels(cells, missing)))
+        labels = Labels(self._in_order(labels.codes), labels.names)
+        if self.header in labels.names:  # A column named spam may well hold spam, so the other columns must agree.
             row = labels.first_row(labels.names.index(self.name))
-            named = [Column(self.table, at) for at, name in enumerate(self.table.names[:3]) if name]
+            named = [column for column in self.table.columns[:3] if column.header]
             if all(str(column._cell(row)[0].as_py()).strip() == column.name for column in named):
                 raise self.error(row, "repeats the header; remove that row, or give each file apart")
         return labels
 
     def class_names(self) -> dict[str, str]:
         """Return the name that the file gives each of this column's class ids, as files written by `datasets` do."""
-        return {str(at): name for at, name in enumerate(self._store.parts[0].class_names.get(self.name, ()))}
+        return {str(at): name for at, name in enumerate(self.table.store.parts[0].class_names.get(self.name, ()))}
 
     def keys(self) -> Cells:
-        """The cells as ids, in one Arrow array: whole numbers if all are and none has a leading zero, else text.
+        """Return the cells as ids, in one Arrow array: whole numbers if all are and none has a leading zero, else text.
 
         Outer spaces do not count, and an empty cell is null.
         """
         pieces = [
-            chunk for piece in self._each("keys", lambda cells, _: convert.to_keys(cells)) for chunk in chunks(piece)
+            chunk for piece in self._convert("keys", lambda cells, _: convert.to_keys(cells)) for chunk in chunks(piece)
         ]
         if any(piece.type != pa.int64() for piece in pieces):
             pieces = [piece.cast(pa.large_string()) for piece in pieces]
-        return pa.concat_arrays(pieces)
+        return self._in_order(pa.concat_arrays(pieces))
 
     def lists(self) -> list[list[Any]]:
-        """Cells that each hold a list: a real one, or text such as `["a", "b"]`, `['a', 'b']` or `a b`."""
-        return [row for piece in self._each("text", lambda cells, _: convert.to_lists(cells)) for row in piece]
+        """Return each cell as a list. It may be a real one, or text such as `["a", "b"]`, `['a', 'b']` or `a b`."""
+        rows = [row for piece in self._convert("text", lambda cells, _: convert.to_lists(cells)) for row in piece]
+        order = self.table.store.order
+        return rows if order is None else [rows[row] for row in order]
 
     def vectors(self, *, infinite: bool = False) -> NDArray[np.float64]:
-        """Cells that each hold equally many numbers, as an array with one row an example."""
-        pieces = self._each("text", lambda cells, _: convert.to_vectors(cells, infinite))
+        """Return cells that each hold equally many numbers, as an array with one row an example."""
+        pieces = self._convert("text", lambda cells, _: convert.to_vectors(cells, infinite))
         if len({piece.shape[1:] for piece in pieces}) > 1:
             raise InputError(f"{self.table.name}: the lists in {self} differ in length by file; score each file apart")
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return self._joined(pieces)
 
     def peek(self) -> list[Any]:
-        """The first cells, as Python values, without reading the others where that can be avoided."""
-        for part in self._store.parts:
-            if found := part.peek(self._store.index_in(part, self.index)):
+        """Return the first cells, as Python values, without reading the others where that can be avoided."""
+        for part in self.table.store.parts:
+            if found := part.peek(self.table.store.index_in(part, self.index)):
                 return found
         raise InputError(f"{self.table.name} has no rows; give a file with one row an example")

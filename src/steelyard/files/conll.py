@@ -14,8 +14,8 @@ from steelyard.files.names import HEADER_WORDS, name_key
 from steelyard.files.reader import format_of
 from steelyard.files.sets import Paths, open_sources
 from steelyard.files.source import Source, content_hash
+from steelyard.metrics.spans.statistics import is_tag
 
-TAG = re.compile(r"O|[BIMESLU](?:[-_].+)?", re.DOTALL)
 _GAP = re.compile(r"[ \t]+")
 _BOUNDARIES = ("-DOCSTART-", "-X-")
 _SUFFIXES = (".conll", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
@@ -95,14 +95,14 @@ class Sentences:
         return number - 1 if number > 0 else self.width + number
 
     def column(self, number: int) -> list[list[str]]:
-        """One column of each sentence, by its number from 1, or from -1 for the last."""
+        """Return one column of each sentence, by its number from 1, or from -1 for the last."""
         index = self._index(number)
         return [[token[index] for token in sentence] for sentence in self._rows]
 
     def tags(self, number: int = -1) -> list[list[str]]:
-        """A column whose cells must all be tags, such as O or B-PER."""
+        """Return a column whose cells must all be tags, such as O or B-PER."""
         column = self.column(number)
-        if bad := {tag for tag in {tag for tags in column for tag in tags} if not TAG.fullmatch(tag)}:
+        if bad := {tag for tag in {tag for tags in column for tag in tags} if not is_tag(tag)}:
             at, token = next((at, i) for at, tags in enumerate(column) for i, tag in enumerate(tags) if tag in bad)
             raise InputError(
                 f"{self.where(at, token)}, column {self._index(number) + 1}: {column[at][token][:60]!r} is not a tag "
@@ -111,19 +111,19 @@ class Sentences:
         return column
 
     def where(self, sentence: int, token: int = 0) -> str:
-        """The file and line of a token, both counted from 0."""
+        """Return the file and line of a token, both counted from 0."""
         name, line = self._starts[sentence]
         return f"{name}, line {line + token}"
 
 
 def _cells(line: str) -> list[str]:
-    """Only spaces and tabs part columns: a no-break space may be a token."""
+    """Split a line at spaces and tabs. A no-break space may be a token."""
     line = line.strip(" \t\r\n")
     return _GAP.split(line, limits.COLUMNS) if line else []
 
 
 def _is_comment(line: str, cells: list[str]) -> bool:
-    return line.startswith("# ") and not TAG.fullmatch(cells[-1])
+    return line.startswith("# ") and not is_tag(cells[-1])
 
 
 def looks_like_conll(source: Source, names: Iterable[str] = (), *, expected: bool = False) -> bool:
@@ -140,7 +140,7 @@ def looks_like_conll(source: Source, names: Iterable[str] = (), *, expected: boo
     rows = [cells for line, cells in lines if cells and cells[0] not in _BOUNDARIES and not _is_comment(line, cells)]
     if not rows:
         return expected
-    if TAG.fullmatch(rows[0][-1]):
+    if is_tag(rows[0][-1]):
         return expected or _end_in_tags(rows)
     known = HEADER_WORDS | {name_key(name) for name in names if not name.isdecimal()}
     return expected and len(known & {name_key(cell.strip('"')) for cell in rows[0]}) < 2
@@ -148,7 +148,7 @@ def looks_like_conll(source: Source, names: Iterable[str] = (), *, expected: boo
 
 def _end_in_tags(rows: list[list[str]]) -> bool:
     """Return whether most rows are of one width and end in a tag. Grades, sizes and blood groups are not tags."""
-    tags = [cells[-1] for cells in rows if TAG.fullmatch(cells[-1])]
+    tags = [cells[-1] for cells in rows if is_tag(cells[-1])]
     if min(len(tags), max(Counter(map(len, rows)).values())) < 0.6 * len(rows):
         return False
     if any(len(tag) > 2 for tag in tags):

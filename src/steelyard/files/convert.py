@@ -1,4 +1,4 @@
-"""Cells to text, numbers and lists. Arrow converts whole columns; Python looks for the bad cell when that fails."""
+"""Converting cells to text, numbers and lists. Arrow converts whole columns, and Python finds a bad cell."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from steelyard.files.cells import BadCellError, Cells, chunks, is_list, is_text, refuse
-from steelyard.files.numerals import Notation, respell
+from steelyard.files.sniffing.numerals import Notation, normalize_numbers
 
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
 
@@ -40,7 +40,7 @@ def _cast(cells: Cells, to: Cells, problem: str) -> Cells:
 
 
 def to_text(cells: Cells, missing: str | None = None) -> Cells:
-    """Cells as strings."""
+    """Return cells as strings."""
     if missing is None and cells.null_count:
         refuse(cells.is_null(), "is not allowed here")
     text = _cast(cells, pa.large_string(), "is not text")
@@ -48,7 +48,7 @@ def to_text(cells: Cells, missing: str | None = None) -> Cells:
 
 
 def _as_integers(text: Cells) -> Cells | None:
-    """Whole numbers, if nothing is lost by that: `007` is not 7, but `7.0` is."""
+    """Return the cells as whole numbers, if nothing is lost by that: `007` is not 7, but `7.0` is."""
     if not pc.all(pc.match_substring_regex(text[:100], r"^-?\d+(\.0+)?$"), min_count=0).as_py():
         return None
     for pattern in (None, r"\.0+$"):
@@ -62,7 +62,7 @@ def _as_integers(text: Cells) -> Cells | None:
 
 
 def to_keys(cells: Cells) -> Cells:
-    """Cells as typed but for outer spaces: whole numbers if all of them are, else text. An empty one is null."""
+    """Return cells without outer spaces, as whole numbers if all of them are and else as text. An empty one is null."""
     if cells.type == pa.int64() and not cells.null_count:
         return cells
     text = cells if is_text(cells) and not cells.null_count else to_text(cells, missing="")
@@ -73,7 +73,7 @@ def to_keys(cells: Cells) -> Cells:
 
 
 def to_numbers(cells: Cells, notation: Notation, infinite: bool) -> NDArray[np.float64]:
-    """Cells as float64, each rounded once from its digits."""
+    """Return cells as float64, each rounded once from its digits."""
     if not len(cells):
         return np.zeros(0)
     if cells.null_count:
@@ -82,9 +82,9 @@ def to_numbers(cells: Cells, notation: Notation, infinite: bool) -> NDArray[np.f
         cells = to_text(cells)
     if is_text(cells):
         try:
-            cells = (respell(cells, notation) if notation.points_may_group else cells).cast(pa.float64())
+            cells = (normalize_numbers(cells, notation) if notation.points_may_group else cells).cast(pa.float64())
         except pa.ArrowInvalid:
-            cells = respell(cells, notation)
+            cells = normalize_numbers(cells, notation)
     numbers = np.concatenate([chunk.to_numpy() for chunk in chunks(_cast(cells, pa.float64(), "is not a number"))])
     good = ~np.isnan(numbers) if infinite else np.isfinite(numbers)
     if not good.all():
@@ -92,7 +92,7 @@ def to_numbers(cells: Cells, notation: Notation, infinite: bool) -> NDArray[np.f
     return numbers
 
 
-def _within(lengths: NDArray[Any], convert: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
+def _convert_items(lengths: NDArray[Any], convert: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
     """Convert the items of lists, and blame a bad item on the row that holds it."""
     try:
         return convert()
@@ -102,7 +102,7 @@ def _within(lengths: NDArray[Any], convert: Callable[[], NDArray[np.float64]]) -
 
 
 def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
-    """Lists of numbers, all of one length, as an array. In text they may be parted by commas, semicolons or spaces."""
+    """Return lists of equally many numbers as an array. In text, commas, semicolons or spaces separate them."""
     if not is_list(cells):
         inner = pc.utf8_trim(to_text(cells), "[]() \t\r\n")
         # Where semicolons or spaces part the numbers, a comma between two digits is a decimal one.
@@ -117,7 +117,7 @@ def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
     if (other := np.flatnonzero(lengths != lengths[0])).size:
         raise BadCellError(int(other[0]), f"has {lengths[other[0]]} values where the first row has {lengths[0]}")
     items = pc.list_flatten(cells)
-    flat = _within(
+    flat = _convert_items(
         lengths, lambda: to_vectors(items, infinite) if is_list(items) else to_numbers(items, Notation(), infinite)
     )
     return flat.reshape(len(lengths), lengths[0], *flat.shape[1:])
@@ -143,7 +143,7 @@ def _parse_list(text: str) -> list[Any]:
 
 
 def to_lists(cells: Cells) -> list[list[Any]]:
-    """Each cell as a Python list."""
+    """Return each cell as a Python list."""
     refuse(cells.is_null(), "is not a list")
     if is_list(cells):
         return list(cells.to_pylist())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from steelyard.errors import InputError, option
 from steelyard.files.column import Column
-from steelyard.files.names import USUAL_NAMES, name_key
+from steelyard.files.names import is_usual_name
 from steelyard.files.table import Table
 
 NO_COLUMN = "none"
@@ -40,8 +40,7 @@ def find_column(
 
 def with_usual_name(table: Table, role: str, taken: Collection[Column | None] = ()) -> list[Column]:
     """Return the columns that have a usual name for the role, and are not taken."""
-    names = USUAL_NAMES.get(role, ())
-    return [column for column in table.columns if name_key(column.header) in names and column not in taken]
+    return [column for column in table.columns if is_usual_name(column.header, role) and column not in taken]
 
 
 def only_one(columns: Sequence[Column], role: str) -> Column | None:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from steelyard.errors import InputError
 
 _KEYWORD = re.compile(
     r"\b(target|preds|scores|probs|logits|values|tokens|bytes|ids|weight|query|cluster|positive|threshold|classes|"
@@ -29,3 +33,12 @@ def with_flags(message: object) -> str:
     for pattern, flag in _SETTINGS:
         text = pattern.sub(flag, text)
     return _KEYWORD.sub(r"--\1", text)
+
+
+@contextmanager
+def spelling_flags() -> Iterator[None]:
+    """Spell the keywords in an error of this block as options."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(with_flags(error)) from None

@@ -17,14 +17,14 @@ from steelyard.files import limits
 from steelyard.files.cells import SHEET_ERROR, BadCellError, Cells, chunks, refuse
 from steelyard.files.convert import to_text
 
-_TOO_MANY = "starts a column with more than the limit of {:,} classes; if they are values, ask for --metrics mse"
+_TOO_MANY = "starts a column with more than the limit of {:,} classes; if they are values, score them as numbers"
 _NOTHING = re.compile(f"(?:{SHEET_ERROR})?")
 _BLOCK = 1 << 15
 _NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:[.,]\d{0,40})?|\.\d{1,40})(?:e[-+]?\d\d?)?", re.ASCII)
 
 
 def label_key(label: object) -> str:
-    """What spellings of one label have in common: no outer spaces, no case, and a number in its shortest form.
+    """Return what spellings of one label have in common: no outer spaces, no case, and a number in its shortest form.
 
     Single letters keep their case, since `a` and `A` are different classes where classes are letters.
 
@@ -41,7 +41,7 @@ def label_key(label: object) -> str:
 
 
 def is_numeral(key: str) -> bool:
-    """Whether a label's key is a number."""
+    """Return whether a label's key is a number."""
     return re.fullmatch(r"-?\d+(?:\.\d+)?", key, re.ASCII) is not None
 
 
@@ -53,12 +53,12 @@ class Labels:
     names: list[str]
 
     def first_row(self, code: int) -> int:
-        """The first row with this code, to say where a label stands."""
+        """Return the first row with this code, to say where a label stands."""
         return int((self.codes == code).argmax())
 
 
 def recode(codes: NDArray[Any], new: Sequence[int]) -> NDArray[np.signedinteger[Any]]:
-    """Codes looked up in a list, in the narrowest type that holds the result. The code -1 stays."""
+    """Return codes looked up in a list, in the narrowest type that holds the result. The code -1 stays."""
     lookup = np.array([*new, -1], dtype=np.min_scalar_type(-max(map(abs, [*new, 1])) - 1))
     if list(new) == list(range(len(new))):
         return codes.astype(lookup.dtype, copy=False)
@@ -69,7 +69,7 @@ def recode(codes: NDArray[Any], new: Sequence[int]) -> NDArray[np.signedinteger[
 
 
 def to_labels(cells: Cells, missing: bool) -> list[Labels]:
-    """The labels of each chunk, as they are spelled."""
+    """Return the labels of each chunk, as they are spelled."""
     pieces, start = [], 0
     seen: set[str] = set()
     for chunk in chunks(cells):
@@ -113,7 +113,7 @@ def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
 
 
 def join_labels(parts: Sequence[Sequence[Labels]]) -> Labels:
-    """The labels of several chunks in one numbering, without their outer spaces."""
+    """Return the labels of several chunks in one numbering, without their outer spaces."""
     code_of: dict[str, int] = {}
     codes = []
     for piece in (piece for part in parts for piece in part):
@@ -123,7 +123,7 @@ def join_labels(parts: Sequence[Sequence[Labels]]) -> Labels:
 
 
 def merge_spellings(labels: Labels, where: str, warnings: list[str], key: Callable[[str], str] = label_key) -> Labels:
-    """The labels with one class for all spellings that have one key. A warning names the first two that were merged."""
+    """Return the labels with one class for each key. A warning names the first two spellings that were merged."""
     code_of: dict[str, int] = {}
     names: list[str] = []
     new, merged = [], []

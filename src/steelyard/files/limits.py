@@ -21,12 +21,12 @@ def check_columns(count: int, name: str) -> None:
 
 
 def too_deep(where: str) -> InputError:
-    """The error for lists or objects nested too deeply."""
+    """Return the error for lists or objects nested too deeply."""
     return InputError(f"{where}: values are nested deeper than the limit of {NESTING} levels")
 
 
 def too_long(where: str) -> InputError:
-    """The error for a line that is too long."""
+    """Return the error for a line that is too long."""
     return InputError(f"{where}: longer than the limit of {LINE_BYTES >> 20} MiB a line; are the line breaks missing?")
 
 

@@ -1,4 +1,4 @@
-"""Column names: how they are compared, and the ones whose meaning is obvious."""
+"""Column names: how they are compared, and the usual ones for each role."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import re
 import unicodedata
 
 _GAPS = re.compile(r"[\s_\-.\ufeff]+")
+_ID = re.compile(r"(?i:(?:.*[\W_])?(?:id|key|uuid|guid))|.*[a-z](?:Id|ID)")
+_ROW_NUMBER = re.compile(r"(unnamed:\d+|index|indexlevel0|row|rownumber)?")
 
 
 def name_key(name: str) -> str:
-    """A name without its case, spaces, hyphens, points and underscores.
+    """Return a name without its case, spaces, hyphens, points and underscores.
 
     >>> name_key(" Gold Label") == name_key("gold_label")
     True
@@ -45,3 +47,19 @@ HEADER_WORDS = frozenset().union(*USUAL_NAMES.values(), _keys("weight sentence1 
     "true",  # these two are labels as often as they are names
     "y",
 }
+
+
+def is_usual_name(name: str, *roles: str) -> bool:
+    """Return whether a column's name is a usual one for any of these roles."""
+    key = name_key(name)
+    return any(key in USUAL_NAMES.get(role, ()) for role in roles)
+
+
+def is_id_name(name: str) -> bool:
+    """Return whether a column is named as ids are, such as `id`, `customer_id` or `PassengerId`."""
+    return is_usual_name(name, "ids") or _ID.fullmatch(name) is not None
+
+
+def is_row_number_name(name: str) -> bool:
+    """Return whether a column is named as pandas, R and GLUE name the numbers of a file's rows."""
+    return _ROW_NUMBER.fullmatch(name_key(name)) is not None

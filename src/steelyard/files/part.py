@@ -15,7 +15,7 @@ from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.cells import Cells
 from steelyard.files.names import name_key
-from steelyard.files.numerals import Notation
+from steelyard.files.sniffing.numerals import Notation
 from steelyard.files.source import Source
 
 Use = Literal["text", "numbers", "labels", "keys"]
@@ -49,22 +49,27 @@ class Part(ABC):
 
     @abstractmethod
     def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
-        """The cells of these columns. The use is a hint that lets a reader skip making strings."""
+        """Return the cells of these columns. The use is a hint that lets a reader skip making strings."""
 
     @abstractmethod
     def place(self, row: int) -> str:
-        """Where a row, counted from 0, stands in the file: 'line 7'."""
+        """Return where a row, counted from 0, stands in the file: 'line 7'."""
 
     def peek(self, index: int) -> list[Any]:
-        """A column's first cells, as Python values."""
+        """Return a column's first cells, as Python values."""
         return list(self.fetch({index: "text"})[index][:SAMPLE_ROWS].to_pylist())
 
+    def blank_rows(self) -> list[int]:
+        """Return, for each blank row under the header, how many rows of data stand above it."""
+        return []
+
     def title(self, index: int) -> str:
-        """A column, for messages: "column 2 ('label')"."""
-        return f"column {index + 1}" + (f" ({self.names[index][:60]!r})" if self.names[index] else "")
+        """Return a column, for messages: "column 2 ('label')"."""
+        name = self.names[index]
+        return f"column {index + 1} ({name[:60]!r})" if name else f"column {index + 1}"
 
     def index_of(self, name: str) -> int | None:
-        """The column with this name as it is typed, or else in another spelling."""
+        """Return the column with this name as it is typed, or else in another spelling."""
         key = name_key(name)
         found = [at for at, other in enumerate(self.names) if other and other == name.strip()]
         found = found or [at for at, other in enumerate(self.names) if key and name_key(other) == key]
@@ -75,8 +80,8 @@ class Part(ABC):
         return found[0] if found else None
 
 
-class HeldPart(Part):
-    """A table whose columns are made whole, each when it is first asked for."""
+class LazyPart(Part):
+    """A table that gets each column from a function, when it is asked for."""
 
     def __init__(
         self,
@@ -84,9 +89,10 @@ class HeldPart(Part):
         names: Sequence[str],
         column: Callable[[int], Cells],
         place: Callable[[int], str] = lambda row: f"row {row + 1}",
+        blank_rows: Sequence[int] = (),
     ) -> None:
         super().__init__(source, names)
-        self._column, self._place = column, place
+        self._column, self._place, self._blank_rows = column, place, blank_rows
 
     def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
         return {index: self._column(index) for index in wanted}
@@ -94,13 +100,16 @@ class HeldPart(Part):
     def place(self, row: int) -> str:
         return self._place(row)
 
+    def blank_rows(self) -> list[int]:
+        return list(self._blank_rows)
 
-class Selection(Part):
+
+class KeptRows(Part):
     """The rows of another part that are marked to keep."""
 
     def __init__(self, whole: Part, keep: NDArray[np.bool_]) -> None:
         super().__init__(whole.source, whole.names)
-        self.doubt, self.notation = whole.doubt, whole.notation
+        self.doubt, self.notation, self.class_names = whole.doubt, whole.notation, whole.class_names
         self._whole, self._keep = whole, keep
 
     def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
@@ -114,3 +123,7 @@ class Selection(Part):
 
     def peek(self, index: int) -> list[Any]:
         return list(compress(self._whole.peek(index), self._keep)) or super().peek(index)
+
+    def blank_rows(self) -> list[int]:
+        kept_above = np.concatenate([[0], np.cumsum(self._keep)])
+        return [int(kept_above[row]) for row in self._whole.blank_rows()]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.files.formats import nemo
 from steelyard.files.part import Layout, Part
 from steelyard.files.sets import Paths, open_sources
@@ -22,7 +22,7 @@ _ARROW_START = re.compile(rb"ARROW1\0|FEA1\0|\xff{4}")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 _BINARY_FORMATS = ("memory", "parquet", "arrow", "archives", "numpy_arrays")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
-_FOREIGN = {
+_UNSUPPORTED = {
     **dict.fromkeys(
         (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"),
         "a pickle, which is never loaded; save the table as CSV, Parquet or npz",
@@ -43,14 +43,14 @@ _FORMATS: dict[str, Callable[[Source], bool]] = {
         source.suffix in (".json", ".jsonl", ".ndjson")
         or (source.suffix not in (".csv", ".tsv") and _JSON_START.match(source.text) is not None)
     ),
-    "nemo": nemo.recognises,
+    "nemo": nemo.is_nemo,
     "delimited": lambda source: True,
 }
 
 
 def format_of(source: Source) -> str:
-    """The module in `formats` that reads a file."""
-    for start, what in _FOREIGN.items():
+    """Return the module in `formats` that reads a file."""
+    for start, what in _UNSUPPORTED.items():
         if source.data[: len(start)] == start:
             raise InputError(f"{source.name} is {what}")
     return next(name for name, recognises in _FORMATS.items() if recognises(source))
@@ -87,10 +87,10 @@ def read_table(
     if separator is not None:
         separator = _SEPARATORS.get(separator.lower(), separator)
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-            raise InputError(f"--separator {separator!r}: give one character, or tab, comma, semicolon or space")
+            raise InputError(f"{option('separator', separator)}: give one character, or tab, comma, semicolon or space")
     decimal = {"point": ".", "comma": ","}.get(decimal or "", decimal)
     if decimal not in (None, ".", ","):
-        raise InputError(f"--decimal {decimal!r}: give point or comma")
+        raise InputError(f"{option('decimal', decimal)}: give point or comma")
     layout = Layout(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
     sources = [table_source("the table", paths)] if isinstance(paths, pa.Table) else open_sources(paths, encoding)
     first = _read_part(sources[0], layout)

@@ -6,7 +6,6 @@ import codecs
 import difflib
 import hashlib
 import io
-import mmap
 import os
 import re
 import sys
@@ -20,14 +19,14 @@ from typing import IO, Any
 import pyarrow as pa
 import webencodings
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.files import limits
 
 PathLike = str | os.PathLike[str]
-Bytes = bytes | mmap.mmap
+Bytes = bytes | memoryview
 
 BLOCK = 2 << 20
-_MAP_FROM = 16 << 20
+_MAP_FROM = 16 << 20  # Smaller files are copied, so that they may change while their table is in use.
 _HASHED_ROWS = 1024
 _COMPRESSIONS = {
     "gzip": re.compile(rb"\x1f\x8b"),
@@ -65,67 +64,65 @@ class Source:
 
         def pieces() -> Iterator[bytes]:
             nonlocal bytes_read
-            for piece in _pieces(self.data):
+            while piece := bytes(self.data[bytes_read : bytes_read + BLOCK]):
                 bytes_read += len(piece)
                 yield piece
 
         try:
             decoded, codec = webencodings.iter_decode(pieces(), codec, errors="strict")
-            if codec.name == "utf-8":  # The bytes serve as they are, so a large file is never held in memory.
+            if codec.name == "utf-8":  # The bytes serve as they are, so a mapped file is never copied.
                 mark = len(self.data) - sum(len(piece.encode()) for piece in decoded)
                 text = self.data[mark:] if mark else self.data
             else:
                 text = b"".join(piece.encode() for piece in decoded)
         except UnicodeError as error:
             unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else bytes_read
-            line = 1 + self.data[: bytes_read - unread].count(b"\n")
+            line = 1 + bytes(self.data[: bytes_read - unread]).count(b"\n")
             raise InputError(
                 f"{self.name}, line {line}: this is not text in {codec.name.upper()}; save the file as UTF-8, or name "
-                "its encoding with --encoding, such as cp1252, cp1251, gbk or shift_jis"
+                f"its encoding with {option('encoding')}, such as cp1252, cp1251, gbk or shift_jis"
             ) from None
-        if b"\0" in text[:4]:
+        if b"\0" in bytes(text[:4]):
             raise InputError(
                 f"{self.name} is neither a known format nor text in {codec.name.upper()}; save it as UTF-8, or name "
-                "its encoding with --encoding, such as utf-16-le"
+                f"its encoding with {option('encoding')}, such as utf-16-le"
             )
         return text
 
     def blocks(self, start: int = 0) -> Iterator[tuple[int, int]]:
-        """Spans of whole lines that cover the text from `start` on, each of about `BLOCK` bytes."""
+        """Yield spans of whole lines that cover the text from `start` on, each of about `BLOCK` bytes."""
         text = self.text
         while start < len(text):
             found = _LINE_END.search(text, start + BLOCK, start + BLOCK + limits.LINE_BYTES + 2)
             end = found.end() if found else len(text)
             if end - start > limits.LINE_BYTES:
-                last = max(text.rfind(mark, start, start + BLOCK) for mark in (b"\n", b"\r")) + 1 or start
+                last = start + 1 + max(map(bytes(text[start : start + BLOCK]).rfind, (b"\n", b"\r")))
                 if (found.start() if found else end) - last > limits.LINE_BYTES:
                     raise limits.too_long(f"{self.name}, line {self.line_at(last)}")
             yield start, end
-            release(text, start, end)
             start = end
 
+    def block_texts(self, start: int = 0) -> Iterator[bytes]:
+        """Yield the text of each of the `blocks`."""
+        return (bytes(self.text[first:last]) for first, last in self.blocks(start))
+
     def lines(self, start: int = 0) -> Iterator[str]:
-        """Lines with their ends. Only CR and LF end a line: U+0085 and U+2028 are text."""
-        for first, last in self.blocks(start):
-            yield from io.StringIO(self.text[first:last].decode(), newline="")
+        """Yield the lines with their ends. Only CR and LF end a line: U+0085 and U+2028 are text."""
+        for block in self.block_texts(start):
+            yield from io.StringIO(block.decode(), newline="")
 
     def line_at(self, offset: int) -> int:
-        """The number, from 1, of the line that holds a byte of the text."""
-        before = self.text[:offset]
+        """Return the number, from 1, of the line that holds a byte of the text."""
+        before = bytes(self.text[:offset])
         return 1 + before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n")
 
-    def holds(self, needle: bytes, start: int = 0) -> bool:
-        """Whether the text has these bytes within a line, from `start` on."""
-        return any(self.text.find(needle, *span) >= 0 for span in self.blocks(start))
+    def contains(self, needle: bytes, start: int = 0) -> bool:
+        """Return whether the text has these bytes within a line, from `start` on."""
+        return any(needle in block for block in self.block_texts(start))
 
     def sha256(self) -> str:
         """Return the hash of the unpacked bytes, or of the table in memory."""
-        if self.table is not None:
-            return _hash_table(self.table)
-        digest = hashlib.sha256()
-        for piece in _pieces(self.data):
-            digest.update(piece)
-        return digest.hexdigest()
+        return hashlib.sha256(self.data).hexdigest() if self.table is None else _hash_table(self.table)
 
 
 def table_source(name: str, rows: Any) -> Source:
@@ -153,22 +150,9 @@ def _hash_table(table: pa.Table) -> str:
 
 
 def content_hash(sources: Sequence[Source]) -> str:
-    """SHA-256 of a file's unpacked bytes; of several files, SHA-256 of their hashes in order."""
+    """Return the SHA-256 of a file's unpacked bytes or, for several files, of their hashes in order."""
     hashes = [source.sha256() for source in sources]
     return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
-
-
-def release(data: Bytes, start: int, end: int) -> None:
-    """Hand a mapped file's pages back to the system's cache, so that reading it costs the memory of one block."""
-    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        first = max(start // BLOCK - 1, 0) * BLOCK  # the system maps pages on both sides of those that are read
-        data.madvise(mmap.MADV_DONTNEED, first, end - first)
-
-
-def _pieces(data: Bytes) -> Iterator[bytes]:
-    for start in range(0, len(data), BLOCK):
-        yield data[start : start + BLOCK]
-        release(data, start, start + BLOCK)
 
 
 def _codec(name: str) -> webencodings.Encoding:
@@ -176,12 +160,12 @@ def _codec(name: str) -> webencodings.Encoding:
     try:
         "".encode(name)  # Unlike the lookup, this refuses codecs that are not for text, such as hex.
     except (LookupError, ValueError):
-        raise InputError(f"--encoding {name}: there is no such text encoding; give one like cp1251") from None
+        raise InputError(f"{option('encoding', name)}: there is no such text encoding; give one like cp1251") from None
     found = codecs.lookup(name)
     return webencodings.Encoding(found.name, found)
 
 
-def _drain(stream: IO[bytes], name: str) -> bytes:
+def _read_stream(stream: IO[bytes], name: str) -> bytes:
     held = io.BytesIO()
     while piece := stream.read(BLOCK):
         limits.check_unpacked(held.tell() + len(piece), name)
@@ -189,7 +173,7 @@ def _drain(stream: IO[bytes], name: str) -> bytes:
     return held.getvalue()
 
 
-def _unpack(packed: Bytes, compression: str, name: str) -> bytes:
+def _decompress(packed: Bytes, compression: str, name: str) -> bytes:
     has_lines = unpacked_name(name).suffix.lower() not in _WITHOUT_LINES
     try:
         # A first pass keeps nothing, so that a bomb or a line without end is refused before it takes any memory.
@@ -214,7 +198,7 @@ def unpacked_name(path: PathLike) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
 
 
-def _nearest(path: Path) -> str:
+def _suggest_path(path: Path) -> str:
     with suppress(OSError):
         for name in difflib.get_close_matches(path.name, [other.name for other in path.parent.iterdir()], 1, 0.75):
             return f"did you mean {path.with_name(name)}?"
@@ -225,12 +209,12 @@ def _load(path: Path, name: str) -> Bytes:
     try:
         with path.open("rb") as file:
             if not path.is_file():  # a pipe, as in <(zcat ...)
-                return _drain(file, name)
+                return _read_stream(file, name)
             if path.stat().st_size < _MAP_FROM:
                 return file.read()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return memoryview(pa.memory_map(str(path)).read_buffer()).cast("B")
     except FileNotFoundError:
-        raise InputError(f"{name}: no such file; {_nearest(path)}") from None
+        raise InputError(f"{name}: no such file; {_suggest_path(path)}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{name}: cannot be read ({error}); check the path and its permissions") from None
 
@@ -241,7 +225,7 @@ def open_source(path: PathLike | Source, encoding: str | None = None) -> Source:
         return path
     given = os.fspath(path)
     name = "standard input" if given == "-" else given
-    data = _drain(sys.stdin.buffer, name) if given == "-" else _load(Path(given), name)
+    data = _read_stream(sys.stdin.buffer, name) if given == "-" else _load(Path(given), name)
     if compression := next((kind for kind, start in _COMPRESSIONS.items() if start.match(data[:10])), None):
-        data = _unpack(data, compression, name)
+        data = _decompress(data, compression, name)
     return Source(name, unpacked_name(given).suffix.lower(), data, encoding)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-_LEAST_ROWS = 5  # Fewer rows add up to the next one too often by chance.
+FEWEST_ROWS = 5  # Fewer rows add up to the next one too often by chance.
 _MOST_ROUNDING = 0.01  # A total is of the numbers as they were before the cells' format rounded them.
 _MOST_ROUNDING_OF_WHOLE_NUMBERS = 5e-4
 _FLOAT32_ROUNDING = 1e-6
@@ -20,7 +20,7 @@ _BLOCK = 1 << 15
 
 
 @dataclass
-class Totals:
+class TotalRows:
     """Rows that hold totals. `chance` estimates how often examples would match as closely as they all do."""
 
     rows: list[int] = field(default_factory=list)
@@ -29,20 +29,34 @@ class Totals:
     accounts_for_all: bool = False  # whether every other row is in one of them
 
 
-def find_totals(columns: Sequence[Floats]) -> Totals | None:
+def find_totals(columns: Sequence[Floats]) -> TotalRows | None:
     """Return the rows that hold totals in every column, if there are any. An empty cell is NaN, and adds nothing.
 
     A sum of five or more rows counts where it ends the table or its chain of subtotals, unless examples hold the same
     numbers. Whatever else matches, such as a mean or a sum of fewer rows, counts only if chance cannot explain it.
     """
-    if len(columns[0]) <= _LEAST_ROWS:
+    if len(columns[0]) <= FEWEST_ROWS:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         table = _Numbers(columns)
         shortest = table.subtotals(1)
-        found = [table.subtotals(_LEAST_ROWS), shortest] if shortest.rows else []
+        found = [table.subtotals(FEWEST_ROWS), shortest] if shortest.rows else []
         found += [table.summary(rows) for rows in ([table.count - 2, table.count - 1], [table.count - 1], [0])]
         return max(filter(table.is_proven, found), key=lambda totals: totals.accounts_for_all, default=None)
+
+
+def first_closing_row(columns: Sequence[Floats]) -> int | None:
+    """Return where a table ends in sums or means of two or more rows, even if that could be chance.
+
+    A row whose numbers a row above it has too is an example.
+    """
+    count = len(columns[0])
+    with np.errstate(over="ignore", invalid="ignore"):
+        for first in range(max(count - 2, 2), count):
+            if _Numbers(columns).summary(list(range(first, count))).rows:
+                is_copy = np.logical_and.reduce([column[:first] == column[first] for column in columns]).any()
+                return None if is_copy else first
+    return None
 
 
 def _step(values: Floats) -> float:
@@ -52,6 +66,7 @@ def _step(values: Floats) -> float:
 
 
 def _spread(values: Floats) -> float:
+    """Return the interquartile range."""
     values = values[~np.isnan(values)]
     return float(np.subtract(*np.percentile(values, [75, 25]))) if len(values) else 0.0
 
@@ -86,27 +101,27 @@ class _Numbers:
             return None
         return float(np.prod(2 * allowed / np.maximum(self.spreads, 2 * allowed)))
 
-    def summary(self, rows: list[int]) -> Totals:
+    def summary(self, rows: list[int]) -> TotalRows:
         """Return these first or last rows, if each is the sum or the mean of all the others."""
         others = slice(1, None) if rows == [0] else slice(rows[0])
         sums = np.array([column[others].sum() for column in self.columns])
         counts = np.full(len(sums), float(self.count - len(rows)))
         for at in np.flatnonzero(np.isnan(sums)).tolist():
             sums[at], counts[at] = np.nansum(self.columns[at][others]), np.isfinite(self.columns[at][others]).sum()
-        totals = Totals(rows, accounts_for_all=True)
+        totals = TotalRows(rows, accounts_for_all=True)
         for row in rows:
             as_sum = self._match(row, sums, self.count)
             chance = self._match(row, sums, self.count, np.maximum(counts, 1)) if as_sum is None else as_sum
             if chance is None:
-                return Totals()
+                return TotalRows()
             totals.chance *= chance
             if as_sum is not None and row:
                 totals.run_lengths.append(int(np.nan_to_num(self._rows(0, rows[0])).any(axis=0).sum()))
         return totals
 
-    def subtotals(self, least: int) -> Totals:
+    def subtotals(self, least: int) -> TotalRows:
         """Follow the table from the top, through runs of at least `least` rows that each end in their sum."""
-        totals, start, runs, summed, repeats = Totals(), 0, 0, 0, 0
+        totals, start, runs, summed, repeats = TotalRows(), 0, 0, 0, 0
         running = np.zeros(len(self.columns))
         earlier: list[Floats] = []  # the sum of the examples above each run that no higher total has closed
         while (found := self._next_sum(start, least)) is not None:
@@ -117,7 +132,7 @@ class _Numbers:
             runs += 1
             repeats += bool((self._row(row) == self._rows(max(start, row - _SAMPLE), row).T).all(axis=1).any())
             if 2 * repeats > 20 + runs:  # These are values that recur, such as flags, and not subtotals.
-                return Totals()
+                return TotalRows()
             earlier.append(running)
             running, summed, start = running + sums, summed + length, row + 1
             while start < self.count and (chance_above := self._higher_total(start, running, earlier)) is not None:
@@ -161,19 +176,19 @@ class _Numbers:
             at, size = at + size, min(4 * size, _BLOCK)
         return None
 
-    def is_proven(self, totals: Totals) -> bool:
+    def is_proven(self, totals: TotalRows) -> bool:
         """Return whether these rows cannot plausibly be examples."""
         if not totals.rows:
             return False
         examples = np.delete(self._rows(0, self.count), totals.rows, axis=1)
-        if np.nan_to_num(examples).any(axis=0).sum() < _LEAST_ROWS:
+        if np.nan_to_num(examples).any(axis=0).sum() < FEWEST_ROWS:
             return False
         largest = max(map(self._row, totals.rows), key=lambda cells: np.abs(cells).sum())
         if (examples == largest[:, None]).all(axis=0).any():
             return False
-        if totals.accounts_for_all and max(totals.run_lengths, default=0) >= _LEAST_ROWS:
+        if totals.accounts_for_all and max(totals.run_lengths, default=0) >= FEWEST_ROWS:
             return True
-        if not totals.accounts_for_all and sum(totals.run_lengths) < _LEAST_ROWS:
+        if not totals.accounts_for_all and sum(totals.run_lengths) < FEWEST_ROWS:
             return False
         stands_out = (np.abs(largest) > np.abs(np.nan_to_num(examples)).max(axis=1)).all()
         return totals.chance * (0.05 if stands_out else 1.0) < 1e-3 / math.sqrt(self.count)

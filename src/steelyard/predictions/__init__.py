@@ -1,1 +1,1 @@
-"""Saved predictions: which columns hold what, how they meet their targets, and their scores."""
+"""`steelyard score`: from a file of saved predictions to `MetricInputs`. Only the command uses this package."""

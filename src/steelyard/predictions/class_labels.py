@@ -13,7 +13,7 @@ IGNORED = "-100"
 _NOT_AVAILABLE = frozenset({"na", "n/a", "<na>", "nan", "null", "-"})
 _ONLY_AMONG_NUMBERS = frozenset({"none", ".", "?"})
 
-Found = Mapping[str, tuple[Column, Labels]]
+LabelColumns = Mapping[str, tuple[Column, Labels]]
 """The column and the labels of the `target`, and of the `preds` if there are any."""
 
 
@@ -73,7 +73,7 @@ def is_numbered(keys: Collection[str]) -> bool:
     return bool(keys) and all(map(is_numeral, keys))
 
 
-def missing_codes(found: Found, width: int, given: Sequence[str], positive: str | None) -> dict[str, list[int]]:
+def missing_codes(found: LabelColumns, width: int, given: Sequence[str], positive: str | None) -> dict[str, list[int]]:
     """Return the codes of the labels that stand for no label, by role. Those that the user named are classes."""
     keys = {role: list(map(class_key, labels.names)) for role, (_, labels) in found.items()}
     missing = missing_keys(keys["target"], keys.get("preds"), width)

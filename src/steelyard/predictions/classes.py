@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,40 +14,37 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.column import Column, EmptyCellError
 from steelyard.files.labels import Labels, is_numeral, label_key, merge_spellings, recode
-from steelyard.files.numerals import is_number
+from steelyard.files.sniffing.numerals import is_number
 from steelyard.files.spellings import NO_AND_YES, TRUTH, Key, as_typed_where, class_key, listed, positive_place
 from steelyard.predictions.class_labels import (
     IGNORED,
-    Found,
+    LabelColumns,
     is_numbered,
     keys_kept_apart,
     missing_codes,
 )
-from steelyard.predictions.request import Request
+from steelyard.predictions.options import ScoreOptions
 from steelyard.predictions.score_columns import (
-    ClassScores,
-    classes_in_headers,
+    ScoreColumns,
     classes_of_columns,
     order_by_number,
+    places_in_headers,
 )
 
 _FEW = 5
 _WHOLE = re.compile(r"-?\d{1,15}", re.ASCII)
 
-Align = Callable[[Any, Column], Any]
-"""Puts a column's values in the order of the predictions."""
-
 
 @dataclass(frozen=True)
-class Classes:
+class ClassNumbering:
     """The classes of a set.
 
     Attributes:
-        ids: the class id of each row, by role, in the order of the predictions.
+        ids: the class id of each row, by role.
         names: None where the ids are the labels themselves.
         listed: the first few, for messages.
         columns: for each class id, the place of its scores.
-        predicted: the class id of each of `ClassScores.predictions`, or -1.
+        predicted: the class id of each of `ScoreColumns.predictions`, or -1.
     """
 
     ids: dict[str, NDArray[Any]]
@@ -64,7 +61,7 @@ class Classes:
         return str(class_id) if self.names is None else self.names[class_id]
 
 
-def _key_function(found: Found, width: int, base: Key) -> Key:
+def _key_function(found: LabelColumns, width: int, base: Key) -> Key:
     """Return how labels are compared. If all of them mean yes or no, as 1, true and Positive do, they are those two."""
     sides = [set(map(base, labels.names)) - {IGNORED} for _, labels in found.values()]
     words = set().union(*sides) - {"0", "1"}
@@ -79,8 +76,8 @@ def _in_order(keys: Iterable[str]) -> list[str]:
     return sorted(keys, key=lambda key: (0, Decimal(key), "") if is_numeral(key) else (1, Decimal(0), key))
 
 
-def _refuse_missing(found: Found, width: int, request: Request) -> None:
-    for role, codes in missing_codes(found, width, request.classes, request.positive).items():
+def _refuse_missing(found: LabelColumns, width: int, options: ScoreOptions) -> None:
+    for role, codes in missing_codes(found, width, options.classes, options.positive).items():
         column, labels = found[role]
         for code in codes:
             problem = "looks like a missing label; if it is a class, list all the classes with --classes"
@@ -88,21 +85,20 @@ def _refuse_missing(found: Found, width: int, request: Request) -> None:
 
 
 def number_classes(
-    typed: Found, scores: ClassScores | None, request: Request, align: Align, *, renumber: bool, thresholds: bool
-) -> Classes:
+    typed: LabelColumns, scores: ScoreColumns | None, options: ScoreOptions, *, renumber: bool, thresholds: bool
+) -> ClassNumbering:
     """Number the classes.
 
     Args:
         typed: the labels as they are spelled.
         scores: the class scores, if there are any.
-        request: for the classes that the user listed, and the positive one.
-        align: brings the rows of a gold file into order.
+        options: for the classes that the user listed, and the positive one.
         renumber: whether labels that are numbers may get other ids.
         thresholds: whether a threshold is applied to the scores, which must then be those of the positive class.
     """
-    given, width, warnings = request.classes, 0 if scores is None else scores.width, list[str]()
+    given, width, warnings = options.classes, 0 if scores is None else scores.width, list[str]()
     file = typed["target"][0].table.name
-    _refuse_missing(typed, width, request)
+    _refuse_missing(typed, width, options)
     apart = keys_kept_apart(file, [labels.names for _, labels in typed.values()], given)
     within, base = as_typed_where(apart, label_key), as_typed_where(apart, class_key)
     found = {
@@ -115,8 +111,8 @@ def number_classes(
     if given:
         names, columns = list(given), _columns_of_given(given, scores, key)
     else:
-        _check_strays(found, key)
-        names, columns = _order_found(found, scores, key, align)
+        _check_odd_labels(found, key)
+        names, columns = _order_found(found, scores, key)
     if len(set(map(key, names))) < len(names):
         raise InputError("--classes names a class twice; list each once")
     if width > 1 and len(names) != width:
@@ -124,9 +120,9 @@ def number_classes(
     places = {key(name): at for at, name in enumerate(names)}
     if not any(map(is_numeral, places)):  # among names, a number stands for the class in that place
         places |= {str(at): at for at in range(len(names))}
-    chosen = _positive(request.positive, key, names, places)
+    chosen = _positive(options.positive, key, names, places)
     if chosen == len(names):
-        names.append(str(request.positive))
+        names.append(str(options.positive))
     elif chosen == 0 and len(names) == 1 and renumber:
         names.append(f"not {names[0]}")
     if thresholds and width == 2 and chosen is None and not given:
@@ -141,15 +137,13 @@ def number_classes(
     elif width <= 1 and not apart and all(map(_WHOLE.fullmatch, names)):
         ids, shown = list(map(int, names)), []
     lookup = {each: ids[place] for each, place in places.items()} | {IGNORED: int(IGNORED)}
-    by_role = {
-        role: align(_ids(column, labels, key, lookup, names), column) for role, (column, labels) in found.items()
-    }
+    by_role = {role: _ids(column, labels, key, lookup, names) for role, (column, labels) in found.items()}
     if "preds" in found and not given:
         warnings += _check_predictions(found, by_role, key, lookup)
     predicted = by_role.get("preds")
-    if predicted is None and scores is not None and not scores.stated and (said := scores.predictions()):
-        predicted = recode(said.codes, [lookup.get(key(name), -1) for name in said.names])
-    return Classes(
+    if predicted is None and scores is not None and not scores.stated and (spare := scores.predictions()):
+        predicted = recode(spare.codes, [lookup.get(key(name), -1) for name in spare.names])
+    return ClassNumbering(
         by_role,
         None if shown == list(map(str, range(len(shown)))) else shown,
         len(names),
@@ -171,25 +165,22 @@ def _ids(column: Column, labels: Labels, key: Key, lookup: Mapping[str, int], na
     return recode(labels.codes, [lookup[key(name)] for name in labels.names])
 
 
-def _columns_of_given(given: Sequence[str], scores: ClassScores | None, key: Key) -> list[int]:
+def _columns_of_given(given: Sequence[str], scores: ScoreColumns | None, key: Key) -> list[int]:
     """Return the place of each listed class's scores. Columns that are named or numbered for a class go by that."""
-    keys, in_order = list(map(key, given)), list(range(len(given)))
+    in_order = list(range(len(given)))
     if scores is None or scores.width != len(given) or is_numbered(list(map(class_key, given))):
         return in_order
-    if len(set(keys)) == len(keys) and (names := classes_in_headers(scores.headers, key, keys)):
-        return [list(map(key, names)).index(each) for each in keys]
-    return order_by_number(scores.headers) or in_order
+    return places_in_headers(scores.headers, key, given) or order_by_number(scores.headers) or in_order
 
 
-def _order_found(found: Found, scores: ClassScores | None, key: Key, align: Align) -> tuple[list[str], list[int]]:
+def _order_found(found: LabelColumns, scores: ScoreColumns | None, key: Key) -> tuple[list[str], list[int]]:
     """Return the classes, and the place of each one's scores. Words with a column each keep the columns' order."""
     spelling = {key(name): name for _, labels in reversed(list(found.values())) for name in reversed(labels.names)}
     spelling.pop(IGNORED, None)
     if scores is None or scores.width <= 1:
         keys = ["0", "1"] if spelling.keys() <= {"0", "1"} else _in_order(spelling)
         return [spelling.get(each, each) for each in keys], []
-    column, labels = found["target"]
-    targets = Labels(align(labels.codes, column), labels.names)
+    column, targets = found["target"]
     names = classes_of_columns(column.table.name, scores, {k: spelling[k] for k in _in_order(spelling)}, targets, key)
     columns = list(range(len(names)))
     if is_numbered(list(map(class_key, names))):
@@ -208,8 +199,8 @@ def _positive(label: str | None, key: Key, names: list[str], places: Mapping[str
     return places.get(key(label), len(names))
 
 
-def _check_strays(found: Found, key: Key) -> None:
-    """Refuse a word or a fraction that strayed among whole numbers, and predicted numbers against names."""
+def _check_odd_labels(found: LabelColumns, key: Key) -> None:
+    """Refuse a word or a fraction among whole numbers, and predicted numbers against names."""
     keys = {role: [key(name) for name in labels.names] for role, (_, labels) in found.items()}
     shared = set.intersection(*map(set, keys.values())) if len(found) > 1 else set()
     for role, (column, labels) in found.items():
@@ -226,20 +217,22 @@ def _check_strays(found: Found, key: Key) -> None:
         )
 
 
-def _check_predictions(found: Found, ids: Mapping[str, NDArray[Any]], key: Key, lookup: Mapping[str, int]) -> list[str]:
-    """Refuse predictions that spell or number the classes differently. Other strays count as wrong, with a warning."""
+def _check_predictions(
+    found: LabelColumns, ids: Mapping[str, NDArray[Any]], key: Key, lookup: Mapping[str, int]
+) -> list[str]:
+    """Refuse predictions that spell or number the classes differently. Warn of other labels that no target has."""
     names = {role: {key(name): name for name in labels.names} for role, (_, labels) in found.items()}
     targets, preds = (
         {key: name for key, name in names[role].items() if key != IGNORED} for role in ("target", "preds")
     )
-    strays = [name for each, name in preds.items() if each not in targets]
-    if not strays:
+    unknown = [name for each, name in preds.items() if each not in targets]
+    if not unknown:
         return []
     file = found["preds"][0].table.name
-    warning = f"{file}: no target has the predicted label {listed(strays)}"
-    if len(strays) > _FEW and all(map(is_number, strays)):
+    warning = f"{file}: no target has the predicted label {listed(unknown)}"
+    if len(unknown) > _FEW and all(map(is_number, unknown)):
         return [f"{warning}; they were scored as classes, so if they are values, pass --metrics mse,mae,r2"]
-    nothing_shared = len(strays) == len(preds)
+    nothing_shared = len(unknown) == len(preds)
     labels_recur = min(len(targets), len(preds)) > 1 and len(ids["preds"]) >= 2 * max(len(targets), len(preds))
     two_ways_to_say_no = sorted([sorted(targets), sorted(preds)]) == [["-1", "1"], ["0", "1"]]
     if two_ways_to_say_no or (
@@ -278,10 +271,10 @@ def _is_renamed(
     if not only_targets or max(len(only_targets), len(only_preds)) > _FEW:
         return False
     for predicted in only_preds:
-        said = ids["preds"] == lookup[predicted]
+        is_predicted = ids["preds"] == lookup[predicted]
         for target in only_targets:
-            meant = ids["target"] == lookup[target]
-            both = np.count_nonzero(said & meant)
-            if both >= _FEW and 2 * both > max(np.count_nonzero(said), np.count_nonzero(meant)):
+            is_target = ids["target"] == lookup[target]
+            both = np.count_nonzero(is_predicted & is_target)
+            if both >= _FEW and 2 * both > max(np.count_nonzero(is_predicted), np.count_nonzero(is_target)):
                 return True
     return False

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,13 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
-from steelyard.files.names import USUAL_NAMES, name_key
+from steelyard.files.names import USUAL_NAMES, is_id_name, is_row_number_name, is_usual_name, name_key
 from steelyard.files.table import Table
 from steelyard.inputs.keywords import OUTPUTS
 from steelyard.predictions.keys import check_counts, comparable, first_repeat, joined, require_all
-from steelyard.predictions.roles import MEASURED, Roles, header_of, is_id_name, is_row_number_name
+from steelyard.predictions.roles import MEASURED, Roles
 
 _MOST_PAIRS = 50
-_RESULT_NAMES = frozenset().union(*(USUAL_NAMES[role] for role in ("target", "preds", *OUTPUTS)))
 _SAME = "both files need the same ids"
 _BY_POSITION = "pass --ids none if the rows are in the same order"
 
@@ -36,7 +36,7 @@ def _counts_rows(keys: Cells) -> bool:
 
 
 @dataclass(frozen=True)
-class Pair:
+class ColumnPair:
     """A column of the predictions, and the column of the gold file that may hold the same values."""
 
     ours: Column
@@ -64,7 +64,7 @@ class Pair:
     @property
     def holds_ids(self) -> bool:
         """Whether both are named as ids are."""
-        return is_id_name(header_of(self.ours)) and is_id_name(header_of(self.theirs))
+        return is_id_name(self.ours.header) and is_id_name(self.theirs.header)
 
     def shows_other_rows(self) -> bool:
         """Return whether two columns of one length show that their files' rows are not in the same order."""
@@ -72,14 +72,14 @@ class Pair:
         differ = pc.not_equal(ours, theirs).fill_null(False)
         if not pc.any(differ).as_py() or all(self.counting):
             return False
-        names = [header_of(column) for column in (self.ours, self.theirs)]
+        names = [column.header for column in (self.ours, self.theirs)]
         same_name = name_key(names[0]) == name_key(names[1]) and not is_row_number_name(names[0])
         distinct = 2 * pc.count_distinct(ours).as_py() > len(ours)
-        obvious = all(name_key(name) in USUAL_NAMES["ids"] for name in names)
+        usual = all(is_usual_name(name, "ids") for name in names)
         both_rise = any(self.counting) and all(side.equals(side.sort()) for side in self._read)
         if both_rise and not (same_name and ours.type == pa.int64()):
             return False  # one file numbers its rows, and the other's ids are of another kind, in sorted order
-        if distinct and self.holds_ids and (same_name or (obvious and not any(self.counting))):
+        if distinct and self.holds_ids and (same_name or (usual and not any(self.counting))):
             return True
         ours, theirs = ours.filter(differ), theirs.filter(differ)
         if distinct:
@@ -92,10 +92,10 @@ class Join:
     """For each prediction, its row in the gold file, or None if that is its own row; and the columns that said so."""
 
     order: NDArray[Any] | None
-    by: Sequence[Pair] = ()
+    by: Sequence[ColumnPair] = ()
 
 
-def join_by(pairs: Sequence[Pair]) -> Join:
+def _join_by(pairs: Sequence[ColumnPair]) -> Join:
     """Match each prediction to the gold row with its key. Every gold row must have a prediction."""
     keys = joined([require_all(pair.ours, pair.keys[0]) for pair in pairs])
     gold = joined([require_all(pair.theirs, pair.keys[1]) for pair in pairs])
@@ -113,44 +113,40 @@ def join_by(pairs: Sequence[Pair]) -> Join:
     return Join(order, pairs)
 
 
-def _fitting(pairs: Sequence[Pair]) -> Join | None:
+def _fitting(pairs: Sequence[ColumnPair]) -> Join | None:
     """Return the join by these columns, if they are a key. Only ids may repeat among the predictions."""
     if len(pairs[0].ours.table) == len(pairs[0].theirs.table) or pairs[-1].holds_ids:
         with suppress(InputError):
-            return join_by(pairs)
+            return _join_by(pairs)
     return None
 
 
-def _id_pairs(gold: Table, roles: Roles) -> list[Pair]:
+def _id_pairs(gold: Table, roles: Roles) -> list[ColumnPair]:
     """Return the columns of ids, after those of queries if both files have them: documents repeat across queries."""
     if "ids" not in roles or "gold ids" not in roles:
         return []
-    pairs = [Pair(roles["ids"][0], roles["gold ids"][0])]
+    pairs = [ColumnPair(roles["ids"][0], roles["gold ids"][0])]
     for query in roles.get("query", ()):
         if query.table is not gold and (theirs := gold.find(query.name, *sorted(USUAL_NAMES["query"]))):
-            pairs.insert(0, Pair(query, theirs))
+            pairs.insert(0, ColumnPair(query, theirs))
     return pairs
 
 
-def _shared_columns(table: Table, gold: Table, roles: Roles) -> list[Pair]:
+def _shared_columns(table: Table, gold: Table, roles: Roles) -> list[ColumnPair]:
     """Return the columns that have one name in both files, and the pairs of other columns that may be ids."""
+    results = ("target", "preds", *OUTPUTS)
     measured = {column for role in MEASURED for column in roles.get(role, ())}
     ours, theirs = (
-        [
-            column
-            for at, name in enumerate(home.names)
-            if (column := Column(home, at)) not in measured and name_key(name) not in _RESULT_NAMES
-        ]
+        [column for column in home.columns if column not in measured and not is_usual_name(column.header, *results)]
         for home in (table, gold)
     )
-    by_name = {name_key(header_of(column)): column for column in theirs if header_of(column)}
-    pairs = [Pair(column, by_name[key]) for column in ours if (key := name_key(header_of(column))) in by_name]
+    by_name = {name_key(column.header): column for column in theirs if column.header}
+    pairs = [ColumnPair(column, by_name[key]) for column in ours if (key := name_key(column.header)) in by_name]
     paired = {column for pair in pairs for column in (pair.ours, pair.theirs)}
     ours, theirs = (
-        [c for c in side if c not in paired and (is_id_name(header_of(c)) or not header_of(c))][:5]
-        for side in (ours, theirs)
+        [c for c in side if c not in paired and (is_id_name(c.header) or not c.header)][:5] for side in (ours, theirs)
     )
-    pairs += [Pair(column, other) for column in ours for other in theirs]
+    pairs += [ColumnPair(column, other) for column in ours for other in theirs]
     pairs = sorted(pairs, key=lambda pair: not pair.holds_ids)[:_MOST_PAIRS]
     readable = []
     for pair in pairs:
@@ -159,11 +155,11 @@ def _shared_columns(table: Table, gold: Table, roles: Roles) -> list[Pair]:
     return readable
 
 
-def _proven_join(table: Table, pairs: Sequence[Pair]) -> Join | None:
+def _proven_join(table: Table, pairs: Sequence[ColumnPair]) -> Join | None:
     """Return the join by a column that is a key of both files. All such columns must agree."""
     joins = []
     for pair in pairs:
-        names = [header_of(column) for column in (pair.ours, pair.theirs)]
+        names = [column.header for column in (pair.ours, pair.theirs)]
         row_numbers = all(pair.counting) and any(map(is_row_number_name, names))
         # A file that was saved with a new index does not share it with the other, whose rows may be in the same order.
         new_index = any(pair.counting) and not pair.holds_ids
@@ -178,15 +174,52 @@ def _proven_join(table: Table, pairs: Sequence[Pair]) -> Join | None:
     return joins[0] if joins else None
 
 
-def find_join(table: Table, gold: Table, roles: Roles, *, stated: bool) -> Join:
-    """Pair the rows of the two files, or refuse if their columns show that neither a key nor the position does.
+def _check_blank_rows(table: Table, gold: Table) -> None:
+    """Refuse to join by position if blank rows may be empty cells, which would pair the other rows differently."""
+    if min(len(table.names), len(gold.names)) > 1:
+        return
+    ours, theirs = table.store.blank_rows(), gold.store.blank_rows()
+    inner = [[row for row in rows if row < len(table)] for rows in (ours, theirs)]
+    # As empty cells, they must leave the files equally long. Blank rows at the end may be cells, or be nothing.
+    if inner[0] != inner[1] and max(map(len, inner)) <= min(len(ours), len(theirs)):
+        row = next(min(pair) for pair in zip_longest(*inner, fillvalue=len(table)) if pair[0] != pair[1])
+        raise InputError(
+            f"{table.name} and {gold.name} have blank rows in different places, so that from "
+            f"{table.columns[0].where(row)} on, the rows may be out of step; fill them in if they are empty cells, or "
+            "remove them if they are not"
+        )
 
-    If `stated`, the user named the ids in `roles`, or said that there are none.
+
+def join_gold(table: Table, gold: Table, roles: Roles, warnings: list[str], *, stated: bool) -> bool:
+    """Put the gold table's rows in the order of the predictions, and return whether any has several predictions.
+
+    A key that is named as ids are also becomes the role `ids`. If `stated`, the user named the ids in `roles`, or said
+    that there are none.
     """
+    found, unused = _find_join(table, gold, roles, stated=stated), roles.pop("gold ids", None)
+    if found.order is None:
+        _check_blank_rows(table, gold)
+        if unused and "ids" in roles:
+            warnings.append(
+                f"rows were matched by position, since {roles['ids'][0]} of {table.name} and {unused[0]} of "
+                f"{gold.name} are no key of the two files"
+            )
+        return False
+    roles["gold ids"] = [pair.theirs for pair in found.by]
+    by_query = found.by[0].ours in roles.get("query", ())
+    if found.by[-1].holds_ids and len(found.by) == (2 if by_query else 1):
+        roles["ids"] = [found.by[-1].ours]
+    repeats = len(table) > len(gold)
+    gold.store.keep_rows(found.order)
+    return repeats
+
+
+def _find_join(table: Table, gold: Table, roles: Roles, *, stated: bool) -> Join:
+    """Pair the rows of the two files, or refuse if their columns show that neither a key nor the position does."""
     ids = _id_pairs(gold, roles)
     if stated:
         if ids:
-            return join_by(ids)
+            return _join_by(ids)
         check_counts(table.name, len(table), gold.name, len(gold))
         return Join(None)
     by_ids = _fitting(ids) if ids else None
@@ -199,7 +232,7 @@ def find_join(table: Table, gold: Table, roles: Roles, *, stated: bool) -> Join:
         return by_ids if by_ids and in_place else found
     if len(table) != len(gold):
         if ids:
-            return join_by(ids)
+            return _join_by(ids)
         check_counts(table.name, len(table), gold.name, len(gold))
     against = [pair for pair in pairs if pair.shows_other_rows()]
     if not against:
@@ -210,7 +243,7 @@ def find_join(table: Table, gold: Table, roles: Roles, *, stated: bool) -> Join:
     pair = against[0]
     if pair.holds_ids:
         try:
-            join_by([pair])
+            _join_by([pair])
         except InputError as error:
             raise InputError(f"{error}, or {_BY_POSITION}") from None
     raise InputError(

@@ -20,7 +20,7 @@ from steelyard.record.hashing import hash_column
 
 
 def read_groups(column: Column, warnings: list[str]) -> NDArray[Any]:
-    """Groups as `Column.keys` gives them, with one Python object for each distinct value."""
+    """Return groups as `Column.keys` gives them, with one Python object for each distinct value."""
     keys = column.keys()
     if pa.types.is_integer(keys.type):
         return np.asarray(keys)
@@ -39,14 +39,14 @@ def read_groups(column: Column, warnings: list[str]) -> NDArray[Any]:
 
 
 def require_all(column: Column, keys: Cells) -> Cells:
-    """The keys, if none is missing."""
+    """Return the keys, if none is missing."""
     if keys.null_count:
         raise column.error(pc.index(keys.is_null(), True).as_py(), "is not an id; every row needs one")
     return keys
 
 
 def first_repeat(keys: Cells) -> int | None:
-    """The first row whose key an earlier row has."""
+    """Return the first row whose key an earlier row has."""
     numbers = keys.to_numpy() if keys.type == pa.int64() and not keys.null_count else hash_column(keys)
     if (numbers[1:] > numbers[:-1]).all():
         return None

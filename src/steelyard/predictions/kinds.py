@@ -12,30 +12,26 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.column import Column
 from steelyard.files.labels import label_key
-from steelyard.files.numerals import is_number
+from steelyard.files.part import Use
+from steelyard.files.sniffing.numerals import is_number
 from steelyard.metrics.protocol import Metric, refuses_weights
-from steelyard.metrics.registry import resolve
+from steelyard.metrics.registry import default_metrics, resolve
 from steelyard.metrics.spans.statistics import is_tag
-
-_USUAL = {
-    "numbers": ["mse", "rmse", "mae", "r2", "pearson", "spearman"],
-    "relevance": ["ndcg", "mrr", "map"],
-    "tags": ["span_f1", "span_precision", "span_recall", "span_f1_per_class"],
-    "values": ["mean", "std", "sum"],
-}
+from steelyard.predictions.options import ScoreOptions
+from steelyard.predictions.roles import NUMERIC, Roles
 
 
 def usual_metrics(kind: str, roles: Container[str] = ()) -> dict[str, Metric]:
-    """The metrics that are given if none are asked for. Values that come with tokens or bytes are losses."""
+    """Return the metrics that are given if none are asked for. Values that come with tokens or bytes are losses."""
     of_losses = ["cross_entropy", "perplexity"] if "tokens" in roles else []
     if "bytes" in roles:
         of_losses.append("bits_per_byte")
-    metrics = resolve(of_losses or _USUAL[kind])
+    metrics = resolve(of_losses or default_metrics(kind))
     return {name: metric for name, metric in metrics.items() if not ("weight" in roles and refuses_weights(metric))}
 
 
 def holds_lists(column: Column) -> bool:
-    """Whether the first cells are lists, or text in square brackets."""
+    """Return whether the first cells are lists, or text in square brackets."""
     cells = column.peek()
     lists = sum(isinstance(cell, list) or (isinstance(cell, str) and cell.lstrip().startswith("[")) for cell in cells)
     return 2 * lists > len(cells)
@@ -60,7 +56,7 @@ def _holds_tags(cells: Sequence[Any]) -> bool:
 
 
 def _numbers(columns: Sequence[Column]) -> list[str] | None:
-    """The keys of the first cells that are numbers, if most of them are."""
+    """Return the keys of the first cells that are numbers, if most of them are."""
     cells = [cell for column in columns[:10] for cell in column.peek()]
     keys = [label_key(item) for cell in cells for item in (cell[:10] if isinstance(cell, list) else [cell])]
     numbers = [key for key in keys if is_number(key.replace(" ", ""))]
@@ -68,14 +64,40 @@ def _numbers(columns: Sequence[Column]) -> list[str] | None:
 
 
 def _has_fractions(numbers: Sequence[str]) -> bool:
-    """One fraction among many whole numbers is more likely a slip than a measurement."""
+    """Return whether a tenth are fractions. One among many whole numbers is more likely a typo than a measurement."""
     return 10 * sum(not number.lstrip("-").isdigit() for number in numbers) > len(numbers)
 
 
-def find_kind(columns: Mapping[str, Sequence[Column]]) -> str:
-    """The kind that the first cells show."""
-    if "target" not in columns:
+def find_kind(roles: Roles, metrics: Mapping[str, Metric], options: ScoreOptions) -> str:
+    """Return the kind of target, as `Metric.target_kind` names it."""
+    kinds = {metric.target_kind for metric in metrics.values()} - {"values"}
+    if "texts" in kinds and len(kinds) > 1:
+        raise InputError("metrics of text and of labels or numbers read the columns differently; ask for each apart")
+    if "target" not in roles:
         return "values"
+    for kind in ("tags", "classes", "numbers", "relevance", "texts"):
+        if kind in kinds:
+            return kind
+    return "classes" if options.classes or options.positive is not None else _kind_of_cells(roles)
+
+
+def uses_of(roles: Roles, kind: str) -> dict[str, Use]:
+    """Return what each role's cells are to become."""
+    uses: dict[str, Use] = {}
+    for role, columns in roles.items():
+        if role == "text" or (len(columns) == 1 and holds_lists(columns[0])):
+            uses[role] = "text"
+        elif role not in ("target", "preds"):
+            uses[role] = "numbers" if role in NUMERIC else "keys"
+        elif kind == "classes" and len(columns) == 1:
+            uses[role] = "labels"
+        else:
+            uses[role] = "numbers" if kind in ("classes", "numbers", "relevance") else "text"
+    return uses
+
+
+def _kind_of_cells(columns: Roles) -> str:
+    """Return the kind that the first cells show."""
     if "query" in columns:
         return "relevance"
     if "preds" not in columns:

@@ -99,9 +99,11 @@ def are_sets(column: Column, lists: Lists, lengths: Sequence[int] | None) -> boo
 
 def check_lengths(preds: Column, lists: Lists) -> None:
     """Refuse a sequence of predictions that is not as long as its target."""
-    for row, (target, said) in enumerate(zip(lists["target"], lists["preds"], strict=True)):
-        if len(target) != len(said):
-            raise preds.error(row, f"has {len(said)} labels, and its target {len(target)}; both need one a position")
+    for row, (target, predicted) in enumerate(zip(lists["target"], lists["preds"], strict=True)):
+        if len(target) != len(predicted):
+            raise preds.error(
+                row, f"has {len(predicted)} labels, and its target {len(target)}; both need one a position"
+            )
 
 
 def check_sequences(columns: Mapping[str, Column], lists: Lists, given: Sequence[str]) -> None:

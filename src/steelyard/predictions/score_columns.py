@@ -25,7 +25,7 @@ _LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
-class ClassScores:
+class ScoreColumns:
     """A file's scores, with one value an example or one a class.
 
     Attributes:
@@ -51,15 +51,15 @@ def _shared_start(names: Sequence[str]) -> str:
     return os.path.commonprefix(list(names))  # noqa: RUF071  (these are not paths)
 
 
-def _cuts(shared: str) -> list[int]:
+def _word_boundaries(shared: str) -> list[int]:
     return sorted({0, *(at + 1 for at, mark in enumerate(shared) if not mark.isalnum()), len(shared)})
 
 
 def _stems(headers: Sequence[str]) -> Iterator[list[str]]:
     """Yield the headers less each start and end that they share: `p_cat` and `p_dog`, and then `cat` and `dog`."""
     if 0 < max(map(len, headers), default=0) < _LONGEST_NAME:
-        for start in _cuts(_shared_start(headers)):
-            for end in _cuts(_shared_start([name[::-1] for name in headers])):
+        for start in _word_boundaries(_shared_start(headers)):
+            for end in _word_boundaries(_shared_start([name[::-1] for name in headers])):
                 yield [name[start : len(name) - end] for name in headers]
 
 
@@ -69,6 +69,14 @@ def classes_in_headers(headers: Sequence[str], key: Key, labels: Collection[str]
         if len(own := set(map(key, names))) == len(names) and own.issuperset(labels):
             return names
     return None
+
+
+def places_in_headers(headers: Sequence[str], key: Key, classes: Sequence[str]) -> list[int] | None:
+    """Return the place of each class's column, if the headers spell all the classes."""
+    keys = list(map(key, classes))
+    names = classes_in_headers(headers, key, keys) if len(set(keys)) == len(keys) else None
+    places = {key(name): at for at, name in enumerate(names or ())}
+    return [places[each] for each in keys] if names else None
 
 
 def order_by_number(headers: Sequence[str]) -> list[int] | None:
@@ -156,7 +164,7 @@ def _numberings(labels: Collection[str], width: int) -> list[list[str]]:
     return ways[:1] if width == 2 or not labels else ways
 
 
-def _right(top: NDArray[Any], targets: Labels, key: Key, classes: Sequence[str]) -> NDArray[np.intp]:
+def _confusion(top: NDArray[Any], targets: Labels, key: Key, classes: Sequence[str]) -> NDArray[np.intp]:
     """Return how often each column is the highest for each class: a matrix with a row for each column."""
     places = {name: at for at, name in enumerate(classes)}
     wanted = np.array([places.get(key(name), -1) for name in targets.names])[_sample(targets.codes)]
@@ -164,21 +172,21 @@ def _right(top: NDArray[Any], targets: Labels, key: Key, classes: Sequence[str])
     return np.bincount((top * size + wanted)[wanted >= 0], minlength=size**2).reshape(size, size)
 
 
-def _by_position(scores: ClassScores, ways: list[list[str]], targets: Labels, key: Key) -> list[str] | None:
+def _by_position(scores: ScoreColumns, ways: list[list[str]], targets: Labels, key: Key) -> list[str] | None:
     """Return the one numbering of the columns that is left, unless the targets speak against it."""
     top = _sample(scores.values).argmax(axis=1)
     if len(ways) > 1:  # neither the first class nor the last occurs; the usual numbering must fit beyond chance
-        usual, other = (int(_right(top, targets, key, way).trace()) for way in ways)
+        usual, other = (int(_confusion(top, targets, key, way).trace()) for way in ways)
         ways = ways[:1] if usual - other > 2 * math.sqrt(usual + other) else []
     if ways and scores.headers and order_by_number(scores.headers) is None:
-        counts = _right(top, targets, key, ways[0])
+        counts = _confusion(top, targets, key, ways[0])
         two_are_swapped = (counts + counts.T > counts.diagonal() + counts.diagonal()[:, None]).any()
         ways = ways if scores.in_given_order and not two_are_swapped else []
     return ways[0] if ways else None
 
 
 def classes_of_columns(
-    file: str, scores: ClassScores, labels: Mapping[str, str], targets: Labels, key: Key
+    file: str, scores: ScoreColumns, labels: Mapping[str, str], targets: Labels, key: Key
 ) -> list[str]:
     """Return the class that each column of scores belongs to, or refuse if nothing shows it.
 
@@ -198,17 +206,17 @@ def classes_of_columns(
             return [labels.get(key(name), name) for name in names]
         # Names such as p0, p1 and p2 may merely count the columns, while the labels count from the other number.
         top = _sample(scores.values).argmax(axis=1)
-        right = [int(_right(top, targets, key, way).trace()) for way in ways]
+        right = [int(_confusion(top, targets, key, way).trace()) for way in ways]
         if right[ways.index(named)] == max(right):
             return [labels.get(key(name), name) for name in names]
     found = None
-    if scores.values.ndim == 2 and (said := scores.predictions()):
-        keys = list(map(key, said.names))
+    if scores.values.ndim == 2 and (predicted := scores.predictions()):
+        keys = list(map(key, predicted.names))
         if labels.keys() & set(keys):
-            proven = _proven_by_predictions(_sample(scores.values), _sample(said.codes), keys)
+            proven = _proven_by_predictions(_sample(scores.values), _sample(predicted.codes), keys)
             ways = [way for way in ways if all(way[column] == own for column, own in proven.items())]
             if len(proven) < scores.width - 1 and not ways:
-                proven = _proven_by_predictions(scores.values, said.codes, keys)
+                proven = _proven_by_predictions(scores.values, predicted.codes, keys)
             found = _completed(proven, scores.width, [{*labels, *keys}, *_numberings(labels, scores.width)])
             if found is None and len(ways) == 1 and proven and not scores.headers:
                 found = ways[0]

@@ -1,4 +1,4 @@
-"""From CoNLL columns to examples, one a sentence."""
+"""From CoNLL columns to a `SavedSet`, with one example a sentence."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from steelyard.metrics.registry import resolve
 from steelyard.predictions.keys import check_counts
 from steelyard.predictions.kinds import usual_metrics
 from steelyard.predictions.label_lists import types_spelled_alike
-from steelyard.predictions.request import Examples, Request
+from steelyard.predictions.options import ScoreOptions
+from steelyard.predictions.saved_set import SavedSet
 
 
-def _number(request: Request, role: str, default: int) -> int:
-    given = ",".join(request.columns.get(role, [str(default)]))
+def _number(options: ScoreOptions, role: str, default: int) -> int:
+    given = ",".join(options.columns.get(role, [str(default)]))
     try:
         return int(given)
     except ValueError:
@@ -22,6 +23,7 @@ def _number(request: Request, role: str, default: int) -> int:
 
 
 def _compare_tokens(ours: Sentences, gold: Sentences) -> list[str]:
+    """Refuse sentences of other lengths or in another order, and return a warning if single tokens differ."""
     pairs = list(enumerate(zip(ours.words, gold.words, strict=False)))
     for at, (mine, theirs) in pairs:
         if len(mine) != len(theirs):
@@ -47,26 +49,27 @@ def _compare_tokens(ours: Sentences, gold: Sentences) -> list[str]:
     ]
 
 
-def read_tagged(ours: Sentences, gold: Sentences | None, request: Request) -> Examples:
-    """Predicted tags are in the last column. Targets are in the one before it, or in the gold file's last."""
-    if others := sorted(request.columns.keys() - {"target", "preds"}):
+def read_saved_tags(ours: Sentences, gold: Sentences | None, options: ScoreOptions) -> SavedSet:
+    """Read the predicted tags from the last column, and the targets from the one before it or the gold file's last."""
+    if others := sorted(options.columns.keys() - {"target", "preds"}):
         raise InputError(
             f"--{others[0]} needs a table, and {ours.name} is CoNLL columns; if it is not, pass --no-conll"
         )
     home = ours if gold is None else gold
-    numbers = {"target": _number(request, "target", -2 if gold is None else -1), "preds": _number(request, "preds", -1)}
+    numbers = {"target": _number(options, "target", -2 if gold is None else -1), "preds": _number(options, "preds", -1)}
     try:
         target = home.tags(numbers["target"])
     except InputError as error:
-        advice = "; if the targets are in another file, pass --gold" * (gold is None)
-        raise InputError(f"{error}{advice}") from None
+        if gold is not None:
+            raise
+        raise InputError(f"{error}; if the targets are in another file, pass --gold") from None
     preds = ours.tags(numbers["preds"])
     widths = {"target": home.width, "preds": ours.width}
     columns = {role: str(number % (widths[role] + 1)) for role, number in numbers.items()}
     if gold is None and columns["target"] == columns["preds"]:
         raise InputError(f"{ours.name}: column {columns['preds']} is given both as --target and as --preds; change one")
-    return Examples(
-        resolve(request.metrics) or usual_metrics("tags"),
+    return SavedSet(
+        resolve(options.metrics) or usual_metrics("tags"),
         types_spelled_alike(ours.name, {"target": target, "preds": preds}),
         texts=pa.array(map(" ".join, home.words), pa.large_string()) if home.width > 1 + (gold is None) else None,
         details={"columns": columns},

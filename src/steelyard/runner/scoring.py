@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import report_of, score_deduplicated
+from steelyard.arrays.examples import slice_examples
 from steelyard.evaluator import Evaluator
 from steelyard.inputs.keywords import FIELDS, OUTPUTS
 from steelyard.metrics import Batch, ClassScores, Metric, Rows, Statistic
@@ -53,10 +54,10 @@ def score_set(
     # Dropping repeats sorts and copies the record, which takes longer than all the rest on a large set.
     ids = inputs.fields.get("ids") if inputs.keep_order else None
     keep_order, record = inputs.keep_order, _measure(inputs, metrics, with_ids=ids is None).signed(signature or {})
-    del inputs  # If the caller has let go of them too, their memory serves the metrics that rank.
-    gc.collect(1)
     if not keep_order:
         return report_of(record, metrics, interval=interval)
+    del inputs  # If the caller has let go of them too, their memory serves the metrics that rank.
+    gc.collect()  # A batch refers to itself, and so would keep them.
     if ids is not None:
         record = dataclasses.replace(record, table=record.table.append_column(ID, ids))
     with ThreadPoolExecutor(1) as other_core:
@@ -70,7 +71,7 @@ def _measure(inputs: MetricInputs, metrics: Mapping[str, Metric], *, with_ids: b
     fields = {name: cells for name, cells in inputs.fields.items() if name in wanted and (with_ids or name != "ids")}
     size = _batch_size(fields) or len(inputs)
     for start in range(0, len(inputs), size):
-        evaluator.update(**_slice(fields, start, start + size), **inputs.options)
+        evaluator.update(**slice_examples(fields, slice(start, start + size)), **inputs.options)
     return evaluator.record()
 
 
@@ -95,9 +96,3 @@ def _batch_size(cells: Any) -> int | None:
     if isinstance(cells, list) or pa.types.is_nested(cells.type):
         return _LISTS_AT_ONCE
     return None if pa.types.is_primitive(cells.type) else _TEXTS_AT_ONCE
-
-
-def _slice(cells: Any, start: int, end: int) -> Any:
-    if isinstance(cells, Mapping):
-        return {name: _slice(inner, start, end) for name, inner in cells.items()}
-    return cells[start:end]

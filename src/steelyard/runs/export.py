@@ -21,7 +21,7 @@ _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x{84}\x{86}-\x{9f}]"
 
 
 def safe_name(name: str) -> str:
-    """A name as one harmless file name. One that had to change ends in a hash, so that two stay two.
+    """Return a name as one harmless file name. One that had to change ends in a hash, so that two stay two.
 
     >>> safe_name("dev"), safe_name("../dev")[:4]
     ('dev', 'dev-')
@@ -35,7 +35,7 @@ def safe_name(name: str) -> str:
 
 
 def escape_formulas(text: Cells) -> Cells:
-    """Strings with an apostrophe before each that a spreadsheet would take for a formula, and no terminal escapes."""
+    """Put an apostrophe before each string that a spreadsheet would take for a formula, and escape controls."""
     if pc.any(active := pc.match_substring_regex(text, _CONTROL)).as_py():
         spelled = pa.array([cell and escape_controls(cell) for cell in text.to_pylist()], text.type)
         text = pc.if_else(active, spelled, text)

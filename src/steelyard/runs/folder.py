@@ -20,7 +20,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from steelyard.errors import InputError, option, suggest
 from steelyard.files.cells import Cells
@@ -238,6 +237,8 @@ def _unused_name(name: str, taken: set[str]) -> str:
 
 
 def _write_set(home: Path, output: SetOutput) -> None:
+    import pyarrow.parquet as pq
+
     home.mkdir(parents=True)
     output.record.save(home / "record.parquet")
     if output.predictions is not None:
@@ -289,6 +290,8 @@ class RunFolder:
 
     def predictions(self, name: str) -> Cells | None:
         """Return a set's examples in input order, as `SetOutput` describes them, or None if none were written."""
+        import pyarrow.parquet as pq
+
         file = f"{self._home(name)}/predictions.parquet"
         if file not in self._manifest["files"]:
             return None

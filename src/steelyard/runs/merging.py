@@ -5,17 +5,20 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from steelyard.analysis.coverage import NO_IDS
 from steelyard.analysis.run import Run
 from steelyard.analysis.scoring import report_of
+from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
-from steelyard.files.flags import with_flags
+from steelyard.files.flags import spelling_flags
+from steelyard.metrics.classification.classes import CLASS_NAMES
 from steelyard.record.merging import merge
 from steelyard.record.record import Record
-from steelyard.runs.folder import RunFolder, SetOutput, claim
+from steelyard.runs.folder import RunFolder
 
 _MERGED = "merged"
 _UNCHECKED = "the parts have no ids, so an example that two of them hold counts twice; give ids when making them"
@@ -30,7 +33,7 @@ def _load(path: Path) -> Record:
 
 
 def _records(part: Path) -> dict[str, Record]:
-    """A part's records, by set."""
+    """Return a part's records, by set."""
     if part.is_file():
         return {_MERGED: _load(part)}
     folder = RunFolder(part)
@@ -40,7 +43,7 @@ def _records(part: Path) -> dict[str, Record]:
 
 
 def _as_part(record: Record) -> Record:
-    """Without the hashes of the files that `score` read, which are bound to differ from part to part."""
+    """Return the record without the hashes of the files that `score` read, which differ from part to part."""
     if record.signature.get("command") != "score":
         return record
     signature = {key: value for key, value in record.signature.items() if key not in ("files", "gold")}
@@ -60,7 +63,7 @@ def _refuse_copy(part: Path, records: dict[str, Record], earlier: Sequence[tuple
 
 
 def _by_set(parts: Sequence[Path], step: Callable[[str], None]) -> dict[str, list[Record]]:
-    """Parts of one set each are one set, whatever its names. Otherwise sets go by name, and must have one."""
+    """Return the records by set. If no part has several sets, all are one set, whatever their names."""
     held: list[tuple[Path, dict[str, Record]]] = []
     for part in parts:
         step(f"reading {part}")
@@ -79,22 +82,21 @@ def _by_set(parts: Sequence[Path], step: Callable[[str], None]) -> dict[str, lis
     return sets
 
 
-def merge_records(parts: Sequence[Path], out: Path | None, step: Callable[[str], None], **options: Any) -> Run:
-    """Score the parts as one, with the `options` of `score`, and fill the folder `out`. `step` is told of progress."""
+def _check_classes(records: Sequence[Record]) -> None:
+    """Refuse parts that number their classes differently, as `score` does if each lacks another class."""
+    if len({str(record.facts[CLASS_NAMES]) for record in records if CLASS_NAMES in record.facts}) > 1:
+        raise InputError("the parts list their classes differently; make every part with the same --classes")
+
+
+def merge_records(parts: Sequence[Path], step: Callable[[str], None], **options: Any) -> tuple[Run, dict[str, Any]]:
+    """Score the parts as one, with the `options` of `score`. Return the run, and its identity for a run folder."""
     sets = _by_set(parts, step)
-    records, reports, warnings = {}, {}, []
+    reports, warnings = {}, []
     for name, pieces in sets.items():
         step(f"scoring {sum(map(len, pieces)):,} examples")
-        try:
-            records[name] = merge(*pieces)
-            reports[name] = report_of(records[name], **options)
-        except InputError as error:
-            advice = ", so make every part with the same --classes" * ("classes=" in str(error))
-            raise InputError(f"{name}: " * (len(sets) > 1) + with_flags(error) + advice) from None
+        with blaming(name) if len(sets) > 1 else nullcontext(), spelling_flags():
+            _check_classes(pieces)
+            reports[name] = report_of(merge(*pieces), **options)
         warnings += [_UNCHECKED if note == NO_IDS else note for note in reports[name].warnings]
-    run = Run(reports, next(iter(records.values())).signature, {}, list(dict.fromkeys(warnings)))
-    if out is not None:
-        step(f"writing {out}")
-        with claim(out, {"merged": {name: report.digest for name, report in reports.items()}}) as folder:
-            folder.write(run.to_json(), {name: SetOutput(record) for name, record in records.items()})
-    return run
+    run = Run(reports, next(iter(reports.values())).signature, {}, list(dict.fromkeys(warnings)))
+    return run, {"merged": {name: report.digest for name, report in reports.items()}}

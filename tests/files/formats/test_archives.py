@@ -30,7 +30,7 @@ def test_sheets_are_chosen_and_cells_placed(tmp_path):
         for row in [[], [None, "label", "score"], [None, 1, 0.5], [], [None, 0, "#DIV/0!"], [None, 1, 0.1]]:
             sheet.append(row)
     book.save(tmp_path / "a.xlsx")
-    with pytest.raises(InputError, match=r"\['Dev', 'Test'\]; choose with --sheet"):
+    with pytest.raises(InputError, match=r"\['Dev', 'Test'\]; choose with sheet="):
         read_table(tmp_path / "a.xlsx")
     table = read_table(tmp_path / "a.xlsx", sheet="test")
     assert table.column("label").texts() == ["1", "0", "1"]

@@ -48,13 +48,13 @@ def test_quoting_can_be_stated(saved):
 
 
 def test_a_quote_left_open_in_csv_names_its_line(saved):
-    with pytest.raises(InputError, match=r"line 3: .*'\"no close,1'.*--no-quoting"):
+    with pytest.raises(InputError, match=r"line 3: .*'\"no close,1'.*quoting=False"):
         read_table(saved('text,label\na,0\n"no close,1\nplain,0\n'))
 
 
 def test_quotes_that_join_whole_rows_are_refused_until_an_option_settles_it(saved):
     path = saved('text,label\n"no close,1\nplain,0\nends here",1\nNA,0\n')
-    with pytest.raises(InputError, match=r"join lines 2 to 4.*--no-quoting"):
+    with pytest.raises(InputError, match=r"join lines 2 to 4.*quoting=False"):
         read_table(path)
     assert [len(read_table(path, quoting=quoting)) for quoting in (False, True)] == [4, 2]
     assert read_table(saved('text\n"Hello\nthere"\nNA\n')).warnings == []

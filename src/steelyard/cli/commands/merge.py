@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,8 +13,8 @@ from steelyard.render.console import tell
 from steelyard.render.progress import showing_progress
 
 if TYPE_CHECKING:
+    from steelyard.analysis.run import Run
     from steelyard.runs.folder import RunFolder
-    from steelyard.runs.results import TextRun
 
 EXAMPLES = """
 steelyard merge shards/1 shards/2 shards/3 --out runs/a  # written by eval --shard 1/3, 2/3 and 3/3
@@ -33,8 +32,9 @@ def command(
 ) -> None:
     """Join the shards of an evaluation, or records made apart, and score them as one."""
     from steelyard.render.terminal import show_run
-    from steelyard.runs.folder import RunFolder
+    from steelyard.runs.folder import RunFolder, claim
     from steelyard.runs.merging import merge_records
+    from steelyard.runs.writing import write_run
 
     folders = [RunFolder(part) for part in parts if not part.is_file()]
     changes: dict[str, Any] = {"metrics": several(metrics)} if metrics else {}
@@ -45,27 +45,23 @@ def command(
     with showing_progress("merge", if_slow=True) as progress:
         if of_shards:
             progress.step(f"joining {len(folders)} shards")
-            show = partial(show_run, _merge_shards(folders, changes, out))
+            run, identity, files = _merge_shards(folders, changes)
         else:
-            options = {"interval": 0.95, "expect": expect, **changes}
-            show = partial(show_run, merge_records(parts, out, progress.step, **options))
+            run, identity = merge_records(parts, progress.step, **{"interval": 0.95, "expect": expect, **changes})
+            files = {}
         if out is not None:
-            from steelyard.runs.pages import page
-
             progress.step(f"writing {out}")
-            page(out).save(out / "report.html")
-    show(as_json=as_json)
+            with claim(out, identity) as folder:
+                write_run(run, folder, files)
+    show_run(run, as_json=as_json)
     if out is not None:
         tell(f"wrote the folder {out}; open {out / 'report.html'}")
 
 
-def _merge_shards(folders: list[RunFolder], changes: dict[str, Any], out: Path | None) -> TextRun:
-    from steelyard.runs.folder import claim
-    from steelyard.runs.results import write_run
+def _merge_shards(folders: list[RunFolder], changes: dict[str, Any]) -> tuple[Run, dict[str, Any], dict[str, str]]:
+    from steelyard.runs.results import _exports
     from steelyard.runs.shards import merge_shards
 
     scorer, run = merge_shards(folders, **changes)
-    if out is not None:
-        with claim(out, scorer.identity) as folder:
-            write_run(run, folder)
-    return run
+    classes = next(iter(run.details.values())).get("classes", ())
+    return run, scorer.identity, _exports(scorer.task, {name: run.predictions[name] for name in run.details}, classes)

@@ -88,10 +88,10 @@ def command(
     encoding: Encoding = None,
     sheet: Sheet = None,
 ) -> None:
-    """Score saved predictions. Columns with obvious names, such as label and prediction, need no option."""
+    """Score saved predictions. Columns with usual names, such as label and prediction, need no option."""
     with quick_imports():
         from steelyard.files.sets import find_sets, split_name
-        from steelyard.predictions.request import Request
+        from steelyard.predictions.options import ScoreOptions
         from steelyard.predictions.scoring import score_files
         from steelyard.render.terminal import show_run
 
@@ -101,7 +101,7 @@ def command(
     columns = {role: names for role, names in {**lists, "by": by}.items() if names and several(names)}
     columns |= {role: [name] for role, name in singles.items() if name is not None}
     reading = {"header": header, "quoting": quoting, "separator": separator, "decimal": decimal}
-    request = Request(
+    options = ScoreOptions(
         columns=columns,
         metrics=several(metrics),
         higher_is_better=several(higher_is_better),
@@ -117,11 +117,7 @@ def command(
     )
     golds = [part for entry in gold or () for part in ([entry] if Path(entry).exists() else several([entry]))]
     with showing_progress("score", if_slow=True) as progress:
-        run = score_files(find_sets(map(split_name, files), join_unnamed=True), golds, request, out, progress.step)
-        if out is not None:
-            from steelyard.runs.pages import page
-
-            page(out).save(out / "report.html")
+        run = score_files(find_sets(map(split_name, files), join_unnamed=True), golds, options, out, progress.step)
     show_run(run, as_json=as_json, details_on_stderr=True)
     if out is not None:
         tell(f"wrote the folder {out}; open {out / 'report.html'}")

@@ -15,7 +15,7 @@ from steelyard.files.source import Source
 
 
 def read(source: Source, layout: Layout) -> Part:
-    """The table in an xlsx or npz file."""
+    """Return the table in an xlsx or npz file."""
     with reading(source, "xlsx or npz"):
         archive = zipfile.ZipFile(io.BytesIO(source.data))
     limits.check_unpacked(sum(member.file_size for member in archive.infolist()), source.name)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from steelyard.files import limits
 from steelyard.files.cells import Cells, is_list
 from steelyard.files.formats.damage import reading
-from steelyard.files.part import HeldPart, Part
+from steelyard.files.part import LazyPart, Part
 from steelyard.files.source import Source
 
 
@@ -68,6 +68,6 @@ def table_of_batches(source: Source, kind: str, schema: Cells, batches: Callable
                     limits.check_unpacked(size, source.name)
         return pa.chunked_array(pieces) if pieces else pa.array([], pa.string())
 
-    part = HeldPart(source, [".".join(path) for path in paths], column)
+    part = LazyPart(source, [".".join(path) for path in paths], column)
     part.class_names = _class_names(schema)
     return part

@@ -15,7 +15,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, Valu
 
 @contextmanager
 def reading(source: Source, kind: str, *errors: type[BaseException]) -> Iterator[None]:
-    """Within the block, the usual errors and these further ones mean that the file is not a whole one of its kind."""
+    """Report the usual errors of a damaged file, and these further `errors`, as an `InputError`."""
     try:
         yield
     except InputError:

@@ -14,15 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.files import limits
 from steelyard.files.cells import Cells, is_text
 from steelyard.files.convert import to_keys
-from steelyard.files.formats.dialect import BLANK, ONE_COLUMN, STATED, Dialect, find_dialect
-from steelyard.files.header import RowPattern, find_heading, is_copy
-from steelyard.files.numerals import Notation, has_decimal_comma, is_number, may_have_thousands
 from steelyard.files.part import SAMPLE_ROWS, Layout, Part, Use
-from steelyard.files.source import Source, release
+from steelyard.files.sniffing.dialect import BLANK, ONE_COLUMN, STATED, Dialect, find_dialect, matches
+from steelyard.files.sniffing.header import RowPattern, find_heading, is_copy
+from steelyard.files.sniffing.numerals import Notation, has_decimal_comma, is_number, may_have_thousands
+from steelyard.files.source import Source
 
 _TYPES = {"numbers": pa.float64(), "labels": pa.dictionary(pa.int32(), pa.string())}
 _ONE_BYTE = pa.binary(1)  # labels such as 0 and 1 parse several times as fast this way
@@ -30,7 +30,7 @@ _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
 
 def read(source: Source, layout: Layout) -> Part:
-    """The table in delimited text."""
+    """Return the table in delimited text."""
     dialect = find_dialect(source, layout)
     mark = re.escape(dialect.separator)
     if dialect.separator == " " and not dialect.quoting:  # columns lined up with spaces
@@ -44,7 +44,7 @@ def read(source: Source, layout: Layout) -> Part:
 
 
 class DelimitedPart(Part):
-    """Columns are parsed when they are asked for, straight to the type that their use needs."""
+    """A table of delimited text. Columns are parsed when they are asked for, straight to the type of their use."""
 
     def __init__(self, source: Source, layout: Layout, dialect: Dialect) -> None:
         sample = _sample(source, dialect)
@@ -77,7 +77,7 @@ class DelimitedPart(Part):
     def _refuse_second_header(self, header: list[str], number: int) -> None:
         """Refuse a file that has its header again further down, as `cat` leaves it between two files."""
         typed = next(islice(self.source.lines(), number - 1, None)).rstrip("\r\n").encode()
-        if not self.source.holds(typed, self.start) or all(is_number(name) or not name for name in header):
+        if not self.source.contains(typed, self.start) or all(is_number(name) or not name for name in header):
             return
         for line, _, cells in self.rows():
             if is_copy(cells, header):
@@ -86,7 +86,7 @@ class DelimitedPart(Part):
                 )
 
     def rows(self) -> Iterator[tuple[int, int, list[str]]]:
-        """The data rows, as `Dialect.rows` gives them."""
+        """Yield the data rows, as `Dialect.rows` gives them."""
         for first, last, cells in self.dialect.rows(self.source.lines(self.start)):
             yield first + self.lines_above, last + self.lines_above, cells
 
@@ -95,6 +95,16 @@ class DelimitedPart(Part):
 
     def peek(self, index: int) -> list[str]:
         return [row[index] for row in self.sample]
+
+    def blank_rows(self) -> list[int]:
+        filler = rf'[ \t"\xc2\xa0\x{ord(self.dialect.separator):02x}]*'
+        if not matches(memoryview(self.source.text)[self.start :], rf"(?:\A|\n){filler}[\r\n]|\r{filler}\r"):
+            return []
+        blanks, count, line = [], 0, self.lines_above
+        for first, last, _ in self.rows():
+            blanks += [count] * (first - line - 1)
+            count, line = count + 1, last
+        return blanks + [count] * (sum(1 for _ in self.source.lines()) - line)
 
     def fetch(self, wanted: Mapping[int, Use]) -> dict[int, Cells]:
         if self.notation.points_may_group:
@@ -117,10 +127,7 @@ class DelimitedPart(Part):
         # Arrow would drop a byte-order mark, and refuses no bytes at all.
         if data.size < 3 or data[:3].to_pybytes() == codecs.BOM_UTF8:
             data = pa.py_buffer(b"\n" + data.to_pybytes())
-        try:
-            return self._columns(data, wanted)
-        finally:
-            release(self.source.text, *span)
+        return self._columns(data, wanted)
 
     def _type(self, index: int, use: Use) -> object:
         if use == "labels" and all(len(row[index]) == 1 and row[index].isascii() for row in self.sample):
@@ -145,7 +152,7 @@ class DelimitedPart(Part):
 
     def _parse(self, data: Cells, types: Mapping[str, object], *, skip_blank: bool = False) -> Cells:
         dialect = self.dialect
-        filler = BLANK + dialect.separator + '"' * dialect.quoting
+        filler = BLANK + dialect.separator + ('"' if dialect.quoting else "")
         return arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(
@@ -164,6 +171,7 @@ class DelimitedPart(Part):
 
     def _bad_row(self, error: Exception) -> InputError:
         width, separator = len(self.names), self.dialect.separator
+        options = f"{option('separator')} or {option('quoting')}"
         for line, _, cells in self.rows():
             if len(cells) != width:
                 advice = f"quote a cell that holds {separator!r}" if len(cells) > width else "add the missing ones"
@@ -171,9 +179,9 @@ class DelimitedPart(Part):
                     advice = "remove the control character"
                 return InputError(
                     f"{self.source.name}, line {line}: {len(cells)} cells where the table has {width}, in "
-                    f"{separator.join(cells)[:80]!r}; {advice}, or pass --separator or --quoting to settle it"
+                    f"{separator.join(cells)[:80]!r}; {advice}, or pass {options} to settle it"
                 )
-        return InputError(f"{self.source.name}: cannot be read as a table ({error}); pass --separator or --quoting")
+        return InputError(f"{self.source.name}: cannot be read as a table ({error}); pass {options}")
 
     def _check_joined_lines(self) -> None:
         """Refuse where two stray quotes have, by the rules of CSV, made one cell of what look like several rows."""
@@ -183,10 +191,10 @@ class DelimitedPart(Part):
             if lines and all(pattern.fits(line.split(separator)) for line in lines):
                 problem = (
                     f"{self.source.name}: quotes join lines {first} to {last} into one row, though each looks like a "
-                    "row; pass --no-quoting if quotes are ordinary text in this file"
+                    f"row; pass {option('quoting', False)} if quotes are ordinary text in this file"
                 )
                 if pattern.is_telling:
-                    raise InputError(f"{problem}, or else --quoting")
+                    raise InputError(f"{problem}, or else {option('quoting', True)}")
                 self.source.warnings.append(problem)  # Any text with one separator a line looks so.
                 return
 
@@ -203,7 +211,7 @@ def _sample(source: Source, dialect: Dialect) -> list[tuple[int, int, list[str]]
 
 
 def _encode_bytes(cells: Cells) -> Cells:
-    """Cells of one byte as labels. Others stay as they are."""
+    """Return cells of one byte as labels. Others stay as they are."""
     if cells.type != _ONE_BYTE:
         return cells
     encoded = cells.combine_chunks().view(pa.uint8()).dictionary_encode()
@@ -223,7 +231,7 @@ def _has_blank(cells: Cells) -> bool:
 
 
 def _as_used(cells: Cells, use: Use) -> Cells:
-    """A block's text in the compact type of its use, where it has one."""
+    """Return a block's text in the compact type of its use, where it has one."""
     if not is_text(cells) or use == "text":
         return cells
     if use == "keys":

@@ -15,11 +15,10 @@ from pyarrow import json as arrow_json
 from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.cells import Cells
-from steelyard.files.part import HeldPart, Layout, Part
+from steelyard.files.part import Layout, LazyPart, Part
 from steelyard.files.source import Source
 
 _SCHEMA_ROWS = 100
-_NULL_LINE = re.compile(rb"(?m)^[ \t]*null[ \t\r]*$")
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -64,22 +63,22 @@ def _numbered(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def read(source: Source, layout: Layout) -> Part:
-    """The table in a file of one JSON value a line, or of one JSON value in all."""
+    """Return the table in a file of one JSON value a line, or of one JSON value in all."""
     if source.suffix not in (".jsonl", ".ndjson") and not _has_lines(source):
-        return _from_document(source, _decode(source.text[:].decode(), source.name))
+        return _from_document(source, _decode(str(source.text, "utf-8"), source.name))
     try:
         return _from_lines(source)
     except InputError as error:
         try:  # one indented document under the wrong suffix
-            return _from_document(source, _decode(source.text[:].decode(), source.name))
+            return _from_document(source, _decode(str(source.text, "utf-8"), source.name))
         except InputError:
             raise error from None
 
 
 def _has_lines(source: Source) -> bool:
-    """Whether the first line is a whole value, and more follows it."""
+    """Return whether the first line is a whole value, and more follows it."""
     text = source.text
-    if text.find(b"\n", 0, limits.LINE_BYTES) < 0 and len(text) > limits.LINE_BYTES:
+    if len(text) > limits.LINE_BYTES and not re.search(b"\n", text[: limits.LINE_BYTES]):
         return False  # a document may be one line of any length
     lines = list(islice(_numbered(source), 2))
     try:
@@ -95,17 +94,17 @@ def _from_lines(source: Source) -> Part:
     values = (_decode(line, source.name, number) for number, line in _numbered(source))
     first = list(islice(values, _SCHEMA_ROWS))
     if len(first) == _SCHEMA_ROWS and (table := _parse_alike(source, first)) is not None:
-        return HeldPart(source, table.column_names, table.column, place)
+        return LazyPart(source, table.column_names, table.column, place)
     return _from_rows(source, [*first, *values], place)
 
 
 def _parse_alike(source: Source, first: list[Any]) -> Cells | None:
-    """Arrow's reading of lines that all have the keys and types of the first ones, or None if they do not."""
+    """Return Arrow's reading of lines that all have the keys and types of the first ones, or None if they do not."""
     try:
         if not all(isinstance(row, dict) for row in first):
             return None
         schema = pa.schema(pa.array(first).type)
-        lines = sum(source.text[start:end].count(b"\n") for start, end in source.blocks())
+        lines = sum(block.count(b"\n") for block in source.block_texts())
         if len(str(schema.types)) * lines > 20 * len(source.text):
             return None  # most keys are absent from most lines, and Arrow would hold a null for each
         options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
@@ -116,14 +115,9 @@ def _parse_alike(source: Source, first: list[Any]) -> Cells | None:
         table.validate(full=True)
     except (pa.ArrowException, OverflowError, UnicodeError):
         return None
-    if all(column.null_count for column in table.columns) and _NULL_LINE.search(source.text):
-        return None  # before version 26, Arrow makes it a row of nulls
     while any(pa.types.is_struct(column.type) for column in table.schema):
         table = table.flatten()
-    # Before version 24, Arrow sorts the keys, which would change the columns' numbers.
-    places = {name: at for at, name in enumerate(dict.fromkeys(name for row in first for name in _flat(row)))}
-    found = [places.get(name, len(places)) for name in table.column_names]
-    return table.select(sorted(range(len(found)), key=found.__getitem__))
+    return table
 
 
 def _from_document(source: Source, document: Any) -> Part:
@@ -148,15 +142,15 @@ def _from_document(source: Source, document: Any) -> Part:
     if all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in values):  # pandas' default
         keys = list(dict.fromkeys(key for value in values for key in value))
         names = list(map(_text, document))
-        return HeldPart(source, names, lambda at: _cells_of([values[at].get(key) for key in keys]), place)
+        return LazyPart(source, names, lambda at: _cells_of([values[at].get(key) for key in keys]), place)
     if all(isinstance(value, dict) for value in values):
         return _from_rows(source, [{"id": key, **value} for key, value in document.items()], place)
     return _from_columns(source, {"id": _cells_of(list(document)), "prediction": _cells_of(values)}, place)
 
 
 def _from_columns(source: Source, columns: dict[str, Cells], place: Callable[[int], str]) -> Part:
-    """A table of named arrays. They may differ in length, as long as those that are used do not."""
-    return HeldPart(source, [_text(name) for name in columns], list(columns.values()).__getitem__, place)
+    """Return a table of named arrays. They may differ in length, as long as those that are used do not."""
+    return LazyPart(source, [_text(name) for name in columns], list(columns.values()).__getitem__, place)
 
 
 def _from_rows(
@@ -166,10 +160,10 @@ def _from_rows(
         raise InputError(f"{source.name} has no rows; give a list with one item an example")
     if not any(isinstance(row, dict) for row in rows):
         if names is None:
-            return HeldPart(source, [""], lambda _: _cells_of(rows), place)
+            return LazyPart(source, [""], lambda _: _cells_of(rows), place)
         if any(len(row) != len(names) for row in rows):
             raise InputError(f"{source.name}: give each row of 'data' one value for each of 'columns'")
-        return HeldPart(source, list(map(_text, names)), lambda at: _cells_of([row[at] for row in rows]), place)
+        return LazyPart(source, list(map(_text, names)), lambda at: _cells_of([row[at] for row in rows]), place)
     keys: dict[str, None] = {}
     for at, row in enumerate(rows):
         if not isinstance(row, dict):
@@ -180,7 +174,7 @@ def _from_rows(
         keys.update(dict.fromkeys(rows[at]))
         limits.check_columns(len(keys), source.name)
     found = list(keys)
-    return HeldPart(source, list(map(_text, found)), lambda at: _cells_of([row.get(found[at]) for row in rows]), place)
+    return LazyPart(source, list(map(_text, found)), lambda at: _cells_of([row.get(found[at]) for row in rows]), place)
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
@@ -196,13 +190,13 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    """A value as text that Arrow accepts: half of a surrogate pair is spelled out."""
+    """Return a value as text that Arrow accepts: half of a surrogate pair is spelled out."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()
 
 
 def _cells_of(values: list[Any]) -> Cells:
-    """Values as one Arrow array: of their own type if they share one, else as text, with NaN as null."""
+    """Return values as one Arrow array: of their own type if they share one, else as text, with NaN as null."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and dict not in kinds:
         try:

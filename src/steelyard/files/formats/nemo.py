@@ -8,22 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steelyard.errors import InputError
-from steelyard.files.part import HeldPart, Layout, Part
+from steelyard.files.part import Layout, LazyPart, Part
 from steelyard.files.source import Source
 
 _TWO_LINES = re.compile(rb"\s*+labels\t([^\t\r\n]*+)\s++preds\t([^\t\r\n]*+)\s*+\Z", re.IGNORECASE)
 
 
-def recognises(source: Source) -> bool:
-    """Whether the file is these two lines and nothing else."""
+def is_nemo(source: Source) -> bool:
+    """Return whether the file is these two lines and nothing else."""
     return _TWO_LINES.match(source.text) is not None
 
 
 def read(source: Source, layout: Layout) -> Part:
-    """The columns `labels` and `preds`."""
+    """Return the columns `labels` and `preds`."""
     found = _TWO_LINES.match(source.text)
-    if found is None:
-        raise InputError(f"{source.name}: expected a line that starts with 'labels' and one that starts with 'preds'")
+    assert found is not None
     lines = pa.array([line.strip() for line in found.groups()], pa.large_binary()).cast(pa.large_string())
     columns = [line.values for line in pc.ascii_split_whitespace(lines)]
     counts = [len(column) if line.strip() else 0 for column, line in zip(columns, found.groups(), strict=True)]
@@ -31,4 +30,4 @@ def read(source: Source, layout: Layout) -> Part:
         raise InputError(
             f"{source.name} has {counts[0]:,} labels and {counts[1]:,} preds; it needs one of each an example"
         )
-    return HeldPart(source, ["labels", "preds"], columns.__getitem__, lambda row: f"value {row + 1}")
+    return LazyPart(source, ["labels", "preds"], columns.__getitem__, lambda row: f"value {row + 1}")

@@ -16,25 +16,25 @@ from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.cells import Cells
 from steelyard.files.formats.damage import reading
-from steelyard.files.part import HeldPart, Layout, Part
+from steelyard.files.part import Layout, LazyPart, Part
 from steelyard.files.source import Source
 
 
 def read(source: Source, layout: Layout) -> Part:
-    """The table in an `.npy` file."""
+    """Return the table in an `.npy` file."""
     cells = _cells(_array(io.BytesIO(source.data), source), source.name)
-    return HeldPart(source, [""], lambda _: cells)
+    return LazyPart(source, [""], lambda _: cells)
 
 
 def read_npz(source: Source, archive: zipfile.ZipFile) -> Part:
-    """The table in an archive of `.npy` files."""
+    """Return the table in an archive of `.npy` files."""
     members = archive.namelist()
 
     def column(index: int) -> Cells:
         with reading(source, "npz"), archive.open(members[index]) as file:
             return _cells(_array(file, source), f"{source.name}, {members[index]}")
 
-    return HeldPart(source, [member.removesuffix(".npy") for member in members], cache(column))
+    return LazyPart(source, [member.removesuffix(".npy") for member in members], cache(column))
 
 
 def _array(file: IO[bytes], source: Source) -> Any:

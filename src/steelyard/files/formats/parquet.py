@@ -16,7 +16,7 @@ from steelyard.files.source import Source
 
 
 def read(source: Source, layout: Layout) -> Part:
-    """The table in a Parquet file. Columns that nobody asks for, such as images, are never unpacked."""
+    """Return the table in a Parquet file. Columns that nobody asks for, such as images, are never unpacked."""
     with reading(source, "Parquet", pa.ArrowException):
         file = pq.ParquetFile(pa.BufferReader(source.data))
         schema = file.schema_arrow

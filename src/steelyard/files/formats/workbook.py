@@ -5,15 +5,16 @@ from __future__ import annotations
 import io
 import re
 import zipfile
+from bisect import bisect
 
 import pyarrow as pa
 
-from steelyard.errors import InputError, suggest
+from steelyard.errors import InputError, option, suggest
 from steelyard.files import limits
 from steelyard.files.formats.damage import reading
-from steelyard.files.header import find_heading
 from steelyard.files.names import name_key
-from steelyard.files.part import SAMPLE_ROWS, HeldPart, Layout, Part
+from steelyard.files.part import SAMPLE_ROWS, Layout, LazyPart, Part
+from steelyard.files.sniffing.header import find_heading
 from steelyard.files.source import Source
 
 _CELL_REFERENCE = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["']""")
@@ -38,15 +39,15 @@ def _check_sheets(source: Source, archive: zipfile.ZipFile) -> None:
             limits.check_unpacked(rows * columns * _CELL_BYTES, source.name)
 
 
-def _spell(value: object, mark: str) -> str:
-    """A cell as text. Numbers get the decimal mark that the user gave for those that were typed in as text."""
+def _cell_text(value: object, mark: str) -> str:
+    """Return a cell as text. Numbers get the decimal mark that the user gave for those that were typed in as text."""
     if not isinstance(value, float):
         return str(value)
     return str(int(value)) if value.is_integer() and abs(value) < 1e18 else str(value).replace(".", mark)
 
 
 def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> Part:
-    """The sheet that the layout names, or else the only visible one that holds a table."""
+    """Read the sheet that the layout names, or else the only visible one that holds a table."""
     import python_calamine as calamine
 
     with reading(source, "xlsx", calamine.CalamineError):
@@ -66,23 +67,29 @@ def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> P
         sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start is not None]
         tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1] or sheets  # not a sheet of notes
         if len(tables) > 1:
-            raise InputError(f"{source.name} has the sheets {[sheet.name for sheet in tables]}; choose with --sheet")
+            names = [sheet.name for sheet in tables]
+            raise InputError(f"{source.name} has the sheets {names}; choose with {option('sheet')}")
         values = tables[0].to_python(skip_empty_area=False) if tables else []
-    grid = [[_spell(value, layout.decimal or ".") for value in row] for row in values]
+    grid = [[_cell_text(value, layout.decimal or ".") for value in row] for row in values]
     numbers = [number for number, row in enumerate(grid, 1) if any(map(str.strip, row))]
     if not numbers:
-        raise InputError(f"{source.name} is empty; save it with its values, or choose another --sheet")
+        raise InputError(
+            f"{source.name} is empty; save it with its values, or choose another sheet with {option('sheet')}"
+        )
     rows = [grid[number - 1] for number in numbers]
     heading = find_heading(rows[:SAMPLE_ROWS], layout, source.name)
     if heading.start > 1:
         source.warnings.append(
             f"{source.name}: the header is in row {numbers[heading.start - 1]}; what stands above it is not data"
         )
-    part = HeldPart(
+    header_row = numbers[heading.start - 1] if heading.start else 0
+    blanks = sorted(set(range(header_row + 1, numbers[-1])).difference(numbers))
+    part = LazyPart(
         source,
         heading.names,
         lambda at: pa.array([row[at] for row in rows[heading.start :]], pa.large_string()),
         lambda row: f"sheet {tables[0].name!r}, row {numbers[heading.start + row]}",
+        [bisect(numbers, blank) - heading.start for blank in blanks],
     )
     part.doubt = heading.doubt
     return part

@@ -7,6 +7,10 @@ from steelyard.metrics.classification.probabilities import CalibrationError, Cro
 from steelyard.metrics.registry import FAMILIES, Family
 
 FAMILIES["classes"] = Family(
+    defaults=(
+        *("accuracy", "precision", "recall", "f1", "f1_macro", "f1_weighted", "mcc"),
+        *("auroc", "average_precision", "cross_entropy"),
+    ),
     sources=(ClassScores(),),
     revealing=(ConfusionMatrix(), ROCCurve(), PRCurve(), CalibrationError(bins=10), CrossEntropy()),
 )

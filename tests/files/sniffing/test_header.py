@@ -45,7 +45,7 @@ def test_a_header_is_found(saved, content, names):
 
 def test_a_doubtful_first_row_asks_for_the_flag(saved):
     path = saved("owl,emu\ncat,dog\ndog,cat\n")
-    with pytest.raises(InputError, match="--header or --no-header"):
+    with pytest.raises(InputError, match="header=True or header=False"):
         read_table(path).column(1)
     assert read_table(path, header=False).column(1).texts() == ["owl", "cat", "dog"]
     assert read_table(path, header=True).column(1).texts() == ["cat", "dog"]

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.files.cells import SHEET_ERROR
-from steelyard.files.names import HEADER_WORDS, USUAL_NAMES, name_key
-from steelyard.files.numerals import is_number
+from steelyard.files.names import HEADER_WORDS, is_usual_name, name_key
 from steelyard.files.part import Layout
+from steelyard.files.sniffing.numerals import is_number
 
 Row = Sequence[str]
 
@@ -21,7 +21,7 @@ _MISSING = re.compile(rf"|n/?a|nan|null|none|\?|-|-?inf|{SHEET_ERROR}", re.IGNOR
 
 @dataclass(frozen=True)
 class Heading:
-    """`start` rows come before the data. The last of them is the header, unless all `names` are empty."""
+    """The `start` rows above the data. The last of them is the header, unless all `names` are empty."""
 
     start: int
     names: list[str]
@@ -29,13 +29,13 @@ class Heading:
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    """The number of cells that most rows have; the earlier row's on a tie, unless that is a lone title."""
+    """Return the number of cells that most rows have; the earlier row's on a tie, unless that is a lone title."""
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width > 1))
 
 
 def known_names(row: Row, layout: Layout) -> dict[str, int]:
-    """The cells that are usual or expected names of columns, each with its place."""
+    """Return the cells that are usual or expected names of columns, each with its place."""
     expected = HEADER_WORDS | {name_key(name) for name in layout.names if not is_number(name)}
     return {key: at for at, cell in enumerate(row) if len(cell) < 200 and (key := name_key(cell)) in expected}
 
@@ -69,11 +69,13 @@ def _refuse_examples_above(heading: Heading, rows: Sequence[Row], file: str) -> 
     if all(map(pattern.is_typical, above)):
         raise InputError(
             f"{file}: rows such as {', '.join(above[0])[:80]!r} look like examples, but stand above the header "
-            f"({', '.join(heading.names)[:80]!r}); move the header to the top, or pass --header if they are titles"
+            f"({', '.join(heading.names)[:80]!r}); move the header to the top, or pass "
+            f"{option('header', True)} if they are titles"
         )
 
 
 def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:
+    """Find the row with the most known names that do not come again below it."""
     best: tuple[int, Heading] | None = None
     numbers_above = 0
     for at, row in enumerate(rows[:_TITLE_ROWS]):
@@ -96,7 +98,7 @@ def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:
 
 
 def _is_named(names: Row, known: int, above: Sequence[Row], body: Sequence[Row]) -> bool:
-    """Whether one known word makes a header. It may also be a sentence of one word, or a rare class."""
+    """Return whether one known word makes a header. It may also be a sentence of one word, or a rare class."""
     if any(len(row) == len(names) == _filled(row) for row in above) and len(names) > 1:
         return False
     if len(names) == 1 or known in _numeric_columns(body, len(names)):
@@ -106,6 +108,7 @@ def _is_named(names: Row, known: int, above: Sequence[Row], body: Sequence[Row])
 
 
 def _by_contrast(rows: Sequence[Row], width: int, layout: Layout) -> Heading | None:
+    """Find a row that is unlike those below it, such as words above columns of numbers."""
     numeric = _numeric_columns([row for row in rows[len(rows) // 2 :] if len(row) == width], width)
     best: Heading | None = None
     for at, row in enumerate(rows[:_TITLE_ROWS]):
@@ -137,7 +140,7 @@ def _numeric_columns(rows: Sequence[Row], width: int) -> list[int]:
 
 
 def _as_names(row: Row, body: Sequence[Row], width: int, layout: Layout) -> list[str] | None:
-    """The row as `width` names, if it can be the header of this body."""
+    """Return the row as `width` names, if it can be the header of this body."""
     if len(row) >= width:
         return None if _filled(row[width:]) else list(row[:width])
     if not any(_filled(other[len(row) :]) for other in body):  # a separator ends each row but the header
@@ -157,7 +160,7 @@ def _has_row_names(header: Row, body: Sequence[Row], layout: Layout) -> bool:
         return False
     if layout.like_r:
         return True
-    return len(header) > 1 and name_key(header[0]) not in USUAL_NAMES["ids"] and _counts_up(["0", *first])
+    return len(header) > 1 and not is_usual_name(header[0], "ids") and _counts_up(["0", *first])
 
 
 class RowPattern:
@@ -194,7 +197,7 @@ def _recurs(cell: str, columns: Sequence[int], body: Sequence[Row]) -> bool:
 
 
 def _are_data(cells: Row, numeric: Sequence[int], body: Sequence[Row]) -> bool:
-    """Whether the cells outside the columns of numbers are lists, or words that come more than once."""
+    """Return whether the cells outside the columns of numbers are lists, or words that come more than once."""
     columns = sorted(set(range(len(cells))).difference(numeric))
     words = [cells[at] for at in columns if cells[at]]
     below = {row[at].strip().casefold() for row in body for at in columns}
@@ -206,7 +209,7 @@ def _counts_up(cells: Row) -> bool:
 
 
 def _is_numbered(cells: Row, body: Sequence[Row]) -> bool:
-    """Whether this is the 0, 1, 2 that pandas writes above columns without names."""
+    """Return whether this is the 0, 1, 2 that pandas writes above columns without names."""
     if not body or len(cells) < 2:
         return False
     if not cells[0]:
@@ -215,7 +218,7 @@ def _is_numbered(cells: Row, body: Sequence[Row]) -> bool:
 
 
 def _doubt(names: Row, body: Sequence[Row]) -> str | None:
-    """None where columns of a few repeated labels show that the first row is not one of theirs."""
+    """Return why the first row may be an example, or None if columns of repeated labels show that it is not."""
     counts = [Counter(row[at] for row in body) for at in range(len(names))]
     closed = sum(min(count.values(), default=0) > 1 for count in counts)
     if closed > 1 or (closed and len(body) >= 20):

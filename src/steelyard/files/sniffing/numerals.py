@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steelyard.errors import option
 from steelyard.files.cells import Cells, refuse
 
 _MONEY = "[A-Za-z]{0,2}[$€£¥₹₩₽₺₪₫฿₱₴₦]"
@@ -19,7 +20,6 @@ _DECIMAL_COMMA = re.compile(rf"-?(?:0,\d+|[\d.]+,(?:\d\d?|\d{{4,}})){_GAP}(?:%|{
 _WHOLE = re.compile(r"0|[-+]?[1-9]\d{0,2}(\.\d{3})*")
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?$"
 _SPACES = " \xa0\u202f\u2009'"
-_UNCLEAR = "may have a decimal {0} or a {0} between thousands; pass --decimal comma or point"
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class Notation:
 
 
 def is_number(cell: str) -> bool:
-    """Whether a cell looks like a number, in any of these spellings."""
+    """Return whether a cell looks like a number, in any of these spellings."""
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 
 def has_decimal_comma(cells: Iterable[str]) -> bool:
-    """Whether any cell is a number whose comma cannot part thousands."""
+    """Return whether any cell is a number whose comma cannot part thousands."""
     return any("," in cell and len(cell) < 50 and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
 
 
@@ -69,7 +69,7 @@ def _any(flags: Cells) -> bool:
 
 
 def _without_unit(text: Cells) -> tuple[Cells, str, Cells]:
-    """The cells without their percent or currency sign, that sign, and which cells had it."""
+    """Return the cells without their percent or currency sign, that sign, and which cells had it."""
     marked = _matching(text, f"%|{_MONEY}")
     if not _any(marked):
         return text, "", marked
@@ -83,14 +83,20 @@ def _without_unit(text: Cells) -> tuple[Cells, str, Cells]:
 
 
 def _without_brackets(text: Cells, unit: str) -> Cells:
-    """An accountant's `(5)` as `-5`. A column of nothing but brackets more likely holds tuples."""
+    """Turn an accountant's `(5)` into `-5`. A column of nothing but brackets more likely holds tuples."""
     bracketed = pc.starts_with(text, "(")
     if not _any(bracketed) or (not unit and pc.all(bracketed).as_py()):
         return text
     return pc.replace_substring_regex(text, r"^\((.*\d)\)$", r"-\1")
 
 
+def _unclear(mark: str) -> str:
+    remedy = f"pass {option('decimal', 'comma')} or {option('decimal', 'point')}"
+    return f"may have a decimal {mark} or a {mark} between thousands; {remedy}"
+
+
 def _decimal_mark(text: Cells, notation: Notation, unit: str) -> str:
+    """Return a column's decimal mark, or refuse if neither its cells nor the rest of the file show it."""
     if _any(has_comma := pc.match_substring(text, ",")):
         if _any(pc.and_not(has_comma, _matching(text, _GROUPED.format(",", ".")))):  # some comma cannot part thousands
             commas, points = (pc.sum(_matching(text, rf"^[-+]?\d*[{sign}]\d")).as_py() for sign in ",.")
@@ -98,7 +104,7 @@ def _decimal_mark(text: Cells, notation: Notation, unit: str) -> str:
         if notation.semicolons:
             return ","
         if unit not in ("$", "£") and not _any(_matching(text, r"\.|,.*,")):
-            refuse(has_comma, _UNCLEAR.format("comma"))
+            refuse(has_comma, _unclear("comma"))
     elif notation.commas or notation.semicolons or unit == "€":
         has_point = pc.match_substring(text, ".")
         if _any(pc.and_not(has_point, _matching(text, _GROUPED.format(".", ",")))):
@@ -107,12 +113,12 @@ def _decimal_mark(text: Cells, notation: Notation, unit: str) -> str:
         if signs > 1 or _any(_matching(text, r"\..*\.")):
             return ","
         if not notation.semicolons or not pc.all(has_point).as_py():  # Any program can be told to write semicolons.
-            refuse(has_point, _UNCLEAR.format("point"))
+            refuse(has_point, _unclear("point"))
     return "."
 
 
-def respell(text: Cells, notation: Notation) -> Cells:
-    """The cells with a decimal point, and no groups or units; `12,5 %` is `12.5e-2`, which is rounded only once."""
+def normalize_numbers(text: Cells, notation: Notation) -> Cells:
+    """Return the cells as plain numerals. `12,5 %` becomes `12.5e-2`, so that it is rounded only once."""
     text = pc.utf8_trim_whitespace(text)
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring(text, "\u2212", "-")

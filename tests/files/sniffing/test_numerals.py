@@ -2,7 +2,7 @@ import pytest
 
 from steelyard import InputError
 from steelyard.files import read_table
-from steelyard.files.numerals import is_number
+from steelyard.files.sniffing.numerals import is_number
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_percentages_and_money_are_the_nearest_floats(numbers, cells, expected):
         (["50%", "%"], "line 3, .*not a number"),
         (["$5", "$5$"], "line 3, .*not a number"),
         (["(1,2)", "(3,4)"], "line 2, .*not a number"),
-        (["5 €", "1.234 €"], "line 3, .*--decimal"),
+        (["5 €", "1.234 €"], "line 3, .*decimal="),
     ],
 )
 def test_units_that_leave_a_doubt_are_refused(numbers, cells, message):
@@ -57,8 +57,8 @@ def test_points_part_thousands_in_a_file_whose_other_columns_have_decimal_commas
     assert numbers("1.234", "0.5", separator=";", beside="0,5") == [1.234, 0.5]
     assert numbers("1.234", "567.000", separator=";") == [1.234, 567]
     assert numbers("1.234", "567", "2.5", separator=";") == [1.234, 567, 2.5]
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="decimal="):
         numbers("1.234", "567", separator=";")
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="decimal="):
         numbers("1.234", "567", beside="0,5")
     assert numbers("1.234", beside="0,5", decimal="point") == [1.234]

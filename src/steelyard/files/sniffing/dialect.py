@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.files import limits
-from steelyard.files.header import known_names, usual_width
-from steelyard.files.numerals import is_number
 from steelyard.files.part import SAMPLE_ROWS, Layout
-from steelyard.files.source import Bytes, Source, release
+from steelyard.files.sniffing.header import known_names, usual_width
+from steelyard.files.sniffing.numerals import is_number
+from steelyard.files.source import Bytes, Source
 
 ONE_COLUMN = "\x1f"  # the separator of a file that has none
 BLANK = " \t\r\n\xa0"
@@ -30,14 +29,14 @@ STATED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that te
 
 @dataclass(frozen=True)
 class Dialect:
-    """`multiline` says that some quoted cell holds a line break, so that lines and rows are not the same."""
+    """How a file is cut into cells. `multiline` says that some quoted cell holds a line break."""
 
     separator: str
     quoting: bool
     multiline: bool = False
 
     def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, int, list[str]]]:
-        """The first line, last line and cells of each row that is not blank. Slow: for samples and for messages."""
+        """Yield the first line, last line and cells of each row that is not blank. It is too slow for whole files."""
         csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
         reader = csv.reader(
             lines, delimiter=self.separator, quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
@@ -50,7 +49,7 @@ class Dialect:
 
 
 def _sample_lines(source: Source) -> list[str]:
-    """The first lines: enough to see the table's shape."""
+    """Return enough of the first lines to see the table's shape."""
     lines: list[str] = []
     size = 0
     for line in source.lines():
@@ -63,7 +62,7 @@ def _sample_lines(source: Source) -> list[str]:
 
 
 def _find_separator(source: Source, layout: Layout) -> str:
-    """The separator that cuts most of the first rows into the same number of cells."""
+    """Return the separator that cuts most of the first rows into the same number of cells."""
     if layout.separator:
         return layout.separator
     lines = _sample_lines(source)
@@ -106,7 +105,7 @@ def _sample(lines: list[str], dialect: Dialect) -> list[list[str]]:
 
 
 def _fit(rows: list[list[str]], layout: Layout, separator: str) -> tuple[bool, float]:
-    """Whether the separator uncovers a header of known names, and the share of rows that it cuts alike."""
+    """Return whether the separator uncovers a header of known names, and the share of rows that it cuts alike."""
     table = list(dropwhile(lambda row: len(row) == 1, rows))
     if not table:
         return False, 0.0
@@ -122,7 +121,7 @@ def _fit(rows: list[list[str]], layout: Layout, separator: str) -> tuple[bool, f
 
 
 def _grammar(separator: str, *, multiline: bool) -> str:
-    """Rows in which every quote that opens a cell also closes it. With tabs, no other quote is allowed."""
+    """Return a pattern for rows in which every quote that opens a cell also closes it. Tabs allow no other quote."""
     mark = rf"\x{ord(separator):02x}"
     inner = '[^"]' if multiline else r'[^"\r\n]'
     rest = '"' if separator == "\t" else ""
@@ -130,13 +129,11 @@ def _grammar(separator: str, *, multiline: bool) -> str:
     return rf"\A{cell}(?:[{mark}\r\n]{cell})*\z"
 
 
-def _matches(text: Bytes, start: int, end: int, pattern: str) -> bool:
-    """Match with Arrow's RE2, which takes linear time, on the bytes where they lie."""
-    offsets = pa.py_buffer(np.array([start, end], dtype=np.int64))
+def matches(text: Bytes, pattern: str) -> bool:
+    """Return whether a pattern occurs in the text. Arrow's RE2 takes linear time, and needs no copy."""
+    offsets = pa.py_buffer(np.array([0, len(text)], dtype=np.int64))
     whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(text)])
-    found = pc.match_substring_regex(whole, pattern)[0].as_py()
-    release(text, start, end)
-    return bool(found)
+    return bool(pc.match_substring_regex(whole, pattern)[0].as_py())
 
 
 def find_dialect(source: Source, layout: Layout) -> Dialect:
@@ -147,20 +144,19 @@ def find_dialect(source: Source, layout: Layout) -> Dialect:
     """
     separator = _find_separator(source, layout)
     plain = Dialect(separator, quoting=False)
-    if layout.quoting is False or not source.holds(b'"'):
+    if layout.quoting is False or not source.contains(b'"'):
         return plain
     quoted = replace(plain, quoting=True)
     text = source.text
     as_typed = layout.quoting is None and (separator == "\t" or (separator == ONE_COLUMN and source.suffix != ".csv"))
-    spans = (span for span in source.blocks() if text.find(b'"', *span) >= 0)
-    if all(_matches(text, *span, _grammar(separator, multiline=False)) for span in spans):
+    if all(matches(block, _grammar(separator, multiline=False)) for block in source.block_texts() if b'"' in block):
         return plain if as_typed and not _writer_quotes(source, plain) and _is_rectangle(source, plain) else quoted
-    if _matches(text, 0, len(text), _grammar(separator, multiline=True)):
+    if matches(text, _grammar(separator, multiline=True)):
         return plain if as_typed and _is_rectangle(source, plain) else replace(quoted, multiline=True)
     # R and Spark write a quote in a cell as \". Only Spark doubles a backslash, so that a pair of them is ambiguous.
-    if source.holds(b'\\"') and not source.holds(b"\\\\"):
-        doubled = text[:].replace(b'\\"', b'""')
-        if _matches(doubled, 0, len(doubled), _grammar(separator, multiline=True)):
+    if source.contains(b'\\"') and not source.contains(b"\\\\"):
+        doubled = bytes(text).replace(b'\\"', b'""')
+        if matches(doubled, _grammar(separator, multiline=True)):
             source.text = doubled
             return find_dialect(source, layout)
     if as_typed:
@@ -169,9 +165,9 @@ def find_dialect(source: Source, layout: Layout) -> Dialect:
 
 
 def _writer_quotes(source: Source, plain: Dialect) -> bool:
-    """Whether a CSV writer shows: a doubled quote, or quotes in the first row or around a separator."""
+    """Return whether the writer quoted cells, as a doubled quote, or quotes in the header or around a tab, show."""
     first = next(plain.rows(source.lines()), (0, 0, []))[2]
-    if source.holds(b'""') or any(cell.startswith('"') for cell in first):
+    if source.contains(b'""') or any(cell.startswith('"') for cell in first):
         return True
     lines = _sample_lines(source)
     widths = [set(map(len, _sample(lines, replace(plain, quoting=quoting)))) - {1} for quoting in (True, False)]
@@ -179,7 +175,7 @@ def _writer_quotes(source: Source, plain: Dialect) -> bool:
 
 
 def _is_rectangle(source: Source, plain: Dialect) -> bool:
-    """Whether every line with a quote is, by itself, a row of the usual width."""
+    """Return whether every line with a quote is, by itself, a row of the usual width."""
     width = usual_width(_sample(_sample_lines(source), plain) or [[]])
     return all(line.count(plain.separator) + 1 == width for line in source.lines() if '"' in line)
 
@@ -190,8 +186,8 @@ def _bad_quote(source: Source, separator: str) -> InputError:
     good = re.compile(rb'(?:(?:"(?:[^"]++|"")*+" *+|[^"%b\r\n][^%b%b\r\n]*+)?+[%b\r\n])*+' % (mark, rest, mark, mark))
     found = good.match(source.text)
     at = found.end() if found else 0
-    content = io.StringIO(source.text[at : at + 60].decode(errors="ignore"), newline=None).readline().rstrip("\n")
+    content = re.split(r"[\r\n]", str(source.text[at : at + 60], "utf-8", "ignore"))[0]
     return InputError(
         f"{source.name}, line {source.line_at(at)}: the quotes of the cell that starts {content!r} do not close at its "
-        "end; double the quotes inside it, or pass --no-quoting if quotes are ordinary text in this file"
+        f"end; double the quotes inside it, or pass {option('quoting', False)} if they are ordinary text in this file"
     )

@@ -1,4 +1,4 @@
-"""Decide what it means when a column that was only found by its name repeats an id."""
+"""The ids of a set, and what it means when a column that was only found by its name repeats one."""
 
 from __future__ import annotations
 
@@ -14,12 +14,46 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
-from steelyard.files.names import USUAL_NAMES, name_key
+from steelyard.files.names import is_id_name, is_row_number_name, is_usual_name
+from steelyard.files.table import Table
 from steelyard.inputs.keywords import OUTPUTS
-from steelyard.predictions.keys import comparable
-from steelyard.predictions.roles import Roles, header_of, is_row_number_name
+from steelyard.predictions.keys import comparable, first_repeat, joined, require_all
+from steelyard.predictions.roles import Roles, free_columns
+from steelyard.predictions.saved_set import SavedSet
 
 _RESULTS = ("preds", *OUTPUTS, "values", "ids")
+
+
+def add_ids(saved: SavedSet, table: Table, roles: Roles, *, stated: bool, repeats_gold: bool) -> None:
+    """Use the ids if the user `stated` them, or if each stands for one example. With queries, so does each pair.
+
+    `repeats_gold` says that several predictions were joined to one row of a gold file.
+    """
+    is_role = "ids" in roles
+    for column in roles.get("ids", []) if is_role or stated else _possible_ids(table, roles):
+        ids = column.keys()
+        repeat = first_repeat(ids.drop_null() if ids.null_count else ids) is not None
+        usable = is_role and (stated or not ids.null_count)
+        if repeat and not stated:
+            keys = joined([saved.fields["query"], ids]) if "query" in roles else ids
+            if keys is ids or first_repeat(keys.drop_null()) is not None:
+                usable = _are_copies(column, keys, saved.fields, roles, is_key=is_role and repeats_gold)
+        if usable:
+            saved.fields = {"ids": require_all(column, ids), **saved.fields}
+            saved.ids_repeat = repeat
+        elif is_role:
+            problem = "different examples under one id" if repeat else "gaps"
+            saved.warnings.append(
+                f"{table.name}: {column} has {problem}, so it was not taken for ids and every row counts"
+            )
+            del roles["ids"]
+
+
+def _possible_ids(table: Table, roles: Roles) -> list[Column]:
+    """Return the free columns such as `question_id`, whose first cells are mostly distinct."""
+    found = [column for column in free_columns(table, roles) if is_id_name(column.header)]
+    found = [column for column in found if not is_usual_name(column.header, "target")]
+    return [column for column in found[:3] if 2 * len(set(map(str, column.peek()))) > len(column.peek())]
 
 
 def _same(values: Any, rows: NDArray[Any], others: NDArray[Any]) -> NDArray[np.bool_]:
@@ -48,22 +82,15 @@ def _starts_again(ids: Cells) -> bool:
     return bool(numbers[0] in (0, 1) and ((np.diff(numbers) == 1) | (numbers[1:] == numbers[0])).all())
 
 
-def repeats_are_copies(
-    column: Column, keys: Cells, fields: Mapping[str, Any], roles: Roles, *, is_key: bool, is_obvious: bool
-) -> bool:
+def _are_copies(column: Column, keys: Cells, fields: Mapping[str, Any], roles: Roles, *, is_key: bool) -> bool:
     """Return whether rows that repeat a key are copies of one example, or else are different examples.
 
     They are copies if every one repeats a whole row. They are different examples if their targets, inputs or groups
     show it. Anything between the two is refused.
 
-    Args:
-        column: the ids.
-        keys: what identifies each example, if anything does.
-        fields: what has been read of each example.
-        roles: the columns that the fields came from.
-        is_key: whether a gold file has one row for each key, which proves that a key is an example.
-        is_obvious: whether the column is named `id` or the like. One such as `user_id` may as well name a group, so it
-            is refused if it repeats only whole rows, and is otherwise no id.
+    A column such as `user_id`, which is not the role `ids`, may as well name a group. It is refused if it repeats only
+    whole rows, and is otherwise no id. `is_key` says that a gold file has one row for each key, which proves that a key
+    is an example.
     """
     codes = keys.dictionary_encode().indices.fill_null(-1).to_numpy()
     seen = np.maximum.accumulate(codes)  # codes count up until a key comes again
@@ -74,17 +101,16 @@ def repeats_are_copies(
     for name, values in fields.items():
         same = same_results if name.partition(".")[0] in _RESULTS else same_example
         same &= _same(values, rows, firsts)
-    used = {column, *(each for columns in roles.values() for each in columns)}
-    unused = [each for at in range(len(column.table.names)) if (each := Column(column.table, at)) not in used]
-    inputs = [*roles.get("text", ()), *(each for each in unused if name_key(header_of(each)) in USUAL_NAMES["text"])]
+    unused = [each for each in free_columns(column.table, roles) if each != column]
+    inputs = [*roles.get("text", ()), *(each for each in unused if is_usual_name(each.header, "text"))]
     same_example &= _same_cells((each for each in inputs if each.table is column.table), rows, firsts)
     whole = same_example & same_results
-    content = [each for each in unused if not (each.table.has_header and is_row_number_name(header_of(each)))]
+    content = [each for each in unused if not (each.table.has_header and is_row_number_name(each.header))]
     copies = bool(whole.all() and (is_key or _same_cells(content, rows, firsts).all()))
-    if copies and is_obvious:
+    if copies and "ids" in roles:
         return True
     different = not is_key and not same_example.all() and (whole.mean() < 0.5 or _starts_again(keys))
-    if different or not (copies or is_obvious):
+    if different or not (copies or "ids" in roles):
         return False
     raise column.error(
         int(rows[whole.argmin()]),
