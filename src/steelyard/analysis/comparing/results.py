@@ -120,8 +120,8 @@ class Comparison(Displayable):
         whole["metrics"] = {name: metric.to_json() for name, metric in self.metrics.items()}
         if (changes := self.changes) is not None:
             whole |= {"flips": len(changes), "flips_of": changes.kind}
-            if (broken := changes.broken) is not None and (fixed := changes.fixed) is not None:
-                whole |= {"broken": len(broken), "fixed": len(fixed)}
+            if changes.gain is not None:
+                whole |= {"broken": (changes.gain < 0).sum(), "fixed": (changes.gain > 0).sum()}
             whole["changed"] = changes.examples(_MOST_LISTED)
         if self.outputs is not None:
             whole |= dataclasses.asdict(self.outputs)
