@@ -9,14 +9,10 @@ from typing import Any
 from steelyard.errors import InputError
 from steelyard.metrics.aggregates.scores import Aggregate
 from steelyard.metrics.direction import direction_of_name, with_directions
+from steelyard.metrics.model_options import has_threshold
 from steelyard.metrics.protocol import Metric
 from steelyard.predictions.options import ScoreOptions
 from steelyard.predictions.saved_set import SavedSet
-
-
-def has_threshold(metric: Metric) -> bool:
-    """Return whether the metric turns scores into labels by a threshold of its own."""
-    return getattr(metric, "threshold", None) is not None
 
 
 def with_option(metrics: Mapping[str, Any], option: str, value: object) -> dict[str, Metric]:

@@ -13,8 +13,8 @@ from steelyard.files.names import is_row_number_name, is_usual_name
 from steelyard.files.table import Table
 from steelyard.inputs.keywords import OUTPUTS
 from steelyard.metrics.classification.label_statistics import Labels
+from steelyard.metrics.model_options import has_threshold
 from steelyard.metrics.protocol import Metric
-from steelyard.predictions.metric_options import has_threshold
 
 Roles = dict[str, list[Column]]
 """The columns of each role, such as `target`. The gold file's ids are under `gold ids`."""

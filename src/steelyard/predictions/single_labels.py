@@ -8,11 +8,11 @@ from contextlib import suppress
 from steelyard.errors import InputError
 from steelyard.files.labels import Labels, merge_spellings
 from steelyard.files.spellings import class_key
+from steelyard.metrics.model_options import has_threshold
 from steelyard.predictions.class_labels import LabelColumns
 from steelyard.predictions.class_metrics import for_positive_class, no_positive_class, usual_class_metrics
 from steelyard.predictions.classes import ClassNumbering, number_classes
 from steelyard.predictions.label_lists import check_not_reordered
-from steelyard.predictions.metric_options import has_threshold
 from steelyard.predictions.options import ScoreOptions
 from steelyard.predictions.roles import Roles, find_spare_predictions, label_columns, score_headers
 from steelyard.predictions.saved_set import SavedSet

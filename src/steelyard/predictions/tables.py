@@ -102,6 +102,8 @@ def _read_numbers(saved: SavedSet, roles: Roles) -> None:
 def _check_range(columns: list[Column], values: NDArray[np.float64], high: float, problem: str) -> None:
     if values.min() < 0 or values.max() > high:
         row, at = np.argwhere(((values < 0) | (values > high)).reshape(len(values), -1))[0]
+        if row == len(values) - 1 > 0:
+            problem += ", or remove the row if it holds totals"
         raise columns[at if len(columns) > 1 else 0].error(int(row), problem)
 
 

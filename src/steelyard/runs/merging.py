@@ -15,7 +15,7 @@ from steelyard.analysis.scoring import report_of
 from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
 from steelyard.files.flags import spelling_flags
-from steelyard.metrics.classification.classes import CLASS_NAMES
+from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.merging import merge
 from steelyard.record.record import Record
 from steelyard.runs.folder import RunFolder
