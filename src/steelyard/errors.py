@@ -29,12 +29,12 @@ class SteelyardWarning(UserWarning):
     """Something that the reader of a result should know. It never stands beside a number that may be wrong."""
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = SteelyardWarning) -> None:
     """Issue a warning at the line that called Steelyard, where Python's default filter shows it only once."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "steelyard":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, SteelyardWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 _NO_VALUE: Any = object()

@@ -87,7 +87,7 @@ class Evaluator:
         self.distinct, self.partial = distinct, partial
         self.group, self.timeout = group, exchange.check_timeout(timeout)
         ignored = int(ignore_index) if isinstance(ignore_index, numbers.Integral) else ignore_index
-        budget = _usual_budget(group) if budget is None else budget
+        budget = _default_budget(group) if budget is None else budget
         self._stream = Stream(self.metrics, also, ignore_index=ignored, keep=keep, budget=budget)
         self._among_ranks = False  # inside `with`, in a group of several ranks
         self.reset()
@@ -123,7 +123,7 @@ class Evaluator:
         at the same time.
 
         Args:
-            target: the labels or values to hit. Its shape fixes the layout.
+            target: the right labels or values. Its shape fixes the layout.
             preds: predicted labels or values.
             scores, probs, logits: a value for each class on the last axis, or one value a target for two classes.
             values: numbers to aggregate.
@@ -147,7 +147,7 @@ class Evaluator:
         self._stream.add(inputs)
 
     def compute(self, interval: float | None = None, local: bool = False) -> Report:
-        """The report of all ranks' examples, after one exchange; every rank must call it, and gets the same.
+        """Return the report of all ranks' examples, after one exchange. Every rank must call it, and gets the same.
 
         Args:
             interval: a confidence level, such as 0.95, for intervals.
@@ -156,7 +156,7 @@ class Evaluator:
         return compute_all({"": self}, interval, local)[""]
 
     def record(self) -> Record:
-        """The record of this rank's examples, each once, in the order they came. It never communicates.
+        """Return the record of this rank's examples, each once, in the order they came. It never communicates.
 
         An exchange moves all ranks' examples to the group's first rank, so after one, that rank has the whole record,
         in id order, and the others have an empty one.
@@ -164,7 +164,7 @@ class Evaluator:
         return deduplicate(self._own_record(), sort=False) if self._gathered is None else self._gathered
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's state so far, as plain values for a checkpoint."""
+        """Return this rank's state so far, as plain values for a checkpoint."""
         return {"format": _STATE_FORMAT, "record": bytes(self._stream.record().to_bytes()), "computed": self._computed}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -183,10 +183,10 @@ class Evaluator:
         self._just_loaded = not self._computed
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = copy.copy(self)
+        copied = memo[id(self)] = copy.copy(self)
         memo[id(self.group)] = self.group  # a process group cannot be copied
-        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
-        return twin
+        copied.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return copied
 
     def _settings(self) -> str:
         empty = self._stream.empty
@@ -206,7 +206,7 @@ class Evaluator:
 
     def _own_record(self) -> Record:
         record = self._stream.record()
-        return _trusting_ids(record) if self.distinct or self.partial else record
+        return _assuming_distinct(record) if self.distinct or self.partial else record
 
     def _merge_ranks(self, records: Sequence[Record]) -> Record:
         whole = merge(*records)
@@ -215,7 +215,7 @@ class Evaluator:
         return whole
 
     def _warn(self, name: str, report: Report, *, whole_set: bool = False) -> None:
-        """Issue the report's warnings on the first rank. Missing ids go unsaid where the examples are accounted for."""
+        """Issue the report's warnings on the first rank, without that of missing ids if nothing can have repeated."""
         accounted_for = whole_set or self.distinct or self.expect is not None
         messages = [message for message in report.warnings if not (message == NO_IDS and accounted_for)]
         if messages and _position(self.group)[0] == 0:
@@ -234,7 +234,7 @@ class Evaluator:
     def _score_alone(self, interval: float | None, *, one_of_several: bool) -> Report:
         record = self._own_record()
         if one_of_several and self.expect is not None:  # the count is checked when the ranks come together
-            record = _trusting_ids(record)
+            record = _assuming_distinct(record)
         report = self._report(record, interval, one_of_several=one_of_several)
         if one_of_several and self.expect not in (None, report.examples):
             note = f"this rank alone was scored: {report.examples:,} of the {self.expect:,} examples expected"
@@ -242,8 +242,8 @@ class Evaluator:
         return report
 
 
-def _trusting_ids(record: Record) -> Record:
-    """The record without the mark by which totals of ids that could not be remembered ask for a count."""
+def _assuming_distinct(record: Record) -> Record:
+    """Return the record without its count of ids that were not remembered, so that scoring needs no `expect`."""
     if record.folded is None:
         return record
     return dataclasses.replace(record, folded={key: item for key, item in record.folded.items() if key != UNTRACKED})
@@ -256,7 +256,7 @@ def _position(group: Any) -> tuple[int, int]:
         return 0, 1
 
 
-def _usual_budget(group: Any) -> float:
+def _default_budget(group: Any) -> float:
     import psutil
 
     return float(psutil.virtual_memory().total / 4 / _position(group)[1])
@@ -265,7 +265,7 @@ def _usual_budget(group: Any) -> float:
 def compute_all(
     evaluators: Mapping[str, Evaluator], interval: float | None = None, local: bool = False
 ) -> dict[str, Report]:
-    """The reports of several evaluators of one group, such as one for each validation set, after one exchange."""
+    """Return the reports of several evaluators of one group, such as one a validation set, after one exchange."""
     reports = _compute_all(evaluators, interval, local) if evaluators else {}
     for name, report in reports.items():
         evaluators[name]._warn(name, report)
@@ -331,7 +331,7 @@ def evaluate(
     budget: float | None = None,
     **inputs: Any,
 ) -> Report:
-    """The report of one batch, in this process only, unless `local=False`.
+    """Return the report of one batch, in this process only, unless `local=False`.
 
     It takes the inputs of `Evaluator.update`, and the options of `Evaluator` and `compute`.
 

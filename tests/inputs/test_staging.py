@@ -9,7 +9,7 @@ import torch
 
 import steelyard as sy
 from steelyard.arrays import device as device_module
-from steelyard.inputs import queue, staging
+from steelyard.inputs import stack, staging
 
 REDUCED = ["accuracy", "f1_macro", "cross_entropy", "top_2_accuracy", "calibration_error"]
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -21,7 +21,7 @@ def device(request, monkeypatch):
     monkeypatch.setattr(staging, "_BULK_BATCHES", 3)
     monkeypatch.setattr(device_module, "_WIDE_BLOCK", 20)
     if request.param == "cpu":
-        for module in (device_module, queue):
+        for module in (device_module, stack):
             monkeypatch.setattr(module, "on_device", lambda value: isinstance(value, torch.Tensor))
     return request.param
 

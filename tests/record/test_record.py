@@ -37,11 +37,11 @@ def test_the_digest_of_stored_rows_never_changes(saved):
 
 def test_what_is_not_a_whole_record_is_refused(saved, tmp_path):
     table = pq.read_table(saved)
-    newer = table.schema.metadata[b"steelyard"].replace(b'"format": 1', b'"format": 2')
+    newer = table.schema.metadata[b"steelyard"].replace(b'"format": 2', b'"format": 3')
     pq.write_table(table.replace_schema_metadata({"steelyard": newer}), tmp_path / "newer")
     pq.write_table(pa.table({"a": [1]}), tmp_path / "foreign")
     (tmp_path / "cut").write_bytes(saved.read_bytes()[:-20])
-    for name, cause in [("newer", "format 2"), ("foreign", "no Steelyard metadata"), ("cut", "cut"), ("no", "No such")]:
+    for name, cause in [("newer", "format 3"), ("foreign", "no Steelyard metadata"), ("cut", "cut"), ("no", "No such")]:
         with pytest.raises(sy.InputError, match=cause):
             sy.Record.load(tmp_path / name)
 

@@ -1,4 +1,4 @@
-"""What format 1 stored must open in every later version. Never rewrite these files: add a folder for a new format."""
+"""What each format stored must open in every later version. Never rewrite these files: a new format gets a folder."""
 
 import json
 import shutil

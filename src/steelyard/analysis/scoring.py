@@ -21,6 +21,7 @@ from steelyard.metrics.registry import Metrics, resolve
 from steelyard.record.merging import deduplicate
 from steelyard.record.record import Record, slices_of
 from steelyard.record.rows import Rows
+from steelyard.record.sequences import check_lists
 
 
 def check_level(interval: float | None) -> None:
@@ -143,6 +144,7 @@ def report_of(
 
 def score_deduplicated(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
     """The report of a record that holds each id once. Their order matters only to a `WholeSet`."""
+    check_lists(record)
     report = _report(record, metrics, level, whole=True)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]
     return dataclasses.replace(

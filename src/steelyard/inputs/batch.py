@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, is_float, widen
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.keywords import Inputs, is_uneven
 from steelyard.record.rows import Rows, offsets_of
 
@@ -33,12 +33,12 @@ def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def same_layout(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    """Whether two shapes are equal but for axes of length one."""
+    """Return whether two shapes are equal but for axes of length one."""
     return a == b or _without_ones(a) == _without_ones(b)
 
 
 def class_ids(labels: Array, classes: tuple[Any, ...]) -> Array:
-    """Each label's place in `classes`, or -1. Numbers are ids already, unless the classes too are numbers."""
+    """Return each label's place in `classes`, or -1. Numbers are ids already, unless the classes too are numbers."""
     if labels.dtype.kind != "O" and any(isinstance(name, str) for name in classes):
         return labels
     places = {name: at for at, name in enumerate(classes)}
@@ -51,6 +51,7 @@ class Batch:
     Attributes:
         size: the number of examples.
         facts: what the statistics found, for `note`.
+        assumed_columns: whether a statistic has called `assume_columns`.
     """
 
     def __init__(self, inputs: Inputs, *, ignore_index: Any, first: int) -> None:
@@ -59,6 +60,7 @@ class Batch:
         self.size = inputs.size
         self.facts: dict[str, Any] = {}
         self.shared: dict[Any, Any] = {}  # for work that several statistics need
+        self.assumed_columns = False
         self._first, self._kept = first, None
         self.mask = self._read_mask()
         if self.mask is not None and self._masks_examples(self.mask):
@@ -69,7 +71,7 @@ class Batch:
                 self.size, self._kept = len(kept), kept
 
     def _masks_examples(self, mask: Array) -> bool:
-        """A mask of shape (n, 1) is one of positions only beside sequences of length one."""
+        """Return whether the mask has one flag an example. One of shape (n, 1) does, unless the targets do too."""
         anchor = self.arrays.get("target", self.arrays.get("values"))
         if mask.dtype.kind == "O":  # a mask for each image
             return False
@@ -109,39 +111,46 @@ class Batch:
         return self.arrays[self.choose(name)]
 
     def choose(self, *names: str) -> str:
-        """The first of these keywords that was given."""
+        """Return the first of these keywords that was given."""
         for name in names:
             if name in self.arrays:
                 return name
-        wanted, given = " or ".join(f"{name}=" for name in names), ", ".join(f"{name}=" for name in self.arrays)
-        raise InputError(f"needs {wanted}, and was given {given}")
+        given = ", ".join(name if "." in name else option(name) for name in self.arrays)
+        raise InputError(f"needs {' or '.join(map(option, names))}, and was given {given}")
 
     def note(self, fact: str, value: Any) -> None:
         """State something that must be the same in every batch and on every rank. Scores find it in `rows.facts`."""
         self.facts[fact] = value
 
+    def assume_columns(self) -> None:
+        """State that the target is being read as it is only because its rows have equal lengths.
+
+        If they came as lists, the batch is then also measured as sequences, in case other batches have other lengths.
+        """
+        self.assumed_columns = True
+
     def who(self, example: int) -> str:
-        """The words that name the example at this index."""
+        """Return the words by which a message names the example at this index."""
         if "ids" in self.arrays:
             return f"example {self.arrays['ids'][example : example + 1].ravel().tolist()[0]!r}"
         place = self._first + (example if self._kept is None else self._kept[example])
         return f"example {place} (counted from 0, as there are no ids)"
 
     def flag(self, bad: Array, describe: Callable[[int, str], str]) -> None:
-        """Flag the first example that is `bad`; `describe` gets its index and the words that name it."""
+        """Raise `BadValue` for the first example that is `bad`. `describe` gets its index and `who` it is."""
         if bad.any():
             at = int(bad.argmax())
             raise BadValue(describe(at, self.who(at)))
 
     def examples(self, name: str) -> list[Any]:
-        """A field as one Python value or array an example, without the filler of ragged lists."""
+        """Return a field as one Python value or array an example, without the padding of ragged lists."""
         array = self[name]
         if name in self.present:
             return [row[:length] for row, length in zip(array, self.present[name].sum(axis=1), strict=True)]
         return widen(array).tolist() if array.ndim == 1 else list(array)
 
     def positions(self, anchor: str, *others: str, ignore: bool = False) -> Positions:
-        """The positions of the field `anchor` that count: not masked, not filler and, if asked, not `ignore_index`."""
+        """Return the positions of `anchor` that count: not masked, not padding and, if asked, not `ignore_index`."""
         if anchor in ("target", "values") and (flat := self.flattened()) is not self:
             return flat.positions(anchor, *others, ignore=ignore)
         values, keep = self[anchor], self.present.get(anchor)
@@ -168,12 +177,12 @@ class Batch:
         return Positions(self, values.shape, None if keep is None or keep.all() else keep)
 
     def mask_fits(self, name: str) -> bool:
-        """Whether there is no mask of positions, or one with this field's shape or the start of it."""
+        """Return whether there is no mask of positions, or one with this field's shape or the start of it."""
         shape = self[name].shape
         return self.mask is None or same_layout(self.mask.shape, shape) or self.mask.shape == shape[: self.mask.ndim]
 
     def _ignored_in(self, labels: Array) -> Any:
-        """`ignore_index`, as a name or an id to suit these labels."""
+        """Return `ignore_index` as a name or an id to suit these labels."""
         ignored, classes = self.ignore_index, self.inputs.classes or ()
         if labels.dtype.kind == "O" or not labels.size:
             named = not isinstance(ignored, str) and 0 <= ignored < len(classes) and isinstance(classes[ignored], str)
@@ -207,7 +216,7 @@ class Positions:
 
     @cached_property
     def offsets(self) -> Array | None:
-        """As in `Rows`: None if every example has one position."""
+        """Where each example's positions start, as in `Rows`; None if every example has one."""
         width = int(np.prod(self.shape[1:]))
         if self.keep is None:
             return None if width == 1 else np.arange(self.shape[0] + 1) * width
@@ -215,7 +224,7 @@ class Positions:
         return None if (lengths == 1).all() else offsets_of(lengths)
 
     def take(self, name: str) -> Array:
-        """A field's values at these positions, flat. It may be a view of the caller's array."""
+        """Return a field's values at these positions, flat. It may be a view of the caller's array."""
         values = self.batch[name]
         if not same_layout(values.shape, self.shape):
             raise InputError(
@@ -224,7 +233,7 @@ class Positions:
         return values.reshape(-1) if self.keep is None else values.reshape(self.shape)[self.keep]
 
     def numbers(self, name: str, *, finite: bool = False) -> Array:
-        """As `take`, for real numbers, in a dtype of 32 or 64 bits that holds them. NaN is flagged."""
+        """Return a field's real numbers at these positions, in a dtype of 32 or 64 bits. NaN is flagged."""
         values = self.take(name)
         if values.dtype.kind == "O":
             odd = np.array([not _is_number(item) for item in values], np.bool_)
@@ -241,17 +250,17 @@ class Positions:
         return values
 
     def flag(self, bad: Array, describe: Callable[[int, str], str]) -> None:
-        """Flag the first position that is `bad`; `describe` gets its flat index and the words that name its example."""
+        """Raise `BadValue` for the first position that is `bad`. `describe` gets its flat index and its example."""
         if bad.any():
             at = int(bad.argmax())
             example = at if self.offsets is None else int(np.searchsorted(self.offsets, at, "right")) - 1
             raise BadValue(describe(at, self.batch.who(example)))
 
     def rows(self, **columns: Array) -> Rows:
-        """Rows with one entry a position."""
+        """Return rows with one entry a position."""
         return Rows(columns, self.offsets)
 
 
 def spell(number: Any) -> str:
-    """A number as messages show it."""
+    """Return a number as messages show it."""
     return "NaN" if number != number else f"{number:g}"

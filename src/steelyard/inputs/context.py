@@ -36,7 +36,7 @@ def _one_each(batch: Batch, name: str) -> Array:
 
 
 def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
-    """Whole numbers or text; a group's value may also be a flag, a fraction or missing."""
+    """Return a field as a column of whole numbers or text. A group may also hold flags, fractions and gaps."""
     values = widen(_one_each(batch, name))
     if is_float(values.dtype):
         whole = (values == np.trunc(values)) & (np.abs(values) <= 2 ** (np.finfo(values.dtype).nmant + 1))
@@ -59,21 +59,21 @@ def _key_column(batch: Batch, name: str, *, group: bool = False) -> Column:
 
 
 def _target_positions(batch: Batch) -> Positions:
-    """The targets that count. Arrays of several shapes that could not be flattened are taken whole."""
+    """Return the targets that count. Arrays of several shapes that could not be flattened are taken whole."""
     target = batch["target"]
     nested = target.dtype.kind == "O" and any(issubclass(kind, np.ndarray) for kind in set(map(type, target.flat)))
     return Positions(batch, target.shape, None) if nested else batch.positions("target", ignore=True)
 
 
 def _follows_target(batch: Batch) -> bool:
-    """Whether `preds` has an entry for each of the target's, so that those at ignored positions do not count."""
+    """Return whether `preds` has an entry for each of the target's, so that those at ignored positions do not count."""
     if "target" not in batch or batch["target"].shape != batch["preds"].shape or not batch.mask_fits("target"):
         return False
     return np.array_equal(batch.present.get("target", ()), batch.present.get("preds", ()))
 
 
 def _hash_of(batch: Batch, name: str) -> Array:
-    """A hash of what counts in each example's value, however it was padded or spelled."""
+    """Return a hash of what counts in each example's value, however it was padded or spelled."""
     with contextlib.suppress(InputError):  # a user's function may take outputs that are not shaped as the targets
         batch = batch if name == "inputs" else batch.flattened()
     is_target, shape = name == "target", batch[name].shape
@@ -98,7 +98,7 @@ def _hash_of(batch: Batch, name: str) -> Array:
 
 
 def context_columns(batch: Batch, measured: Sequence[Collection[str]] = ()) -> dict[str, Column]:
-    """Those of the columns that the batch has inputs for.
+    """Return the columns beside the statistics, as far as the batch has inputs for them.
 
     `measured` holds the names of each statistic's columns. Targets and discrete predictions that these do not keep are
     hashed, so that a comparison can tell whether they changed.
@@ -108,8 +108,8 @@ def context_columns(batch: Batch, measured: Sequence[Collection[str]] = ()) -> d
         columns[ID] = _key_column(batch, "ids")
     if "target" in batch and ("ids" in batch or any("target" not in names for names in measured)):
         columns[TARGET_HASH] = checksums(_hash_of(batch, "target"))
-    lost = measured and not any("pred" in names for names in measured)
-    if lost and "preds" in batch and not is_float(batch["preds"].dtype):
+    preds_lost = measured and not any("pred" in names for names in measured)
+    if preds_lost and "preds" in batch and not is_float(batch["preds"].dtype):
         columns[PREDICTION_HASH] = checksums(_hash_of(batch, "preds"))
     if "inputs" in batch:
         columns[INPUT_HASH] = to_column(_hash_of(batch, "inputs"))

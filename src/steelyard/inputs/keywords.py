@@ -20,7 +20,7 @@ FIELDS = frozenset(
 )
 OPTIONS = frozenset({"class_axis", "classes", "multilabel"})  # the keywords that hold no value an example
 # What other libraries call the keywords.
-_ELSEWHERE = {
+_FOREIGN_KEYWORDS = {
     **dict.fromkeys(("labels", "label", "label_ids", "references", "targets", "y", "y_true", "gold"), "pass target="),
     **dict.fromkeys(
         ("predictions", "pred", "y_pred", "y_hat", "y_score", "output", "outputs", "input"),
@@ -51,7 +51,7 @@ def _plain_scalar(item: Any) -> Any:
 
 
 def _read_sequence(name: str, items: Sequence[Any]) -> tuple[Array, Array | None]:
-    """An array, and where the items differ in length, which of its positions are not filler."""
+    """Return the items as an array and, if they differ in length, a flag for each position that is not padding."""
     kinds = set(map(type, items))
     if kinds <= {bool, int, float}:
         array = np.array(items)
@@ -124,17 +124,17 @@ def check_names(keywords: Mapping[str, Any], known: frozenset[str]) -> None:
     """Refuse a keyword that nothing takes."""
     for name in keywords:
         if name not in known and name not in OPTIONS:
-            advice = _ELSEWHERE.get(name) or suggest(name, sorted(known | OPTIONS))
+            advice = _FOREIGN_KEYWORDS.get(name) or suggest(name, sorted(known | OPTIONS))
             raise InputError(f"no metric takes {name}=; {advice}")
 
 
 def entry_name(keyword: str, key: object) -> str:
-    """The name under which an entry of a dict stands. `path_of` takes it apart again, so a key's dots are quoted."""
+    """Return the name of an entry of a dict. `path_of` takes it apart again, so a key's dots are quoted."""
     return f"{keyword}.{key if keyword == 'groups' else str(key).replace('%', '%25').replace('.', '%2E')}"
 
 
 def path_of(name: str) -> list[str]:
-    """The keyword and the keys that `entry_name` put together."""
+    """Return the keyword and the keys that `entry_name` put together."""
     return name.split(".", 1) if name.startswith("groups.") else list(map(unquote, name.split(".")))
 
 
@@ -144,10 +144,12 @@ class Inputs:
 
     Attributes:
         arrays: by keyword; the entries of a dict stand under `keyword.key`. Text is in object arrays.
-        present: for a keyword given as lists of unequal length, which positions of its array are not filler.
+        present: for a keyword given as lists of unequal length, which positions of its array are not padding.
         frameworks: where the arrays came from, if a statistic asked.
         reduced: for class scores that a device has reduced, the number of classes. The keyword then has each
             position's largest score, and `keyword.name` the other reductions.
+        target_is_lists: whether each example's target came as a list or an array of its own, so that other batches
+            may have other lengths.
     """
 
     arrays: dict[str, Array]
@@ -157,10 +159,11 @@ class Inputs:
     present: dict[str, Array] = field(default_factory=dict)
     frameworks: dict[str, str] = field(default_factory=dict)
     reduced: dict[str, int] = field(default_factory=dict)
+    target_is_lists: bool = False
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any], known: frozenset[str], *, note_frameworks: bool = False) -> Inputs:
-        """Check the names and the number of examples. A keyword that is None counts as absent."""
+        """Read the keywords, and check their names and numbers of examples. A keyword that is None counts as absent."""
         check_names(keywords, known)
         inputs = cls({})
         for name, value in keywords.items():
@@ -176,7 +179,8 @@ class Inputs:
         if not OPTIONS.isdisjoint(keywords):
             inputs._apply_options(keywords.get("class_axis"), keywords.get("classes"), keywords.get("multilabel"))
         if "target" in inputs.arrays:
-            inputs._follow_labels(keywords)
+            inputs._align_by_labels(keywords)
+            inputs.target_is_lists = _came_as_lists(keywords["target"], inputs.arrays["target"])
         return inputs
 
     def _add(self, name: str, value: Any, note_frameworks: bool) -> None:
@@ -213,7 +217,7 @@ class Inputs:
             elif name in self.arrays:
                 self.arrays[name] = _classes_last(name, self.arrays[name], class_axis)
 
-    def _follow_labels(self, keywords: Mapping[str, Any]) -> None:
+    def _align_by_labels(self, keywords: Mapping[str, Any]) -> None:
         """Match the columns of tables by name, and refuse rows whose index shows that they are in another order."""
         rows, columns = axis_labels(keywords["target"])
         by_classes = columns is None or len(columns) < 2 or _is_reordering(columns, self.classes)
@@ -257,6 +261,11 @@ class Inputs:
         if name in self.present:
             return [row[:length] for row, length in zip(self.arrays[name], self.present[name].sum(axis=1), strict=True)]
         return [_read(name, item)[0] for item in self.arrays[name]]
+
+
+def _came_as_lists(given: Any, array: Array) -> bool:
+    """Return whether a keyword that was read into this array was a sequence with a list or an array an example."""
+    return getattr(given, "ndim", 1) == 1 and (array.ndim > 1 or is_uneven(array))
 
 
 def _is_reordering(names: Sequence[Any] | None, others: Sequence[Any] | None) -> bool:

@@ -17,7 +17,9 @@ from steelyard.inputs.batch import same_layout
 from steelyard.inputs.keywords import OPTIONS, OUTPUTS, Inputs, check_names, entry_name, read_classes
 
 _BULK_BYTES, _BULK_BATCHES = 1 << 25, 512
-_Places: TypeAlias = dict[str, tuple[str, tuple[int, ...]]]  # for each tensor of a batch, its lane and its shape
+_Places: TypeAlias = dict[
+    str, tuple[str, tuple[int, ...]]
+]  # for each tensor of a batch, its device and dtype, and its shape
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def _flatten(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def holds_device_tensors(keywords: Mapping[str, Any]) -> bool:
-    """Whether any keyword, or entry of a dict among them, is on an accelerator."""
+    """Return whether any keyword, or entry of a dict among them, is on an accelerator."""
     return any(device.on_device(value) for _, value in _flatten(keywords))
 
 
@@ -52,16 +54,16 @@ class Staging:
     """Takes batches without waiting for the device, and gives them back as host inputs, in order.
 
     `reductions` are all that the statistics need of class scores, or None if one of them needs every score.
+
+    Attributes:
+        pending: the number of batches that it has taken and not yet given back.
     """
 
     def __init__(self, known: frozenset[str], reductions: Collection[str] | None) -> None:
         self._known, self._reductions = known, reductions
         self._waiting: list[_Staged] = []
-        self._bytes = 0
+        self._bytes = self.pending = 0
         self._moving: deque[tuple[list[_Staged], list[_Places], device.Transfer]] = deque()
-
-    def __bool__(self) -> bool:
-        return bool(self._waiting or self._moving)
 
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Keep a reduced copy of a batch."""
@@ -77,6 +79,7 @@ class Staging:
         }
         from_torch = [name for name, value in values.items() if type(value).__module__.startswith("torch")]
         self._waiting.append(_Staged(tensors, rest, reduced, dict.fromkeys(from_torch, "torch")))
+        self.pending += 1
         self._bytes += sum(tensor.nbytes for tensor in tensors.values())
         if self._bytes >= _BULK_BYTES or len(self._waiting) >= _BULK_BATCHES:
             self._send()
@@ -105,28 +108,29 @@ class Staging:
     def _send(self) -> None:
         """Start one copy for each dtype, however many batches there are and whatever their shapes."""
         staged, self._waiting, self._bytes = self._waiting, [], 0
-        lanes: dict[str, list[Any]] = {}
+        by_dtype: dict[str, list[Any]] = {}
         places = []
         for batch in staged:
             places.append({name: (f"{t.device} {t.dtype}", tuple(t.shape)) for name, t in batch.tensors.items()})
-            for name, (lane, _) in places[-1].items():
-                lanes.setdefault(lane, []).append(batch.tensors[name].reshape(-1))
+            for name, (kind, _) in places[-1].items():
+                by_dtype.setdefault(kind, []).append(batch.tensors[name].reshape(-1))
         self._moving.append(
-            ([dataclasses.replace(batch, tensors={}) for batch in staged], places, device.Transfer(lanes))
+            ([dataclasses.replace(batch, tensors={}) for batch in staged], places, device.Transfer(by_dtype))
         )
 
     def arrivals(self, *, wait: bool) -> Iterator[Inputs | InputError]:
-        """The batches that are on the host by now, or with `wait`, all; or what is wrong with one."""
+        """Yield the inputs, or the error, of each batch that has reached the host; with `wait`, of every batch."""
         if wait and self._waiting:
             self._send()
         while self._moving and (wait or self._moving[0][2].arrived()):
             staged, places, transfer = self._moving.popleft()
-            lanes = transfer.arrays()
+            self.pending -= len(staged)
+            by_dtype = transfer.arrays()
             for batch, place in zip(staged, places, strict=True):
                 keywords = dict(batch.rest)
-                for name, (lane, shape) in place.items():
+                for name, (kind, shape) in place.items():
                     size = int(np.prod(shape))
-                    keywords[name], lanes[lane] = lanes[lane][:size].reshape(shape), lanes[lane][size:]
+                    keywords[name], by_dtype[kind] = by_dtype[kind][:size].reshape(shape), by_dtype[kind][size:]
                 try:
                     inputs = Inputs.read(keywords, frozenset(keywords) - OPTIONS)
                 except InputError as error:

@@ -1,6 +1,6 @@
 """A checksum over all the bytes of a Parquet file or an Arrow stream, in a place that other readers pass over.
 
-Parquet's own checksums cover the pages, but neither their headers nor the footer, which holds the metadata. The seal
+Parquet's own checksums cover the pages, but neither their headers nor the footer, which holds the metadata. The *seal*
 is a marker and a CRC-32 of all other bytes. It stands between a Parquet file's last page and its footer, and after the
 end of an Arrow stream. Data without a seal is taken as it is: it is older, or another tool has saved it again.
 """
@@ -38,7 +38,7 @@ def check_stream(data: memoryview) -> None:
 
 
 def _footer_start(file: IO[bytes]) -> int:
-    """A Parquet file ends with its footer, the footer's length in four bytes, and four fixed bytes."""
+    """Return where the footer starts. It is followed by its length in four bytes, and by four fixed bytes."""
     end = file.seek(max(0, file.seek(0, io.SEEK_END) - 8))
     return end - int.from_bytes(file.read(4), "little")
 

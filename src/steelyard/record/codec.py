@@ -46,7 +46,7 @@ def _unpack(pairs: dict[str, Any]) -> Any:
 
 
 def encode(value: Any, *, strict: bool = False) -> bytes:
-    """JSON that keeps fractions, tuples, arrays, NaN, and keys that are not text.
+    """Return the value as JSON that keeps fractions, tuples, arrays, NaN, and keys that are not text.
 
     Anything else becomes its text, or is a TypeError if `strict`.
     """
@@ -54,5 +54,5 @@ def encode(value: Any, *, strict: bool = False) -> bytes:
 
 
 def decode(data: bytes) -> Any:
-    """The value that `encode` was given."""
+    """Return the value that `encode` was given."""
     return json.loads(data, object_hook=_unpack)

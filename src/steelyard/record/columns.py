@@ -23,11 +23,14 @@ CHECKSUMS = ("target_hash", "prediction_hash")
 """Columns that a record may lack. Tables that are joined keep one only if all of them have it."""
 ADVICE = "_advice"
 """A statistic's column that changes no score. A record may lack it likewise, and it is no part of a row's hash."""
+AS_SEQUENCES = "as_sequences/"
+"""The prefix of the columns of a second reading, which `sequences` explains. They are optional in the same way."""
 
 
-def is_advice(column: str) -> bool:
-    """Whether this is the name that a statistic's `ADVICE` has in a table."""
-    return column.endswith(f".{ADVICE}") and not column.startswith("groups.")
+def is_optional(column: str) -> bool:
+    """Return whether a record may lack this column, which is then also no part of a row's hash."""
+    advice = column.endswith(f".{ADVICE}") and not column.startswith("groups.")
+    return advice or column in CHECKSUMS or column.startswith(AS_SEQUENCES)
 
 
 def _number_dtype(kind: Any) -> np.dtype[Any] | None:
@@ -36,7 +39,7 @@ def _number_dtype(kind: Any) -> np.dtype[Any] | None:
 
 
 def to_column(values: Array, offsets: Array | None = None) -> Column:
-    """A column that may share the array's memory. With offsets, example i has values[offsets[i] : offsets[i + 1]]."""
+    """Return a column that may share the array's memory, with a list for each example if there are `offsets`."""
     if offsets is not None:
         return pa.LargeListArray.from_arrays(to_column(offsets.astype(np.int64, copy=False)), to_column(values))
     if values.ndim > 1:
@@ -55,14 +58,14 @@ def to_column(values: Array, offsets: Array | None = None) -> Column:
 
 
 def whole(column: Column) -> Column:
-    """The column in one piece."""
+    """Return the column in one piece."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def from_column(column: Column) -> tuple[Array, Array | None]:
-    """The values, and their offsets if an example has a list of them. Numbers are a view: do not write to them."""
+    """Return the values, and their offsets if examples have lists. Numbers are a view: do not write to them."""
     column = whole(column)
     if pa.types.is_large_list(column.type):
         offsets = from_column(column.offsets)[0] if len(column) else np.zeros(1, np.int64)
@@ -78,7 +81,7 @@ def from_column(column: Column) -> tuple[Array, Array | None]:
 
 
 def distinct(column: Column) -> tuple[list[Any], Array]:
-    """The column's distinct values in order (None last), and each example's index among them."""
+    """Return the column's distinct values in order (None last), and each example's index among them."""
     encoded = whole(column).dictionary_encode(null_encoding="encode")
     values = encoded.dictionary.to_pylist()
     order = sorted(range(len(values)), key=lambda at: (values[at] is None, values[at]))
@@ -86,7 +89,7 @@ def distinct(column: Column) -> tuple[list[Any], Array]:
 
 
 def take(table: Table, indices: Array) -> Table:
-    """The rows at these indices."""
+    """Return the rows at these indices."""
     return table.take(to_column(indices))
 
 
@@ -112,11 +115,10 @@ def _common_type(name: str, a: Any, b: Any) -> Any:
 
 
 def common_schema(a: Any, b: Any) -> Any:
-    """The schema that holds the values of both without loss."""
+    """Return the schema that holds the values of both without loss."""
     if a == b:
         return a
-    unshared = (set(a.names) ^ set(b.names)) - set(CHECKSUMS)
-    if uneven := sorted(name for name in unshared if not is_advice(name)):
+    if uneven := sorted(name for name in set(a.names) ^ set(b.names) if not is_optional(name)):
         raise InputError(f"{', '.join(uneven)} came with some examples and not with others; give the same for all")
     shared = [name for name in a.names if name in b.names]
     return pa.schema([(name, _common_type(name, a.field(name).type, b.field(name).type)) for name in shared])
@@ -134,7 +136,7 @@ def _as_type(column: Column, kind: Any) -> Column:
 
 
 def concatenate(tables: Sequence[Table]) -> Table:
-    """The tables' rows, one table after another. A table without columns stands for no examples."""
+    """Return the tables' rows, one table after another. A table without columns stands for no examples."""
     tables = [table for table in tables if table.num_columns]
     if not tables:
         return pa.table({})

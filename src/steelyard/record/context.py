@@ -12,5 +12,5 @@ TARGET_HASH, PREDICTION_HASH, INPUT_HASH = *CHECKSUMS, "input_hash"
 
 
 def checksums(hashes: Array) -> Column:
-    """The upper halves of the hashes, which are enough to tell whether two runs were given the same."""
+    """Return the upper halves of the hashes, which are enough to tell whether two runs were given the same."""
     return to_column(np.right_shift(hashes, 32, out=hashes).astype(np.uint32))

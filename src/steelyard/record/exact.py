@@ -33,7 +33,7 @@ def _integer(digits: Array) -> int:
 
 
 def is_wide(values: Array) -> bool:
-    """Whether these are integers of which float64 would round some."""
+    """Return whether these are integers of which float64 would round some."""
     return (
         values.dtype.kind in "iu"
         and values.itemsize == 8
@@ -42,7 +42,7 @@ def is_wide(values: Array) -> bool:
 
 
 def total(*factors: Array | None) -> Exact:
-    """The exact sum of the elementwise product of up to three flat arrays. None, as for absent weights, is left out."""
+    """Return the exact sum of the elementwise product of up to three flat arrays. A factor of None is left out."""
     arrays = [factor for factor in factors if factor is not None]
     for at, array in enumerate(arrays):
         if is_wide(array):
@@ -72,7 +72,7 @@ def _total_with_infinities(factors: Array) -> Exact:
 
 
 def totals_by(keys: Array, size: int, values: Array | None = None, weight: Array | None = None) -> list[Exact]:
-    """For each key from 0 to `size` - 1, the exact sum of its finite, non-negative values; or its count, for None.
+    """Return for each key below `size` the exact sum of its finite, non-negative values, or without any, its count.
 
     With `weight`, each value is first multiplied by its own, which rounds once and never overflows.
     """
@@ -91,7 +91,7 @@ def totals_by(keys: Array, size: int, values: Array | None = None, weight: Array
 
 
 def rounded(value: Exact) -> float:
-    """The nearest float64."""
+    """Return the nearest float64."""
     try:
         return float(value)
     except OverflowError:
@@ -99,12 +99,12 @@ def rounded(value: Exact) -> float:
 
 
 def quotient(above: Exact, below: Exact) -> Exact:
-    """The exact quotient."""
+    """Return the exact quotient."""
     return above if isinstance(above, float) and not math.isfinite(above) else Fraction(above) / Fraction(below)
 
 
 def root(value: Exact) -> float:
-    """The square root, rounded once, also of a value beyond the range of float64."""
+    """Return the square root, rounded once, also of a value beyond the range of float64."""
     if isinstance(value, float):
         return math.sqrt(value)
     shift = max(0, 130 - (value.numerator.bit_length() - value.denominator.bit_length()) // 2)
@@ -112,12 +112,12 @@ def root(value: Exact) -> float:
 
 
 def sum_of_quotients(pairs: Iterable[tuple[Exact, Exact]]) -> Exact:
-    """The sum of above / below, with 0/0 as 0, to 1,200 binary places: a common denominator would grow without end."""
+    """Return the sum of above / below, with 0/0 as 0, to 1,200 binary places: an exact one would grow without end."""
     return Fraction(sum(above * (1 << 1200) // below for above, below in pairs if below), 1 << 1200)
 
 
 def exact_sum(values: object) -> float:
-    """The sum of an array of any framework, rounded once: the same bits in any order.
+    """Return the sum of an array of any framework, rounded once: the same bits in any order.
 
     >>> exact_sum([1e100, 1.0, -1e100])
     1.0

@@ -31,7 +31,7 @@ def _split(value: float) -> tuple[Any, Any, Any]:
 
 @interpretable_kernel()
 def add_values(bins: Array, values: Array) -> bool:
-    """Add values to bins[sign, exponent]. Returns whether all were finite."""
+    """Add values to bins[sign, exponent], and return whether all were finite."""
     words = bins.reshape(-1)
     for value in values:
         bits = bits_of(value)
@@ -49,7 +49,7 @@ def add_values(bins: Array, values: Array) -> bool:
 
 @interpretable_kernel(lambda bins, first, *_: 4 * len(first))
 def add_products(bins: Array, first: Array, second: Array, third: Array | None) -> bool:
-    """Add products to bins[sign, sum of exponents]. Returns whether all factors were finite."""
+    """Add products to bins[sign, sum of exponents], and return whether all factors were finite."""
     largest = _U(0)
     for i in range(len(first)):
         sign, exponent, a = _split(first[i])
@@ -98,7 +98,7 @@ def _carried(digits: Array) -> Array:
 
 @interpretable_kernel(lambda bins: bins.shape[1])
 def digits_of(bins: Array) -> Array:
-    """The positive and the negative part, each as the 32-bit digits of one integer."""
+    """Return the positive and the negative part, each as the 32-bit digits of one integer."""
     digits = np.zeros((2, bins.shape[1] // 32 + 2 * LIMBS + 4), np.uint64)
     for sign in range(2):
         for exponent in range(bins.shape[1]):
@@ -110,7 +110,7 @@ def digits_of(bins: Array) -> Array:
 
 @interpretable_kernel(lambda keys, size, values: 3 * len(values) + 10 * size)
 def digits_by_key(keys: Array, size: int, values: Array) -> tuple[Array, int]:
-    """For each key, the digits of the sum of its values' sizes; and the exponent of the lowest digit."""
+    """Return for each key the digits of the sum of its absolute values, and the exponent of the lowest digit."""
     lowest, highest = EXPONENTS, 0
     for value in values:
         if value != 0:

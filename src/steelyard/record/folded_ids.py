@@ -6,9 +6,10 @@ the steps between its ids, which for consecutive or evenly strided ids takes a f
 
 from __future__ import annotations
 
+import base64
 import itertools
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,26 +17,33 @@ import pyarrow as pa
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 
-Block: TypeAlias = tuple[int, Array]  # a number of ids, and their compressed steps
-Pages: TypeAlias = Mapping[int, tuple[Block, ...]]  # tuples, so that `add_totals` puts two records' blocks together
+# For each page, a list of blocks. A block is a number of ids and their compressed steps in base64: plain JSON, which is
+# quick to read for a thousand ranks. `add_totals` puts two records' lists together.
+Blocks: TypeAlias = list[list[Any]]
+Pages: TypeAlias = Mapping[int, Blocks]
 
 _PAGE_BITS = 20
 _PAGE = 1 << _PAGE_BITS
 _MOST_OPEN = 256  # bitmaps at one time, which is 32 MB
 
 
-def _compress(offsets: Array) -> Block:
+def _compress(offsets: Array) -> Blocks:
     steps = np.diff(offsets, prepend=0).astype("<u4")
-    return len(steps), np.frombuffer(pa.compress(steps.tobytes(), "zstd", asbytes=True), np.uint8)
+    return [[len(steps), base64.b64encode(pa.compress(steps.tobytes(), "zstd", asbytes=True)).decode()]]
 
 
-def _offsets(blocks: tuple[Block, ...]) -> Array:
-    steps = (np.frombuffer(pa.decompress(data, 4 * count, "zstd"), "<u4") for count, data in blocks)
-    return np.concatenate([np.zeros(0, np.intp), *(np.cumsum(part, dtype=np.intp) for part in steps)])
+def _decompress(blocks: Blocks) -> Array:
+    """Return the offsets in all of a page's blocks. zstd reads their frames in one call."""
+    counts = np.array([count for count, _ in blocks])
+    frames = b"".join(base64.b64decode(text) for _, text in blocks)
+    steps = np.frombuffer(pa.decompress(frames, 4 * int(counts.sum()), "zstd"), "<i4").astype(np.intp)
+    starts = np.cumsum(counts) - counts
+    steps[starts[1:]] -= np.add.reduceat(steps, starts)[:-1]  # each block counts from 0 again
+    return np.cumsum(steps, out=steps)
 
 
 def _by_page(ids: Array) -> dict[int, Array]:
-    """The sorted offsets of the ids in each page."""
+    """Return the sorted offsets of the ids in each page."""
     ids = np.sort(ids)
     pages, offsets = ids >> _PAGE_BITS, (ids & (_PAGE - 1)).astype(np.intp)
     bounds = [0, *(np.flatnonzero(pages[1:] != pages[:-1]) + 1).tolist(), len(ids)]
@@ -65,7 +73,7 @@ class FoldedIds:
             self._closed[page] = _as_blocks(self._open.pop(page))
         for page, offsets in pages.items():
             if page not in self._open:
-                self._open[page] = _as_bitmap(self._closed.pop(page, ()))
+                self._open[page] = _as_bitmap(self._closed.pop(page, []))
             bitmap, places, bits = self._open[page], offsets >> 3, (1 << (offsets & 7)).astype(np.uint8)
             repeated = (bitmap[places] & bits).astype(bool) | (np.diff(offsets, prepend=-1) == 0)
             if repeated.any():
@@ -74,22 +82,23 @@ class FoldedIds:
         return True
 
     def pages(self) -> Pages:
-        """All the ids, in the form that a record stores."""
+        """Return all the ids, in the form that a record stores."""
         return {**self._closed, **{page: _as_blocks(bitmap) for page, bitmap in self._open.items()}}
 
 
-def _as_bitmap(blocks: tuple[Block, ...]) -> Array:
+def _as_bitmap(blocks: Blocks) -> Array:
     flags = np.zeros(_PAGE, bool)
-    flags[_offsets(blocks)] = True
+    if blocks:
+        flags[_decompress(blocks)] = True
     return np.packbits(flags, bitorder="little")
 
 
-def _as_blocks(bitmap: Array) -> tuple[Block, ...]:
-    return (_compress(np.flatnonzero(np.unpackbits(bitmap, bitorder="little").view(bool))),)
+def _as_blocks(bitmap: Array) -> Blocks:
+    return _compress(np.flatnonzero(np.unpackbits(bitmap, bitorder="little").view(bool)))
 
 
 def count_ids(pages: Pages) -> int:
-    """The number of ids in these pages."""
+    """Return the number of ids in these pages."""
     return sum(count for blocks in pages.values() for count, _ in blocks)
 
 
@@ -98,8 +107,8 @@ def check_disjoint(pages: Pages, kept: Array) -> None:
     rows = _by_page(kept)
     for page, blocks in pages.items():
         if len(blocks) > 1 or page in rows:
-            offsets = np.append(_offsets(blocks), rows.get(page, np.zeros(0, np.intp)))
+            folded, own = _decompress(blocks), rows.get(page, np.zeros(0, np.intp))
             seen = np.zeros(_PAGE, bool)
-            seen[offsets] = True
-            if np.count_nonzero(seen) < len(offsets):
-                raise _repeat_error(page, int(np.bincount(offsets).argmax()))
+            seen[folded] = seen[own] = True
+            if np.count_nonzero(seen) < len(folded) + len(own):
+                raise _repeat_error(page, int(np.bincount(np.append(folded, own)).argmax()))

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from steelyard.record.columns import AS_SEQUENCES
 from steelyard.record.digest import hash_sums
 from steelyard.record.record import Record, slices_of
 from steelyard.record.rows import Totals, entries
+from steelyard.record.sequences import as_sequences, has_second_reading
 
 if TYPE_CHECKING:
     from steelyard.metrics.protocol import Metric
@@ -29,9 +31,12 @@ def _fold_whole(record: Record, metrics: Iterable[Metric]) -> Totals:
 
 
 def fold_record(record: Record, metrics: Iterable[Metric]) -> Totals:
-    """What `Record.folded` holds in place of these rows: their number, hashes and totals, whole and for each slice."""
+    """Return the number, hashes and totals of these rows, for the whole and each slice, as in `Record.folded`."""
     slices = {
         group: {value: _fold_whole(part, metrics) for value, part in slices_of(record, group)}
         for group in record.groups
     }
-    return {**_fold_whole(record, metrics), "slices": slices}
+    folded = {**_fold_whole(record, metrics), "slices": slices}
+    if has_second_reading(record):
+        folded[AS_SEQUENCES] = fold_record(as_sequences(record), metrics)
+    return folded

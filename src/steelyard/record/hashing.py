@@ -59,7 +59,7 @@ def _hash_bytes(data: Array, offsets: Array) -> Array:
 
 @interpretable_kernel()
 def _hash_lists(items: Array, offsets: Array) -> Array:
-    """An empty list gives 0, and a list of one gives that item's hash."""
+    """Hash each list of item hashes. An empty list gives 0, and a list of one gives that item's hash."""
     hashes = np.zeros(len(offsets) - 1, np.uint64)
     for i in range(len(hashes)):
         for at in range(offsets[i], offsets[i + 1]):
@@ -74,8 +74,8 @@ def _chain(state: Array, hashes: Array) -> None:
 
 
 @interpretable_kernel()
-def sums_of(hashes: Array) -> tuple[Any, Any]:
-    """Two sums, modulo 2 ** 64, that stand for a set of hashes in any order. A hash of 0 adds nothing."""
+def sum_hashes(hashes: Array) -> tuple[Any, Any]:
+    """Return two sums, modulo 2 ** 64, that stand for a set of hashes in any order. A hash of 0 adds nothing."""
     first = second = _U(0)
     for word in hashes:
         if word:
@@ -85,7 +85,7 @@ def sums_of(hashes: Array) -> tuple[Any, Any]:
 
 
 def hash_column(column: Column) -> Array:
-    """One hash an example; 0 for an empty list."""
+    """Return one hash an example; 0 for an empty list."""
     column = whole(column)
     kind = column.type
     if not len(column) or pa.types.is_null(kind):
@@ -110,7 +110,7 @@ def hash_column(column: Column) -> Array:
 
 
 def hash_rows(measured: Iterable[Column], beside: Iterable[Column] = ()) -> Array:
-    """One hash an example over several columns; 0 where all the `measured` ones are empty."""
+    """Return one hash an example over several columns; 0 where all the `measured` ones are empty."""
     first, *rest = measured
     state = hash_column(first)
     for column in rest:

@@ -4,33 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
-from steelyard.record.columns import Table, concatenate, from_column, take, to_column
+from steelyard.errors import InputError, on_command_line
+from steelyard.record.columns import Table, from_column, take, to_column
 from steelyard.record.context import ID, INPUT_HASH, QUERY, TARGET_HASH
 from steelyard.record.digest import row_hashes
 from steelyard.record.folded_ids import check_disjoint
 from steelyard.record.folding import IDS, SOURCES
+from steelyard.record.joining import join
 from steelyard.record.record import Record
 from steelyard.record.repeats import Repeats, differ, find_repeats, sort_keys
-from steelyard.record.rows import add_totals
-
-
-def agree_on_facts(known: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """The facts of both, if none is contradicted."""
-    for fact in sorted(known.keys() & more.keys()):
-        if known[fact] != more[fact]:
-            raise InputError(f"{fact}: {known[fact]} for some examples and {more[fact]} for others; it must not change")
-    return {**known, **more}
 
 
 def _example_keys(table: Table) -> Array:
-    """Numbers that sort the rows by id, and are equal for the rows of one example.
+    """Return numbers that sort the rows by id, and are equal for the rows of one example.
 
     With queries an example is the pair of id and query, since one document is a candidate for many queries.
     """
@@ -73,7 +65,7 @@ def _check_repeats(table: Table, repeats: Repeats, hashes: Array, resumed: int) 
             differing & (repeats.originals >= resumed),
             functools.partial(_differ_beyond_rounding, table),
             lambda row: table[ID][row].as_py(),
-            ". If they are the same examples, pass inputs= to show it",
+            "" if on_command_line() else ". If they are the same examples, pass inputs= to show it",
         )
     return int(differing.sum())
 
@@ -133,7 +125,7 @@ def _check_parts_apart(records: Sequence[Record]) -> None:
 
 
 def _totals_for(record: Record) -> dict[str, Any]:
-    """The metrics that a record's totals were made for. A built-in one's totals do not depend on its options."""
+    """Return the metrics that a record's totals were made for. A built-in one's totals do not depend on its options."""
     found = {}
     for name, metric in record.metrics.items():
         options = {} if metric["module"] == "steelyard" else metric["options"]
@@ -141,20 +133,8 @@ def _totals_for(record: Record) -> dict[str, Any]:
     return found
 
 
-def _agreed_signature(records: Sequence[Record]) -> dict[str, Any]:
-    signature: dict[str, Any] = {}
-    for record in records:
-        for key, value in record.signature.items():
-            if signature.setdefault(key, value) != value:
-                raise InputError(
-                    f"these records are of different runs: {key} is {signature[key]!r} and {value!r}; "
-                    "merge joins the parts of one run, and compare sets two runs side by side"
-                )
-    return signature
-
-
 def merge(*records: Record) -> Record:
-    """One record of all the examples, in id order.
+    """Return one record of all the examples, in id order.
 
     Where an id repeats, the row earliest in its own record stays, then that of the earliest record. One id with two
     targets is an error, and so are more repeats with other outputs than a sampler could have padded. Records
@@ -164,8 +144,6 @@ def merge(*records: Record) -> Record:
         raise InputError("merge takes one or more records, as in merge(*records); open files with Record.load")
     _check_parts_apart(records)
     first = records[0]
-    facts: dict[str, Any] = {}
-    folded: dict[str, Any] = {}
     for record in records:
         if record.statistics != first.statistics:
             raise InputError(
@@ -176,16 +154,4 @@ def merge(*records: Record) -> Record:
             record.folded is not None and _totals_for(record) != _totals_for(first)
         ):
             raise InputError('a record made with keep="totals" merges only with others like it, for the same metrics')
-        facts = agree_on_facts(facts, record.facts)
-        add_totals(folded, record.folded or {})
-    joined = Record(
-        concatenate([record.table for record in records]),
-        first.statistics,
-        {name: metric for record in records for name, metric in record.metrics.items()},
-        facts,
-        _agreed_signature(records),
-        sum(record.repeats for record in records),
-        sum(record.differing for record in records),
-        None if first.folded is None else folded,
-    )
-    return deduplicate(joined, [record.table.num_rows for record in records])
+    return deduplicate(join(records), [record.table.num_rows for record in records])

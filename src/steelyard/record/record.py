@@ -26,7 +26,7 @@ from steelyard.utils.atomic import atomic_write
 if TYPE_CHECKING:
     from steelyard.metrics.protocol import Statistic
 
-FORMAT = 1
+FORMAT = 2  # format 1 is a part of it, and is read in the same way
 _METADATA = b"steelyard"
 _UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, AttributeError)
 
@@ -57,7 +57,7 @@ class Record:
     folded: Mapping[str, Any] | None = None
 
     def __len__(self) -> int:
-        """The number of examples."""
+        """Return the number of examples."""
         return int(self.table.num_rows + (self.folded or {}).get("examples", 0))
 
     def __repr__(self) -> str:
@@ -74,11 +74,11 @@ class Record:
         return [name.removeprefix(GROUP) for name in self.table.column_names if name.startswith(GROUP)]
 
     def signed(self, signature: Mapping[str, Any]) -> Record:
-        """The same record, with these entries added to its signature."""
+        """Return the same record, with these entries added to its signature."""
         return dataclasses.replace(self, signature={**self.signature, **signature})
 
     def take(self, indices: Array | Sequence[int]) -> Record:
-        """The examples at these rows of the table, or at those for which `indices` is True."""
+        """Return the examples at these rows of the table, or at those for which `indices` is True."""
         rows, size = to_numpy(indices), self.table.num_rows
         if rows.dtype == bool and rows.shape == (size,):
             rows = np.flatnonzero(rows)
@@ -89,11 +89,11 @@ class Record:
         return dataclasses.replace(self, table=take(self.table, rows), repeats=0, differing=0, folded=None)
 
     def holds(self, statistic: Statistic) -> bool:
-        """Whether it has this statistic, in this configuration and version."""
+        """Return whether it has this statistic, in this configuration and version."""
         return self.statistics.get(statistic.key) == statistic.version
 
     def rows(self, statistic: Statistic) -> Rows:
-        """The measurements of one statistic, in the order of the table."""
+        """Return the measurements of one statistic, in the order of the table."""
         key = statistic.key
         if not self.holds(statistic):
             held = ", ".join(f"{name} (version {version})" for name, version in self.statistics.items())
@@ -130,13 +130,13 @@ class Record:
             )
         about = codec.decode(metadata[_METADATA])
         version = about.pop("format")
-        if version != FORMAT:
-            raise InputError(f"it has format {version}, and this Steelyard reads format {FORMAT}; upgrade Steelyard")
+        if version not in range(1, FORMAT + 1):
+            raise InputError(f"it has format {version}, and this Steelyard reads up to {FORMAT}; upgrade Steelyard")
         table.validate(full=True)
         return cls(table.replace_schema_metadata(), **about)
 
     def to_bytes(self) -> memoryview:
-        """Arrow IPC, for the wire."""
+        """Return the record as Arrow IPC, for the wire."""
         table, sink = self._with_metadata(), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
@@ -147,7 +147,7 @@ class Record:
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Record:
-        """The record that `to_bytes` wrote. Damaged bytes are refused."""
+        """Return the record that `to_bytes` wrote. Damaged bytes are refused."""
         try:
             checksum.check_stream(memoryview(data).cast("B"))
             return cls._from_table(pa.ipc.open_stream(pa.py_buffer(data)).read_all())
@@ -202,7 +202,7 @@ def _why(error: Exception) -> str:
 
 
 def slices_of(record: Record, group: str) -> Iterator[tuple[Any, Record]]:
-    """Each value of a group, in order, with the record of its examples."""
+    """Yield each value of a group, in order, with the record of its examples."""
     values, codes = distinct(record.table[GROUP + group])
     values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
     order = np.argsort(codes, kind="stable")

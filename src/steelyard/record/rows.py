@@ -40,12 +40,12 @@ def add_totals(into: Totals, more: Mapping[Any, Any]) -> Totals:
 
 
 def entries(rows: Rows) -> Totals:
-    """The `count` of entries. Every statistic is folded by this too, which tells whether anything was scored."""
+    """Count the entries. Every statistic is folded by this too, which tells whether anything was scored."""
     return {"count": len(next(iter(rows.columns.values()), ()))}
 
 
 def offsets_of(lengths: Array) -> Array:
-    """Where each of some consecutive runs starts, and where the last one ends."""
+    """Return where each of some consecutive runs starts, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -77,11 +77,11 @@ class Rows:
         return self.columns[name]
 
     def __len__(self) -> int:
-        """The number of examples."""
+        """Return the number of examples."""
         return len(next(iter(self.columns.values()))) if self.offsets is None else len(self.offsets) - 1
 
     def spread(self, values: Array) -> Array:
-        """One value an example, repeated for each of the example's entries."""
+        """Repeat each example's value for each of the example's entries."""
         return values if self.offsets is None else np.repeat(values, np.diff(self.offsets), axis=0)
 
     @cached_property
@@ -94,7 +94,7 @@ class Rows:
         return {}
 
     def totals(self, fold: Fold) -> Totals:
-        """The fold's totals over all examples, kept or not. Metrics that share a fold pay for it once."""
+        """Return the fold's totals over all examples, kept or not. Metrics that share a fold pay for it once."""
         if fold not in self._totals:
             totals = add_totals({}, self.folded.get(fold.__name__, {}))
             start = 0
@@ -116,7 +116,7 @@ class Rows:
         return Rows(columns, offsets, None if self.weight is None else self.weight[examples], facts=self.facts)
 
     def take(self, examples: Array, weight: Array | None = None) -> Rows:
-        """The examples at these indices, with their weights multiplied by `weight`."""
+        """Return the examples at these indices, with their weights multiplied by `weight`."""
         chosen, offsets = examples, None
         if self.offsets is not None:
             lengths = self.offsets[examples + 1] - self.offsets[examples]

@@ -55,7 +55,7 @@ def _take(inputs: _Inputs, indices: Array) -> _Inputs:
 
 
 def _with_filler_examples(inputs: _Inputs, random: np.random.Generator) -> _Inputs:
-    """Further examples that a mask of one flag an example leaves out; their ids are of no real example."""
+    """Add examples that a mask of one flag an example leaves out, with an id that no real example has."""
     size = len(inputs["ids"])
     order = random.permutation(size + 3)
     padded = _take(inputs, order % size)
@@ -65,7 +65,7 @@ def _with_filler_examples(inputs: _Inputs, random: np.random.Generator) -> _Inpu
 
 
 def _with_filler_positions(inputs: _Inputs, random: np.random.Generator) -> _Inputs:
-    """Further masked positions before and after each sequence, which hold NaN where they can."""
+    """Add masked positions before and after each sequence, which hold NaN where they can."""
     shape, widths = to_numpy(inputs["mask"]).shape, tuple(random.integers(0, 4, 2))
 
     def widen(array: Array) -> Array:
@@ -100,8 +100,8 @@ class _Suite:
         yield "batches of other sizes", self.record(self.cut(np.arange(size)))
         yield "one example a batch", self.record([_take(self.inputs, np.array([at])) for at in range(size)])
         yield "another order", self.record(self.cut(random.permutation(size)))
-        dealt, ranks = np.append(random.permutation(size), random.integers(0, size, 3)), int(random.integers(2, 5))
-        shards = [self.record(self.cut(dealt[rank::ranks])) for rank in range(ranks)]
+        sampled, ranks = np.append(random.permutation(size), random.integers(0, size, 3)), int(random.integers(2, 5))
+        shards = [self.record(self.cut(sampled[rank::ranks])) for rank in range(ranks)]
         yield "ranks with repeats, and an empty one", merge(self.record([]), *shards)
         yield "the wire format", merge(*(Record.from_bytes(shard.to_bytes()) for shard in reversed(shards)))
         with tempfile.TemporaryDirectory() as folder:
@@ -116,7 +116,7 @@ class _Suite:
                 yield "masked padding", self.record([pad(batch, random) for batch in self.cut(np.arange(size))])
 
     def folded(self, record: Record) -> Record:
-        """Half of the examples as totals and half as rows, as a long stream leaves them with `keep="totals"`."""
+        """Return the record with half of its examples folded into totals, as a long stream leaves it."""
         gone, kept = map(record.take, np.array_split(self.random.permutation(len(record)), 2))
         return Record.from_bytes(dataclasses.replace(kept, folded=fold_record(gone, self.metrics.values())).to_bytes())
 
@@ -153,7 +153,7 @@ def _require_close(found: Any, expected: Any, tolerance: float, name: str) -> No
 
 
 def _require_weights_honoured(name: str, metric: Metric, record: Record) -> None:
-    """A bootstrap passes its draws as weights, so a metric that overlooks them gets wrong intervals too."""
+    """Check that a whole weight counts as that many copies, since a bootstrap passes its draws as weights."""
     rows = condensed_rows(record, {name: metric})[name]
     if rows is None or not metric.takes_weights:
         return

@@ -9,7 +9,7 @@ _ACTIVE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def escape_controls(text: object) -> str:
-    r"""The text with everything that a terminal would act on spelled out.
+    r"""Return the text with everything that a terminal would act on written as an escape.
 
     >>> print(escape_controls("a\x1b[2Jb"))
     a\x1b[2Jb

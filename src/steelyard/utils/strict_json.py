@@ -9,7 +9,7 @@ from typing import Any
 
 
 def _name_of(key: Any, keys: Mapping[Any, Any]) -> str:
-    """A key as text. One that would pass for another, as None beside "None", is put in angle brackets."""
+    """Return a key as text. One that would pass for another, as None beside "None", is put in angle brackets."""
     name = str(key)
     while not isinstance(key, str) and name in keys:
         name = f"<{name}>"
@@ -17,7 +17,7 @@ def _name_of(key: Any, keys: Mapping[Any, Any]) -> str:
 
 
 def jsonable(value: Any) -> Any:
-    """The value as plain dicts, lists, text, finite numbers and None."""
+    """Return the value as plain dicts, lists, text, finite numbers and None."""
     if isinstance(value, Mapping):
         return {_name_of(key, value): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -30,5 +30,5 @@ def jsonable(value: Any) -> Any:
 
 
 def dumps(value: Any) -> str:
-    """Strict JSON text, in ASCII, so that it holds no terminal escapes and suits any encoding."""
+    """Return strict JSON text, in ASCII, so that it holds no terminal escapes and suits any encoding."""
     return json.dumps(jsonable(value), allow_nan=False, indent=2)

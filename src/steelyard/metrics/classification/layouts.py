@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from steelyard.arrays import Array, widen
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch, Positions
 from steelyard.record.rows import Rows
 
@@ -36,12 +36,15 @@ def read_as_multilabel(batch: Batch, kind: str) -> bool:
     alike = values.shape == target.shape and kind not in batch.inputs.reduced
     fits = target.ndim == 2 and alike and "target" not in batch.present
     if batch.inputs.multilabel and not fits:
-        raise InputError(f"multilabel=True needs target and {kind} of one shape, (examples, labels)")
+        raise InputError(f"{option('multilabel', True)} needs target and {kind} of one shape, (examples, labels)")
     if batch.inputs.multilabel is not None:
         return batch.inputs.multilabel
     if not (fits and target.shape[1] > 1 and batch.mask is None):
         return False
-    return kind != "preds" or target.dtype == values.dtype == bool
+    if kind == "preds" and not target.dtype == values.dtype == bool:
+        return False
+    batch.assume_columns()
+    return True
 
 
 def note_evidence(positions: Positions, kind: str, labels: Array, multilabel: bool) -> None:
@@ -97,17 +100,18 @@ def layout_doubt(facts: Mapping[str, Any], *, reads_preds: bool, rows_matter: Ro
     lengths = [int(fact.removeprefix(_LENGTH)) for fact in facts if fact.startswith(_LENGTH)]
     if assumed is None or _SEQUENCES in facts or len(lengths) > 1 or lengths == [1]:
         return None
+    labels, sequences = option("multilabel", True), option("multilabel", False)
     axes = [axis for axis in (-1, 1) if _NOT_ONE_HOT.format(axis) not in facts]
     if one_hot and axes and not (of_preds and assumed == "multilabel"):
         if not lengths:
             return (
                 f"the target is one-hot along axis {axes[0]}; pass its class ids, such as target.argmax({axes[0]}), "
-                "or multilabel=False if each value is a position with two classes"
+                f"or {sequences} if each value is a position with two classes"
             )
         return (
             "every row of the target has a single 1; if an example has one class, pass class ids, such as "
-            "target.argmax(1); if labels may apply together, pass multilabel=True; if the rows are sequences of two "
-            "classes, pass multilabel=False"
+            f"target.argmax(1); if labels may apply together, pass {labels}; if the rows are sequences of two "
+            f"classes, pass {sequences}"
         )
     if assumed == "positions":
         doubtful = rows_matter == "yes"
@@ -116,8 +120,8 @@ def layout_doubt(facts: Mapping[str, Any], *, reads_preds: bool, rows_matter: Ro
     if not (doubtful and lengths):
         return None
     return (
-        f"the target's rows of {lengths[0]} values, all 0 or 1, can be read in two ways; pass multilabel=True if each "
-        "column is a label, or multilabel=False if the rows are sequences of two classes"
+        f"the target's rows of {lengths[0]} values, all 0 or 1, can be read in two ways; pass {labels} if each "
+        f"column is a label, or {sequences} if the rows are sequences of two classes"
     )
 
 
@@ -126,4 +130,4 @@ def layout_notes(rows: Rows) -> list[str]:
     assumed, target = rows.facts.get(_FORMAT_1_ASSUMED), rows.columns.get("target", np.zeros(0))
     if assumed is None or (assumed == "positions" and not (len(target) and _are_flags(target))):
         return []
-    return [f"a 2-D target was read as {assumed} without proof; evaluate again with multilabel="]
+    return [f"a 2-D target was read as {assumed} without proof; evaluate again with {option('multilabel')}"]

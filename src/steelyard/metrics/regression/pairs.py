@@ -50,6 +50,8 @@ class Pairs(Statistic):
                 f"outputs= takes a target of shape (examples, outputs), and this one has {found}; reshape it, "
                 'with mask= for missing targets, or pass outputs="pooled"'
             )
+        if axes and not ragged and not self.stated:
+            batch.assume_columns()
         if axes and not ragged and (len(axes) > 1 or batch.mask is not None):
             batch.note(UNCLEAR_AXES, True)
         apart = len(axes) == 1 and not ragged and (self.stated or batch.mask is None)

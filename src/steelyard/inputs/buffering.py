@@ -1,0 +1,108 @@
+"""Batches waiting to be measured: small ones in a stack on the host, and those of an accelerator on their device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from steelyard.errors import InputError
+from steelyard.inputs.batch import BadValue
+from steelyard.inputs.keywords import Inputs
+from steelyard.inputs.stack import Stack
+from steelyard.inputs.staging import Staging, holds_device_tensors
+
+
+class BatchBuffer:
+    """Takes the keywords of each `update`, and passes their examples on in order, when that is cheapest.
+
+    Args:
+        measure: is given the inputs of one or more updates, and returns whether any rows came of them.
+        known: the keywords that may be given.
+        reductions: all that is needed of class scores, or None if every score is.
+        eager: whether every batch is passed on by itself, with a note of its arrays' frameworks.
+
+    Attributes:
+        error: the first bad value, or else the first error in a batch that `add` had accepted. Later batches are
+            dropped.
+        largest_batch: the most examples that one update had, among those passed on.
+    """
+
+    def __init__(
+        self,
+        measure: Callable[[Inputs], bool],
+        known: frozenset[str],
+        reductions: Collection[str] | None,
+        *,
+        eager: bool,
+    ) -> None:
+        self._measure, self._known, self._eager = measure, known, eager
+        self._staging = Staging(known, reductions)
+        self._stack: Stack | None = None
+        self.error: InputError | None = None
+        self.largest_batch = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the stack's mostly empty memory out of copies, which are made after `flush`."""
+        return {**self.__dict__, "_stack": None}
+
+    @property
+    def on_device(self) -> bool:
+        """Whether any batch is still on its device, or on its way from there."""
+        return self._staging.pending > 0
+
+    def add(self, keywords: Mapping[str, Any]) -> None:
+        """Take one batch. A malformed one is refused and changes nothing, while a bad value becomes the `error`."""
+        stack = self._stack
+        if stack is not None and stack.takes_keywords and not self._staging.pending and stack.offer(keywords):
+            return
+        if holds_device_tensors(keywords):
+            self._staging.add(keywords)
+            self._receive(wait=False)
+            return
+        inputs = Inputs.read(keywords, self._known, note_frameworks=self._eager)
+        self._receive(wait=True)
+        self._take(inputs)
+        if self._stack is not None:
+            self._stack.accept_types_of(keywords)
+
+    def flush(self) -> None:
+        """Pass on everything that is waiting."""
+        self._receive(wait=True)
+        self._drain_stack()
+
+    @contextmanager
+    def _deferring_errors(self, kind: type[InputError] = InputError) -> Iterator[None]:
+        """Keep an error for later, so that an accepted batch cannot vanish with one that the caller catches."""
+        try:
+            yield
+        except kind as error:
+            self.error = self.error or InputError(str(error))
+
+    def _receive(self, *, wait: bool) -> None:
+        for arrival in self._staging.arrivals(wait=wait):
+            with self._deferring_errors():
+                if isinstance(arrival, InputError):
+                    raise arrival
+                self._take(arrival)
+
+    def _take(self, inputs: Inputs) -> None:
+        if not inputs.size or self.error:
+            return
+        stackable = not self._eager and Stack.suits(inputs)
+        stack = self._stack if stackable and self._stack is not None and self._stack.matches(inputs) else None
+        if stack is not None and stack.offer(inputs.arrays):
+            return
+        self._drain_stack()
+        if stack is not None and stack.offer(inputs.arrays):
+            return
+        self.largest_batch = max(self.largest_batch, inputs.size)
+        with self._deferring_errors(BadValue):
+            if self._measure(inputs) and stackable:
+                self._stack = Stack(inputs)
+
+    def _drain_stack(self) -> None:
+        if self._stack is not None and self._stack.size:
+            self.largest_batch = max(self.largest_batch, self._stack.largest_batch)
+            with self._deferring_errors():
+                self._measure(self._stack.drain())
