@@ -52,3 +52,15 @@ def test_a_stoppers_state(stored):
 def test_a_folder_of_checkpoints(stored):
     best = sy.BestCheckpoints(stored / "checkpoints", "accuracy").best
     assert (best.value, best.epoch, (best.path / "w.txt").read_text()) == (0.75, 3, "weights\n")
+
+
+def test_format_2_keeps_its_second_reading_and_its_folded_ids():
+    folder = Path(__file__).with_name("format-2")
+    lists = sy.Record.load(folder / "lists.parquet")  # targets [1, 3] and [2, 4], predicted as [1, 2] and [2, 5]
+    assert sy.score(lists)["r2"] == (1 - 3) / 2
+    longer = sy.evaluate(["r2"], preds=[[3, 3, 1]], target=[[3, 5, 3]], ids=[2]).record
+    assert sy.score(sy.merge(lists, longer))["r2"] == 1 - 10 / 10
+    totals = sy.Record.load(folder / "totals.parquet")  # ids and values from 0 to 2,999
+    assert sy.score(totals, expect=3000)["mean"] == 1499.5
+    with pytest.raises(sy.InputError, match="id 1500 came twice"):
+        sy.merge(totals, sy.evaluate(["mean"], values=[1], ids=[1500], keep="totals").record)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from steelyard.errors import InputError, warn
 from steelyard.record.columns import Table, common_schema, concatenate, from_column, take
 from steelyard.record.context import ID, QUERY
-from steelyard.record.folded_ids import FoldedIds
+from steelyard.record.folded_ids import FoldedIds, check_disjoint
 from steelyard.record.folding import IDS, SOURCES, UNTRACKED, fold_record
 from steelyard.record.joining import join, unite_facts
 from steelyard.record.merging import deduplicate
@@ -136,5 +136,6 @@ class KeptTotals(KeptRows):
         held = self._held()
         folded = add_totals({}, held.folded or {})
         if pages := self._ids.pages():
+            check_disjoint(pages, np.unique(from_column(held.table[ID])[0]))
             folded[IDS] = pages
         return self._without_resumed_repeats(dataclasses.replace(held, folded=folded))

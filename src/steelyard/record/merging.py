@@ -100,12 +100,7 @@ def deduplicate(record: Record, sizes: Sequence[int] = (), *, sort: bool = True,
         sort: whether to put the rows in id order.
         resumed: how many of the first rows were loaded from a checkpoint. These may come again with any outputs.
     """
-    if not record.has_ids:
-        return record
-    record = _without_repeats(record, sizes or [record.table.num_rows], sort, resumed)
-    if record.folded and IDS in record.folded:
-        check_disjoint(record.folded[IDS], from_column(record.table[ID])[0])
-    return record
+    return _without_repeats(record, sizes or [record.table.num_rows], sort, resumed) if record.has_ids else record
 
 
 def _check_parts_apart(records: Sequence[Record]) -> None:
@@ -154,4 +149,7 @@ def merge(*records: Record) -> Record:
             record.folded is not None and _totals_for(record) != _totals_for(first)
         ):
             raise InputError('a record made with keep="totals" merges only with others like it, for the same metrics')
-    return deduplicate(join(records), [record.table.num_rows for record in records])
+    merged = deduplicate(join(records), [record.table.num_rows for record in records])
+    if merged.folded and IDS in merged.folded:
+        check_disjoint(merged.folded[IDS], from_column(merged.table[ID])[0])
+    return merged

@@ -78,7 +78,11 @@ def interpretable_kernel(steps: Callable[..., int] = _longest) -> Callable[[Func
     Args:
         steps: estimates the work in Python from the kernel's arguments; by default, the length of the longest array.
     """
-    return lambda function: cast(Function, _Kernel(function, steps))
+
+    def declare(function: Function) -> Function:
+        return cast(Function, _Kernel(function, steps))
+
+    return declare
 
 
 def subroutine(function: Function) -> Function:
