@@ -17,39 +17,41 @@ class BatchBuffer:
     """Takes the keywords of each `update`, and passes their examples on in order, when that is cheapest.
 
     Args:
-        measure: is given the inputs of one or more updates, and returns whether any rows came of them.
+        measure: is given the inputs of one or more updates, the number of examples before them and the size of the
+            largest of those updates. It returns whether any rows came of them.
         known: the keywords that may be given.
         reductions: all that is needed of class scores, or None if every score is.
         eager: whether every batch is passed on by itself, with a note of its arrays' frameworks.
+        examples: the number of examples that came before the first batch.
 
     Attributes:
         error: the first bad value, or else the first error in a batch that `add` had accepted. Later batches are
             dropped.
-        largest_batch: the most examples that one update had, among those passed on.
     """
 
     def __init__(
         self,
-        measure: Callable[[Inputs], bool],
+        measure: Callable[[Inputs, int, int], bool],
         known: frozenset[str],
         reductions: Collection[str] | None,
         *,
         eager: bool,
+        examples: int,
     ) -> None:
         self._measure, self._known, self._eager = measure, known, eager
         self._staging = Staging(known, reductions)
         self._stack: Stack | None = None
         self.error: InputError | None = None
-        self.largest_batch = 0
+        self._examples = examples
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the stack's mostly empty memory out of copies, which are made after `flush`."""
         return {**self.__dict__, "_stack": None}
 
     @property
-    def on_device(self) -> bool:
-        """Whether any batch is still on its device, or on its way from there."""
-        return self._staging.pending > 0
+    def started(self) -> bool:
+        """Whether there has been any example."""
+        return bool(self._examples or self.error or self._staging.pending)
 
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Take one batch. A malformed one is refused and changes nothing, while a bad value becomes the `error`."""
@@ -96,13 +98,16 @@ class BatchBuffer:
         self._drain_stack()
         if stack is not None and stack.offer(inputs.arrays):
             return
-        self.largest_batch = max(self.largest_batch, inputs.size)
         with self._deferring_errors(BadValue):
-            if self._measure(inputs) and stackable:
+            if self._pass_on(inputs, inputs.size) and stackable:
                 self._stack = Stack(inputs)
 
     def _drain_stack(self) -> None:
         if self._stack is not None and self._stack.size:
-            self.largest_batch = max(self.largest_batch, self._stack.largest_batch)
             with self._deferring_errors():
-                self._measure(self._stack.drain())
+                self._pass_on(self._stack.drain(), self._stack.largest_batch)
+
+    def _pass_on(self, inputs: Inputs, largest_batch: int) -> bool:
+        any_rows = self._measure(inputs, self._examples, largest_batch)
+        self._examples += inputs.size
+        return any_rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,12 @@ from steelyard.metrics.measuring import Measurer
 from steelyard.metrics.protocol import Metric, Statistic
 from steelyard.record.keeping import KeptRows, KeptTotals
 from steelyard.record.record import Record
+
+
+def _measure_and_keep(measurer: Measurer, kept: KeptRows, inputs: Inputs, first: int, largest_batch: int) -> bool:
+    record = measurer.measure(inputs, first)
+    kept.add(record, largest_batch)
+    return len(record) > 0
 
 
 class Stream:
@@ -40,9 +47,12 @@ class Stream:
     def restart(self, record: Record) -> None:
         """Forget everything, and go on from this record."""
         measurer = self._measurer
-        self._buffer = BatchBuffer(self._measure, measurer.keywords, measurer.reductions, eager=measurer.eager)
         self._kept = KeptRows(record, self._budget) if record.folded is None else KeptTotals(record, self._metrics)
-        self._examples = len(record)
+        # With a method of this object, there would be a cycle, and the rows would stay until a garbage collection.
+        measure = functools.partial(_measure_and_keep, measurer, self._kept)
+        self._buffer = BatchBuffer(
+            measure, measurer.keywords, measurer.reductions, eager=measurer.eager, examples=len(record)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state for a copy, such as trainers make, with no batch left waiting."""
@@ -56,18 +66,12 @@ class Stream:
     @property
     def started(self) -> bool:
         """Whether it has taken any example."""
-        return bool(self._examples or self._buffer.error or self._buffer.on_device)
+        return self._buffer.started
 
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Take one batch. A malformed one is refused and changes nothing; a bad value is kept for `record` to raise."""
         with self._lock:
             self._buffer.add(keywords)
-
-    def _measure(self, inputs: Inputs) -> bool:
-        record = self._measurer.measure(inputs, self._examples)
-        self._kept.add(record, self._buffer.largest_batch)
-        self._examples += inputs.size
-        return len(record) > 0
 
     def record(self) -> Record:
         """Return everything so far in the order it came, or raise the first bad value, if there was one.

@@ -49,7 +49,10 @@ class KeptRows:
         return dataclasses.replace(self._about, table=concatenate(self._tables))
 
     def add(self, batch: Record, largest_batch: int) -> None:
-        """Append the record of one or more batches, or refuse it and change nothing if it does not fit the others."""
+        """Append the record of one or more batches, or refuse it and change nothing if it does not fit the others.
+
+        `largest_batch` is the size of the largest of those batches, which is as many rows as a sampler may repeat.
+        """
         if self._about.facts.get(LIST_SHAPE) == VARIES:
             self._append(as_sequences(batch))
         elif lengths_vary([self._about, batch]):

@@ -150,6 +150,6 @@ def merge(*records: Record) -> Record:
         ):
             raise InputError('a record made with keep="totals" merges only with others like it, for the same metrics')
     merged = deduplicate(join(records), [record.table.num_rows for record in records])
-    if merged.folded and IDS in merged.folded:
+    if merged.has_ids and merged.folded and IDS in merged.folded:
         check_disjoint(merged.folded[IDS], from_column(merged.table[ID])[0])
     return merged
