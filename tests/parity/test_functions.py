@@ -281,3 +281,65 @@ def test_layers_runs_its_golden_and_a_float32_baseline_without_autocast():
     model, x = torch.nn.Sequential(torch.nn.Linear(32, 32)), torch.linspace(-1, 1, 256).view(8, 32)
     with torch.autocast("cpu", torch.bfloat16):
         assert parity.layers(model, baseline=model, golden=model, inputs=x).culprit == "0"
+
+
+def test_an_output_that_only_one_side_has_is_not_in_the_gradients():
+    def reference(x):
+        return x.exp(), x.sin()
+
+    inputs, options = torch.linspace(-1, 1, 64), {"gradients": True, "exclude": "output[1]"}
+    sound = parity.check_function(lambda x: (x.exp(), None), reference, inputs, **options)
+    assert names(sound, "pass") == ["output[0]", "gradient of input"]
+    faulty = parity.check_function(lambda x: (x.exp() + x - x.detach(), None), reference, inputs, **options)
+    assert "gradient of input" in names(faulty, "fail")
+
+
+def test_gradients_that_were_asked_for_and_never_made_are_no_pass():
+    with torch.inference_mode(), pytest.raises(InputError, match="no gradient to judge"):
+        parity.check_function(torch.exp, torch.exp, torch.ones(3), gradients=True)
+
+
+def test_no_gradient_is_the_same_as_one_of_zeros():
+    inputs = tuple(torch.linspace(-1, 1, 64).view(2, 32))
+    assert parity.check_function(lambda x, y: x * y.detach().sign(), lambda x, y: x * y.sign(), inputs, gradients=True)
+
+
+def test_an_array_that_is_passed_twice_is_one_array_with_two_gradients():
+    def wrong_if_aliased(x, out):
+        return out.zero_().add_(x)
+
+    x = torch.linspace(1, 2, 32)
+    assert parity.check_function(wrong_if_aliased, lambda x, out: out.copy_(x), (x, x.clone()))
+    assert not parity.check_function(wrong_if_aliased, lambda x, out: out.copy_(x), (x, x))
+    swapped = parity.check_function(lambda a, b: 2 * a + b, lambda a, b: a + 2 * b, (x, x), gradients=True)
+    assert names(swapped, "fail") == ["gradient of input[0]", "gradient of input[1]"]
+
+
+def test_each_run_gets_its_own_copy_of_an_object():
+    def noisy(x, random):
+        return x + random.integers(9, size=len(x)).astype(x.dtype)
+
+    assert parity.check_function(noisy, noisy, (np.ones(50, np.float32), np.random.default_rng(0)))
+
+
+def test_a_conjugated_view_keeps_its_values():
+    x, seen = torch.tensor([[1 + 2j, 3j], [4 - 1j, 5j]]).mH, []
+    result = parity.check_function(lambda x: seen.append(x) or x + 1, lambda x: x + 1, x)
+    assert (torch.equal(seen[0], x), names(result, "pass")) == (True, ["output"])
+
+
+def test_a_module_s_method_as_the_reference_is_copied_to_float64():
+    layer = torch.nn.Linear(8, 8)
+    assert parity.check_function(layer, layer.forward, functools.partial(torch.randn, 4, 8))
+    assert layer.weight.dtype == torch.float32
+
+
+def test_an_extra_output_does_not_put_a_float32_baseline_under_autocast():
+    def widened(a):
+        return {"product": (a @ a).to(a.dtype)}
+
+    with torch.autocast("cpu", torch.bfloat16):
+        result = parity.check_function(
+            lambda a: {**widened(a), "a": a}, widened, lambda: torch.randn(32, 32), exclude="a"
+        )
+    assert names(result, "fail") == ["product"]

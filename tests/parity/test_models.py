@@ -12,7 +12,7 @@ from benchmarks.parity_cases import planted
 from steelyard import InputError, parity
 from steelyard.parity.checking import check_named
 from steelyard.parity.policies import Policy
-from steelyard.parity.tensor_files import Layout, open_sides
+from steelyard.parity.tensor_files import RawLayout, open_sides
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -181,7 +181,7 @@ def test_dumps_are_safetensors_in_call_order_and_can_be_judged(tmp_path):
     assert torch.equal(load_file(tmp_path / "candidate.safetensors")["shared"], expected)
     with planted.replaced(candidate, "act", planted.wrong_scale):
         parity.dump_layers(candidate, awkward_inputs(), tmp_path / "candidate.safetensors")
-    files = open_sides({role: (tmp_path / f"{role}.safetensors", Layout()) for role in ("candidate", *sides)})
+    files = open_sides({role: (tmp_path / f"{role}.safetensors", RawLayout()) for role in ("candidate", *sides)})
     tensors = check_named(files, Policy.of("default", {}, None)).tensors
     assert [(tensor.name, tensor.verdict) for tensor in tensors[:2]] == [("shared", "pass"), ("act", "fail")]
     assert tensors[2].name == "shared#2"

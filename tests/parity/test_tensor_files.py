@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from steelyard import InputError
 from steelyard.arrays import from_numpy, to_numpy
 from steelyard.parity.formats import parse_dtype
-from steelyard.parity.tensor_files import Layout, TensorFiles, open_sides
+from steelyard.parity.tensor_files import RawLayout, TensorFiles, open_sides
 
 WRITERS = {
     "x.safetensors": lambda path, array: save_file({"x": from_numpy(array, "torch")}, path),
@@ -28,7 +28,7 @@ VALUES = np.random.default_rng(0).uniform(0, 9, (30, 20))
 
 
 def read(path, *layout):
-    return {name: to_numpy(tensor) for name, tensor in TensorFiles(path, Layout(*layout)).items()}
+    return {name: to_numpy(tensor) for name, tensor in TensorFiles(path, RawLayout(*layout)).items()}
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -96,7 +96,7 @@ def test_a_folder_names_its_tensors_by_path(tmp_path):
     shapes = {name: array.shape for name, array in read(tmp_path).items()}
     assert list(shapes) == ["block/9", "block/10", "head/w", "head/empty", "head/one", "raw.1"]
     assert (shapes["raw.1"], shapes["head/one"]) == ((30, 20), ())
-    assert TensorFiles(tmp_path, Layout()).skipped == [tmp_path / "notes.txt"]
+    assert TensorFiles(tmp_path, RawLayout()).skipped == [tmp_path / "notes.txt"]
     np.save(tmp_path / "raw.1.npy", VALUES)
     with pytest.raises(InputError, match="two files"):
         read(tmp_path)
@@ -105,7 +105,7 @@ def test_a_folder_names_its_tensors_by_path(tmp_path):
 def test_a_lone_tensor_takes_the_name_that_another_side_gives_it(tmp_path):
     for name in ("x.npy", "x.safetensors"):
         WRITERS[name](tmp_path / name, VALUES)
-    sides = open_sides({name: (tmp_path / name, Layout()) for name in ("x.npy", "x.safetensors")})
+    sides = open_sides({name: (tmp_path / name, RawLayout()) for name in ("x.npy", "x.safetensors")})
     assert [list(side) for side in sides.values()] == [["x"], ["x"]]
 
 
@@ -119,7 +119,9 @@ def test_a_raw_file_without_a_shape_takes_that_of_another_side(tmp_path):
     for name in ("x.bin", "x.npy"):
         WRITERS[name](tmp_path / name, VALUES)
     for other, shape in (("x.npy", (30, 20)), ("x.bin", (600,))):
-        sides = open_sides({"a": (tmp_path / "x.bin", Layout("float64")), "b": (tmp_path / other, Layout("float64"))})
+        sides = open_sides(
+            {"a": (tmp_path / "x.bin", RawLayout("float64")), "b": (tmp_path / other, RawLayout("float64"))}
+        )
         assert sides["a"]["output"].shape == shape
 
 

@@ -1,4 +1,4 @@
-"""Is the faster variant still right? A verdict on tensors, functions and whole models, with no tolerance to guess."""
+"""Numerical parity: verdicts on tensors, functions and whole models, with no tolerance to guess."""
 
 from steelyard.parity.checking import check, judge
 from steelyard.parity.functions import check_function

@@ -1,95 +1,148 @@
-"""One call of a user's function, and all that it gives: outputs, what it wrote in place, and gradients."""
+"""Calling a user's function on copies of its inputs, for its outputs, its writes in place, and its gradients."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from steelyard.arrays import Array, is_array
 from steelyard.arrays.tree import leaves, map_leaves
-from steelyard.parity.backends import arguments_of, backend_of, is_inexact, is_torch_module, seeded
-from steelyard.parity.tensors import LONE, as_tensor, named
+from steelyard.parity.frameworks import (
+    FrameworkSupport,
+    arguments_of,
+    copy_object,
+    is_inexact,
+    module_of,
+    seeded,
+    support_for,
+)
+from steelyard.parity.tensors import as_tensor, named
 
 
-@dataclass
-class Outcome:
+@dataclass(frozen=True)
+class ForwardResult:
     """What one call gave.
 
     Attributes:
         outputs: what it returned, by path.
         state: the inputs and a module's buffers after the call, by path.
         written: the paths in `state` that the call changed.
-        gradients: the gradient of each float input that has one, by its path.
-        parameters: (name, parameter, gradient) for each trainable tensor that the outputs depend on and that is not
-            an input. The name is None unless a module gives it.
     """
 
     outputs: dict[str, Any]
     state: dict[str, Any]
     written: list[str]
-    gradients: dict[str, Any] = field(default_factory=dict)
-    parameters: list[tuple[str | None, Any, Any]] = field(default_factory=list)
 
 
-def call(function: Callable[..., Any], given: Any, seed: int, *, wide: bool = False, gradients: bool) -> Outcome:
-    """Call the function on copies of the inputs, in float64 if `wide`. A module's buffers are left as they were."""
+@dataclass(frozen=True)
+class BackwardResult:
+    """The gradients of one call.
 
-    def run(inputs: Any) -> dict[str, Any]:
-        positional, keywords = arguments_of(inputs)
-        with seeded(seed):
-            return named(function(*positional, **keywords), LONE if gradients else "")
+    Attributes:
+        inputs: the gradient of each float input that has one, by its path.
+        parameters: (name, parameter, gradient) for each trainable tensor that the outputs depend on and that is not
+            an input. The name is None unless a module gives it.
+    """
 
-    def copies() -> Any:
-        return map_leaves(lambda leaf: _copy(leaf, wide), given)
+    inputs: dict[str, Any]
+    parameters: list[tuple[str | None, Any, Any]]
 
-    floats = {path: leaf for path, leaf in leaves(given, "input") if is_inexact(leaf)}
-    backend = backend_of(next(iter(floats.values() or _arrays(given).values()), None))
-    module = _module_of(function)
-    with backend.allow_float64() if wide else contextlib.nullcontext():
-        with _restoring_buffers(module) as buffers:
-            inputs = copies()
+
+@dataclass(frozen=True)
+class FunctionRunner:
+    """Runs one side's function on copies of the inputs, and leaves a module's buffers as they were.
+
+    Attributes:
+        root: what the paths of the outputs begin with.
+        wide: whether floats are copied to float64.
+        context: makes the context manager, such as one that sets the precision, within which the function runs.
+    """
+
+    function: Callable[..., Any]
+    inputs: Any
+    seed: int
+    root: str
+    wide: bool = False
+    context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+
+    def forward(self) -> ForwardResult:
+        """Call the function once. An object that is passed twice stays one, since a kernel may depend on that."""
+        given = map_leaves(lambda leaf: leaf, self.inputs)  # a lazy mapping would give new objects on each walk
+        with self._running() as buffers:
+            copies = {id(leaf): _copy(leaf, self.wide) for _, leaf in leaves(given)}
+            inputs = map_leaves(lambda leaf: copies[id(leaf)], given)
             # A kernel may return one buffer that the next call fills again.
-            outputs = {name: _copy(leaf) for name, leaf in run(inputs).items()}
-            state = {**_arrays(inputs), **{name: _copy(leaf) for name, leaf in _buffers(module).items()}}
+            outputs = {name: _copy(leaf) for name, leaf in self._call(inputs).items()}
+            state = {**_arrays(inputs), **_copy_buffers(module_of(self.function))}
         before = {**_arrays(given), **buffers}
-        written = [] if wide else [path for path in state if path not in before or _differ(state[path], before[path])]
-        outcome = Outcome(outputs, state, written)
-        if not gradients:
-            return outcome
-        inputs = copies()
+        changed = (path for path in state if path not in before or _differ(state[path], before[path]))
+        return ForwardResult(outputs, state, [] if self.wide else list(changed))
 
-        def flat(values: Sequence[Any]) -> list[Any]:
-            fresh = iter(values)
-            found = run(map_leaves(lambda leaf: next(fresh) if is_inexact(leaf) else leaf, inputs))
-            return [found[name] for name in sorted(found) if is_inexact(outputs[name])]
+    def backward(self, outputs: Sequence[str]) -> BackwardResult:
+        """Return the gradients of the outputs of these names. An array that is passed twice gets one for each place."""
+        with self._running():
+            inputs = map_leaves(lambda leaf: _copy(leaf, self.wide), self.inputs)
+            floats = {path: leaf for path, leaf in leaves(inputs, "input") if is_inexact(leaf)}
 
-        sources = [leaf for _, leaf in leaves(inputs) if is_inexact(leaf)]
-        with _restoring_buffers(module):
-            of_inputs, of_parameters = backend.gradients(flat, sources, lambda values: _upstream(values, seed))
-    outcome.gradients = {path: value for path, value in zip(floats, of_inputs, strict=False) if value is not None}
-    names = {} if module is None else {id(parameter): _plain(name) for name, parameter in module.named_parameters()}
-    outcome.parameters = [(names.get(id(parameter)), parameter, gradient) for parameter, gradient in of_parameters]
-    return outcome
+            def flat(values: Sequence[Any]) -> list[Any]:
+                remaining = iter(values)
+                found = self._call(map_leaves(lambda leaf: next(remaining) if is_inexact(leaf) else leaf, inputs))
+                return [found[name] for name in outputs]
+
+            of_inputs, of_parameters = self._support.gradients(flat, list(floats.values()), self._upstream)
+        module = module_of(self.function)
+        names = {} if module is None else {id(tensor): _uncompiled(name) for name, tensor in module.named_parameters()}
+        return BackwardResult(
+            {path: gradient for path, gradient in zip(floats, of_inputs, strict=False) if gradient is not None},
+            [(names.get(id(parameter)), parameter, gradient) for parameter, gradient in of_parameters],
+        )
+
+    @property
+    def _support(self) -> FrameworkSupport:
+        """That of the first float input's framework, or else of the first array's."""
+        arrays = list(_arrays(self.inputs).values())
+        return support_for(next(iter([*filter(is_inexact, arrays), *arrays]), None))
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[dict[str, Any]]:
+        """Set up for a call, and yield copies of a module's buffers as they are before it."""
+        precision = self._support.allow_float64() if self.wide else contextlib.nullcontext()
+        with self.context(), precision, _restoring_buffers(module_of(self.function)) as buffers:
+            yield buffers
+
+    def _call(self, inputs: Any) -> dict[str, Any]:
+        positional, keywords = arguments_of(inputs)
+        with seeded(self.seed):
+            return named(self.function(*positional, **keywords), self.root)
+
+    def _upstream(self, outputs: Sequence[Any]) -> list[Array]:
+        """Return normal values with three significant bits, which every dtype holds, so all sides get the same."""
+        random = np.random.default_rng([self.seed, 1])
+        parts = (np.frexp(random.standard_normal(tuple(output.shape))) for output in outputs)
+        return [
+            np.asarray(np.ldexp(np.rint(fraction * 8), np.maximum(power, -3) - 3), np.float32)
+            for fraction, power in parts
+        ]
 
 
-def parameter_gradients(outcomes: Mapping[str, Outcome]) -> dict[str, dict[str, Any]]:
-    """Each side's gradients of its parameters, under names that all sides share.
+def parameter_gradients(results: Mapping[str, BackwardResult]) -> dict[str, dict[str, Any]]:
+    """Return each side's gradients of its parameters, under names that all sides share.
 
     Two sides' parameters are the same one if they are one object, or have one name and shape, or else equal values.
     """
     known: dict[str, Any] = {}
-    found: dict[str, dict[str, Any]] = {side: {} for side in outcomes}
+    found: dict[str, dict[str, Any]] = {side: {} for side in results}
     rules: list[Callable[[str | None, Any, str, Any], bool]] = [
         lambda name, parameter, other_name, other: parameter is other,
         lambda name, parameter, other_name, other: name == other_name and parameter.shape == other.shape,
         lambda name, parameter, other_name, other: parameter.shape == other.shape and not _differ(parameter, other),
     ]
     for side in ("baseline", "golden", "candidate"):
-        unmatched = outcomes[side].parameters
+        unmatched = results[side].parameters
         for rule in rules:
             pending, unmatched = unmatched, []
             for name, parameter, gradient in pending:
@@ -105,7 +158,7 @@ def parameter_gradients(outcomes: Mapping[str, Outcome]) -> dict[str, dict[str, 
 
 
 def _copy(leaf: Any, wide: bool = False) -> Any:
-    return backend_of(leaf).copy(leaf, wide) if is_array(leaf) else leaf
+    return support_for(leaf).copy(leaf, wide) if is_array(leaf) else copy_object(leaf)
 
 
 def _arrays(inputs: Any) -> dict[str, Any]:
@@ -113,31 +166,27 @@ def _arrays(inputs: Any) -> dict[str, Any]:
 
 
 def _differ(a: Any, b: Any) -> bool:
-    """Whether two arrays differ in dtype, shape or any bit."""
+    """Return whether two arrays differ in dtype, shape or any bit."""
     if getattr(a.dtype, "hasobject", False):
         return False
     a, b = (as_tensor(leaf, "an input") for leaf in (a, b))
     return bool(a.dtype != b.dtype or a.shape != b.shape or a.tobytes() != b.tobytes())
 
 
-def _module_of(function: Any) -> Any:
-    """The torch module that the function is, or is a method of; else None."""
-    return next((each for each in (function, getattr(function, "__self__", None)) if is_torch_module(each)), None)
-
-
-def _plain(name: str) -> str:
+def _uncompiled(name: str) -> str:
     return name.replace("_orig_mod.", "")  # what torch.compile puts before a name
 
 
-def _buffers(module: Any) -> dict[str, Any]:
-    return {} if module is None else {f"buffer {_plain(name)}": leaf for name, leaf in module.named_buffers()}
+def _copy_buffers(module: Any) -> dict[str, Any]:
+    buffers = () if module is None else module.named_buffers()
+    return {f"buffer {_uncompiled(name)}": _copy(buffer) for name, buffer in buffers}
 
 
 @contextlib.contextmanager
 def _restoring_buffers(module: Any) -> Iterator[dict[str, Any]]:
-    """Give copies of a module's buffers, and put their values back afterwards."""
+    """Yield copies of a module's buffers, and put their values back afterwards."""
     originals = [] if module is None else list(module.named_buffers())
-    saved = {name: _copy(leaf) for name, leaf in _buffers(module).items()}
+    saved = _copy_buffers(module)
     try:
         yield saved
     finally:
@@ -146,12 +195,3 @@ def _restoring_buffers(module: Any) -> Iterator[dict[str, Any]]:
                 original.data = values.clone()
             owner, _, attribute = name.rpartition(".")
             setattr(module.get_submodule(owner), attribute, original)
-
-
-def _upstream(outputs: Sequence[Any], seed: int) -> list[Array]:
-    """Normal values with three significant bits, which every dtype holds exactly, so all three runs get the same."""
-    random = np.random.default_rng([seed, 1])
-    parts = (np.frexp(random.standard_normal(tuple(output.shape))) for output in outputs)
-    return [
-        np.asarray(np.ldexp(np.rint(fraction * 8), np.maximum(power, -3) - 3), np.float32) for fraction, power in parts
-    ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from steelyard.arrays.device import on_device
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.parity.judging import judge_tensor
 from steelyard.parity.measures import Measures
 from steelyard.parity.measuring.tensor import measure_tensor
@@ -23,7 +23,7 @@ _AS_TENSORS = (
 )
 _NO_GOLDEN = (
     "there is no golden. Make one by running the reference on the same inputs cast to float64 (float32 serves a "
-    "16-bit candidate), and pass it as golden= or --golden; steelyard.parity.check_function does this for you. "
+    "16-bit candidate), and pass it as {}; steelyard.parity.check_function does this for you. "
     "Or give a baseline and explicit tolerances, atol and rtol"
 )
 
@@ -39,7 +39,7 @@ def check(
     threads: int | None = None,
     **limits: float,
 ) -> Result:
-    """Whether the candidate is about as close to the golden as the baseline is.
+    """Judge whether the candidate is about as close to the golden as the baseline is.
 
     The `baseline` is a trusted run at the candidate's precision, and the `golden` a run on the same inputs at a higher
     one. Each is an array of any framework, or any nesting of them. Every tensor is judged, whatever became of others.
@@ -68,25 +68,25 @@ def check_named(
     threads: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Result:
-    """Judge tensors that already have names. Each is fetched when its turn comes, and then let go."""
+    """Judge tensors that already have names. Only one is loaded at a time."""
     if "golden" not in sides and (policy.name != "tolerance" or "baseline" not in sides):
-        raise InputError(_NO_GOLDEN)
+        raise InputError(_NO_GOLDEN.format(option("golden")))
     names = list(dict.fromkeys(name for tensors in sides.values() for name in tensors))
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
     kept = [name for name in names if not any(matches(name, pattern) for pattern in patterns)]
     if names and not kept:
         raise InputError(f"every tensor is excluded, so there is nothing to judge; narrow {', '.join(patterns)}")
-    idle = [pattern for pattern in patterns if not any(matches(name, pattern) for name in names)]
+    unused = [pattern for pattern in patterns if not any(matches(name, pattern) for name in names)]
     tensors: list[TensorResult] = []
     for name in kept:
         tensors.append(judge_tensor(_measure(name, sides, policy, threads), policy))
         progress(len(tensors), len(kept))
-    warnings = (f"no tensor is named {pattern!r}, so it excludes nothing" for pattern in idle)
+    warnings = (f"no tensor is named {pattern!r}, so it excludes nothing" for pattern in unused)
     return Result(tuple(tensors), policy, tuple(warnings))
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Whether a pattern of `exclude` names this tensor, or a container that holds it."""
+    """Return whether a pattern of `exclude` names this tensor, or a container that holds it."""
     literal = pattern.replace("[", "[[]")  # brackets are part of a path, not a set of characters
     return any(fnmatch.fnmatchcase(name, literal + rest) for rest in ("", ".*", "/*", "[[]*"))
 
@@ -117,9 +117,10 @@ def judge(
     try:
         measures = [tensor.measures for tensor in stored.tensors] if isinstance(stored, Result) else _restore(stored)
         if chosen.name != "tolerance" and not all(each.has_golden for each in measures):
-            raise InputError(_NO_GOLDEN)
+            raise InputError(_NO_GOLDEN.format(option("golden")))
         of_layers = hasattr(stored, "layers") or (isinstance(stored, Mapping) and "layers" in stored)
-        return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen, (_AS_TENSORS,) * of_layers)
+        warnings = (_AS_TENSORS,) if of_layers else ()
+        return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen, warnings)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"this parity result is damaged ({error!r}); check the tensors again") from error
 

@@ -27,7 +27,7 @@ _SHORT = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "half": "floa
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     """A float format. A complex dtype has the format of its parts."""
 
     roundoff: float
@@ -47,14 +47,14 @@ class Format:
 
 
 @functools.cache
-def format_of(dtype: str) -> Format | None:
-    """The format of the dtype with this name, or None if it is neither float nor complex."""
+def format_of(dtype: str) -> FloatFormat | None:
+    """Return the format of the dtype with this name, or None if it is neither float nor complex."""
     name = _PARTS.get(dtype, dtype)
     if name not in _FLOATS:
         return None
     info = ml_dtypes.finfo(dtype_named(name))
     roundoff, largest, wide = float(info.eps) / 2, float(info.max), info.bits >= 32
-    return Format(
+    return FloatFormat(
         roundoff=roundoff,
         smallest_normal=float(info.smallest_normal),
         largest=largest,
@@ -67,7 +67,7 @@ def format_of(dtype: str) -> Format | None:
 
 
 def parse_dtype(name: str) -> np.dtype[Any]:
-    """The NumPy dtype for a name that a user typed, such as `bfloat16` or `bf16`."""
+    """Return the NumPy dtype for a name that a user typed, such as `bfloat16` or `bf16`."""
     full = _SHORT.get(name.lower(), name.lower())
     known = (*_FLOATS, *_PARTS, *_INTEGERS)
     if full not in known:

@@ -32,7 +32,7 @@ _FINDINGS: dict[str, Reason] = {
 
 
 def judge_tensor(measures: Measures, policy: Policy) -> TensorResult:
-    """The verdict on one tensor, with every reason for it."""
+    """Return the verdict on one tensor, with every reason for it."""
     if measures.mismatch:
         return TensorResult(measures, "fail", (measures.mismatch,))
     if math.prod(measures.shape) == 0:
@@ -45,7 +45,10 @@ def judge_tensor(measures: Measures, policy: Policy) -> TensorResult:
     criteria = policy.criteria(measures)
     if measures.judged:
         past = _against_limits(measures, policy, [criterion for criterion in criteria if not criterion.passes])
-        reasons += [*past, *((verdict, lead) for verdict, _ in past if verdict == "fail" for lead in _leads(measures))]
+        reasons += [
+            *past,
+            *((verdict, cause) for verdict, _ in past if verdict == "fail" for cause in _likely_causes(measures)),
+        ]
     else:
         criteria = ()
         reasons = reasons or [("inconclusive", "no finite value is left to judge")]
@@ -78,8 +81,8 @@ def _against_limits(measures: Measures, policy: Policy, broken: list[Criterion])
     return [("inconclusive", f"{text}; without a sound baseline, this may be the operation's own error: give one")]
 
 
-def _leads(measures: Measures) -> Iterator[str]:
-    """Where to look for the cause of a fail, if the measures tell."""
+def _likely_causes(measures: Measures) -> Iterator[str]:
+    """Yield hints at the cause of a fail, if the measures give any."""
     form, golden_form, errors = format_of(measures.dtype), format_of(measures.golden_dtype), measures.candidate
     if form is None or errors is None:
         return
@@ -92,7 +95,7 @@ def _leads(measures: Measures) -> Iterator[str]:
     change = 2 * errors.bias_units * form.roundoff / (measures.evenness or math.inf)
     leans = measures.live >= _FEWEST_TO_LEAN and abs(errors.bias_units) > _MOSTLY_ONE_WAY * errors.rms_units
     if leans and not measures.clusters and 0 < abs(change) < math.inf:
-        truncation = ", or truncation" * (-2 * form.roundoff < change < 0)
+        truncation = ", or truncation" if -2 * form.roundoff < change < 0 else ""
         yield (
             f"the errors lean {'away from' if change > 0 else 'toward'} zero, by {100 * abs(change):.3g}% of a value "
             f"on average; look for a wrong scale, divisor or constant{truncation}"
@@ -100,7 +103,7 @@ def _leads(measures: Measures) -> Iterator[str]:
 
 
 def _is_gross(measures: Measures) -> bool:
-    """Whether half of the digits are lost overall (float32: 10 bits are left), or a large value is wrong outright."""
+    """Return whether half of the digits are lost overall (in float32, all but 10 bits), or a large value is far off."""
     form, errors = format_of(measures.dtype), measures.candidate
     assert form is not None and errors is not None
     share = max(math.sqrt(form.roundoff), 2 * form.roundoff) * (4 if form.wide else 1)

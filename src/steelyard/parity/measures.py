@@ -114,13 +114,13 @@ class Measures:
     """Where the errors that stand out lie, in words."""
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values, for strict JSON."""
+        """Return the measures as plain values for strict JSON."""
         stored: dict[str, Any] = jsonable(dataclasses.asdict(self))
         return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Measures:
-        """The inverse of `to_json`. Other keys are left out."""
+        """Restore measures from what `to_json` returned. Other keys are ignored."""
         values = _tuples({field.name: stored[field.name] for field in dataclasses.fields(cls)})
         for side in ("candidate", "baseline"):
             if stored[side] is not None:

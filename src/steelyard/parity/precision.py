@@ -23,7 +23,7 @@ class MatmulPrecision:
 
     @classmethod
     def current(cls) -> MatmulPrecision:
-        """The settings in force."""
+        """Return the settings in force."""
         torch, cudnn_tf32, matmul = sys.modules["torch"], None, None
         with contextlib.suppress(RuntimeError):
             cudnn_tf32 = torch.backends.cudnn.allow_tf32
@@ -58,10 +58,9 @@ def _operators() -> list[Any]:
     return [backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
 
 
-def autocast_devices() -> list[str]:
-    """The kinds of device on which torch's autocast is on."""
-    if (torch := sys.modules.get("torch")) is None:
-        return []
+def _autocast_devices() -> list[str]:
+    """Return the kinds of device on which torch's autocast is on."""
+    torch = sys.modules["torch"]
     kinds = {"cpu", getattr(torch.accelerator.current_accelerator(), "type", "cpu")}
     return [kind for kind in kinds if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)]
 
@@ -72,7 +71,7 @@ def full_precision() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if (torch := sys.modules.get("torch")) is not None:
             stack.enter_context(MatmulPrecision().applied())
-            for kind in autocast_devices():
+            for kind in _autocast_devices():
                 stack.enter_context(torch.autocast(kind, enabled=False))
         if (jax := sys.modules.get("jax")) is not None:
             stack.enter_context(jax.default_matmul_precision("highest"))

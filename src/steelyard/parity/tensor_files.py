@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import glob
+import io
 import json
 import math
 import re
@@ -24,10 +24,11 @@ import safetensors
 from steelyard.arrays import Array, is_array
 from steelyard.errors import InputError, require
 from steelyard.parity.formats import SAFETENSORS_DTYPES, parse_dtype
-from steelyard.parity.tensors import LONE, named
+from steelyard.parity.tensors import DEFAULT_NAME, named
 
 Opener = Callable[[], Any]
 _UNNAMED = ""
+_LONGEST_NPY_HEADER = 1 << 14  # NumPy reads at most 10,000 bytes of one
 _SHARD = re.compile(r"(?P<stem>.+)-(?P<number>\d+)-of-(?P<count>\d+)")
 _RAW_NAME = re.compile(
     r"(?P<name>.+)\.(?P<dtype>(?:b?float|u?int|complex|bool|fp|bf)\w*)(?:\.(?P<shape>\d+(?:x\d+)*))?"
@@ -35,7 +36,7 @@ _RAW_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class RawLayout:
     """What the user says of files that do not say it themselves, and the option that says the dtype."""
 
     dtype: str | None = None
@@ -53,7 +54,7 @@ class _Shapeless:
 class TensorFiles(Mapping[str, Any]):
     """The tensors of a file or a folder, by name. In a folder, a name begins with its file's path."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: RawLayout) -> None:
         self.skipped: list[Path] = []
         """Files of the folder that are of no known kind."""
         self.others: list[TensorFiles] = []
@@ -66,14 +67,14 @@ class TensorFiles(Mapping[str, Any]):
             raise InputError(f"{path} holds no tensors; the kinds of file known are {', '.join(_READERS)}")
         self.unnamed = _UNNAMED in self._openers
         """Whether this is one tensor in a file that has no place for a name."""
-        self.rename_unnamed(LONE)
+        self.rename_unnamed(DEFAULT_NAME)
 
     def rename_unnamed(self, name: str) -> None:
         """Give the one tensor of such a file a name."""
         if self.unnamed:
             self._openers = dict.fromkeys([name], *self._openers.values())
 
-    def _list_folder(self, folder: Path, layout: Layout) -> dict[str, Opener]:
+    def _list_folder(self, folder: Path, layout: RawLayout) -> dict[str, Opener]:
         openers: dict[str, Opener] = {}
         # Unlike `Path.rglob`, this follows links to folders, and leaves hidden files out.
         found = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
@@ -106,13 +107,13 @@ class TensorFiles(Mapping[str, Any]):
         return openers
 
     def names_within_file(self) -> dict[str, str]:
-        """Each name without its file's, if all tensors lie in one file or sharded checkpoint; else as it is."""
+        """Map each name to its part after the file's, if all tensors lie in one file or sharded checkpoint."""
         stem = next(iter(self)).partition("/")[0] + "/"
         in_one_file = self._is_folder and all(name.startswith(stem) for name in self)
         return {name: name.removeprefix(stem) if in_one_file else name for name in self}
 
     def rename(self, names: Mapping[str, str]) -> None:
-        """Give every tensor the name that stands under its present one."""
+        """Rename every tensor, given a mapping from old names to new ones."""
         self._openers = {names[name]: opener for name, opener in self._openers.items()}
 
     def __getitem__(self, name: str) -> Any:
@@ -133,7 +134,7 @@ class TensorFiles(Mapping[str, Any]):
         return len(self._openers)
 
 
-def open_sides(paths: Mapping[str, tuple[Path, Layout]]) -> dict[str, TensorFiles]:
+def open_sides(paths: Mapping[str, tuple[Path, RawLayout]]) -> dict[str, TensorFiles]:
     """Open each side. A tensor without a name takes that of another side's only one; a raw one, also its shape."""
     sides = {word: TensorFiles(*given) for word, given in paths.items()}
     # A checkpoint's folder goes with the same weights in a file, or in a folder whose file has another name.
@@ -141,22 +142,22 @@ def open_sides(paths: Mapping[str, tuple[Path, Layout]]) -> dict[str, TensorFile
     if not set.intersection(*map(set, sides.values())) and set.intersection(*(set(n.values()) for n in shorter)):
         for side, names in zip(sides.values(), shorter, strict=True):
             side.rename(names)
-    name = next((name for side in sides.values() if len(side) == 1 and not side.unnamed for name in side), LONE)
+    name = next((name for side in sides.values() if len(side) == 1 and not side.unnamed for name in side), DEFAULT_NAME)
     for side in sides.values():
         side.rename_unnamed(name)
         side.others = [other for other in sides.values() if other is not side]
     return sides
 
 
-def _list_file(path: Path, layout: Layout) -> dict[str, Opener]:
+def _list_file(path: Path, layout: RawLayout) -> dict[str, Opener]:
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise InputError(f"{path} is not a known kind of tensor file; save it as one of {', '.join(_READERS)}")
-    openers = _guarded(path, reader, path, layout)
-    return {name: functools.partial(_guarded, path, opener) for name, opener in openers.items()}
+    openers = _with_file_errors(path, reader, path, layout)
+    return {name: functools.partial(_with_file_errors, path, opener) for name, opener in openers.items()}
 
 
-def _guarded(path: Path, work: Callable[..., Any], *arguments: Any) -> Any:
+def _with_file_errors(path: Path, work: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return work(*arguments)
     except InputError:
@@ -170,14 +171,15 @@ def _guarded(path: Path, work: Callable[..., Any], *arguments: Any) -> Any:
 def map_array(
     file: Path | IO[bytes], dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], order: Any = "C"
 ) -> Array:
-    """An array that reads the file as it is used."""
+    """Return an array that reads the file as it is used."""
     if math.prod(shape) == 0:
         return np.empty(shape, dtype)
     return np.asarray(np.memmap(file, dtype, "r", offset, (math.prod(shape),))).reshape(shape, order=order)
 
 
-def _safetensors(path: Path, _: Layout) -> dict[str, Opener]:
-    # The library checks the header and the length. It cannot map a tensor, nor read bfloat16 without a framework.
+def _safetensors(path: Path, _: RawLayout) -> dict[str, Opener]:
+    # The library checks the header and the length. It is not asked for tensors, since without a framework it copies
+    # each into memory and cannot give float8. It does not tell their offsets either, so the header is read here.
     with path.open("rb") as file, safetensors.safe_open(path, "numpy"):
         (length,) = struct.unpack("<Q", file.read(8))
         header = json.loads(file.read(length))
@@ -193,22 +195,18 @@ def _safetensors(path: Path, _: Layout) -> dict[str, Opener]:
     return {name: functools.partial(opener, name) for name in header}
 
 
-def _map_npy(file: IO[bytes], path: Path, layout: Layout) -> Array:
-    """Map the .npy data that starts at the file's position."""
-    old = np.lib.format.read_magic(file) == (1, 0)
-    start = file.tell()
-    try:
-        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-            file
-        )
-    except ValueError:
-        # NumPy writes float8_e5m2 as "<f1", and then cannot read it.
-        file.seek(start)
-        text = file.read(int.from_bytes(file.read(2), "little")).decode("latin-1")
-        if "'<f1'" not in text:
-            raise
-        header = ast.literal_eval(text)
-        shape, fortran, dtype = header["shape"], header["fortran_order"], parse_dtype("float8_e5m2")
+def _map_npy(file: IO[bytes], path: Path, layout: RawLayout) -> Array:
+    """Map the .npy data that starts at the file's position, with NumPy's own readers of the header.
+
+    `np.load(mmap_mode=)` maps no member of an .npz, and cannot read the "<f1" that `np.save` writes for float8_e5m2.
+    """
+    start, head = file.tell(), file.read(_LONGEST_NPY_HEADER)
+    is_e5m2 = b"{'descr': '<f1'" in head[:32]
+    header = io.BytesIO(head.replace(b"<f1", b"|u1", 1) if is_e5m2 else head)
+    version = np.lib.format.read_magic(header)
+    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = read(header)
+    dtype = parse_dtype("float8_e5m2") if is_e5m2 else dtype
     if dtype.hasobject or dtype.names:
         raise InputError(f"{path} holds Python objects or records, which are never loaded; save plain arrays")
     if dtype.kind == "V":
@@ -218,10 +216,10 @@ def _map_npy(file: IO[bytes], path: Path, layout: Layout) -> Array:
                 f"float8; say which with {layout.option}"
             )
         dtype = parse_dtype(layout.dtype)
-    return map_array(file, dtype, file.tell(), shape, "F" if fortran else "C")
+    return map_array(file, dtype, start + header.tell(), shape, "F" if fortran else "C")
 
 
-def _npy(path: Path, layout: Layout) -> dict[str, Opener]:
+def _npy(path: Path, layout: RawLayout) -> dict[str, Opener]:
     def opener() -> Array:
         with path.open("rb") as file:
             return _map_npy(file, path, layout)
@@ -229,7 +227,7 @@ def _npy(path: Path, layout: Layout) -> dict[str, Opener]:
     return {_UNNAMED: opener}
 
 
-def _npz(path: Path, layout: Layout) -> dict[str, Opener]:
+def _npz(path: Path, layout: RawLayout) -> dict[str, Opener]:
     def opener(member: zipfile.ZipInfo) -> Array:
         if member.compress_type != zipfile.ZIP_STORED:  # unpacked to disk, where it takes no memory
             with zipfile.ZipFile(path) as archive, archive.open(member) as packed, tempfile.TemporaryFile() as plain:
@@ -246,7 +244,7 @@ def _npz(path: Path, layout: Layout) -> dict[str, Opener]:
     return {member.filename.removesuffix(".npy"): functools.partial(opener, member) for member in members}
 
 
-def _torch(path: Path, _: Layout) -> dict[str, Opener]:
+def _torch(path: Path, _: RawLayout) -> dict[str, Opener]:
     torch = require("torch", "text")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
@@ -259,7 +257,7 @@ def _torch(path: Path, _: Layout) -> dict[str, Opener]:
     return {name: functools.partial(tensors.get, name) for name in tensors}
 
 
-def _raw(path: Path, layout: Layout) -> dict[str, Opener]:
+def _raw(path: Path, layout: RawLayout) -> dict[str, Opener]:
     described = _RAW_NAME.fullmatch(path.stem)
     with path.open("rb") as file:
         head = file.read(12)
@@ -281,7 +279,7 @@ def _raw(path: Path, layout: Layout) -> dict[str, Opener]:
 
 
 _OLD_TORCH = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8"
-_READERS: dict[str, Callable[[Path, Layout], dict[str, Opener]]] = {
+_READERS: dict[str, Callable[[Path, RawLayout], dict[str, Opener]]] = {
     ".safetensors": _safetensors,
     ".npy": _npy,
     ".npz": _npz,

@@ -11,17 +11,17 @@ from steelyard.arrays import Array, is_array, is_float, to_numpy
 from steelyard.arrays.tree import leaves
 from steelyard.errors import InputError
 
-LONE = "output"
+DEFAULT_NAME = "output"
 """The name of a tensor that is in no container."""
 
 
 def named(value: Any, root: str = "") -> dict[str, Any]:
-    """The leaves by path. None is no tensor, and a list of plain numbers is one."""
+    """Return the leaves by path. None is no tensor, and a list of plain numbers is one."""
     found: dict[str, Any] = {}
     for path, leaf in leaves(value, root, is_leaf=lambda _, node: _shape_of_numbers(node)):
         if leaf is None:
             continue
-        name = path or LONE
+        name = path or DEFAULT_NAME
         while name in found:  # {"a.b": x, "a": {"b": y}}
             name += "'"
         found[name] = leaf
@@ -29,7 +29,7 @@ def named(value: Any, root: str = "") -> dict[str, Any]:
 
 
 def _shape_of_numbers(node: Any) -> tuple[int, ...] | None:
-    """The shape of a rectangular list of Python numbers; None for anything else."""
+    """Return the shape of a rectangular list of Python numbers; None for anything else."""
     if not isinstance(node, list) or not node:
         return () if isinstance(node, Number) else None
     first = _shape_of_numbers(node[0])
@@ -39,7 +39,7 @@ def _shape_of_numbers(node: Any) -> tuple[int, ...] | None:
 
 
 def as_tensor(leaf: Any, where: str) -> Array:
-    """A leaf on the host, in its own dtype."""
+    """Return a leaf on the host, in its own dtype."""
     if getattr(leaf, "is_quantized", False):
         leaf = leaf.dequantize()
     elif hasattr(leaf, "to_dense") and "sparse" in str(getattr(leaf, "layout", "")):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -102,7 +103,8 @@ def test_folders_of_mixed_files_need_no_framework(tmp_path, steelyard):
         arguments += [f"--{side}", tmp_path / side]
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "absent")}
     done = steelyard("parity", *arguments, "--exclude", "b/*e,b/golden", "--json", env=environment)
-    assert (done.returncode, done.stderr) == (0, "")
+    progress = re.compile(r"parity: (opening the files|measuring)\b")  # shown only if the kernels take long to compile
+    assert (done.returncode, [line for line in done.stderr.splitlines() if not progress.match(line)]) == (0, [])
     assert [tensor["name"] for tensor in json.loads(done.stdout)["tensors"]] == ["a/w", "b/w"]
 
 

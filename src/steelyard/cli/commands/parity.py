@@ -53,7 +53,7 @@ def command(
     from steelyard.parity import judge
     from steelyard.parity.checking import check_named
     from steelyard.parity.policies import Policy
-    from steelyard.parity.tensor_files import Layout, open_sides
+    from steelyard.parity.tensor_files import RawLayout, open_sides
     from steelyard.render.terminal import show
 
     limits: dict[str, Any] = _numbers(limit, "--limit")
@@ -69,8 +69,8 @@ def command(
     if stored and not (candidate or baseline or golden or exclude):
         result = judge(_read_json(stored), policy=policy, warn=chosen.warn, **limits)
     elif candidate and not stored:
-        own = Layout(dtype, _shape(shape))
-        wide = Layout(golden_dtype, own.shape, "--golden-dtype")
+        own = RawLayout(dtype, _shape(shape))
+        wide = RawLayout(golden_dtype, own.shape, "--golden-dtype")
         given = (("candidate", candidate, own), ("baseline", baseline, own), ("golden", golden, wide))
         with showing_progress("parity", unit="tensors", if_slow=True) as progress:
             progress.step("opening the files")

@@ -1,1 +1,1 @@
-"""From tensors to their measures, in one pass that serves every policy."""
+"""Measuring tensors' errors, in one pass that serves every policy."""

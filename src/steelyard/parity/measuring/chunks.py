@@ -13,20 +13,20 @@ import numpy as np
 from steelyard.arrays import Array
 
 CHUNK = 1 << 18
-_MOST_THREADS = 8  # memory's bandwidth is spent by then
+_MOST_THREADS = 8  # more threads would only wait for memory
 
 Part = TypeVar("Part")
-Span = tuple[int, int]
+ChunkBounds = tuple[int, int]
 
 
-def spans(size: int, row: int = 1) -> list[Span]:
+def spans(size: int, row: int = 1) -> list[ChunkBounds]:
     """Cut `size` elements into chunks of whole rows. What is left of a row at the end joins the last chunk."""
     starts = range(0, max(size - row, 0) + 1, max(CHUNK // row, 1) * row)
     return [span for span in itertools.pairwise([*starts, size]) if span[0] < span[1]]
 
 
 def read(array: Array, start: int, stop: int) -> Array:
-    """The elements from `start` to `stop` in row-major order. Only these are copied, and only if strided."""
+    """Return the elements from `start` to `stop` in row-major order. Only these are copied, and only if strided."""
     if array.flags.c_contiguous:
         return array.reshape(-1)[start:stop]
     inner = array.size // len(array)
@@ -41,8 +41,8 @@ def read(array: Array, start: int, stop: int) -> Array:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def in_order(work: Callable[[Span], Part], pieces: Sequence[Span], threads: int | None) -> Iterator[Part]:
-    """The result of each piece in turn, whichever thread computed it."""
+def in_order(work: Callable[[ChunkBounds], Part], pieces: Sequence[ChunkBounds], threads: int | None) -> Iterator[Part]:
+    """Yield the result of each piece in turn, whichever thread computed it."""
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         asked = os.environ.get("OMP_NUM_THREADS", "")

@@ -29,11 +29,11 @@ def describe(positions: Iterable[Array], shape: tuple[int, ...], what: str = "er
     if first is None or count < 2:
         return ()
     axes = list(enumerate(np.unravel_index(sample, shape)))
-    places = [place for axis, indices in axes if (place := _along(indices, axis, shape))]
+    places = [place for axis, indices in axes if (place := _concentration(indices, axis, shape))]
     tail = size - first
     if tail <= size // 2 and count >= 0.6 * tail and (tail % shape[-1] or not places):
         places = [f"in the tail: the last {tail:,} elements"]
-    places = places or [place for axis, indices in axes if (place := _spared(indices, axis, shape))]
+    places = places or [place for axis, indices in axes if (place := _error_free_end(indices, axis, shape))]
     return tuple(f"{count:,} {what}, {place}" for place in places)
 
 
@@ -45,8 +45,8 @@ def _word(axis: int, shape: tuple[int, ...]) -> str:
     return {len(shape) - 1: "column", len(shape) - 2: "row"}.get(axis, f"axis {axis} position")
 
 
-def _spared(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
-    """The start or the end of an axis, if it is free of errors beyond chance: a first block that is right, say."""
+def _error_free_end(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
+    """Describe the start or the end of an axis, if it is free of errors and chance cannot explain that."""
     low, high, length = int(indices.min()), int(indices.max()), shape[axis]
     start, stop = (0, low) if low > length - 1 - high else (high + 1, length)
     # A row often errs as a whole, so a gap means little unless nearly all the other positions have errors.
@@ -55,8 +55,8 @@ def _spared(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
     return f"none in {_span(start, stop - 1, axis, shape)}" if dense and expected >= _BEYOND_CHANCE else None
 
 
-def _along(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
-    """The few places along an axis that hold most of the errors, if there are such."""
+def _concentration(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
+    """Describe the few positions along an axis that hold most of the errors, if there are such positions."""
     values, counts = np.unique(indices, return_counts=True)
     busy = counts >= counts.max() / 4
     values, held = values[busy], counts[busy].sum() / len(indices)
@@ -66,7 +66,7 @@ def _along(indices: Array, axis: int, shape: tuple[int, ...]) -> str | None:
     if high - low + 1 == len(values):
         where = _span(low, high, axis, shape)
     else:
-        more = f" and {len(values) - 6} more" * (len(values) > 6)
+        more = f" and {len(values) - 6} more" if len(values) > 6 else ""
         where = f"{_word(axis, shape)}s {', '.join(map(str, values[:6]))}{more}"
     tail = " (the tail)" if high == shape[axis] - 1 == low + len(values) - 1 else ""
     return f"{'all' if held == 1 else 'nearly all'} in {where}{tail}"

@@ -12,9 +12,9 @@ import torch
 from steelyard.arrays import Array, dtype_named, to_numpy
 from steelyard.parity.measures import EDGES, Measures
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.chunks import Span
+from steelyard.parity.measuring.chunks import ChunkBounds
 from steelyard.parity.measuring.kernels import ENOUGH_INEXACT, MASK
-from steelyard.parity.measuring.scan import WORST, Scan, Totals
+from steelyard.parity.measuring.scan import WORST, ErrorSums, Scan
 from steelyard.parity.measuring.tensor import measure_tensor
 
 _CHUNK = 1 << 22
@@ -22,26 +22,26 @@ _CANDIDATES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class _NotFiniteError(Exception):
-    """Sorting out values that are not finite is left to the host."""
+    """Handling values that are not finite is left to the host."""
 
 
 def measure_on_device(name: str, tensors: Mapping[str, Any]) -> Measures | None:
-    """The measures, if the tensors are finite real floats on one device. None if they must go to the host."""
+    """Return the measures, if the tensors are finite real floats on one device. None if they must go to the host."""
     candidate = tensors["candidate"]
     kinds = [
         (tensor.device, tensor.layout, tensor.dtype in (*_CANDIDATES, torch.float64)) for tensor in tensors.values()
     ]
     if candidate.dtype not in _CANDIDATES or set(kinds) != {(candidate.device, torch.strided, True)}:
         return None
-    sides: dict[str, Any] = {word: _Resident(tensor) for word, tensor in tensors.items()}
+    sides: dict[str, Any] = {word: _DeviceArray(tensor) for word, tensor in tensors.items()}
     try:
         return measure_tensor(name, sides["candidate"], sides.get("baseline"), sides["golden"], scanner=_DeviceScan)
     except _NotFiniteError:
         return None
 
 
-class _Resident:
-    """A tensor that stays on its device, with as much of an array's face as measuring needs."""
+class _DeviceArray:
+    """A tensor that stays on its device, with the attributes of an array that measuring needs."""
 
     def __init__(self, tensor: Any) -> None:
         self.flat, self.shape, self.size = tensor.detach().reshape(-1), tuple(tensor.shape), tensor.numel()
@@ -60,23 +60,23 @@ class _DeviceScan(Scan):
         starts = [*range(0, last, max(_CHUNK // self._width, 1) * self._width), last]
         self.spans = list(zip(starts, [*starts[1:], self.size], strict=True))
 
-    def beyond(self, span: Span, bound: float) -> Array:
+    def beyond(self, span: ChunkBounds, bound: float) -> Array:
         x, _, g, weights, _ = self._weigh(span)
         return span[0] + to_numpy((((x - g) * weights).abs() > bound).reshape(-1).nonzero()[:, 0])
 
-    def _pass(self, threads: int | None) -> Totals:
-        totals = Totals()
+    def _pass(self, threads: int | None) -> ErrorSums:
+        totals = ErrorSums()
         cuts = np.cumsum([t.GOLDEN_SUMS, 2 * t.SUMS, 2 * t.PEAKS, 3, WORST])
         for span, row in zip(self.spans, to_numpy(torch.stack([*map(self._reduce, self.spans)])), strict=True):
             golden, sums, peaks, (least, differs, fits), errors, positions = np.split(row, cuts)
             if not fits:
                 raise _NotFiniteError
             worst = [(error, span[0] + int(at)) for error, at in zip(errors, positions, strict=True) if error > 0]
-            totals.absorb(Totals(golden, sums.reshape(2, -1), peaks.reshape(2, -1), least, 0, bool(differs), worst))
+            totals.add(ErrorSums(golden, sums.reshape(2, -1), peaks.reshape(2, -1), least, 0, bool(differs), worst))
         return totals
 
-    def _weigh(self, span: Span) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """Candidate, baseline, golden and weights as rows of float64, and what is known of each row."""
+    def _weigh(self, span: ChunkBounds) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Return candidate, baseline, golden and weights as rows of float64, and what is known of each row."""
         rows, constants = max((span[1] - span[0]) // self._width, 1), self._constants.tolist()
         sides: Any = self._sides
         x, b, g = (None if side is None else side.flat[slice(*span)].double().view(rows, -1) for side in sides)
@@ -99,8 +99,8 @@ class _DeviceScan(Scan):
         binade = (golden.view(torch.int64) & (0x7FF << 52)).view(torch.float64)
         return binade.clamp(min=self._form.smallest_normal) * (2 * self._form.roundoff)
 
-    def _reduce(self, span: Span) -> Any:
-        """A chunk's totals as one vector, still on the device."""
+    def _reduce(self, span: ChunkBounds) -> Any:
+        """Return a chunk's totals as one vector, still on the device."""
         x, b, g, weights, rows = self._weigh(span)
         form, live, step = self._form, rows["live"], self._step(g)
         rounding = g * weights * form.roundoff

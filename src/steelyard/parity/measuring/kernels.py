@@ -36,7 +36,7 @@ def _subtract(
 
 @subroutine
 def _stand_in(golden: Array, constants: Array, work: Array) -> None:
-    """In place of the baseline's errors, those of the golden rounded to nearest."""
+    """Fill in the errors of the golden rounded to nearest, in place of a baseline's."""
     smallest, roundoff = constants[t.SMALLEST], constants[t.ROUNDOFF]
     for i in range(len(golden)):
         step = larger(binade(work[GOLDEN, i]), smallest) * (roundoff + roundoff)
@@ -45,7 +45,7 @@ def _stand_in(golden: Array, constants: Array, work: Array) -> None:
 
 @subroutine
 def _scale_of_row(work: Array, start: int, stop: int, constants: Array, sums: Array) -> tuple[float, float, bool]:
-    """The RMS of a row's golden, its count of values that are not zero on every side, and whether it has errors."""
+    """Return the RMS of a row's golden, how many of its values are not zero on all sides, and whether it has errors."""
     zero = constants[t.ZERO]
     square = moved_square = moved = noise = live = 0.0
     for low in range(start, stop, t.BLOCK):
@@ -148,7 +148,7 @@ def measure(
     constants: Array,
     out: tuple[Array, ...],
 ) -> bool:
-    """Add a chunk to `out`. False, with the work half done, if a value is not finite or does not fit the format.
+    """Add a chunk to `out`. Return False, with the work half done, if a value is NaN or overflows the format.
 
     A row is `width` values; a last, shorter one joins the one before. A row's scale, if under `scales[0]`, is replaced
     by `scales[1]`. `out` is the golden's sums, both sides' sums and peaks, the notes, the (units, position) of the

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.parity.formats import Format
+from steelyard.parity.formats import FloatFormat
 from steelyard.parity.measuring import chunks, kernels
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.chunks import Span
+from steelyard.parity.measuring.chunks import ChunkBounds
 
 WORST = 5
 _LONGEST_ROW = 1 << 18
@@ -22,7 +22,7 @@ _NO_UNITS = np.empty(0)
 
 
 @dataclass
-class Totals:
+class ErrorSums:
     """Sums over a chunk, or over many. The first axis of `sums` and `peaks` is candidate, baseline."""
 
     golden: Array = field(default_factory=lambda: np.zeros(t.GOLDEN_SUMS))
@@ -32,12 +32,12 @@ class Totals:
     left_out: int = 0
     differs: bool = False
     worst: list[tuple[float, int]] = field(default_factory=list)
-    odd: dict[str, tuple[int, int]] = field(default_factory=dict)
+    non_finite: dict[str, tuple[int, int]] = field(default_factory=dict)
     """For each kind of value that is not finite: how many, and the first position."""
-    tops: list[float] = field(default_factory=list)
+    chunk_maxima: list[float] = field(default_factory=list)
     """The candidate's largest error in each chunk."""
 
-    def absorb(self, later: Totals) -> None:
+    def add(self, later: ErrorSums) -> None:
         """Add the chunk that follows."""
         self.golden += later.golden
         self.sums += later.sums
@@ -46,16 +46,16 @@ class Totals:
         self.left_out += later.left_out
         self.differs |= later.differs
         self.worst = sorted(self.worst + later.worst, key=lambda pair: -pair[0])[:WORST]
-        self.tops.append(later.peaks[0, t.MAX_UNITS])
-        for kind, (count, position) in later.odd.items():
-            earlier, first = self.odd.get(kind, (0, position))
-            self.odd[kind] = earlier + count, first
+        self.chunk_maxima.append(later.peaks[0, t.MAX_UNITS])
+        for kind, (count, position) in later.non_finite.items():
+            earlier, first = self.non_finite.get(kind, (0, position))
+            self.non_finite[kind] = earlier + count, first
 
 
 class Scan:
     """Three tensors of one shape, read as flat real values: a complex element is two of them."""
 
-    def __init__(self, candidate: Array, baseline: Array | None, golden: Array, form: Format) -> None:
+    def __init__(self, candidate: Array, baseline: Array | None, golden: Array, form: FloatFormat) -> None:
         self._sides, self._form = (candidate, baseline, golden), form
         self.parts = 2 if candidate.dtype.kind == "c" else 1
         self.size = candidate.size * self.parts
@@ -72,8 +72,8 @@ class Scan:
         # float32 arithmetic is twice as fast, and good to six digits. Only large tensors repay its compilation.
         self._choose(quick=self.size > _SMALL and candidate.itemsize <= 4 * self.parts)
 
-    def run(self, threads: int | None) -> Totals:
-        """The totals. The first pass nearly always serves; it shows when another arithmetic or scale is needed."""
+    def run(self, threads: int | None) -> ErrorSums:
+        """Return the sums of all chunks. A pass is repeated only if it needs another precision or scale."""
         totals = self._pass(threads)
         if self._work is np.float32 and not _fits_float32(totals):
             self._choose(quick=False)
@@ -91,13 +91,13 @@ class Scan:
             totals = self._pass(threads)
         return totals
 
-    def beyond(self, span: Span, bound: float) -> Array:
-        """The elements of a chunk whose error passes so many units, as flat positions."""
+    def beyond(self, span: ChunkBounds, bound: float) -> Array:
+        """Return the elements of a chunk whose error passes so many units, as flat positions."""
         units = np.empty(span[1] - span[0])
         self._measure(span, units)
         return (span[0] + np.flatnonzero(units > bound)) // self.parts
 
-    def _largest_inexact(self, span: Span) -> float:
+    def _largest_inexact(self, span: ChunkBounds) -> float:
         x, g = self._read(self._sides[0], span), self._read(self._sides[2], span)
         return float(np.abs(g).max(initial=0, where=np.isfinite(g) & (x != g)))
 
@@ -110,31 +110,31 @@ class Scan:
         lost = form.roundoff * (8 if form.wide else 2)
         self._constants = np.array([0, 1, form.roundoff, _STRAY_SLACK, lost, *sizes], self._work)
 
-    def _pass(self, threads: int | None) -> Totals:
-        totals = Totals()
+    def _pass(self, threads: int | None) -> ErrorSums:
+        totals = ErrorSums()
         with np.errstate(all="ignore"):
             for part in chunks.in_order(self._measure, self.spans, threads):
-                totals.absorb(part)
+                totals.add(part)
         return totals
 
-    def _read(self, array: Array, span: Span) -> Array:
+    def _read(self, array: Array, span: ChunkBounds) -> Array:
         piece = chunks.read(array, span[0] // self.parts, span[1] // self.parts)
         return piece if self.parts == 1 else piece.astype(np.complex128).view(np.float64)
 
-    def _measure(self, span: Span, units: Array = _NO_UNITS) -> Totals:
+    def _measure(self, span: ChunkBounds, units: Array = _NO_UNITS) -> ErrorSums:
         candidate, baseline, golden = self._sides
         with np.errstate(all="ignore"):
             x, g = self._read(candidate, span), self._read(golden, span).astype(self._exact, copy=False)
             b = x if baseline is None else self._read(baseline, span)
-            totals = Totals()
+            totals = ErrorSums()
             if self.gain != 1 or not self._run_kernel(x, b, g, self._form.overflow, span[0], totals, units):
-                totals = Totals()
-                x, b, g = self._set_aside(x.astype(self._work), b.astype(self._work), g, span[0], totals)
+                totals = ErrorSums()
+                x, b, g = self._remove_non_finite(x.astype(self._work), b.astype(self._work), g, span[0], totals)
                 self._run_kernel(x * self.gain, b * self.gain, g * self.gain, math.inf, span[0], totals, units)
         return totals
 
     def _run_kernel(
-        self, x: Array, b: Array, g: Array, overflow: float, start: int, totals: Totals, units: Array
+        self, x: Array, b: Array, g: Array, overflow: float, start: int, totals: ErrorSums, units: Array
     ) -> bool:
         half = x.dtype == np.float16
         if self._work is np.float32 and x.itemsize == 2 and x.dtype.isnative and b.dtype.isnative:
@@ -144,7 +144,7 @@ class Scan:
         notes, worst = np.array([math.inf, 0]), np.zeros((WORST, 2))
         out = (totals.golden, totals.sums, totals.peaks, notes, worst, units)
         sides, stand_in, limit = (
-            (_frozen(x), _frozen(b), _frozen(g)),
+            (_read_only(x), _read_only(b), _read_only(g)),
             self._sides[1] is None,
             np.array([overflow], g.dtype),
         )
@@ -153,7 +153,9 @@ class Scan:
         totals.worst = [(error, start + int(position)) for error, position in worst.tolist() if error > 0]
         return done
 
-    def _set_aside(self, x: Array, b: Array, g: Array, start: int, totals: Totals) -> tuple[Array, Array, Array]:
+    def _remove_non_finite(
+        self, x: Array, b: Array, g: Array, start: int, totals: ErrorSums
+    ) -> tuple[Array, Array, Array]:
         """Sort the values that are not finite into kinds, and replace them with ones that add no error."""
         form, has_baseline = self._form, self._sides[1] is not None
         fits, finite = np.abs(g) < np.float64(form.overflow), np.isfinite(x)
@@ -176,25 +178,25 @@ class Scan:
         }
         for kind, mask in kinds.items():
             if mask.any():
-                totals.odd[kind] = int(np.count_nonzero(mask)), (start + int(mask.argmax())) // self.parts
+                totals.non_finite[kind] = int(np.count_nonzero(mask)), (start + int(mask.argmax())) // self.parts
         kept = fits & finite
         totals.left_out, totals.differs = len(x) - int(np.count_nonzero(kept)), bool(lost.any())
         np.copyto(b, g, where=lost, casting="same_kind")
         return np.where(kept, x, 0), np.where(kept, b, 0), np.where(kept, g, 0)
 
 
-def _frozen(array: Array) -> Array:
-    """An aligned, read-only view. Mapped files are read-only, and numba would compile anew for each mix of kinds."""
+def _read_only(array: Array) -> Array:
+    """Return an aligned, read-only view, since numba would compile again for each mix of writable and mapped arrays."""
     view = array.view() if array.flags.aligned else array.copy()
     view.flags.writeable = False
     return view
 
 
-def _scale(totals: Totals) -> float:
+def _scale(totals: ErrorSums) -> float:
     return math.sqrt(totals.golden[t.SCALE_SQUARE] / max(totals.golden[t.SCALE_COUNT], 1))
 
 
-def _fits_float32(totals: Totals) -> bool:
+def _fits_float32(totals: ErrorSums) -> bool:
     finite = np.isfinite(totals.sums).all() and np.isfinite(totals.golden).all()
     errors = totals.peaks[:, t.MAX_ABSOLUTE]
     size = _scale(totals) if errors.any() else math.sqrt(totals.golden[t.GOLDEN_SQUARE] / max(totals.golden[t.LIVE], 1))

@@ -32,7 +32,7 @@ MAX_ABSOLUTE, MAX_RELATIVE, MAX_LARGE_RELATIVE, MAX_ULPS, MAX_UNITS, MAX_EXCESS,
 
 @subroutine
 def prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums: Array) -> bool:
-    """Fill `shared`, and add to the golden's sums. True if any value is under Ascend's floor."""
+    """Fill `shared`, and add to the golden's sums. Return whether any value is under Ascend's floor."""
     zero, unity, roundoff, smallest = constants[ZERO], constants[UNITY], constants[ROUNDOFF], constants[SMALLEST]
     epsilon, one, floor = constants[EPSILON], constants[ONE], constants[FLOOR]
     step_square, share, large = zero, zero, np.int32(0)
@@ -56,7 +56,7 @@ def prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums
 def tally_ascend(
     errors: Array, golden: Array, constants: Array, shared: Array, small: bool, sums: Array, peaks: Array
 ) -> None:
-    """The measures of Ascend's policies."""
+    """Add a block to the sums of Ascend's policies."""
     zero, floor, small_error = constants[ZERO], constants[FLOOR], constants[SMALL_ERROR]
     square = relative = balance = top = top_relative = zero
     for i in range(len(errors)):
@@ -86,7 +86,7 @@ def tally_ascend(
 
 @subroutine
 def tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> None:
-    """Errors in steps of the format, their direction, and the sums of the cosine."""
+    """Add a block to the sums of the errors in steps of the format, of their direction, and of the cosine."""
     zero, unity = constants[ZERO], constants[UNITY]
     ulps = dot = norm = top = zero
     inexact = truncated = np.int32(0)
@@ -107,7 +107,7 @@ def tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, s
 
 @subroutine
 def tally_units(errors: Array, weights: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> float:
-    """The measures of the default policy. Each error, in units, is left in `shared`; the largest is returned."""
+    """Add a block to the default policy's sums. Leave each error, in units, in `shared`, and return the largest."""
     zero, slack = constants[ZERO], -constants[SLACK]
     square = excess = top = top_excess = top_stray = zero
     for i in range(len(errors)):

@@ -1,4 +1,4 @@
-"""From three arrays to their measures."""
+"""Measuring a candidate and a baseline against a golden."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from steelyard.parity.formats import format_of
 from steelyard.parity.measures import EDGES, Element, Errors, Finding, Measures
 from steelyard.parity.measuring import chunks, clusters
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.scan import WORST, Scan, Totals
+from steelyard.parity.measuring.scan import WORST, ErrorSums, Scan
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
     with np.errstate(all="ignore"):
         candidate, baseline = (_errors(totals, side, judged, scan.gain) for side in (0, 1))
     places = _clusters(scan, totals, candidate, baseline, known.shape)
-    if "not_finite" in totals.odd:
+    if "not_finite" in totals.non_finite:
         lost = (at + np.flatnonzero(~np.isfinite(x) & np.isfinite(g)) for at, x, g in sides.pieces())
         placed = (place for place in places if "none in" not in place)  # the gap may be those very values
         places = (*clusters.describe(lost, known.shape, "values are not finite"), *placed)
@@ -110,26 +110,27 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
         evenness=float(2 * totals.golden[t.SHARE] / max(totals.golden[t.LIVE], 1)),
         candidate=candidate,
         baseline=baseline,
-        findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in totals.odd.items()},
+        findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in totals.non_finite.items()},
         worst=tuple(map(sides.at, dict.fromkeys(position // scan.parts for _, position in totals.worst))),
         clusters=places,
     )
 
 
-def _clusters(scan: Scan, totals: Totals, ours: Errors, theirs: Errors, shape: tuple[int, ...]) -> tuple[str, ...]:
-    """Where the errors of more than a step and twice the baseline's largest lie; or else, the largest of them."""
+def _clusters(scan: Scan, totals: ErrorSums, ours: Errors, theirs: Errors, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """Describe where the errors lie that exceed a step and twice the baseline's largest, or else the largest ones."""
     notable, largest = 2 * max(theirs.max_units, 1.0), ours.max_units / 4
     for bound in (notable, largest) if largest > 2 * notable else (notable,):
-        chosen = [span for span, top in zip(scan.spans, totals.tops, strict=True) if top > bound]
+        chosen = [span for span, top in zip(scan.spans, totals.chunk_maxima, strict=True) if top > bound]
         # To list most of a large tensor would take longer than all the measuring.
         if chosen and sum(ours.histogram[np.searchsorted(EDGES, bound) + 1 :]) <= max(0.6 * scan.size, chunks.CHUNK):
             positions = (np.unique(scan.beyond(span, bound)) for span in chosen)
-            if places := clusters.describe(positions, shape, "errors stand out" + " most" * (bound > notable)):
+            what = "errors stand out most" if bound > notable else "errors stand out"
+            if places := clusters.describe(positions, shape, what):
                 return places
     return ()
 
 
-def _errors(totals: Totals, side: int, judged: int, gain: float) -> Errors:
+def _errors(totals: ErrorSums, side: int, judged: int, gain: float) -> Errors:
     sums, peaks, golden = totals.sums[side], totals.peaks[side], totals.golden
     count, live, large = max(judged, 1), max(golden[t.LIVE], 1), max(golden[t.LARGE], 1)
     bias, square = sums[t.LEAN] / live, sums[t.UNIT_SQUARE] / live
@@ -181,7 +182,7 @@ def _measure_exact(known: Measures, sides: _Sides) -> Measures:
 
 
 def _distance(x: Array, g: Array) -> Array:
-    """abs(x - g) for integers, with no wrapping and no loss of the low bits of 64-bit values."""
+    """Return abs(x - g) for integers, with no wrapping and no loss of the low bits of 64-bit values."""
     if x.dtype.kind == "U":
         return np.where(x == g, 0.0, np.inf)
     if g.dtype.kind not in "iub":
@@ -196,7 +197,7 @@ def _distance(x: Array, g: Array) -> Array:
 def _search(
     sides: _Sides, excess: Callable[[Array, Array], Array]
 ) -> tuple[Finding | None, tuple[Element, ...], float, tuple[str, ...]]:
-    """The elements whose `excess` is positive: their count, the worst of them, the largest excess, and where."""
+    """Find the elements with a positive `excess`. Return their count, the worst, the largest excess, and where."""
     hits: list[tuple[int, int]] = []
     worst: list[tuple[float, int]] = []
 

@@ -1,9 +1,8 @@
-"""Running a torch model while watching every module call."""
+"""Running a torch model with a hook on every module call."""
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
 import os
 import re
@@ -17,8 +16,8 @@ import torch
 from steelyard.arrays import Array
 from steelyard.arrays.tree import leaves, map_leaves
 from steelyard.errors import InputError
-from steelyard.parity.backends import arguments_of, seeded
-from steelyard.parity.models.stash import Stash
+from steelyard.parity.frameworks import arguments_of, copy_object, seeded
+from steelyard.parity.models.spool import TensorSpool
 from steelyard.parity.precision import MatmulPrecision, full_precision
 from steelyard.parity.tensors import as_tensor, named
 
@@ -43,7 +42,7 @@ class Call:
     children: list[Call] = field(default_factory=list)
 
 
-class Model:
+class HookedModel:
     """A model, with the dtype and the device that its inputs must have."""
 
     def __init__(self, module: Any, role: str) -> None:
@@ -61,7 +60,7 @@ class Model:
         self._matmul_precision = MatmulPrecision() if self._trusted else MatmulPrecision.current()
 
     def precision(self) -> str:
-        """The dtype that most of the weights have."""
+        """Return the dtype that most of the weights have."""
         sizes: Counter[Any] = Counter()
         for _, leaf in leaves(self.module.state_dict()):
             if torch.is_tensor(leaf) and (leaf.is_floating_point() or leaf.itemsize == 1) and leaf.dtype != torch.bool:
@@ -69,7 +68,7 @@ class Model:
         return str(max(sizes, key=sizes.__getitem__, default="")).removeprefix("torch.")
 
     def run(self, inputs: Any, after: Callable[[Call, Any], None], *, keep_arguments: bool = False) -> None:
-        """Run the model, and hand `after` each call as it ends. Calls that `after` makes itself are not watched."""
+        """Run the model, and pass each call to `after` as it ends. The calls that `after` makes are ignored."""
         stack: list[Call] = []
         counts: Counter[str] = Counter()
         paths = {module: _plain_path(path) for path, module in self.module.named_modules()}
@@ -104,7 +103,7 @@ class Model:
             if self._trusted:
                 hooks.enter_context(full_precision())
             for module in paths:
-                # A compiled module is a shell around the one that it was made from.
+                # A compiled module is a wrapper around the one that it was made from.
                 if not (isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules):
                     hooks.enter_context(module.register_forward_pre_hook(begin, prepend=True, with_kwargs=True))
                     hooks.enter_context(module.register_forward_hook(end))
@@ -131,14 +130,14 @@ class Model:
 
 
 def cast(arguments: Any, dtype_at: Callable[[str], Any] = lambda _: None, device: Any = None) -> Arguments:
-    """Copies of the arguments, with each float in the dtype given for its place. One object passed twice stays one."""
+    """Copy the arguments, with each float in the dtype given for its path. An object passed twice stays one."""
     places = (place for place, _ in leaves(arguments))
     copies: dict[int, Any] = {}
 
     def convert(leaf: Any) -> Any:
         dtype = dtype_at(next(places))
         if id(leaf) not in copies:
-            copies[id(leaf)] = _cast_tensor(leaf, dtype, device) if torch.is_tensor(leaf) else _copy_object(leaf)
+            copies[id(leaf)] = _cast_tensor(leaf, dtype, device) if torch.is_tensor(leaf) else copy_object(leaf)
         return copies[id(leaf)]
 
     converted: Arguments = map_leaves(convert, arguments)
@@ -156,16 +155,6 @@ def _cast_tensor(tensor: Any, dtype: Any, device: Any) -> Any:
     )
 
 
-def _copy_object(leaf: Any) -> Any:
-    """A call may add to an object such as a key-value cache, so each replay needs its own."""
-    if callable(leaf):
-        return leaf
-    try:
-        return copy.deepcopy(leaf)
-    except (TypeError, RuntimeError, copy.Error):
-        return leaf
-
-
 def _is_float(leaf: Any) -> bool:
     return bool(torch.is_tensor(leaf) and leaf.is_floating_point())
 
@@ -175,21 +164,21 @@ def _plain_path(path: str) -> str:
 
 
 def outputs_of(output: Any) -> dict[str, Array]:
-    """The tensors in a module's output, by what follows the module's name: nothing, `[0]` or `:logits`."""
+    """Return the tensors in a module's output, by what follows the module's name: nothing, `[0]` or `:logits`."""
     tensors = {path: leaf for path, leaf in named(output, "$").items() if torch.is_tensor(leaf)}
     return {
         re.sub(r"^\$\.", ":", path).removeprefix("$"): as_tensor(leaf, "an output") for path, leaf in tensors.items()
     }
 
 
-def record(model: Model, inputs: Any, stash: Stash) -> dict[str, Call]:
-    """Run the model, with every module's outputs going to the stash. Returns the calls, in the order they ended."""
+def record(model: HookedModel, inputs: Any, spool: TensorSpool) -> dict[str, Call]:
+    """Run the model, with every module's outputs going to the spool. Returns the calls, in the order they ended."""
     calls: dict[str, Call] = {}
 
     def keep(call: Call, output: Any) -> None:
         calls[call.name] = call
         for suffix, array in outputs_of(output).items():
-            stash.add(call.name + suffix, array)
+            spool.add(call.name + suffix, array)
 
     model.run(inputs, keep)
     return calls
@@ -197,7 +186,7 @@ def record(model: Model, inputs: Any, stash: Stash) -> dict[str, Call]:
 
 def dump(module: Any, inputs: Any, path: str | os.PathLike[str]) -> None:
     """Write every module's output to one safetensors file."""
-    model = Model(module, "model")
-    with contextlib.closing(Stash()) as stash, model.evaluating():
-        record(model, inputs, stash)
-        stash.save(path)
+    model = HookedModel(module, "model")
+    with contextlib.closing(TensorSpool()) as spool, model.evaluating():
+        record(model, inputs, spool)
+        spool.save(path)

@@ -1,4 +1,4 @@
-"""Finding the module at fault: each is replayed on the golden run's inputs, so that it answers for its own error."""
+"""Finding the module at fault: each is replayed on the golden run's inputs, so that its error is its own."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from steelyard.parity.formats import format_of
 from steelyard.parity.judging import judge_tensor
 from steelyard.parity.measures import Measures
 from steelyard.parity.measuring.tensor import measure_tensor
-from steelyard.parity.models.capture import Call, Model, cast, outputs_of, record
+from steelyard.parity.models.capture import Call, HookedModel, cast, outputs_of, record
 from steelyard.parity.models.results import Layer, LayersResult
-from steelyard.parity.models.stash import Stash
+from steelyard.parity.models.spool import TensorSpool
 from steelyard.parity.policies import Policy, default
 from steelyard.parity.results import TensorResult
 
@@ -33,29 +33,29 @@ def judge_layers(
     modules: Mapping[str, Any], inputs: Any, policy: Policy, dump: str | os.PathLike[str] | None
 ) -> LayersResult:
     """Run the candidate and the baseline to disk, then the golden, judging each call as it ends."""
-    models = {role: Model(module, role) for role, module in modules.items()}
+    models = {role: HookedModel(module, role) for role, module in modules.items()}
     warnings = []
     if "baseline" in models and (theirs := models["baseline"].precision()) != (ours := models["candidate"].precision()):
         warnings.append(f"the baseline is {theirs} and the candidate {ours}, so the baseline was not used")
         del models["baseline"]
     with contextlib.ExitStack() as stack:
-        stashes = {role: stack.enter_context(contextlib.closing(Stash())) for role in models}
+        spools = {role: stack.enter_context(contextlib.closing(TensorSpool())) for role in models}
         for model in models.values():
             stack.enter_context(model.evaluating())
-        calls = {role: record(model, inputs, stashes[role]) for role, model in models.items() if role != "golden"}
-        judge = _Judge(models, calls, stashes, policy, keep_golden=dump is not None)
+        calls = {role: record(model, inputs, spools[role]) for role, model in models.items() if role != "golden"}
+        judge = _LayerJudge(models, calls, spools, policy, keep_golden=dump is not None)
         models["golden"].run(inputs, judge.after, keep_arguments=True)
-        for role, stash in stashes.items():
+        for role, spool in spools.items():
             if dump is not None:
-                stash.save(Path(dump, f"{role}.safetensors"))
+                spool.save(Path(dump, f"{role}.safetensors"))
     return judge.result(warnings)
 
 
 @dataclasses.dataclass
-class _Judge:
-    models: Mapping[str, Model]
+class _LayerJudge:
+    models: Mapping[str, HookedModel]
     calls: Mapping[str, Mapping[str, Call]]
-    stashes: Mapping[str, Stash]
+    spools: Mapping[str, TensorSpool]
     policy: Policy
     keep_golden: bool
     layers: dict[str, Layer] = dataclasses.field(default_factory=dict)
@@ -66,13 +66,13 @@ class _Judge:
         outputs = outputs_of(output)
         for suffix, array in outputs.items():
             if self.keep_golden:
-                self.stashes["golden"].add(call.name + suffix, array)
+                self.spools["golden"].add(call.name + suffix, array)
         own = self.calls["candidate"].get(call.name)
         layer = Layer(call.name, call.path, type((own or call).module).__name__, not call.children)
         if absent := [role for role, calls in self.calls.items() if call.name not in calls]:
             self.layers[call.name] = dataclasses.replace(layer, note=f"not called in the {' or the '.join(absent)}")
             return
-        stored = {role: {key: self.stashes[role].get(call.name + key) for key in outputs} for role in self.calls}
+        stored = {role: {key: self.spools[role].get(call.name + key) for key in outputs} for role in self.calls}
         so_far = self._measure(call, {**stored, "golden": outputs})
         layer = dataclasses.replace(
             layer, accumulated=_error(so_far, "candidate"), baseline_accumulated=_error(so_far, "baseline")
@@ -131,7 +131,10 @@ class _Judge:
         return judged
 
     def _excuse_rearranged(self, parent: Call) -> None:
-        """Folding a batch norm into a convolution changes what both return. If the whole is right, neither is wrong."""
+        """Withdraw the fails of the children of a call that passed, if the candidate divides its work differently.
+
+        Folding a batch norm into a convolution, for example, changes what both of them return.
+        """
 
         def working(call: Call) -> set[str]:
             return {child.name for child in call.children if type(child.module).__name__ != "Identity"}
@@ -146,7 +149,7 @@ class _Judge:
                 del self.tensors[child.name]
 
     def result(self, warnings: list[str]) -> LayersResult:
-        """The calls of the golden, each of the candidate's own placed before the next that both have."""
+        """Return the verdicts in call order. A call that only the candidate makes precedes the next common one."""
         before: dict[str, list[Layer]] = {}
         extra: list[Layer] = []
         for name, call in self.calls["candidate"].items():
@@ -165,7 +168,7 @@ class _Judge:
 
 
 def _error(measures: Iterable[Measures], side: str) -> float | None:
-    """The largest RMS error of a side, over the golden's RMS."""
+    """Return the largest RMS error of a side, over the golden's RMS."""
     errors = [
         math.inf
         if ("not_finite" if side == "candidate" else "baseline_not_finite") in each.findings

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from steelyard.errors import InputError, suggest
-from steelyard.parity.formats import FLOAT8, Format, format_of
+from steelyard.parity.formats import FLOAT8, FloatFormat, format_of
 from steelyard.parity.measures import Errors, Measures
 from steelyard.parity.policies import criteria, default
 from steelyard.parity.policies.criteria import Criterion, Limits
@@ -20,15 +20,15 @@ INTEGER_LIMIT = "max_integer_difference"
 @dataclass(frozen=True)
 class _Rules:
     criteria: Callable[[Measures, Errors, Errors, Limits], list[Criterion]]
-    limits: Callable[[Format], dict[str, float]]
+    limits: Callable[[FloatFormat], dict[str, float]]
     plain_floats_only: bool = False
 
 
-def _ratios(form: Format, largest: float, others: float) -> dict[str, float]:
+def _ratios(form: FloatFormat, largest: float, others: float) -> dict[str, float]:
     return {"max_re_ratio": largest, "avg_re_ratio": others, "root_mean_squared_ratio": others, "floor": form.floor}
 
 
-def _classic_limits(form: Format) -> dict[str, float]:
+def _classic_limits(form: FloatFormat) -> dict[str, float]:
     return {**_ratios(form, 10, 2), "error_balance": form.floor if form.wide else 2 * form.floor}
 
 
@@ -86,7 +86,7 @@ class Policy:
         return tuple(dict.fromkeys((level.get("atol", 0.0), level.get("rtol", 0.0)) for level in levels))
 
     def criteria(self, measures: Measures) -> tuple[Criterion, ...]:
-        """A tensor's criteria, each marked if it is past its warning level."""
+        """Return a tensor's criteria, each marked if it is past its warning level."""
         hard = self._criteria(measures, self.limits)
         if not self.warn:
             return tuple(hard)

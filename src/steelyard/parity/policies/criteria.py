@@ -1,4 +1,4 @@
-"""One line of a judgement, and the criteria of Ascend's policies and of explicit tolerances."""
+"""A criterion of a verdict, and the criteria of Ascend's policies and of explicit tolerances."""
 
 from __future__ import annotations
 
@@ -36,20 +36,20 @@ class Criterion:
 
 
 def ratio(name: str, candidate: float, baseline: float, floor: float, limit: float) -> Criterion:
-    """The candidate's measure over the larger of the baseline's and the floor."""
+    """Return the candidate's measure over the larger of the baseline's and the floor."""
     reference = max(baseline, floor)
     value = candidate / reference if reference else math.inf if candidate else 0.0
     return Criterion(name, candidate, baseline, value, limit)
 
 
 def classic(_: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    """Ascend's double benchmark: three ratios over all elements, and the balance of the errors."""
+    """Return the criteria of Ascend's double benchmark: three ratios over all elements, and the errors' balance."""
     pairs = ((ours.max_relative, theirs.max_relative), (ours.mean_relative, theirs.mean_relative))
     return _ascend((*pairs, (ours.rmse, theirs.rmse)), ours, theirs, limits)
 
 
 def level(_: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    """The same ratios without the small values, whose errors are counted instead."""
+    """Return the ratios of `classic` without the small values, whose errors are counted instead."""
     pairs = (
         (ours.large_max_relative, theirs.large_max_relative),
         (ours.large_mean_relative, theirs.large_mean_relative),
@@ -69,7 +69,7 @@ def _ascend(pairs: tuple[tuple[float, float], ...], ours: Errors, theirs: Errors
 
 
 def tolerance(measures: Measures, ours: Errors, _: Errors, limits: Limits) -> list[Criterion]:
-    """The share of elements for which abs(x - g) > atol + rtol abs(g)."""
+    """Return the share of elements for which abs(x - g) > atol + rtol abs(g)."""
     asked = (limits["atol"], limits["rtol"])
     if asked not in measures.tolerances:
         raise InputError(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from steelyard.parity.formats import Format
+from steelyard.parity.formats import FloatFormat
 from steelyard.parity.measures import Errors, Measures
 from steelyard.parity.policies.criteria import Criterion, Limits, ratio
 
@@ -35,13 +35,13 @@ _FEWEST_TO_BE_EVEN = 8
 _EVEN = 0.99  # sizes within about 15% of each other
 
 
-def limits(form: Format) -> dict[str, float]:
-    """The limits for a format."""
+def limits(form: FloatFormat) -> dict[str, float]:
+    """Return the limits for a format."""
     return {name: pair[form.wide] for name, pair in _LIMITS.items()}
 
 
-def composite_limits(form: Format, count: int) -> dict[str, float]:
-    """Wider limits for `count` values out of a chain of operators, whose errors move together more than one's do."""
+def composite_limits(form: FloatFormat, count: int) -> dict[str, float]:
+    """Return wider limits for `count` outputs of a chain of operators, whose errors are more correlated."""
     usual, few = limits(form), 1 + 16 / max(count, 1)
     return {"rms_ratio": 1.5 * usual["rms_ratio"], "max_ratio": 2 * few * usual["max_ratio"], "bias_ratio": 1.5}
 
@@ -73,7 +73,7 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
 
 
 def _bias(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> Criterion:
-    """What is left of the bias after the baseline's own and chance, over the baseline's RMS."""
+    """Bound the bias that neither the baseline's own nor chance explains, relative to the baseline's RMS."""
     # A row often shares the error of one sum, such as softmax's. Few rows cannot show how much that varies.
     shared = limits["rms_floor"] * limits["rms_ratio"] / max(measures.rows, 1)
     chance = _STANDARD_ERRORS * ours.bias_error + shared
@@ -83,13 +83,13 @@ def _bias(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> C
 
 
 def _stray(ours: Errors, theirs: Errors, limits: Limits) -> Criterion:
-    """A small element can be far off and still hide under the maximum. It shows if all the others are well rounded."""
+    """Bound the error of a small element, which the largest error hides, if all the others are well rounded."""
     floor = max(limits["stray_floor"], _STRAY_OVER_USUAL * ours.mean_excess)
     return ratio("stray_ratio", ours.max_stray, theirs.max_stray, floor, limits["stray_ratio"])
 
 
 def _truncation(ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    """Rounding to nearest sends half the elements toward zero. The values themselves may not: the baseline tells."""
+    """Bound the share of values rounded toward zero, unless the baseline shows that the data itself causes that."""
     share, usual = (side.truncated / max(side.inexact, 1) for side in (ours, theirs))
     if ours.inexact < _FEWEST_TO_TELL or usual > 0.75:
         return []

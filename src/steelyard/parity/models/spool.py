@@ -20,7 +20,7 @@ from steelyard.utils.atomic import atomic_write
 _CODES = {name: code for code, name in SAFETENSORS_DTYPES.items()}
 
 
-class Stash:
+class TensorSpool:
     """A temporary file of named tensors. It is gone once closed."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Stash:
         self._places[name] = array.dtype, array.shape, start, start + array.nbytes
 
     def get(self, name: str) -> Array | None:
-        """The tensor, mapped; None if there is none of that name."""
+        """Return the tensor of this name, mapped into memory, or None."""
         if name not in self._places:
             return None
         dtype, shape, start, _ = self._places[name]
@@ -56,5 +56,5 @@ class Stash:
             shutil.copyfileobj(self._file, file)
 
     def close(self) -> None:
-        """Give the disk space back."""
+        """Delete the file."""
         self._file.close()

@@ -16,7 +16,7 @@ from steelyard.arrays import Array, framework_of, from_numpy, to_numpy
 from steelyard.errors import InputError
 
 Weights = Callable[[Sequence[Any]], list[Array]]
-"""From outputs to the upstream gradient of each."""
+"""A function from outputs to the upstream gradient of each."""
 Flat = Callable[[Sequence[Any]], list[Any]]
 """A function from a list of float inputs to a list of float outputs."""
 Gradients = tuple[list[Any], list[tuple[Any, Any]]]
@@ -24,14 +24,14 @@ Gradients = tuple[list[Any], list[tuple[Any, Any]]]
 
 
 def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The positional and the keyword arguments in a tuple, a list, a dict or one lone input."""
+    """Return the positional and the keyword arguments in a tuple, a list, a dict or one lone input."""
     if isinstance(inputs, Mapping):
         return (), dict(inputs)
     return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 
 def is_inexact(value: Any) -> bool:
-    """Whether the value is an array of floats or complex numbers."""
+    """Return whether the value is an array of floats or complex numbers."""
     return framework_of(value) is not None and any(word in str(value.dtype).lower() for word in ("float", "complex"))
 
 
@@ -54,7 +54,7 @@ def _numpy_copy(value: Any, wide: bool) -> Any:
 
 def _torch_copy(tensor: Any, wide: bool) -> Any:
     torch = sys.modules["torch"]
-    tensor = tensor.detach()
+    tensor = tensor.detach().resolve_conj().resolve_neg()  # these flags are not in the storage
     if wide:
         dtype = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else None
         return tensor.to("cpu" if tensor.is_mps else tensor.device).to(dtype or tensor.dtype, copy=True)
@@ -79,7 +79,7 @@ def _torch_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) ->
 
 
 def _trainable(outputs: Sequence[Any]) -> list[Any]:
-    """The leaves of the graph behind these torch tensors, which a function may hold without showing them."""
+    """Return the leaves of the graph behind these torch tensors, which a function may hold without showing them."""
     found, seen, pending = [], set(), [output.grad_fn for output in outputs]
     while pending:
         node = pending.pop()
@@ -105,9 +105,8 @@ def _paddle_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -
 def _jax_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gradients:
     jax = sys.modules["jax"]
     outputs, pull = jax.vjp(function, list(inputs))
-    return list(
-        pull([jax.numpy.asarray(w, out.dtype) for out, w in zip(outputs, weights(outputs), strict=True)])[0]
-    ), []
+    upstream = [jax.numpy.asarray(weight, out.dtype) for out, weight in zip(outputs, weights(outputs), strict=True)]
+    return list(pull(upstream)[0]), []
 
 
 def _no_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gradients:
@@ -118,31 +117,44 @@ def _no_gradients(function: Flat, inputs: Sequence[Any], weights: Weights) -> Gr
 
 
 @dataclass(frozen=True)
-class Backend:
-    """One framework's ways."""
+class FrameworkSupport:
+    """How one framework's arrays are copied and differentiated."""
 
     copy: Callable[[Any, bool], Any] = _host_copy
-    """A private copy of an input; if asked for a wide one, floats become float64."""
+    """Returns a copy of an input, in which floats are float64 if its second argument is true."""
     gradients: Callable[[Flat, Sequence[Any], Weights], Gradients] = _no_gradients
     allow_float64: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
 
-_BACKENDS = {
-    "numpy": Backend(_numpy_copy),
-    "torch": Backend(_torch_copy, _torch_gradients),
-    "paddle": Backend(gradients=_paddle_gradients),
-    "jax": Backend(gradients=_jax_gradients, allow_float64=lambda: importlib.import_module("jax").enable_x64(True)),
+_SUPPORT = {
+    "numpy": FrameworkSupport(_numpy_copy),
+    "torch": FrameworkSupport(_torch_copy, _torch_gradients),
+    "paddle": FrameworkSupport(gradients=_paddle_gradients),
+    "jax": FrameworkSupport(
+        gradients=_jax_gradients, allow_float64=lambda: importlib.import_module("jax").enable_x64(True)
+    ),
 }
 
 
-def backend_of(value: Any) -> Backend:
-    """The backend of an array. Anything else is copied on the host, and has no gradients."""
-    return _BACKENDS.get(framework_of(value) or "", Backend())
+def support_for(value: Any) -> FrameworkSupport:
+    """Return the support for an array's framework. Anything else is copied on the host, and has no gradients."""
+    return _SUPPORT.get(framework_of(value) or "", FrameworkSupport())
 
 
-def is_torch_module(value: Any) -> bool:
-    """Whether the value is a `torch.nn.Module`, without importing torch."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+def copy_object(value: Any) -> Any:
+    """Return a deep copy of an input that is no array, such as a cache or a generator, since a call may change it."""
+    if callable(value):
+        return value
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError, copy.Error):
+        return value
+
+
+def module_of(function: Any) -> Any:
+    """Return the torch module that the function is, or is a method of, or else None. It never imports torch."""
+    owner, torch = getattr(function, "__self__", function), sys.modules.get("torch")
+    return owner if torch is not None and isinstance(owner, torch.nn.Module) else None
 
 
 @contextlib.contextmanager
