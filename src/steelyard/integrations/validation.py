@@ -44,6 +44,7 @@ class Validation:
     decision: Decision
     _epoch_total: float
     _epoch_batches: int
+    _announced: bool
 
     def __init__(
         self,
