@@ -45,7 +45,7 @@ IDS = {"ids": ["q-1", "q-2"]}
         ("accuracy", {"preds": ["a", None], "target": ["a", "b"]}, "is None, among labels that are text"),
         ("accuracy", {"preds": [[1], [1, 0]], "target": [[1, 0], [1]], **IDS}, "'q-1' has 2 entries in target and 1"),
         ("accuracy", {"logits": np.zeros((2, 3, 4)), "target": np.zeros((2, 4))}, "class_axis="),
-        ("accuracy", {"logits": [[0, 1]], "target": ["a"]}, r"pass classes=\["),
+        ("accuracy", {"logits": [[0, 1]], "target": ["a"]}, r"pass classes= with"),
         ("accuracy", {"probs": [0.5, 1.5], "target": [0, 1], **IDS}, "'q-2' hold 1.5, outside 0 to 1"),
         ("accuracy", {"probs": [[-0.1, 1]], "target": [0]}, "outside 0 to 1"),
         ("accuracy", {"logits": [[0, 1]]}, "needs target="),

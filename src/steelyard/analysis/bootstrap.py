@@ -28,7 +28,7 @@ _LEAST_DEFINED = 0.9  # with fewer of the resamples defined than this, the rest 
 
 
 def example_hashes(*sides: Rows) -> Array:
-    """A hash of each example's entries and weight, over one or more sets of rows of the same examples."""
+    """Return a hash of each example's entries and weight, over one or more sets of rows of the same examples."""
     measured = [to_column(rows[name], rows.offsets) for rows in sides for name in sorted(rows.columns)]
     return hash_rows(measured, [to_column(rows.weight) for rows in sides if rows.weight is not None])
 
@@ -49,7 +49,7 @@ class Resampler:
 
     @classmethod
     def of(cls, hashes: Array, cluster: Array | None) -> Resampler:
-        """Examples with nothing scored, whose hash is 0, take no part."""
+        """Group examples, or clusters, by their hashes. Examples with nothing scored, whose hash is 0, take no part."""
         scored = np.flatnonzero(hashes)
         if cluster is None:
             _, first, copies = np.unique(hashes[scored], return_index=True, return_counts=True)
@@ -77,7 +77,7 @@ class Resampler:
         return float((self.copies * weights).sum() ** 2 / ((self.copies * weights**2).sum() or 1))
 
     def counts(self, resamples: int = RESAMPLES) -> Iterator[Array]:
-        """For each resample, how often each kind was drawn."""
+        """Yield for each resample how often each kind was drawn."""
         random, size = np.random.default_rng(_SEED), int(self.copies.sum())
         few = 16 * len(self.copies) < size
         kind_of = None if few else np.repeat(np.arange(len(self.copies)), self.copies)
@@ -94,12 +94,12 @@ class Resampler:
         return self.examples[drawn], times[drawn]
 
     def draws(self, resamples: int = RESAMPLES) -> Iterator[tuple[Array, Array]]:
-        """For each resample, the indices of the examples drawn, and how often each was."""
+        """Yield for each resample the indices of the examples drawn, and how often each was."""
         return map(self.examples_of, self.counts(resamples))
 
 
 def resample(rows: Rows, examples: Array, times: Array, *, as_weights: bool) -> Rows:
-    """The rows of one draw: with weights for a metric that takes them, else with each example repeated."""
+    """Return the rows of one draw: with weights for a metric that takes them, or else with examples repeated."""
     if as_weights and (rows.weight is None or rows.weight.max() <= HEAVY):
         return rows.take(examples, times)
     return rows.take(np.repeat(examples, times))
@@ -124,7 +124,7 @@ def scores_of_resample(metrics: Mapping[str, Metric], rows: Rows, examples: Arra
 
 
 def percentiles(values: list[float], level: float, resamples: int = RESAMPLES) -> tuple[float, float]:
-    """The middle `level` of the resamples' values; NaN if too many of them are undefined."""
+    """Return the middle `level` of the resamples' values; NaN if too many of them are undefined."""
     defined = sorted(value for value in values if not math.isnan(value))
     if len(defined) < _LEAST_DEFINED * resamples:
         return math.nan, math.nan

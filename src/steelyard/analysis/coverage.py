@@ -6,7 +6,7 @@ import numbers
 
 import numpy as np
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.record.columns import from_column
 from steelyard.record.context import ID, QUERY
 from steelyard.record.folded_ids import count_ids
@@ -23,11 +23,12 @@ def _missing_ids(record: Record, expect: int) -> str:
     if ids.dtype.kind == "O" or not len(ids) or ids[0] < 0 or ids[-1] >= expect:
         return ""
     missing = np.setdiff1d(np.arange(min(expect, len(ids) + 6)), ids)[:6].tolist()
-    return f" (if ids count from 0: {', '.join(map(str, missing[:5]))}{', ...' * (len(missing) > 5)})"
+    more = ", ..." if len(missing) > 5 else ""
+    return f" (if ids count from 0: {', '.join(map(str, missing[:5]))}{more})"
 
 
 def _has_unknown_ids(record: Record) -> bool:
-    """Whether some examples were folded into totals without their ids being kept."""
+    """Return whether some examples were folded into totals without their ids being kept."""
     folded = record.folded or {}
     return bool(count_ids(folded.get(IDS, {})) < folded.get("examples", 0))
 
@@ -35,7 +36,7 @@ def _has_unknown_ids(record: Record) -> bool:
 def check_expect(expect: object) -> None:
     """Refuse what is not a number of examples, or None."""
     if expect is not None and (isinstance(expect, bool) or not isinstance(expect, numbers.Integral) or int(expect) < 0):
-        raise InputError(f"expect={expect!r} is not a number of examples; pass len(dataset), or None")
+        raise InputError(f"{option('expect', expect)} is not a number of examples; pass len(dataset), or None")
 
 
 def check_count(record: Record, expect: int | None) -> None:
@@ -44,8 +45,8 @@ def check_count(record: Record, expect: int | None) -> None:
         if record.folded and UNTRACKED in record.folded:
             raise InputError(
                 'keep="totals" cannot find repeats among these ids, as it remembers only whole numbers that lie close '
-                "together, without query=. Pass expect= with the number of examples, or Evaluator(distinct=True) if "
-                "no example comes twice"
+                f"together, without {option('query')}. Pass {option('expect')} with the number of examples, "
+                "or Evaluator(distinct=True) if no example comes twice"
             )
         return
     found = len(record)
@@ -57,16 +58,16 @@ def check_count(record: Record, expect: int | None) -> None:
         )
     if found > expect:
         if not record.has_ids:
-            cause = "A sampler that pads its shards does this; pass ids= so that its repeats are dropped"
+            cause = f"A sampler that pads its shards does this; pass {option('ids')} so that its repeats are dropped"
         elif _has_unknown_ids(record):
             cause = 'keep="totals" drops only the repeats at the ends of a stream; use keep="rows" to drop them all'
         else:
-            cause = "Check expect=, and that a repeated example keeps its id"
+            cause = f"Check {option('expect')}, and that a repeated example keeps its id"
         raise InputError(f"expected {expect:,} examples and found {found:,}. {cause}")
 
 
 def coverage_notes(record: Record) -> list[str]:
-    """What the reader should know about repeats, and about what could not be checked."""
+    """Return what the reader should know about repeats, and about what could not be checked."""
     notes = []
     if len(record) and not record.has_ids:
         notes.append(NO_IDS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, on_command_line
 from steelyard.inputs.batch import Batch
 from steelyard.metrics.model_options import with_model_options
 from steelyard.metrics.protocol import Metric, Statistic
@@ -16,6 +16,12 @@ from steelyard.record.rows import Rows
 def built_in(record: Record) -> dict[str, Metric]:
     """Return the built-in ones among the metrics that the record was made for. It holds no user's code."""
     return {name: metric for name, stored in record.metrics.items() if (metric := rebuild(stored))}
+
+
+def left_out(names: str) -> str:
+    """Return the warning that these metrics of the user's own cannot be scored from a record alone."""
+    where = " in Python" if on_command_line() else ""
+    return f"a record holds no code, so {names} was left out; pass it in metrics={where} to get it"
 
 
 def stored_metrics(record: Record) -> dict[str, Metric]:

@@ -11,9 +11,9 @@ from typing import Any
 from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
 from steelyard.analysis.intervals import bootstrapped, closed_forms
 from steelyard.analysis.report import Report
-from steelyard.analysis.rescoring import rows_for, stored_metrics
+from steelyard.analysis.rescoring import left_out, rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of, values_of_part
-from steelyard.errors import InputError, warn
+from steelyard.errors import InputError, option, warn
 from steelyard.metrics.direction import direction_of
 from steelyard.metrics.evidence import Interval
 from steelyard.metrics.protocol import Metric, refuses_weights
@@ -27,11 +27,13 @@ from steelyard.record.sequences import check_lists
 def check_level(interval: float | None) -> None:
     """Refuse what is not a confidence level."""
     if interval is not None and not (isinstance(interval, numbers.Real) and 0 < interval < 1):
-        raise InputError(f"interval={interval!r} is not a confidence level; give one between 0 and 1, such as 0.95")
+        raise InputError(
+            f"{option('interval', interval)} is not a confidence level; give one between 0 and 1, such as 0.95"
+        )
 
 
 def condensed_rows(record: Record, metrics: Mapping[str, Metric]) -> dict[str, Rows | None]:
-    """What each metric scores, or None if that is nothing. Metrics that can share their rows get the same object."""
+    """Return the rows that each metric scores, or None for none. Metrics that can share them get one object."""
     shared: dict[str, Rows] = {}
     found: dict[str, Rows | None] = dict.fromkeys(metrics)
     for name, metric in metrics.items() if len(record) else ():
@@ -59,7 +61,7 @@ def _intervals(
     if folded and left:
         raise InputError(
             f'{next(iter(left))}: its interval is a bootstrap, which needs the rows that keep="totals" does not hold; '
-            'use keep="rows", or leave out interval='
+            f'use keep="rows", or leave out {option("interval")}'
         )
     found |= bootstrapped(metrics, left, values, level)
     intervals = {key: (math.nan, math.nan) for own in values.values() for key in own if isinstance(own[key], float)}
@@ -114,7 +116,7 @@ def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, 
 def score(
     record: Record, metrics: Metrics | None = None, *, interval: float | None = None, expect: int | None = None
 ) -> Report:
-    """The report of a record, for the metrics that it was made for, or for any others that it can serve.
+    """Return the report of a record, for the metrics that it was made for, or for any others that it can serve.
 
     `interval` is a confidence level, and `expect` the number of distinct examples that it must hold.
     """
@@ -127,7 +129,7 @@ def score(
 def report_of(
     record: Record, metrics: Metrics | None = None, *, interval: float | None = None, expect: int | None = None
 ) -> Report:
-    """The report that `score` gives, for callers that pass on its warnings themselves."""
+    """Return the report that `score` gives, for callers that pass on its warnings themselves."""
     if not isinstance(record, Record):
         raise InputError("score takes a record; get one from evaluator.record(), Record.load(path) or merge")
     check_level(interval)
@@ -137,13 +139,12 @@ def report_of(
     check_count(record, expect)
     report = score_deduplicated(record, chosen, interval)
     if metrics is None and (own := [name for name in record.metrics if name not in chosen]):
-        note = f"a record holds no code, so {', '.join(own)} was left out; pass it in metrics= to get it"
-        return dataclasses.replace(report, warnings=(*report.warnings, note))
+        return dataclasses.replace(report, warnings=(*report.warnings, left_out(", ".join(own))))
     return report
 
 
 def score_deduplicated(record: Record, metrics: Mapping[str, Metric], level: float | None) -> Report:
-    """The report of a record that holds each id once. Their order matters only to a `WholeSet`."""
+    """Return the report of a record that holds each id once. Their order matters only to a `WholeSet`."""
     check_lists(record)
     report = _report(record, metrics, level, whole=True)
     notes = [*coverage_notes(record), *dict.fromkeys(report.warnings)]

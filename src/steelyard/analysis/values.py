@@ -36,7 +36,7 @@ def _round(value: Any) -> Any:
 
 
 def values_of(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, Any], dict[str, str]]:
-    """The values and the reasons, for rows that the metric has condensed; None stands for nothing scored."""
+    """Return the values of condensed rows, and why any is not finite. None stands for nothing scored."""
     try:
         if rows is None and metric.of_nothing is None:
             raise Undefined("no example was scored")
@@ -55,7 +55,7 @@ def values_of(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, A
 
 
 def values_of_part(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, Any], dict[str, str]]:
-    """As `values_of`, for a slice or a resample of examples whose whole was scored.
+    """Do what `values_of` does, for a slice or a resample of examples whose whole was scored.
 
     These errors are how users' functions say that a part, of one class say, has no score.
     """
@@ -75,5 +75,5 @@ def _why_not_finite(value: Any) -> str | None:
 
 
 def anything_scored(rows: Rows) -> bool:
-    """Whether the rows, kept or folded, have an entry."""
+    """Return whether the rows, kept or folded, have an entry."""
     return bool(entries(rows)["count"] or rows.folded.get(entries.__name__, {}).get("count"))

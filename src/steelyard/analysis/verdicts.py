@@ -11,5 +11,5 @@ WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 
 
 def overall(verdicts: Iterable[Verdict | None]) -> Verdict | None:
-    """Any fail is a fail; otherwise any inconclusive is inconclusive. None if nothing was judged."""
+    """Return the worst of the verdicts, or None if nothing was judged."""
     return min(filter(None, verdicts), key=WORST_FIRST.index, default=None)

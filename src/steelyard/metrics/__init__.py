@@ -1,15 +1,13 @@
 """The metrics, and what it takes to write one.
 
-Each module here is one family of scores, and gives their names to `registry`. What a family keeps of each example is in
-`statistics/`, and the compiled loops behind that are in `kernels/`.
+A family of metrics is one file or folder here, with its `metrics`, the `statistics` that they keep of each example, and
+any compiled `kernels`. It gives its names to `registry` when it is imported below. The other files are shared.
 """
 
 from steelyard.inputs.batch import Batch
-from steelyard.metrics.aggregates.scores import Max, Mean, Min, Quantile, Std, Sum
+from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
 from steelyard.metrics.classification import family as _family  # noqa: F401
-from steelyard.metrics.classification.class_scores import ClassScores
-from steelyard.metrics.classification.curves import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
-from steelyard.metrics.classification.labels import (
+from steelyard.metrics.classification.label_metrics import (
     MCC,
     Accuracy,
     BalancedAccuracy,
@@ -17,8 +15,17 @@ from steelyard.metrics.classification.labels import (
     ConfusionMatrix,
     Hamming,
 )
-from steelyard.metrics.classification.per_class import F1, Dice, FBeta, Jaccard, MeanIoU, Precision, Recall, Specificity
-from steelyard.metrics.classification.probabilities import (
+from steelyard.metrics.classification.per_class_metrics import (
+    F1,
+    Dice,
+    FBeta,
+    Jaccard,
+    MeanIoU,
+    Precision,
+    Recall,
+    Specificity,
+)
+from steelyard.metrics.classification.probability_metrics import (
     BitsPerByte,
     Brier,
     CalibrationError,
@@ -26,13 +33,15 @@ from steelyard.metrics.classification.probabilities import (
     Perplexity,
     TopKAccuracy,
 )
+from steelyard.metrics.classification.sweep_metrics import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
+from steelyard.metrics.classification.sweep_statistics import ClassScores
 from steelyard.metrics.confidence import paired_proportions
-from steelyard.metrics.custom.scores import PerExample, WholeSet
+from steelyard.metrics.custom.metrics import PerExample, WholeSet
 from steelyard.metrics.evidence import Estimate, ExampleErrors, Predictions, XYPlot
 from steelyard.metrics.protocol import Metric, Several, Statistic, Undefined
-from steelyard.metrics.ranking.scores import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
+from steelyard.metrics.ranking.metrics import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
 from steelyard.metrics.registry import names
-from steelyard.metrics.regression.scores import (
+from steelyard.metrics.regression.metrics import (
     MAE,
     MAPE,
     MSE,
@@ -46,8 +55,8 @@ from steelyard.metrics.regression.scores import (
     Pinball,
     Spearman,
 )
-from steelyard.metrics.spans.scores import SpanF1, SpanPrecision, SpanRecall
-from steelyard.metrics.text.scores import BLEU, CER, ROUGE, WER, AnswerF1, ChrF, ExactMatch
+from steelyard.metrics.spans.metrics import SpanF1, SpanPrecision, SpanRecall
+from steelyard.metrics.text.metrics import BLEU, CER, ROUGE, WER, AnswerF1, ChrF, ExactMatch
 from steelyard.record.rows import Rows
 
 __all__ = [

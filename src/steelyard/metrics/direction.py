@@ -35,14 +35,14 @@ _IS_LIKELIHOOD, _IS_UNCLEAR, _IS_NEGATION = _pattern(_LIKELIHOOD), _pattern(_UNC
 
 
 def _words(name: str) -> str:
-    """The name in lower case with spaces between its words. `valLoss` is two words, and `mIoU` is one."""
+    """Return the name in lower case with spaces between its words. `valLoss` is two words, and `mIoU` is one."""
     tokens = re.split(r"[\W_]+", name.replace("@", " at "))
     split = (t if _KNOWN.fullmatch(t.lower()) else re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", t) for t in tokens)
     return " ".join(split).lower().strip()
 
 
 def _deciding_word(words: str) -> re.Match[str] | None:
-    """The known word that the name is about, or None if there is none or the known words contradict each other."""
+    """Return the known word that the name is about, or None if there is none or such words contradict each other."""
     found = list(_KNOWN.finditer(words))
     if len({bool(_IS_HIGHER.fullmatch(match[0])) for match in found}) < 2:
         return found[0] if found else None
@@ -56,7 +56,7 @@ def _deciding_word(words: str) -> re.Match[str] | None:
 
 
 def direction_of_name(name: str) -> bool | None:
-    """Whether higher is better, going by the whole words of a name; None if they do not say.
+    """Return whether higher is better, going by the whole words of a name; None if they do not say.
 
     >>> [direction_of_name(name) for name in ("val_nll", "neg_log_loss", "glossary_acc", "val_quux")]
     [False, True, True, None]
@@ -76,7 +76,7 @@ def direction_of_name(name: str) -> bool | None:
 
 
 def direction_of(metric: Metric, name: str, key: str | None = None) -> bool | None:
-    """Whether higher is better for the metric that a report calls `name`; None if nothing says.
+    """Return whether higher is better for the metric that a report calls `name`; None if nothing says.
 
     `key` is one of several values that the metric returns. They need not all run the same way, so the name of a value
     other than the main one outranks what the metric says.

@@ -10,7 +10,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.inputs.batch import Batch, Positions
 from steelyard.inputs.keywords import entry_name
-from steelyard.metrics.classification.classes import narrow
+from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.evidence import Scale
 from steelyard.metrics.protocol import Metric, Statistic, ratio
 from steelyard.metrics.sample_size import (
@@ -25,7 +25,7 @@ TOTAL_WEIGHT = "mass"  # the key under which records store a total weight
 
 
 def summed(positions: Positions, values: Array) -> Rows:
-    """The columns `sum` and `count`: each example's float64 values, added up, and how many there were."""
+    """Return the columns `sum` and `count`: each example's float64 values, added up, and how many there were."""
     offsets = positions.offsets
     if offsets is None:
         return Rows({"sum": values, "count": np.ones(len(values), np.int8)})
@@ -36,7 +36,7 @@ def summed(positions: Positions, values: Array) -> Rows:
 
 
 def sums(rows: Rows) -> Totals:
-    """The exact total of each column."""
+    """Return the exact total of each column."""
     return {name: total(column, rows.entry_weight) for name, column in rows.columns.items()}
 
 
@@ -60,7 +60,7 @@ def total_weight(entries: int, weight: Array | None) -> Exact:
 
 
 def one_score_each(scores: Any) -> Rows:
-    """The `sum` and `count` from which `MeanOverPositions` makes the mean over examples."""
+    """Return the `sum` and `count` from which `MeanOverPositions` makes the mean over examples."""
     return Rows({"sum": np.asarray(scores, np.float64), "count": np.ones(len(scores), np.int8)})
 
 

@@ -132,7 +132,7 @@ def _distinct_statistics(metrics: Mapping[str, Metric], also: Sequence[Statistic
         known, other = found.setdefault(statistic.key, (statistic, name))
         if known != statistic:
             raise InputError(f"{other} and {name} measure different things under one name; give each its own name=")
-        if statistic._covers(known):
+        if statistic.covers(known):
             found[statistic.key] = statistic, name
     return found
 

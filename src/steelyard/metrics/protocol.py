@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from steelyard.arrays import Array, is_array, to_numpy
-from steelyard.errors import InputError
+from steelyard.errors import InputError, on_command_line
 from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions, RawOutputs, Scale
 from steelyard.metrics.sample_size import SampleSize
 from steelyard.record.exact import Exact, quotient
@@ -32,14 +32,14 @@ class Several(dict[str, Any]):
 
 
 def ratio(above: Exact, below: Exact, reason: str = "no example was scored") -> Exact:
-    """The exact quotient, or `Undefined` with this reason if `below` is zero."""
+    """Return the exact quotient, or raise `Undefined` with this reason if `below` is zero."""
     if not below:
         raise Undefined(reason)
     return quotient(above, below)
 
 
 def _comparable(value: Any) -> Any:
-    """An option as a value that compares plainly, and whose text is the same in every process."""
+    """Return an option as a value that compares plainly, and whose text is the same in every process."""
     if is_array(value):
         return to_numpy(value).tolist()
     if isinstance(value, set | frozenset):
@@ -49,7 +49,7 @@ def _comparable(value: Any) -> Any:
 
 
 def options_of(configuration: Any) -> dict[str, Any]:
-    """A dataclass's fields that are off their defaults, so that a field added later changes no stored name."""
+    """Return a dataclass's fields that are off their defaults, so that a new field changes no stored name."""
     fields = dataclasses.fields(configuration) if dataclasses.is_dataclass(configuration) else ()
     values = ((field, _comparable(getattr(configuration, field.name))) for field in fields if field.repr)
     return {field.name: value for field, value in values if value != _comparable(field.default)}
@@ -93,7 +93,7 @@ class Statistic(ABC):
 
     @property
     def reductions(self) -> tuple[str, ...] | None:
-        """All that it asks of `Outputs.summary`, so that a GPU can send only those; None if it needs every score."""
+        """The reductions of class scores that it reads, so that a GPU sends only those; None if it needs all scores."""
         return None
 
     @property
@@ -101,8 +101,8 @@ class Statistic(ABC):
         """Its name and configuration, as a record shows them."""
         return _spell(_snake_case(type(self).__name__), self)
 
-    def _covers(self, other: Statistic) -> bool:
-        """Whether it must measure in the place of another that is equal to it, because it keeps more."""
+    def covers(self, other: Statistic) -> bool:
+        """Return whether it must measure in the place of another that is equal to it, because it keeps more."""
         return False
 
     @abstractmethod
@@ -231,8 +231,13 @@ def implements(metric: Metric, member: str) -> bool:
 
 
 def refuses_weights(metric: Metric) -> bool:
-    """Whether weights mean nothing to the metric, and its statistic does not hand them to a user's function."""
+    """Return whether weights mean nothing to the metric, and do not reach a user's function either."""
     return not metric.takes_weights and "weight" not in metric.statistic.fields
+
+
+def spell_metric(text: str) -> str:
+    """Return how the caller asks for the metric of this name and options, for advice in a message."""
+    return f"--metrics '{text}'" if on_command_line() else f'the metric "{text}"'
 
 
 def check_choice(owner: object, option: str, choices: Iterable[Any]) -> None:

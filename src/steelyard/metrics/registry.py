@@ -85,17 +85,17 @@ def default_metrics(kind: str) -> tuple[str, ...]:
 
 
 def names() -> list[str]:
-    """The names of the built-in metrics, but for those that take a number, such as `top_5_accuracy`."""
+    """Return the names of the built-in metrics, but for those that take a number, such as `top_5_accuracy`."""
     return list(_NAMED)
 
 
 def templates() -> list[str]:
-    """Every name that takes a number, with `{}` in the number's place."""
+    """Return every name that takes a number, with `{}` in the number's place."""
     return list(_NUMBERED)
 
 
 def _option_value(text: str) -> Any:
-    """The number, constant or word that the text spells. Quotes keep it a word."""
+    """Return the number, constant or word that the text spells. Quotes keep it a word."""
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
     for number in (int, float):
@@ -105,7 +105,7 @@ def _option_value(text: str) -> Any:
 
 
 def split_options(text: str) -> tuple[str, dict[str, Any]]:
-    """A metric's name, and the options in brackets after it. The text is parsed, and never evaluated.
+    """Return a metric's name, and the options in brackets after it. The text is parsed, and never evaluated.
 
     >>> split_options("f1(threshold=0.3, average=macro)")
     ('f1', {'threshold': 0.3, 'average': 'macro'})
@@ -123,7 +123,7 @@ def split_options(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def named(text: str) -> Metric:
-    """The metric of this name, in any case. Options may follow in brackets, as in `f1(threshold=0.3)`."""
+    """Return the metric of this name, in any case. Options may follow in brackets, as in `f1(threshold=0.3)`."""
     name, options = split_options(text)
     metric: Any = _registered(name)
     for key, value in options.items():
@@ -167,7 +167,7 @@ def _name_of(item: str | Metric) -> str:
 
 
 def resolve(metrics: Metrics) -> dict[str, Metric]:
-    """Metrics by their names in a report. Different metrics that would share a name are named by their options."""
+    """Return metrics by their names in a report. Different ones that would share a name are named by their options."""
     if isinstance(metrics, Mapping):
         resolved = {str(name): _one(item).with_name(str(name)) for name, item in metrics.items()}
     else:
@@ -186,7 +186,7 @@ def resolve(metrics: Metrics) -> dict[str, Metric]:
 
 
 def rebuild(stored: Mapping[str, Any]) -> Metric | None:
-    """The built-in metric that a record describes; None for a user's own."""
+    """Return the built-in metric that a record describes; None for a user's own."""
     known = [*_NAMED.values(), *(make(1) for make in _NUMBERED.values())]
     for metric in known:
         if type(metric).__name__ == stored["class"] and stored["module"] == "steelyard":

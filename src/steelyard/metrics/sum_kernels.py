@@ -12,7 +12,7 @@ from steelyard.utils.jit import interpretable_kernel
 
 @interpretable_kernel()
 def sums_by_example(values: Array, offsets: Array) -> Array:
-    """Each example's sum, compensated, in the order of its own entries."""
+    """Return each example's sum, compensated, in the order of its own entries."""
     sums = np.empty(len(offsets) - 1)
     for example in range(len(sums)):
         total = lost = 0.0
@@ -26,12 +26,12 @@ def sums_by_example(values: Array, offsets: Array) -> Array:
 
 
 @interpretable_kernel()
-def running(masses: Array) -> Array:
-    """The running sum of values that are not negative, compensated."""
-    sums = np.empty(len(masses))
+def running(values: Array) -> Array:
+    """Return the running sum of values that are not negative, compensated."""
+    sums = np.empty(len(values))
     so_far = lost = 0.0
-    for at in range(len(masses)):
-        term = np.float64(masses[at]) - lost
+    for at in range(len(values)):
+        term = np.float64(values[at]) - lost
         so_far, lost = so_far + term, ((so_far + term) - so_far) - term
         sums[at] = so_far
     return sums

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steelyard.errors import InputError
-from steelyard.metrics.aggregates.scores import Aggregate
+from steelyard.metrics.aggregates import Aggregate
 from steelyard.metrics.direction import direction_of_name, with_directions
 from steelyard.metrics.model_options import has_threshold
 from steelyard.metrics.protocol import Metric

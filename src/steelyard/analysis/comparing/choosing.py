@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from steelyard.analysis.comparing.pairing import class_places
-from steelyard.analysis.rescoring import built_in
+from steelyard.analysis.rescoring import built_in, left_out
 from steelyard.analysis.scoring import condensed_rows
 from steelyard.errors import InputError
 from steelyard.metrics.model_options import differing_options, is_same_measure, with_model_options, with_same_positive
@@ -31,7 +31,7 @@ def _shared(a: Record, b: Record, notes: list[str]) -> MetricPairs:
     chosen = {}
     for name in {**a.metrics, **b.metrics}:
         if name not in built_in(a) and name not in built_in(b):
-            notes.append(f"a record holds no code, so {name} was left out; pass it in metrics= to compare it")
+            notes.append(left_out(name))
             continue
         both = _by_name(name, a, b)
         try:

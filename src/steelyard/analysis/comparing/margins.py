@@ -53,13 +53,13 @@ def check_reach(name: str, margin: float, bounds: tuple[float, float]) -> None:
 
 
 def _about(count: float) -> int:
-    """The count, rounded up to two digits."""
+    """Return the count, rounded up to two digits."""
     unit = 10 ** max(len(str(math.ceil(count))) - 2, 0)
     return int(math.ceil(count / unit) * unit)
 
 
 def _times_needed(estimate: Estimate, difference: float, edge: float) -> float | None:
-    """How many times as many examples like these would bring the interval clear of the margin at `edge`."""
+    """Return how many times as many examples like these would bring the interval clear of the margin at `edge`."""
     # No number of examples settles a loss exactly at the margin, so it is told apart to a tenth of the margin.
     gap, end = max(abs(difference - edge), abs(edge) / 10), int(edge > difference or (edge == difference > 0))
 
@@ -78,7 +78,7 @@ def _times_needed(estimate: Estimate, difference: float, edge: float) -> float |
 
 
 def _unseen_loss(sample: Sample, *, spread: bool) -> float:
-    """The loss that errors could add which are too rare for these examples to have shown."""
+    """Return the loss that errors could add which are too rare for these examples to have shown."""
     share = unseen_share(sample.units)
     if not sample.bounded:
         # In a rate of errors, such as WER, an output that is wholly wrong costs about 1. So does a wrong label.
@@ -95,7 +95,7 @@ def _share(count: float) -> str:
 
 
 def _too_little_data(sample: Sample, examples: int) -> Judgement | None:
-    """Why this metric cannot pass on these examples whatever they show, if that is so."""
+    """Return why this metric cannot pass on these examples whatever they show, if that is so."""
     if sample.bounded:
         return None
     if sample.tail == 0:
@@ -119,7 +119,7 @@ def _too_little_data(sample: Sample, examples: int) -> Judgement | None:
 def _pass_if_enough_data(
     reason: str, loss: float, margin: float, sample: Sample, examples: int, *, spread: bool
 ) -> Judgement:
-    """The verdict on a candidate that these examples show to be within the margin."""
+    """Return the verdict on a candidate that these examples show to be within the margin."""
     if lacking := _too_little_data(sample, examples):
         return lacking
     unseen = _unseen_loss(sample, spread=spread)
@@ -137,14 +137,14 @@ def _pass_if_enough_data(
 
 
 def _examples_for(loss: float, unseen: float, margin: float, examples: int) -> int | None:
-    """About how many examples would leave too little unseen to take this loss past the margin."""
+    """Return about how many examples would leave too little unseen to take this loss past the margin."""
     if loss >= margin:
         return None
     return _about(max(1.1 * examples * unseen / max(margin - loss, margin / 10), _HANDFUL))
 
 
 def _without_spread(loss: float, margin: float, sample: Sample, examples: int, same: Sameness | None) -> Judgement:
-    """The verdict where every resample gave the same difference, so that only their number says how sure it is."""
+    """Return the verdict where every resample gave the same difference. It rests on the number of examples."""
     if same == "outputs":
         return Judgement("pass", "the outputs are identical")
     if same is not None:

@@ -42,7 +42,7 @@ def _record_of(side: str, given: Any) -> Record:
 
 
 def _numbered(record: Record, key: str | None) -> Record:
-    """The record with its row numbers as ids. The targets are hashed afresh if the statistic `key` kept them."""
+    """Return the record with its row numbers as ids, and with new hashes of the targets that statistic `key` kept."""
     table = record.table.append_column(ID, to_column(np.arange(len(record))))
     if key is not None:
         targets, offsets = from_column(table[f"{key}.target"])
@@ -55,7 +55,7 @@ def _numbered(record: Record, key: str | None) -> Record:
 
 
 def _with_target_hash(record: Record) -> Record:
-    """The record with the hash of its targets that `update` would have made, if its class scores allow that."""
+    """Return the record with the hash of its targets that `update` would have made, if it keeps class scores."""
     outputs = None if TARGET_HASH in record.table.column_names else raw_outputs(record)
     if outputs is None or outputs.target is None or outputs.known is not None:  # rows of labels are stored with filler
         return record
@@ -70,7 +70,7 @@ def _keeping_classes(record: Record) -> Statistic | None:
 
 
 def hash_sums(hashes: Array, offsets: Array | None) -> Array:
-    """A hash for each example, from those of its entries in any order."""
+    """Return a hash for each example, from those of its entries in any order."""
     return hashes if offsets is None else np.diff(np.append(np.uint64(0), np.cumsum(hashes))[offsets])
 
 
@@ -121,7 +121,7 @@ def _check_ids(a: Record, b: Record) -> None:
 
 
 def class_places(a: Record, b: Record) -> Array | None:
-    """For each of b's class ids, a's id of the class with that name; None where the ids can stand as they are.
+    """Return for each of b's class ids a's id of the class with that name, or None if the ids agree as they are.
 
     Names that have nothing in common, as `LABEL_0` and `negative`, say nothing about the order.
     """
@@ -133,7 +133,7 @@ def class_places(a: Record, b: Record) -> Array | None:
 
 
 def _same_targets_by_name(a: Record, b: Record) -> bool:
-    """Whether the targets are the same classes, though one side numbers them in another order, or spells them out."""
+    """Return whether the targets are the same classes, though one side numbers them otherwise or names them."""
     in_a, in_b = _keeping_classes(a), _keeping_classes(b)
     if in_a is None or in_b is None:
         return False
@@ -171,7 +171,7 @@ def _check_columns(a: Record, b: Record) -> None:
 
 
 def pair(a: Any, b: Any, notes: list[str]) -> tuple[Record, Record]:
-    """The records behind two reports or records, in id order, once it is checked that they are of the same data."""
+    """Return the records behind two reports or records in id order, after checking that they are of the same data."""
     first, second = _record_of("a", a), _record_of("b", b)
     if not (first.has_ids and second.has_ids):
         first, second = _by_position(first, second)

@@ -64,7 +64,7 @@ def _blocks(rows: Rows, count: int) -> list[Array]:
 
 
 def _has_long_tail(metric: Metric, rows: Rows) -> bool:
-    """Whether one example can move the score by any amount."""
+    """Return whether one example can move the score by any amount."""
     scale = metric.scale(rows)
     return metric.statistic.continuous and scale.tail is None and math.isinf(scale.bounds[1] - scale.bounds[0])
 

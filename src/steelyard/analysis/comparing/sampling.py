@@ -49,7 +49,7 @@ class Sample:
 
 
 def _effective_count(sizes: Array, copies: Array | int = 1) -> float:
-    """Kish's effective sample size: how many equal parts would be as informative as these."""
+    """Return Kish's effective sample size: how many equal parts would be as informative as these."""
     if not sizes.any():
         return 0.0
     shares = sizes / sizes.max()

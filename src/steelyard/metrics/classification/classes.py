@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, on_command_line, option
 from steelyard.inputs.batch import MEND, Positions, class_ids, spell
+from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.rows import Rows
 
@@ -16,14 +17,13 @@ CLASS_COUNT = "the number of classes"
 MISSING = -1  # a multilabel position that does not count
 
 
-def narrow(values: Array) -> Array:
-    """Integers in the smallest signed dtype that holds them."""
-    low, high = int(values.min(initial=0)), int(values.max(initial=0))
-    return values.astype(np.min_scalar_type(min(low, -high - 1)) if high < 2**63 else values.dtype)
+def how_to_ignore(label: Any) -> str:
+    """Return the advice on how to leave out the positions that have this target."""
+    return "write -100 there" if on_command_line() else f"pass ignore_index={label}"
 
 
 def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array:
-    """Labels as integers, or as text if no `classes=` turns them into ids. `named` is False for flags of 0 and 1."""
+    """Return labels as integers, or as text if no `classes=` gives their ids. Flags of 0 and 1 are not `named`."""
     values, classes = positions.take(name), positions.batch.inputs.classes if named else None
     if values.dtype.kind == "O" and any(isinstance(value, str) for value in values):
         if set(map(type, values)) != {str}:
@@ -38,12 +38,13 @@ def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array
     if classes is None:
         return values
     ids = class_ids(values, classes)
+    advice = "add it" if on_command_line() else "leave the position out with mask=, or with ignore_index in the target"
     unknown = (ids < 0) | (ids >= len(classes))
     positions.flag(
         unknown,
         lambda at, who: (
-            f"{name} {values[at : at + 1].tolist()[0]!r} of {who} is not one of the {len(classes)} names in classes=; "
-            "leave the position out with mask=, or with ignore_index in the target"
+            f"{name} {values[at : at + 1].tolist()[0]!r} of {who} is not one of the {len(classes)} names in "
+            f"{option('classes')}; {advice}"
         ),
     )
     return narrow(ids)
@@ -52,14 +53,18 @@ def read_labels(positions: Positions, name: str, *, named: bool = True) -> Array
 def _whole_numbers(positions: Positions, name: str, values: Array) -> Array:
     if values.dtype.kind not in "biu":
         values = positions.numbers(name, finite=True)
-        advice = "pass class scores as probs=, logits= or scores=" if name == "preds" else "it must be a class"
+        advice = (
+            f"pass class scores as {option('probs')}, {option('logits')} or {option('scores')}"
+            if name == "preds"
+            else "it must be a class"
+        )
         odd = (values != np.trunc(values)) | (np.abs(values) > 2**53)
         positions.flag(odd, lambda at, who: f"{name} {spell(values[at])} of {who} is not a label; {advice}")
     return narrow(values)
 
 
 def class_id(label: Any, rows: Rows) -> Any:
-    """The label as the rows hold it: a name in `classes=` becomes its id."""
+    """Return the label as the rows hold it: a name in `classes=` becomes its id."""
     names = rows.facts.get(CLASS_NAMES, ())
     return names.index(label) if label in names else label
 
@@ -72,7 +77,7 @@ def ignored_class(rows: Rows) -> Any:
 
 
 def class_name(label: Any, rows: Rows) -> Any:
-    """The label as the caller knows it."""
+    """Return the label as the caller knows it."""
     names = rows.facts.get(CLASS_NAMES, ())
     return names[label] if isinstance(label, int) and 0 <= label < len(names) else label
 
@@ -82,4 +87,6 @@ def check_positive(positive: Any, labels: list[Any], rows: Rows) -> None:
     unlike = labels and isinstance(labels[0], str) != isinstance(positive, str)
     if unlike or (len(labels) == 2 and positive not in labels):
         shown = ", ".join(repr(class_name(label, rows)) for label in labels)
-        raise InputError(f"the positive class {positive!r} is not among the labels ({shown}); name it with positive=")
+        raise InputError(
+            f"the positive class {positive!r} is not among the labels ({shown}); name it with {option('positive')}"
+        )

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.metrics.classification.class_scores import Sweep
+from steelyard.metrics.classification.sweep_statistics import Sweep
 from steelyard.metrics.confidence import PAIRED_LEVEL, critical_value, no_estimate
 from steelyard.metrics.evidence import Estimate, Interval
 from steelyard.metrics.protocol import Undefined

@@ -1,9 +1,9 @@
 """What a record of classes can show, and be scored by, beyond the metrics that it was made for."""
 
-from steelyard.metrics.classification.class_scores import ClassScores
-from steelyard.metrics.classification.curves import PRCurve, ROCCurve
-from steelyard.metrics.classification.labels import ConfusionMatrix
-from steelyard.metrics.classification.probabilities import CalibrationError, CrossEntropy
+from steelyard.metrics.classification.label_metrics import ConfusionMatrix
+from steelyard.metrics.classification.probability_metrics import CalibrationError, CrossEntropy
+from steelyard.metrics.classification.sweep_metrics import PRCurve, ROCCurve
+from steelyard.metrics.classification.sweep_statistics import ClassScores
 from steelyard.metrics.registry import FAMILIES, Family
 
 FAMILIES["classes"] = Family(

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, widen
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch
-from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, narrow, read_labels
+from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, read_labels
 from steelyard.metrics.classification.label_kernels import confusions
-from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.classification.outputs import ClassOutputs
 from steelyard.metrics.counts import (
     PREDICTED,
     SUPPORT,
     TRUE_POSITIVES,
     Counts,
 )
+from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic
 from steelyard.record.columns import distinct, to_column
@@ -46,7 +47,7 @@ class Labels(Statistic):
         return ("top",) if self.threshold is None else None
 
     def measure(self, batch: Batch) -> Rows:
-        outputs = Outputs.read(batch, *(("preds",) if self.threshold is None else ()), "logits", "probs", "scores")
+        outputs = ClassOutputs.read(batch, *(("preds",) if self.threshold is None else ()), "logits", "probs", "scores")
         if outputs.kind == "preds":
             pred = _read_preds(outputs)
             if len(pred) and pred.dtype.kind == "O":
@@ -61,15 +62,19 @@ class Labels(Statistic):
             return outputs.by_label("pred", pred, MISSING)
         return _count_pairs(outputs.target, pred, outputs.positions.offsets)
 
-    def _is_class_one(self, outputs: Outputs) -> Array:
+    def _is_class_one(self, outputs: ClassOutputs) -> Array:
         limit = self.threshold
         if outputs.kind == "scores" and limit is None:
-            raise InputError("scores= has no natural threshold; give the metric threshold=, or pass probs= or logits=")
+            raise InputError(
+                f"{option('scores')} has no natural threshold; give the metric {option('threshold')}, "
+                f"or pass {option('probs')} or {option('logits')}"
+            )
         if outputs.kind != "scores" and limit is not None and not (0 <= limit <= 1 or limit == math.inf):
-            raise InputError(f"threshold={limit} must be a probability, for logits too")
+            raise InputError(f"{option('threshold', limit)} must be a probability, for logits too")
         if outputs.width > 2:
             raise InputError(
-                f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}; leave out threshold="
+                f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}; "
+                f"leave out {option('threshold')}"
             )
         values = outputs.of_class_one()
         if limit is None:
@@ -92,10 +97,10 @@ def _lowest_logit(probability: float) -> float:
     return logit - 4 * math.ulp(logit)
 
 
-def _read_preds(outputs: Outputs) -> Array:
+def _read_preds(outputs: ClassOutputs) -> Array:
     pred = read_labels(outputs.positions, "preds", named=not outputs.multilabel)
     if (pred.dtype.kind == "O") != (outputs.target.dtype.kind == "O") and len(pred):
-        raise InputError("of target and preds, one holds text and one numbers; pass classes=[...] to match them")
+        raise InputError(f"of target and preds, one holds text and one numbers; pass {option('classes')} to match them")
     if outputs.multilabel:
         outputs.positions.flag(
             (pred != 0) & (pred != 1),
@@ -105,7 +110,7 @@ def _read_preds(outputs: Outputs) -> Array:
 
 
 def _span(target: Array, pred: Array) -> range | None:
-    """All whole numbers from the lowest label to the highest, if the labels are such and these are few."""
+    """Return all whole numbers from the lowest label to the highest, if the labels are such and these are few."""
     if not (len(target) and target.dtype.kind == pred.dtype.kind == "i"):
         return None
     low, high = int(min(target.min(), pred.min())), int(max(target.max(), pred.max()))
@@ -113,7 +118,7 @@ def _span(target: Array, pred: Array) -> range | None:
 
 
 def _encode(target: Array, pred: Array) -> tuple[list[Any], Array, Array]:
-    """Labels in order, perhaps with some that do not occur, and the index among them of each target and prediction."""
+    """Return labels in order, perhaps with some that do not occur, and the index of each target and prediction."""
     if not len(target):
         return [], np.zeros(0, np.intp), np.zeros(0, np.intp)
     if span := _span(target, pred):
@@ -123,7 +128,7 @@ def _encode(target: Array, pred: Array) -> tuple[list[Any], Array, Array]:
 
 
 def _tally(keys: Array, size: int) -> tuple[Array, Array]:
-    """The distinct keys, all below `size`, and their counts."""
+    """Return the distinct keys, all below `size`, and their counts."""
     if size > 4 * len(keys):
         return np.unique(keys, return_counts=True)
     counts = np.bincount(keys)
@@ -155,7 +160,7 @@ def _count_pairs(target: Array, pred: Array, offsets: Array | None) -> Rows:
 
 
 def is_multilabel(rows: Rows) -> bool:
-    """Whether each example has a row of labels."""
+    """Return whether each example has a row of labels."""
     return rows["target"].ndim == 2
 
 
@@ -231,13 +236,13 @@ def counts_by_class(rows: Rows) -> dict[Any, Counts]:
 
 
 def classes_of(rows: Rows) -> list[Any]:
-    """The labels in order: 0, 1, ... if their number is known, and any others that occur."""
+    """Return the labels in order: 0, 1, ... if their number is known, and any others that occur."""
     known = rows.facts.get(CLASS_COUNT) or len(rows.facts.get(CLASS_NAMES, ()))
     return sorted({*rows.totals(class_counts), *range(known)})
 
 
 def pair_counts(rows: Rows) -> Totals:
-    """How often each pair of target and prediction occurs."""
+    """Return how often each pair of target and prediction occurs."""
     if is_multilabel(rows):
         return {}
     labels, target, pred = _encode(rows["target"], rows["pred"])

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.arrays import Array, is_float, widen
-from steelyard.errors import InputError
+from steelyard.errors import InputError, on_command_line, option
 from steelyard.inputs.batch import Batch, Positions, same_layout, spell
-from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, read_labels
+from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, how_to_ignore, read_labels
 from steelyard.metrics.classification.layouts import LAYOUT, note_evidence, read_as_multilabel
 from steelyard.metrics.classification.reductions import REDUCTIONS, pick, winners
 from steelyard.metrics.evidence import CLASS_NAMES
@@ -23,7 +23,7 @@ _PLANE = 1 << 14  # rows at a time where nothing is copied
 
 
 @dataclass(frozen=True, eq=False)
-class Outputs:
+class ClassOutputs:
     """One kind of output beside the targets.
 
     Attributes:
@@ -40,23 +40,23 @@ class Outputs:
     multilabel: bool
 
     @classmethod
-    def read(cls, batch: Batch, *kinds: str) -> Outputs:
-        """The first of these kinds that the batch has."""
+    def read(cls, batch: Batch, *kinds: str) -> ClassOutputs:
+        """Read the first of these kinds of output that the batch has."""
         kind = batch.choose(*kinds)
         if kind not in batch.shared:
             batch.shared[kind] = cls._read(batch.flattened(), kind)
-        outputs: Outputs = batch.shared[kind]
+        outputs: ClassOutputs = batch.shared[kind]
         return outputs
 
     @classmethod
-    def without_target(cls, batch: Batch, *kinds: str) -> Outputs:
-        """The first of these kinds, with classes on its last axis, for a batch that has no targets."""
+    def without_target(cls, batch: Batch, *kinds: str) -> ClassOutputs:
+        """Read the first of these kinds, with classes on its last axis, from a batch that has no targets."""
         kind = batch.choose(*kinds)
         *shape, width = batch[kind].shape if batch[kind].ndim > 1 else (batch.size, 1)
         keep = batch.present.get(kind) if batch.mask is None else batch.mask
         if not width or (keep is not None and keep.shape != tuple(shape)):
             raise InputError(
-                f"{kind} has shape {batch[kind].shape}; without target=, it is the mask's and then classes"
+                f"{kind} has shape {batch[kind].shape}; without {option('target')}, it is the mask's and then classes"
             )
         batch.note(CLASS_COUNT, width)
         if batch.inputs.classes is not None:
@@ -65,7 +65,7 @@ class Outputs:
         return cls(Positions(batch, tuple(shape), keep), kind, np.zeros(count, np.int8), width, False)
 
     @classmethod
-    def _read(cls, batch: Batch, kind: str) -> Outputs:
+    def _read(cls, batch: Batch, kind: str) -> ClassOutputs:
         shape, given = batch["target"].shape, batch[kind].shape
         if kind in batch.inputs.reduced:
             given = (*given, batch.inputs.reduced[kind])
@@ -77,7 +77,8 @@ class Outputs:
         else:
             batch.check_lengths("target", kind)
             advice = (
-                "preds takes one label for each target; pass class scores as logits=, probs= or scores="
+                "preds takes one label for each target; pass class scores as "
+                f"{option('logits')}, {option('probs')} or {option('scores')}"
                 if kind == "preds"
                 else "expected the target's shape, or that with the classes after it (class_axis= says where they are)"
             )
@@ -87,45 +88,48 @@ class Outputs:
         if (classes := batch.inputs.classes) is not None:
             batch.note(CLASS_NAMES, classes)
             if len(classes) != (expected := shape[1] if multilabel else width or len(classes)):
-                raise InputError(f"classes= has {len(classes)} names, and {kind} has {expected} classes; name each one")
+                raise InputError(
+                    f"{option('classes')} has {len(classes)} names, and {kind} has {expected} classes; name each one"
+                )
         positions = batch.positions("target", kind, ignore=True)
         outputs = cls(positions, kind, read_labels(positions, "target", named=not multilabel), width, multilabel)
         if not width:
             note_evidence(positions, kind, outputs.target, multilabel)
         return outputs.with_class_ids() if width or multilabel else outputs
 
-    def with_class_ids(self) -> Outputs:
-        """These outputs, once it is checked that each target is one of their classes."""
+    def with_class_ids(self) -> ClassOutputs:
+        """Return these outputs, once it is checked that each target is one of their classes."""
         target, count = self.target, self.width or 2
         if target.dtype.kind == "O" and len(target):
             raise InputError(
-                f"target holds text; pass classes=[...] with the names in the order of the classes of {self.kind}"
+                f"target holds text; pass {option('classes')} with the names in the order of the classes of {self.kind}"
             )
         self.positions.flag(
             (target < 0) | (target >= count),
             lambda at, who: (
                 f"target {target[at]} of {who} is not one of the {count} classes in {self.kind}; "
-                f"pass ignore_index={target[at]} to leave it out, or classes= if they are not numbered from 0"
+                f"{how_to_ignore(target[at])} to leave it out, "
+                f"or {option('classes')} if they are not numbered from 0"
             ),
         )
         return self if len(target) else dataclasses.replace(self, target=target.astype(np.int8))
 
     def single(self) -> Array:
-        """The one value at each position, checked."""
+        """Return the one value at each position, checked."""
         values = self.positions.numbers(self.kind)
         if self.kind == "probs":
             self._check_range(values[:, None], 0)
         return values
 
     def of_class_one(self) -> Array:
-        """For two classes, one value a position that rises with class 1: its own, or for two logits, their gap."""
+        """Return for two classes one value a position that rises with class 1: its own, or the gap of two logits."""
         if not self.width:
             return self.single()
         against = self.kind == "logits"
         return self.reduce(lambda block, *_: pick(block, 1) - (pick(block, 0) if against else 0))
 
     def summary(self, *names: str) -> list[Array]:
-        """These `REDUCTIONS` of the class scores at each position, in one pass; or as the device made them."""
+        """Return these `REDUCTIONS` of the class scores at each position, in one pass; or as the device made them."""
         if self.kind not in self.positions.batch.inputs.reduced:
             blocks = [[REDUCTIONS[name](*block) for name in names] for block in self._blocks(names == ("top",))]
             return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
@@ -140,11 +144,11 @@ class Outputs:
         return [made(name) for name in names]
 
     def reduce(self, function: Callable[[Array, Array, Array], Array]) -> Array:
-        """`function(scores, target, top)` over the positions, for what `summary` cannot give."""
+        """Return `function(scores, target, top)` over the positions, for what `summary` cannot give."""
         return np.concatenate([function(*block) for block in self._blocks()])
 
     def _blocks(self, in_place: bool = False) -> Iterator[tuple[Array, Array, Array]]:
-        """Checked rows of class scores, with their targets and the index of their largest.
+        """Yield checked rows of class scores, with their targets and the index of their largest.
 
         They are contiguous, unless they may stay `in_place`.
         """
@@ -186,8 +190,9 @@ class Outputs:
             self.positions.flag(everywhere, lambda at, who: f"{self.kind} of {who} {problem(at - start)}")
 
     def _check_largest(self, largest: Array, start: int) -> None:
+        advice = "mend them" if on_command_line() else "mend them, or leave the example out with mask="
         bad = ~np.isfinite(largest) if self.kind == "logits" else np.isnan(largest)
-        self._flag(bad, start, lambda at: f"hold {spell(largest[at])}; mend them, or leave the example out with mask=")
+        self._flag(bad, start, lambda at: f"hold {spell(largest[at])}; {advice}")
 
     def _check_range(self, block: Array, start: int) -> None:
         if block.min(initial=0) < 0 or block.max(initial=0) > 1:
@@ -196,7 +201,8 @@ class Outputs:
                 outside.max(axis=1),
                 start,
                 lambda at: (
-                    f"hold {block[at][outside[at]][0]}, outside 0 to 1; pass logits= or scores= for other values"
+                    f"hold {block[at][outside[at]][0]}, outside 0 to 1; "
+                    f"pass {option('logits')} or {option('scores')} for other values"
                 ),
             )
 
@@ -207,7 +213,7 @@ class Outputs:
             self._flag(np.abs(sums - 1) > 0.1, 0, lambda at: f"sum to {sums[at]:.3g}, not 1; normalise them")
 
     def by_label(self, name: str, values: Array, filler: int) -> Rows:
-        """A multilabel batch's `target` and these flat values, as one row of labels an example.
+        """Return a multilabel batch's `target` and these flat values, as one row of labels an example.
 
         Where a position does not count they hold `MISSING` and `filler`. An example in which none counts has no entry.
         """

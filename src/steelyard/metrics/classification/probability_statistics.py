@@ -7,25 +7,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch, Positions
-from steelyard.metrics.classification import softmax as kernels
-from steelyard.metrics.classification.classes import narrow
-from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.classification import softmax_kernels as kernels
+from steelyard.metrics.classification.outputs import ClassOutputs
+from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.means import TOTAL_WEIGHT, summed
 from steelyard.metrics.protocol import Statistic
 from steelyard.record.exact import totals_by
 from steelyard.record.rows import Rows, Totals, offsets_of
 
 
-def _read(batch: Batch) -> Outputs:
-    outputs = Outputs.read(batch, "logits", "probs").with_class_ids()
+def _read(batch: Batch) -> ClassOutputs:
+    outputs = ClassOutputs.read(batch, "logits", "probs").with_class_ids()
     outputs.check_sums()
     return outputs
 
 
 def _given_losses(batch: Batch) -> Rows:
-    """Losses that the caller worked out: one a position, or each the sum over a number of `tokens`."""
+    """Return losses that the caller worked out: one a position, or each the sum over a number of `tokens`."""
     positions = batch.positions("target", "values", ignore=True) if "target" in batch else batch.positions("values")
     rows = summed(positions, positions.numbers("values").astype(np.float64))
     if "tokens" not in batch:
@@ -55,7 +55,9 @@ class Loss(Statistic):
         if "values" in batch and "logits" not in batch and "probs" not in batch:
             return _given_losses(batch)
         if "tokens" in batch:
-            raise InputError("tokens= counts the losses summed in values=, and goes with nothing else")
+            raise InputError(
+                f"{option('tokens')} counts the losses summed in {option('values')}, and goes with nothing else"
+            )
         outputs = _read(batch)
         if outputs.width and outputs.kind == "logits":
             largest, own, rest = outputs.summary("largest", "own", "rest")
@@ -144,7 +146,7 @@ class InTop(Statistic):
     reductions = ("place",)
 
     def measure(self, batch: Batch) -> Rows:
-        outputs = Outputs.read(batch, "logits", "probs", "scores")
+        outputs = ClassOutputs.read(batch, "logits", "probs", "scores")
         if not outputs.width:
             raise InputError(f"needs a value for each class on the last axis of {outputs.kind}")
         (place,) = outputs.summary("place")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.metrics.classification.softmax import rest_of_rows
+from steelyard.metrics.classification.softmax_kernels import rest_of_rows
 from steelyard.utils.jit import kernel, subroutine
 
 _SIDE_BY_SIDE = 256
@@ -16,7 +16,7 @@ _NARROW = 32  # NumPy's vector argmax wins on wider rows, and pays for a call on
 
 
 def pick(block: Array, columns: Array | int) -> Array:
-    """One value from each row, in float64."""
+    """Return one value from each row, in float64."""
     return np.asarray(block.reshape(-1)[np.arange(len(block)) * block.shape[1] + columns], np.float64)
 
 
@@ -46,7 +46,7 @@ def _winners_of_rows(block: Array) -> tuple[Array, Array]:
 
 @kernel
 def _winners_of_planes(planes: Array) -> tuple[Array, Array]:
-    """For scores that lie class by class, as a segmentation's do."""
+    """Return the winners of scores that lie class by class, as a segmentation's do."""
     top, largest = np.zeros(planes.shape[1], np.int32), np.full(planes.shape[1], -np.inf, planes.dtype)
     for at in range(len(planes)):
         _challenge(np.ascontiguousarray(planes[at]), at, largest, top)  # no copy: it tells the compiler the stride
@@ -54,7 +54,7 @@ def _winners_of_planes(planes: Array) -> tuple[Array, Array]:
 
 
 def winners(block: Array) -> tuple[Array, Array]:
-    """The index and the value of each row's first largest score. A NaN wins, so one look at these finds it."""
+    """Return the index and the value of each row's first largest score. A NaN wins, so that it is found here."""
     if block.strides[0] == block.itemsize and not block.flags.c_contiguous:
         return _winners_of_planes(block.T)
     block = np.ascontiguousarray(block)

@@ -14,7 +14,7 @@ FEW = 32  # up to this many relevant candidates in a query, quadratic loops beat
 
 @subroutine
 def _count(scores: Array, start: int, end: int, own: float) -> tuple[int, int]:
-    """How many of the scores from `start` to `end` are above this one, and how many equal it."""
+    """Return how many of the scores from `start` to `end` are above this one, and how many equal it."""
     above = tied = 0
     while start < end:
         size, higher, equal = min(end - start, 1 << 30), np.int32(0), np.int32(0)
@@ -27,7 +27,7 @@ def _count(scores: Array, start: int, end: int, own: float) -> tuple[int, int]:
 
 @kernel
 def best_first(scores: Array, relevance: Array, query: Array, starts: Array) -> Array:
-    """The order by query, falling score and falling relevance. It sorts by insertion: give it few, or sorted ones."""
+    """Return the order by query, falling score and falling relevance. It is an insertion sort, for few or sorted."""
     order, ends = np.empty(len(scores), np.int64), starts[:-1].copy()
     for new in range(len(scores)):
         at, own = ends[query[new]], (scores[new], relevance[new])
@@ -41,7 +41,7 @@ def best_first(scores: Array, relevance: Array, query: Array, starts: Array) -> 
 
 @kernel
 def places_among(scores: Array, offsets: Array, query: Array, chosen: Array, starts: Array) -> tuple[Array, Array]:
-    """`above` and `tied` for the `chosen` scores, which descend within each query, from that query's place in `starts`.
+    """Return `above` and `tied` for the `chosen` scores, which descend from each query's place in `starts`.
 
     Example i has the `scores` from offsets[i] on, of query[i]. Each is sought among its query's chosen few, so that the
     candidates are neither sorted nor brought together.
@@ -83,7 +83,7 @@ def places_among(scores: Array, offsets: Array, query: Array, chosen: Array, sta
 
 @kernel
 def places_of_targets(scores: Array, offsets: Array, target: Array) -> tuple[Array, Array]:
-    """For each query, whose scores start at its offset, `above` and `tied` of the one that `target` names."""
+    """Return, for each query, whose scores start at its offset, `above` and `tied` of the one that `target` names."""
     above, tied = np.empty(len(target), np.int64), np.empty(len(target), np.int64)
     for query in range(len(target)):
         start = offsets[query]
@@ -93,7 +93,7 @@ def places_of_targets(scores: Array, offsets: Array, target: Array) -> tuple[Arr
 
 @kernel
 def discounts(above: Array, tied: Array, k: int) -> Array:
-    """For each candidate, the mean of 1 / log2(rank + 1) over the ranks of its tie, with 0 for those past k."""
+    """Return, for each candidate, the mean of 1 / log2(rank + 1) over the ranks of its tie, with 0 for those past k."""
     means = np.empty(len(above))
     for at in range(len(above)):
         if at and above[at] == above[at - 1] and tied[at] == tied[at - 1]:
@@ -109,13 +109,13 @@ def discounts(above: Array, tied: Array, k: int) -> Array:
 
 @kernel
 def exponential_gains(relevance: Array) -> Array:
-    """2 ** relevance - 1: exact for whole grades, and with all its digits for small fractions."""
+    """Return 2 ** relevance - 1: exact for whole grades, and with all its digits for small fractions."""
     return np.array([2.0**grade - 1 if grade >= 1 else math.expm1(grade * math.log(2)) for grade in relevance])
 
 
 @kernel
 def first_hits(above: Array, tied: Array, relevant: Array, k: int, reciprocal: bool) -> Array:
-    """For ties that hold so many `relevant` candidates, the chance that the first of them ranks within k.
+    """Return, for ties that hold so many `relevant` candidates, the chance that the first of them ranks within k.
 
     If `reciprocal`, the expected value of 1 / its rank, with 0 past k.
     """

@@ -10,7 +10,7 @@ from steelyard.utils.jit import kernel
 
 @kernel
 def rank_correlation(places: Array, examples: Array, times: Array) -> float:
-    """Of the `examples`, each taken so many `times`; NaN if a side is constant.
+    """Return Spearman's correlation of the `examples`, each taken so many `times`; NaN if a side is constant.
 
     `places` has a row an example: the place of its target among the distinct targets, and likewise of its prediction.
     """

@@ -12,7 +12,7 @@ BAD, OUTSIDE, BEGIN, INSIDE, END, SINGLE = range(6)
 
 @subroutine
 def _ends(tags: Array, roles: Array, types: Array, strictness: int) -> Array:
-    """For one sentence: at the first position of each span, one past its last; 0 elsewhere."""
+    """Return for one sentence, at the first position of each span, one past its last; and 0 elsewhere."""
     ends, first = np.zeros(len(tags), np.int64), 0
     while first < len(tags):
         last = first
@@ -34,23 +34,24 @@ def _ends(tags: Array, roles: Array, types: Array, strictness: int) -> Array:
 
 @kernel
 def count_spans(
-    target: Array, said: Array, offsets: Array, roles: Array, types: Array, strictness: int
+    target: Array, pred: Array, offsets: Array, roles: Array, types: Array, strictness: int
 ) -> tuple[Array, Array, Array]:
-    """The entries of `Spans`: their types, rows of `hit`, `true` and `said`, and their offsets by sentence."""
+    """Return the entries of `Spans`: their types, a row for each of the three counts, and offsets by sentence."""
     width = types.max() + 1 if len(types) else 1
     room = min(2 * len(target), width * len(offsets))
     kinds, counts, starts = np.empty(room, np.int64), np.empty((3, room), np.int32), np.zeros(len(offsets), np.int64)
     tally, used = np.zeros((3, width), np.int32), 0
     for sentence in range(len(offsets) - 1):
-        true, own = target[offsets[sentence] : offsets[sentence + 1]], said[offsets[sentence] : offsets[sentence + 1]]
-        true_ends, own_ends = _ends(true, roles, types, strictness), _ends(own, roles, types, strictness)
+        start, end = offsets[sentence], offsets[sentence + 1]
+        gold, found = target[start:end], pred[start:end]
+        gold_ends, found_ends = _ends(gold, roles, types, strictness), _ends(found, roles, types, strictness)
         spans = 0
-        for at in range(len(true)):
-            tally[0, types[true[at]]] += 0 < true_ends[at] == own_ends[at] and types[true[at]] == types[own[at]]
-            tally[1, types[true[at]]] += true_ends[at] > 0
-            tally[2, types[own[at]]] += own_ends[at] > 0
-            spans += true_ends[at] + own_ends[at] > 0
-        for kind in range(width if spans else min(len(true), 1)):
+        for at in range(len(gold)):
+            tally[0, types[gold[at]]] += 0 < gold_ends[at] == found_ends[at] and types[gold[at]] == types[found[at]]
+            tally[1, types[gold[at]]] += gold_ends[at] > 0
+            tally[2, types[found[at]]] += found_ends[at] > 0
+            spans += gold_ends[at] + found_ends[at] > 0
+        for kind in range(width if spans else min(len(gold), 1)):
             if tally[1, kind] or tally[2, kind] or not spans:
                 kinds[used] = kind
                 for row in range(3):

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch, Positions
 from steelyard.metrics.classification.classes import read_labels
-from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.classification.outputs import ClassOutputs
 from steelyard.metrics.counts import (
     PREDICTED,
     SUPPORT,
@@ -38,7 +38,7 @@ _TYPES = "the types of span"
 
 
 def is_tag(text: str) -> bool:
-    """Whether the text is a tag of the scheme IOB, IOBES, BILOU or BMES, with its role before its type."""
+    """Return whether the text is a tag of the scheme IOB, IOBES, BILOU or BMES, with its role before its type."""
     return _TAG.fullmatch(text) is not None
 
 
@@ -64,20 +64,20 @@ def _parse(tag: Any, scheme: str, suffix: bool) -> tuple[int, str]:
 
 @lru_cache(maxsize=64)
 def _parse_all(tags: tuple[Any, ...], scheme: str, suffix: bool) -> tuple[Array, Array, Array]:
-    """Each tag's role; the types in order, with "" first; and each tag's index among them."""
+    """Return each tag's role; the types in order, with "" first; and each tag's index among them."""
     parsed = [_parse(tag, scheme, suffix) for tag in tags]
     types, type_of_tag = np.unique(np.array(["", *(kind for _, kind in parsed)], object), return_inverse=True)
     return np.array([role for role, _ in parsed], np.int8), types, type_of_tag[1:]
 
 
 def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]]:
-    """The positions that count, the distinct tags, and the index among them of each target and prediction."""
+    """Return the positions that count, the distinct tags, and the index among them of each target and prediction."""
     if batch["target"].ndim != 2:
         raise InputError(
             f"target has shape {batch['target'].shape}; give a list of tags for each sentence, "
             'as in [["B-PER", "I-PER"], ["O"]], or ids of shape (sentences, positions)'
         )
-    outputs = Outputs.read(batch, "preds", "logits", "probs", "scores")
+    outputs = ClassOutputs.read(batch, "preds", "logits", "probs", "scores")
     positions, tags = outputs.positions, batch.inputs.classes
     if outputs.kind != "preds" and not outputs.width:
         raise InputError(f"needs a value for each tag on the last axis of {outputs.kind}")
@@ -87,7 +87,7 @@ def _read_tags(batch: Batch) -> tuple[Positions, Sequence[Any], dict[str, Array]
         return positions, tags, sides
     if len(predicted) and any(side.dtype.kind != "O" for side in sides.values()):
         raise InputError(
-            'ids do not say where spans begin; pass the tags in their order, as classes=["O", "B-PER", ...]'
+            f"ids do not say where spans begin; pass the tags in their order in {option('classes')}, as O, B-PER, ..."
         )
     index = {tag: at for at, tag in enumerate(sorted({*outputs.target.tolist(), *predicted.tolist()}))}
     codes = {
@@ -132,7 +132,7 @@ class Spans(Statistic):
 
 @once_for_rows
 def with_type_ids(rows: Rows) -> Rows:
-    """The rows with numbers for their types, which a resample counts faster than text."""
+    """Return the rows with numbers for their types, which a resample counts faster than text."""
     types, ids = distinct(to_column(rows["type"])) if len(rows["type"]) else ([], np.zeros(0, np.int32))
     return dataclasses.replace(rows, columns={**rows.columns, "type": ids}, facts={**rows.facts, _TYPES: types})
 

@@ -16,7 +16,7 @@ from steelyard.arrays import Array
 from steelyard.errors import InputError, require
 from steelyard.inputs.batch import MEND, BadValue, Batch
 from steelyard.metrics.classification.classes import read_labels
-from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.classification.outputs import ClassOutputs
 from steelyard.metrics.means import one_score_each
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.text.scripts import mixed_words, unsplit_letters
@@ -46,7 +46,7 @@ def _lists_of_text(batch: Batch, name: str) -> list[list[str]]:
 
 
 def read_texts(batch: Batch, *, may_lack_reference: bool = False) -> tuple[list[str], list[list[str]]]:
-    """Each example's text in `preds`, and its references in `target`, where it has one text or a list of them."""
+    """Return each example's text in `preds`, and its references in `target`, which has one text or a list."""
     if read_texts not in batch.shared:
         if batch.mask is not None:
             raise InputError(
@@ -70,7 +70,7 @@ def unsplit_references(batch: Batch) -> Array:
 
 
 def overlap_f1(predicted: Sequence[Hashable], reference: Sequence[Hashable]) -> float:
-    """The F1 of two bags of tokens, where a token matches as often as both have it; 0 if either is empty."""
+    """Return the F1 of two bags of tokens, where a token matches as often as both have it; 0 if either is empty."""
     if not (predicted and reference):
         return 0.0
     left, shared = Counter(reference), 0
@@ -89,7 +89,7 @@ NORMALIZERS: dict[str | None, Callable[[str], str]] = {None: str, "squad": _as_s
 
 
 def _read_answers(batch: Batch, normalize: str | None) -> list[tuple[str, list[str]]]:
-    """Each prediction with its references. A question without references has the empty answer."""
+    """Return each prediction with its references. A question without references has the empty answer."""
     key, plain = (_read_answers, normalize), NORMALIZERS[normalize]
     if key not in batch.shared:
         pairs = zip(*read_texts(batch, may_lack_reference=True), strict=True)
@@ -116,7 +116,7 @@ def _matching_ids(batch: Batch) -> Rows:
             f"preds has shape {batch['preds'].shape} and target has {batch['target'].shape}; "
             "ids are compared place by place, so decode sequences of other lengths to strings"
         )
-    outputs = Outputs.read(batch, "preds")
+    outputs = ClassOutputs.read(batch, "preds")
     wrong, offsets = read_labels(outputs.positions, "preds") != outputs.target, outputs.positions.offsets
     if offsets is None:
         return one_score_each(~wrong)

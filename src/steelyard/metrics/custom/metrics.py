@@ -11,7 +11,7 @@ import numpy as np
 
 from steelyard.arrays import Array, dtype_named, from_numpy, is_float
 from steelyard.errors import InputError, suggest
-from steelyard.metrics.custom.fields import (
+from steelyard.metrics.custom.statistics import (
     ONLY,
     Applied,
     Kept,
@@ -137,7 +137,7 @@ class WholeSet(Metric):
             _float_dtype(self.cast)
 
     def compute(self, *arrays: Any) -> Any:
-        """The score of all examples."""
+        """Return the score of all examples."""
         assert self._function is not None
         return self._function(*arrays)
 
@@ -189,7 +189,7 @@ class WholeSet(Metric):
         self._alone, self._kept = stream, kept
 
     def result(self) -> Any:
-        """The score of the batches added, which are then cleared."""
+        """Return the score of the batches added, which are then cleared."""
         if self._alone is None or not self._alone.started:
             raise InputError(f"{self.default_name}: there are no examples; call add_batch before result")
         result = self._call(self._alone.record().rows(self._kept), self._kept.names)

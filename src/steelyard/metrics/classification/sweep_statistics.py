@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch
 from steelyard.inputs.keywords import Inputs
 from steelyard.metrics.classification.classes import MISSING
-from steelyard.metrics.classification.outputs import Outputs
-from steelyard.metrics.classification.sweep import doubled_wins, merge_sorted, partition
+from steelyard.metrics.classification.outputs import ClassOutputs
+from steelyard.metrics.classification.sweep_kernels import doubled_wins, merge_sorted, partition
 from steelyard.metrics.evidence import RawOutputs
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.replay import inputs_from
@@ -37,10 +37,10 @@ class ClassScores(Statistic):
 
     def measure(self, batch: Batch) -> Rows:
         if "target" not in batch:
-            outputs = Outputs.without_target(batch, "scores", "logits", "probs")
+            outputs = ClassOutputs.without_target(batch, "scores", "logits", "probs")
             batch.note(KIND, outputs.kind)
             return outputs.positions.rows(scores=outputs.reduce(lambda block, *_: block))
-        outputs = Outputs.read(batch, "scores", "logits", "probs")
+        outputs = ClassOutputs.read(batch, "scores", "logits", "probs")
         batch.note(KIND, outputs.kind)
         scores = outputs.reduce(lambda block, *_: block) if outputs.width else outputs.single()
         if outputs.multilabel:
@@ -57,7 +57,7 @@ class ClassScores(Statistic):
     def replay(self, rows: Rows) -> Inputs:
         outputs = self.raw_outputs(rows)
         if outputs.target is None:
-            raise InputError("needs targets, and the record has none; evaluate again with target=")
+            raise InputError(f"needs targets, and the record has none; evaluate again with {option('target')}")
         keywords = {"target": outputs.target, outputs.kind: outputs.values}
         return inputs_from(rows, keywords, outputs.known, multilabel=outputs.known is not None)
 
@@ -72,7 +72,7 @@ class Sweep:
 
     @classmethod
     def of(cls, scores: Array, positive: Array, weight: Array | None) -> Sweep:
-        """Examples of weight zero are left out."""
+        """Sort the scores of each class. Examples of weight zero are left out."""
         if weight is None:
             positives, negatives = partition(
                 np.ascontiguousarray(scores), np.ascontiguousarray(positive).view(np.uint8)
@@ -98,7 +98,7 @@ class Sweep:
         return values[::-1], totals[0][::-1].astype(np.float64), totals[1][::-1].astype(np.float64)
 
     def area(self) -> Exact:
-        """The area under the ROC curve. Both classes must occur."""
+        """Return the area under the ROC curve. Both classes must occur."""
         if self.weights is None:
             return quotient(doubled_wins(self.positives, self.negatives), 2 * len(self.positives) * len(self.negatives))
         _, positives, negatives = self.steps
@@ -106,7 +106,7 @@ class Sweep:
         return quotient(total(negatives, above - positives / 2), total(negatives) * total(above[-1:]))
 
     def area_variance(self) -> float:
-        """DeLong's variance of that area, for unweighted examples, two or more of each class."""
+        """Return DeLong's variance of that area, for unweighted examples, two or more of each class."""
         (_, positives, negatives), area, variance = self.steps, rounded(self.area()), 0.0
         count, other = len(self.positives), len(self.negatives)
         beaten = 1 - (running(negatives) - negatives / 2) / other
@@ -116,7 +116,7 @@ class Sweep:
         return variance
 
     def average_precision(self) -> Exact:
-        """The mean, over the positives, of the precision at their score. A positive must occur."""
+        """Return the mean, over the positives, of the precision at their score. A positive must occur."""
         _, positives, negatives = self.steps
         found = running(positives)
         return quotient(total(positives, found / (found + running(negatives))), total(positives))
@@ -132,7 +132,7 @@ class ScoreBins(Statistic):
     bits: int = 8
 
     def measure(self, batch: Batch) -> Rows:
-        outputs = Outputs.read(batch, "scores", "logits", "probs").with_class_ids()
+        outputs = ClassOutputs.read(batch, "scores", "logits", "probs").with_class_ids()
         if outputs.width > 2 or outputs.multilabel:
             raise InputError("the binned form is for two classes; use auroc, which keeps the rows")
         batch.note(KIND, outputs.kind)
@@ -144,6 +144,6 @@ class ScoreBins(Statistic):
 
 
 def bin_counts(rows: Rows) -> Totals:
-    """The weight in each bin that has some, under twice the bin's number, plus one for the positives."""
+    """Return the weight in each bin that has some, under twice the bin's number, plus one for the positives."""
     keys, place = np.unique(2 * rows["bin"].astype(np.int64) + rows["target"], return_inverse=True)
     return dict(zip(keys.tolist(), totals_by(place, len(keys), rows.entry_weight), strict=True))

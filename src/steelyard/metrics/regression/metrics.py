@@ -19,7 +19,7 @@ from steelyard.metrics.means import TOTAL_WEIGHT
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.quantiles import quantile
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
-from steelyard.metrics.regression import pairs
+from steelyard.metrics.regression import statistics
 from steelyard.metrics.regression.kernels import rank_correlation
 from steelyard.record.exact import Exact, quotient, root
 from steelyard.record.rows import Rows, Totals, add_totals
@@ -46,33 +46,35 @@ class RegressionMetric(Metric):
 
     @property
     def statistic(self) -> Statistic:
-        return pairs.Pairs(columns=self.outputs != "pooled", stated=self.outputs in ("mean", "each"))
+        return statistics.Pairs(columns=self.outputs != "pooled", stated=self.outputs in ("mean", "each"))
 
     @abstractmethod
     def _of_output(self, output: Any) -> Exact:
-        """The score of one output: from its totals of the metric's fold, or else from its (targets, predictions)."""
+        """Return one output's score, from its totals of the metric's fold or else from its (targets, predictions)."""
 
     def condense(self, rows: Rows) -> Rows:
-        if self.outputs is None and self._needs_its_own_mean and pairs.UNCLEAR_AXES in rows.facts:
+        if self.outputs is None and self._needs_its_own_mean and statistics.UNCLEAR_AXES in rows.facts:
             name = type(self).__name__
             raise InputError(
                 f'the target has a mask of positions or more than two axes; pass {name}(outputs="pooled") for one '
                 f'score of all positions, or {name}(outputs="mean") if each column of a 2-D target is an output'
             )
-        pooled = pairs.POOLED in rows.facts or (rows["target"].ndim == 1 and len(rows["target"]) > len(rows))
+        pooled = statistics.POOLED in rows.facts or (rows["target"].ndim == 1 and len(rows["target"]) > len(rows))
         if self.outputs in ("mean", "each") and pooled:
             raise InputError("the record does not keep the outputs apart; evaluate again with this metric")
         return rows
 
     def _each_output(self, rows: Rows) -> list[Any]:
         """Return what `_of_output` takes for each output, or None for one whose every target is missing."""
-        pool = self.outputs is None and pairs.UNCLEAR_AXES in rows.facts  # another metric had the columns kept apart
+        pool = (
+            self.outputs is None and statistics.UNCLEAR_AXES in rows.facts
+        )  # another metric had the columns kept apart
         if self.folds:
             totals = list(rows.totals(self.folds[0]).values())
             if pool:
                 totals = [functools.reduce(add_totals, totals, {})]
-            return [None if pairs.UNCLEAR_AXES in rows.facts and not own["count"] else own for own in totals]
-        sides = [output[:2] for output in pairs.each_output(rows)]
+            return [None if statistics.UNCLEAR_AXES in rows.facts and not own["count"] else own for own in totals]
+        sides = [output[:2] for output in statistics.each_output(rows)]
         if pool:
             sides = [(np.concatenate([own[0] for own in sides]), np.concatenate([own[1] for own in sides]))]
         return [own if len(own[0]) else None for own in sides]
@@ -96,7 +98,7 @@ class RegressionMetric(Metric):
         return Predictions(rows["pred"], rows["target"], discrete=False)
 
     def example_errors(self, rows: Rows) -> ExampleErrors:
-        sizes = np.abs(pairs.errors(rows["target"], rows["pred"]))
+        sizes = np.abs(statistics.errors(rows["target"], rows["pred"]))
         return ExampleErrors("absolute error", sizes if sizes.ndim == 1 else np.nansum(sizes, axis=1))
 
     def plots(self, rows: Rows) -> list[Plot]:
@@ -112,7 +114,7 @@ class MSE(RegressionMetric):
     """The mean squared error."""
 
     outputs: str | None = "pooled"
-    folds = (pairs.squared_errors,)
+    folds = (statistics.squared_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
         return ratio(output["sum"], output[TOTAL_WEIGHT])
@@ -133,7 +135,7 @@ class MAE(RegressionMetric):
     """The mean absolute error."""
 
     outputs: str | None = "pooled"
-    folds = (pairs.signed_errors,)
+    folds = (statistics.signed_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
         return ratio(output["over"] + output["under"], output[TOTAL_WEIGHT])
@@ -158,7 +160,7 @@ class MAPE(RegressionMetric):
     """The mean of the error's size over the target's, as a fraction. Undefined if a target is zero."""
 
     outputs: str | None = "pooled"
-    folds = (pairs.relative_errors,)
+    folds = (statistics.relative_errors,)
 
     def _of_output(self, output: Totals) -> Exact:
         if output["zero"]:
@@ -171,7 +173,7 @@ class MaxError(RegressionMetric):
     """The largest absolute error."""
 
     outputs: str | None = "pooled"
-    folds = (pairs.largest_error,)
+    folds = (statistics.largest_error,)
     takes_weights = False
 
     def scale(self, rows: Rows) -> Scale:
@@ -188,11 +190,11 @@ class MedianError(RegressionMetric):
     takes_weights = False
 
     def _of_output(self, output: tuple[Array, Array]) -> Exact:
-        return quantile(np.abs(pairs.errors(*output)), 0.5)
+        return quantile(np.abs(statistics.errors(*output)), 0.5)
 
 
 def _spread(moments: Totals, a: str, b: str) -> Exact:
-    """The covariance, times the squared total weight."""
+    """Return the covariance, times the squared total weight."""
     return moments[TOTAL_WEIGHT] * moments[a + b] - moments[a] * moments[b]
 
 
@@ -203,10 +205,10 @@ class R2(RegressionMetric):
     greater_is_better = True
     _needs_its_own_mean = True
     bounds = (-math.inf, 1)
-    folds = (pairs.moments,)
+    folds = (statistics.moments,)
 
     def _unexplained(self, moments: Totals) -> Exact:
-        """The mean squared error, times the squared total weight."""
+        """Return the mean squared error, times the squared total weight."""
         return moments[TOTAL_WEIGHT] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
 
     def _of_output(self, output: Totals) -> Exact:
@@ -234,7 +236,7 @@ class Pearson(RegressionMetric):
     greater_is_better = True
     _needs_its_own_mean = True
     bounds = (-1, 1)
-    folds = (pairs.moments,)
+    folds = (statistics.moments,)
 
     def _of_output(self, output: Totals) -> Exact:
         return _correlation(output)
@@ -261,7 +263,7 @@ class Spearman(RankCorrelation):
     """The correlation of ranks, with equal values sharing their mean rank."""
 
     def _of_output(self, output: tuple[Array, Array]) -> Exact:
-        return _correlation(pairs.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
+        return _correlation(statistics.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
 
     def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], float] | None:
         """Sort once for all resamples: a value's rank in one follows from how often the smaller values were drawn."""
@@ -290,5 +292,6 @@ register(pinball=Pinball(), r2=R2(), explained_variance=ExplainedVariance())
 register(pearson=Pearson(), spearman=Spearman(), kendall=Kendall())
 register_numbered("pinball_{}", lambda q: Pinball(q=q))
 FAMILIES["numbers"] = Family(
-    defaults=("mse", "rmse", "mae", "r2", "pearson", "spearman"), sources=(pairs.Pairs(columns=True), pairs.Pairs())
+    defaults=("mse", "rmse", "mae", "r2", "pearson", "spearman"),
+    sources=(statistics.Pairs(columns=True), statistics.Pairs()),
 )

@@ -13,7 +13,7 @@ from steelyard.errors import InputError
 from steelyard.metrics.confidence import wilson
 from steelyard.metrics.protocol import Metric, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.ranking import kernels
-from steelyard.metrics.ranking.candidates import PAST_EVERY_RANK, Candidates, Places, by_query
+from steelyard.metrics.ranking.statistics import PAST_EVERY_RANK, Candidates, Places, by_query
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.sample_size import (
     SampleSize,
@@ -61,10 +61,10 @@ class RankingMetric(Metric):
 
     @abstractmethod
     def _of_queries(self, places: Places) -> Array:
-        """Each query's score."""
+        """Return each query's score."""
 
     def condense(self, rows: Rows) -> Rows:
-        """One row a query: its `value`, and whether anything in it is `relevant`."""
+        """Return one row a query: its `value`, and whether anything in it is `relevant`."""
         queries = by_query(rows)
         assert queries.offsets is not None
         counts, real = np.diff(queries.offsets), queries["relevance"] > 0

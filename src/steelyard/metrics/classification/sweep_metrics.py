@@ -13,9 +13,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
-from steelyard.metrics.classification.class_scores import KIND, ClassScores, ScoreBins, Sweep, bin_counts
 from steelyard.metrics.classification.classes import (
     CLASS_COUNT,
     MISSING,
@@ -26,7 +25,8 @@ from steelyard.metrics.classification.classes import (
 )
 from steelyard.metrics.classification.delong import area_interval, paired_areas, trials_of_area
 from steelyard.metrics.classification.layouts import RowsMatter
-from steelyard.metrics.classification.softmax import log_odds, sigmoid
+from steelyard.metrics.classification.softmax_kernels import log_odds, sigmoid
+from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores, ScoreBins, Sweep, bin_counts
 from steelyard.metrics.evidence import SIDE_BY_SIDE, Estimate, Plot, XYPlot
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
@@ -48,7 +48,7 @@ _MOST_PLOTTED = 2e7  # class scores; beyond that, sorting them for a plot takes 
 
 
 def _two_labels(target: Array) -> list[Any]:
-    """The distinct labels, if there are at most two."""
+    """Return the distinct labels, if there are at most two."""
     if target.dtype.kind == "i" and len(target) and int(high := target.max()) - int(low := target.min()) < 2:
         return sorted({int(low), int(high)})
     labels = sorted(set(target)) if target.dtype.kind == "O" else np.unique(target).tolist()
@@ -68,7 +68,7 @@ def _class_sizes(rows: Rows, truth: Array) -> tuple[list[float], list[float]]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankMetric(ClassificationMetric):
+class SweepMetric(ClassificationMetric):
     """A metric of how `scores`, `logits` or `probs` order the examples. Equal scores share a threshold.
 
     With one value a position or two classes, it is that of the class `positive`, or 1; one probability or logit is
@@ -91,14 +91,14 @@ class RankMetric(ClassificationMetric):
         return "no" if self.average == "micro" else "yes"
 
     def _one_hot_matters(self, rows: Rows) -> bool:
-        """Probabilities and scores rank each class of a one-hot row alike under both readings. A softmax does not."""
+        """Return whether the reading of one-hot rows changes the ranking. Only a softmax makes it do so."""
         by_label = rows.facts["all count"] if "truth" in rows.columns else rows["target"].ndim == 2
         return rows.facts[KIND] == "logits" or not by_label
 
     def condense(self, rows: Rows) -> Rows:
-        """`scores` and `truth` (1, 0, or -1 for missing): flat for two classes, else with a column a class."""
+        """Return `scores` and `truth` (1, 0, or -1 for missing): flat for two classes, or else a column a class."""
         if "target" not in rows.columns:
-            raise InputError("needs target=, which these examples lack")
+            raise InputError(f"needs {option('target')}, which these examples lack")
         rows = super().condense(rows)
         target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
         of_class_zero = None  # how the scores were turned into class 0's, if they were
@@ -109,7 +109,9 @@ class RankMetric(ClassificationMetric):
             labels = _two_labels(target)
             check_positive(positive, labels, rows)
             if self.positive is None and len(labels) == 2 and labels[1] != 1:
-                raise InputError(f"the labels are {labels[0]} and {labels[1]}; say which is positive with positive=")
+                raise InputError(
+                    f"the labels are {labels[0]} and {labels[1]}; say which is positive with {option('positive')}"
+                )
             truth = (target == positive).view(np.int8)
             if kind != "scores" and positive == 0:
                 scores, of_class_zero = -scores, "negated"
@@ -131,7 +133,7 @@ class RankMetric(ClassificationMetric):
 
     @abstractmethod
     def _read(self, sweep: Sweep) -> Any:
-        """The value for one class."""
+        """Return the value for one class."""
 
     def _value(self, truth: Array, scores: Array, weight: Array | None) -> Any:
         if truth.min(initial=0) == MISSING:
@@ -198,7 +200,7 @@ class RankMetric(ClassificationMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AUROC(RankMetric):
+class AUROC(SweepMetric):
     """The chance that a positive scores above a negative, with ties counting half."""
 
     def _read(self, sweep: Sweep) -> Exact:
@@ -220,7 +222,7 @@ class AUROC(RankMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AveragePrecision(RankMetric):
+class AveragePrecision(SweepMetric):
     """The mean, over the positives, of the precision at their score; with no interpolation."""
 
     _needs_negatives = False
@@ -230,7 +232,7 @@ class AveragePrecision(RankMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve(RankMetric):
+class Curve(SweepMetric):
     """A dict of arrays, or such a dict for each class.
 
     Its `thresholds` are scores as they were given, and log-odds for logits. Its `decision_thresholds` are the same
@@ -242,7 +244,7 @@ class Curve(RankMetric):
 
     def score(self, rows: Rows) -> Any:
         each = rows["truth"].ndim > 1 and self.average == "macro"
-        found = RankMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
+        found = SweepMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
         for curve in found.values() if rows["truth"].ndim > 1 and self.average != "micro" else [found]:
             if isinstance(curve, dict):
                 curve["decision_thresholds"] = _decision_thresholds(curve["thresholds"], rows)
@@ -339,7 +341,7 @@ class BinnedAUROC(Metric):
         return ScoreBins(self.bits)
 
     def _area_and_bound(self, rows: Rows) -> tuple[Exact, Exact]:
-        """The binned area, and how far from it the exact one can be."""
+        """Return the binned area, and how far from it the exact one can be."""
         counts = rows.totals(bin_counts)
         positives = negatives = wins = ties = 0
         for key in sorted(counts):

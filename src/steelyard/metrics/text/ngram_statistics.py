@@ -23,8 +23,8 @@ from steelyard.metrics.counts import (
 )
 from steelyard.metrics.means import one_score_each
 from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.text.match_statistics import EXTRA, overlap_f1, read_texts, unsplit_references
 from steelyard.metrics.text.scripts import UNSPACED, needs_more_than_ascii
-from steelyard.metrics.text.texts import EXTRA, overlap_f1, read_texts, unsplit_references
 from steelyard.record.columns import ADVICE
 from steelyard.record.rows import Rows
 
@@ -104,7 +104,7 @@ class RougeScores(Statistic):
 
 @cache
 def _bleu(order: int, tokenize: str, lowercase: bool) -> Any:
-    """One object for each configuration, because its tokenizer's cache goes with it."""
+    """Return sacreBLEU's scorer. There is one for each configuration, because it holds its tokenizer's cache."""
     options = {"force": True, "effective_order": True}  # these silence warnings, and change no count
     try:
         return require("sacrebleu", EXTRA).BLEU(lowercase, tokenize=tokenize, max_ngram_order=order, **options)
@@ -132,7 +132,7 @@ class WordGrams(Statistic):
 
 
 def _chrf_words(text: str) -> list[str]:
-    """The words, each with one mark parted from its end, or failing that from its start."""
+    """Return the words, each with one mark parted from its end, or failing that from its start."""
     words: list[str] = []
     for word in text.split():
         cut = -1 if word[-1] in string.punctuation else 1 if word[0] in string.punctuation else 0
@@ -141,14 +141,14 @@ def _chrf_words(text: str) -> list[str]:
 
 
 def _chrf_counts(predicted: Counter[Any], reference: Counter[Any]) -> tuple[int, int, int]:
-    """The `CHRF_COUNTS` of one order. If the reference is too short for it, the prediction does not count."""
+    """Return the `CHRF_COUNTS` of one order. If the reference is too short for it, the prediction does not count."""
     shared = predicted.keys() & reference.keys()
     matched = sum(map(min, map(predicted.__getitem__, shared), map(reference.__getitem__, shared)))
     return predicted.total() if reference else 0, reference.total(), matched
 
 
 def chrf(counts: Iterable[Sequence[Any]], beta: Any) -> Any:
-    """chrF from the `CHRF_COUNTS` of each order: exact, if they and `beta` are fractions."""
+    """Return chrF from the `CHRF_COUNTS` of each order: exact, if they and `beta` are fractions."""
     precision = recall = orders = 0
     for predicted, reference, matched in counts:
         if predicted and reference:

@@ -68,7 +68,7 @@ class Pairs(Statistic):
         known = ~np.isnan(rows["target"]) if rows["target"].ndim == 2 else None
         return inputs_from(rows, {"target": rows["target"], "preds": rows["pred"]}, known)
 
-    def _covers(self, other: Statistic) -> bool:
+    def covers(self, other: Statistic) -> bool:
         return self.stated
 
 
@@ -111,7 +111,7 @@ def _by_output(function: Callable[[Array, Array, Array | None], Totals]) -> Fold
 
 
 def errors(target: Array, pred: Array) -> Array:
-    """Prediction less target, rounded once."""
+    """Return the prediction less the target, rounded once."""
     if is_wide(target) or is_wide(pred):
         whole = (np.array([int(v) if v == int(v) else v for v in side.tolist()], object) for side in (pred, target))
         return np.asarray(np.subtract(*whole), np.float64)
@@ -121,14 +121,14 @@ def errors(target: Array, pred: Array) -> Array:
 
 @_by_output
 def squared_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """The `sum` of squared errors, and the total weight."""
+    """Return the `sum` of squared errors, and the total weight."""
     error = errors(target, pred)
     return {"sum": total(error, error, weight), TOTAL_WEIGHT: total_weight(len(error), weight)}
 
 
 @_by_output
 def signed_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """How far the predictions are `over` and `under` the targets in all, and the total weight."""
+    """Return how far the predictions are `over` and `under` the targets in all, and the total weight."""
     error = errors(target, pred)
     over, under = total(np.maximum(error, 0), weight), -total(np.minimum(error, 0), weight)
     return {"over": over, "under": under, TOTAL_WEIGHT: total_weight(len(error), weight)}
@@ -136,7 +136,7 @@ def signed_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
 
 @_by_output
 def relative_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """The `sum` of errors relative to the target, the weight of the `zero` targets, and the total."""
+    """Return the `sum` of errors relative to the target, the weight of the `zero` targets, and the total."""
     zero = target == 0
     with np.errstate(over="ignore"):
         relative = np.abs(errors(target, pred) / np.where(zero, 1, target))
@@ -145,12 +145,12 @@ def relative_errors(target: Array, pred: Array, weight: Array | None) -> Totals:
 
 @_by_output
 def largest_error(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """The largest `size` of an error."""
+    """Return the largest `size` of an error."""
     return {"size": Largest(np.abs(errors(target, pred)).max(initial=0))}
 
 
 def moments_of(target: Array, pred: Array, weight: Array | None) -> Totals:
-    """The exact sums of 1, t, p, t * t, p * p and t * p, from which no variance can lose a digit."""
+    """Return the exact sums of 1, t, p, t * t, p * p and t * p, from which no variance can lose a digit."""
     factors = {"t": target, "p": pred}
     sums = {name: total(*map(factors.get, name), weight) for name in ("t", "p", "tt", "pp", "tp")}
     return {TOTAL_WEIGHT: total_weight(len(target), weight), **sums}

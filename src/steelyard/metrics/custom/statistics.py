@@ -27,7 +27,7 @@ ONLY = "value"  # the column of a function that returns one number; those of a d
 
 
 def fields_of(function: Callable[..., Any], fields: Sequence[str] | None) -> tuple[str, ...]:
-    """The fields given; else the function's parameters that have no default; else preds and target."""
+    """Return the fields given, or else the function's parameters without a default, or else preds and target."""
     if fields is not None:
         return (fields,) if isinstance(fields, str) else tuple(fields)
     try:
@@ -39,7 +39,7 @@ def fields_of(function: Callable[..., Any], fields: Sequence[str] | None) -> tup
 
 
 def name_of(function: object) -> str:
-    """A function's name, for a report."""
+    """Return a function's name, for a report."""
     name: str = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     return name.strip("<>")
 
@@ -56,7 +56,7 @@ def _names_in(code: CodeType) -> set[str]:
 
 
 def _contents(value: object) -> object:
-    """What tells a variable's value from another, alike in every process. It is None for a module or a model."""
+    """Return what tells a variable's value from another, alike in every process; None for a module or a model."""
     if callable(value):
         return (name_of(value), _code_of(value.__code__)) if hasattr(value, "__code__") else None
     try:
@@ -66,7 +66,7 @@ def _contents(value: object) -> object:
 
 
 def _captured(function: Any) -> list[object]:
-    """The contents of a function's defaults, of the variables that it encloses, and of the global data it reads."""
+    """Return the contents of a function's defaults, enclosed variables and the global data that it reads."""
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # the variable has no value yet
@@ -77,7 +77,7 @@ def _captured(function: Any) -> list[object]:
 
 
 def fingerprint(function: object) -> str:
-    """A short hash of a function's code and the data it captures, the same in every process of one Python version."""
+    """Return a short hash of a function's code and captured data, alike in every process of one Python version."""
     inner = getattr(function, "func", function)
     described = _code_of(getattr(inner, "__code__", None))
     captured = _captured(inner) if inspect.isfunction(inner) else []
@@ -87,7 +87,7 @@ def fingerprint(function: object) -> str:
 
 
 def arrays_of(batch: Batch, fields: Sequence[str]) -> dict[str, Array]:
-    """The batch's arrays for these fields; those of a dict stand under `field.key`."""
+    """Return the batch's arrays for these fields; those of a dict stand under `field.key`."""
     if batch.mask is not None and "mask" not in fields:
         raise InputError("cannot apply a mask of positions for a function; give the function a parameter named mask")
     arrays = {**batch.arrays, "mask": np.ones(batch.size, bool) if batch.mask is None else batch.mask}
@@ -105,7 +105,7 @@ def arrays_of(batch: Batch, fields: Sequence[str]) -> dict[str, Array]:
 
 
 def as_arguments(values: Mapping[str, Any], fields: Sequence[str]) -> list[Any]:
-    """One argument a field, with the dicts put together again."""
+    """Return one argument a field, with the dicts put together again."""
     nested: dict[str, Any] = {}
     for path, value in values.items():
         *parents, last = path_of(path)
@@ -117,7 +117,7 @@ def as_arguments(values: Mapping[str, Any], fields: Sequence[str]) -> list[Any]:
 
 
 def as_result(value: Any) -> Any:
-    """What a function returned, with tensors as numbers or NumPy arrays."""
+    """Return what a function returned, with tensors as numbers or NumPy arrays."""
     if isinstance(value, Mapping):
         return {key: as_result(item) for key, item in value.items()}
     if is_array(value) or isinstance(value, list | tuple):
@@ -161,7 +161,7 @@ class Applied(Statistic):
 
 
 def _deliver(item: Any, framework: str) -> Any:
-    """A copy, since the function may write to it."""
+    """Return a copy of the item in this framework, since the function may write to it."""
     if not isinstance(item, np.ndarray):
         return copy.deepcopy(item)
     return item.tolist() if item.dtype.kind == "O" else from_numpy(item.copy(), framework)

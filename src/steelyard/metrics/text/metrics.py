@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -17,13 +18,14 @@ from steelyard.metrics.counts import (
 )
 from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.means import MeanOverPositions, sums
-from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio, spell_metric
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.sample_size import (
     SampleSize,
     trials_of_flags,
 )
-from steelyard.metrics.text.ngrams import (
+from steelyard.metrics.text.match_statistics import EXTRA, NORMALIZERS, Edits, Matches, TokenOverlap
+from steelyard.metrics.text.ngram_statistics import (
     BLEU_TOKENIZERS,
     CHRF_COUNTS,
     PREDICTION_LENGTH,
@@ -34,7 +36,6 @@ from steelyard.metrics.text.ngrams import (
     WordGrams,
     chrf,
 )
-from steelyard.metrics.text.texts import EXTRA, NORMALIZERS, Edits, Matches, TokenOverlap
 from steelyard.record.columns import ADVICE
 from steelyard.record.exact import Exact
 from steelyard.record.rows import PARTIAL, Rows
@@ -54,8 +55,11 @@ class TokenizingMetric(Metric):
 
     tokenize: str | None
     _size: ClassVar[str] = "count"
-    _remedy: ClassVar[str]
     target_kind = "texts"
+
+    @abstractmethod
+    def _remedy(self) -> str:
+        """Return what kind of text the default tokenizer cannot read, and what to use for it."""
 
     def condense(self, rows: Rows) -> Rows:
         totals = rows.totals(sums)
@@ -67,10 +71,10 @@ class TokenizingMetric(Metric):
     def _check_script(self, rows: Rows) -> None:
         """Refuse while scoring, so that a slice in such a script has no value and the rest of the report stands."""
         if rows.facts.get(_UNREAD, 0) > _TOLERATED_SHARE and PARTIAL not in rows.facts:
-            raise InputError(f"references are in {self._remedy}")
+            raise InputError(f"references are in {self._remedy()}")
 
     def notes(self, rows: Rows) -> list[str]:
-        return [f"some references are in {self._remedy}"] if rows.facts.get(_UNREAD) else []
+        return [f"some references are in {self._remedy()}"] if rows.facts.get(_UNREAD) else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,10 +132,12 @@ class AnswerF1(TokenizingMetric, AnswerMetric):
 
     normalize: str | None = "squad"
     tokenize: str | None = None
-    _remedy = (
-        f'{_NO_SPACES}; use the metric "answer_f1(tokenize=mixed)" to take each of its letters as a word, '
-        "or tokenize=none to split at white space alone"
-    )
+
+    def _remedy(self) -> str:
+        return (
+            f"{_NO_SPACES}; use {spell_metric('answer_f1(tokenize=mixed)')} to take each of its letters as a word, "
+            "or tokenize=none to split at white space alone"
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,10 +180,12 @@ class WER(TokenizingMetric, ErrorRate):
     """
 
     tokenize: str | None = None
-    _remedy = (
-        f'{_NO_SPACES}; use the metric "cer", or "wer(tokenize=mixed)" to take each of its letters as a word, '
-        "or tokenize=none to split at white space alone"
-    )
+
+    def _remedy(self) -> str:
+        return (
+            f"{_NO_SPACES}; use {spell_metric('cer')}, or {spell_metric('wer(tokenize=mixed)')} to take each of its "
+            "letters as a word, or tokenize=none to split at white space alone"
+        )
 
     def __post_init__(self) -> None:
         check_choice(self, "tokenize", _WORD_TOKENIZERS)
@@ -216,12 +224,14 @@ class ROUGE(TokenizingMetric, MeanOverPositions):
 
     order: int | str = "L"
     tokenize: str | None = None
-    _remedy = (
-        'a language that needs letters outside a to z, which ROUGE drops; pass tokenize="unicode" to keep them, as in '
-        'the metric "rouge_l(tokenize=unicode)", or tokenize="ascii" to drop them as rouge-score does'
-    )
     greater_is_better = True
     bounds = (0, 1)
+
+    def _remedy(self) -> str:
+        return (
+            'a language that needs letters outside a to z, which ROUGE drops; pass tokenize="unicode" to keep them, as '
+            f'in {spell_metric("rouge_l(tokenize=unicode)")}, or tokenize="ascii" to drop them as rouge-score does'
+        )
 
     def __post_init__(self) -> None:
         if isinstance(self.order, str):
@@ -267,14 +277,16 @@ class BLEU(TokenizingMetric):
     tokenize: str | None = None
     lowercase: bool = False
     _size = REFERENCE_LENGTH
-    _remedy = (
-        f'{_NO_SPACES}; use the metric "bleu(tokenize=zh)" for Chinese, tokenize=ja-mecab for Japanese, '
-        "tokenize=char for any of them, or tokenize=13a to split at white space and punctuation alone"
-    )
     folds = (sums,)
     takes_weights = False
     bounds = (0, 100)
     greater_is_better = True
+
+    def _remedy(self) -> str:
+        return (
+            f"{_NO_SPACES}; use {spell_metric('bleu(tokenize=zh)')} for Chinese, tokenize=ja-mecab for Japanese, "
+            "tokenize=char for any of them, or tokenize=13a to split at white space and punctuation alone"
+        )
 
     def __post_init__(self) -> None:
         check_number(self, "order", 1, 100, whole=True)

@@ -10,7 +10,7 @@ from steelyard.utils.jit import interpretable_kernel
 
 @interpretable_kernel()
 def partition(scores: Array, positive: Array) -> tuple[Array, Array]:
-    """Copies of the positives' scores and of the negatives'."""
+    """Return copies of the positives' scores and of the negatives'."""
     both = np.empty(len(scores), scores.dtype)
     low, high = 0, len(scores) - 1
     for at in range(len(scores)):  # writing to both ends spares a branch that could not be predicted
@@ -22,7 +22,7 @@ def partition(scores: Array, positive: Array) -> tuple[Array, Array]:
 
 @interpretable_kernel()
 def doubled_wins(positives: Array, negatives: Array) -> int:
-    """Twice the pairs in which the positive is higher, plus those that tie; both sorted."""
+    """Return twice the pairs in which the positive is higher, plus those that tie; both sorted."""
     wins = below = i = 0
     while i < len(positives) and below < len(negatives):
         if positives[i] == negatives[below]:
@@ -39,7 +39,7 @@ def doubled_wins(positives: Array, negatives: Array) -> int:
 
 @interpretable_kernel()
 def merge_sorted(positives: Array, negatives: Array) -> tuple[Array, Array, Array]:
-    """The distinct values from the lowest up, and where each starts in the two sorted arrays."""
+    """Return the distinct values from the lowest up, and where each starts in the two sorted arrays."""
     size = len(positives) + len(negatives)
     values = np.empty(size, positives.dtype)
     positive_starts, negative_starts = np.empty(size + 1, np.int64), np.empty(size + 1, np.int64)

@@ -20,7 +20,7 @@ from steelyard.metrics.counts import (
     trials_of_f_score,
 )
 from steelyard.metrics.evidence import ExampleErrors
-from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio
+from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio, spell_metric
 from steelyard.metrics.registry import FAMILIES, Family, register
 from steelyard.metrics.sample_size import (
     SampleSize,
@@ -85,7 +85,7 @@ class SpanMetric(Metric):
 
     @abstractmethod
     def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
-        """The numerator and the denominator."""
+        """Return the numerator and the denominator."""
 
     def condense(self, rows: Rows) -> Rows:
         if PARTIAL not in rows.facts and (doubts := self.notes(rows)):
@@ -95,9 +95,10 @@ class SpanMetric(Metric):
     def notes(self, rows: Rows) -> list[str]:
         if self.suffix is not None or MAY_BE_SUFFIXED not in rows.facts or PREFIXED in rows.facts:
             return []
+        suffixed = spell_metric(f"{self.default_name}(suffix=True)")
         return [
-            f'every tag can be read from either end; use the metric "{self.default_name}(suffix=True)" if the role '
-            "stands after the type, as in PER-B, or suffix=False if it stands before it, as in B-PER"
+            f"every tag can be read from either end; use {suffixed} if the role stands after the type, as in PER-B, "
+            "or suffix=False if it stands before it, as in B-PER"
         ]
 
     def score(self, rows: Rows) -> Any:

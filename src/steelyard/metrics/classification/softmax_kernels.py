@@ -29,7 +29,7 @@ def _cubic(x: float, square: float, first: int) -> float:
 
 @subroutine
 def _exp(x: float) -> float:
-    """exp(x) for x <= 0 to 1e-13, and 0 below the normal range; without branches, so that loops vectorise.
+    """Return exp(x) for x <= 0 to 1e-13, and 0 below the normal range. It has no branches, so loops vectorise.
 
     The series is summed as a tree: Horner's rule would leave the processor waiting on one long chain.
     """
@@ -45,7 +45,7 @@ def _exp(x: float) -> float:
 
 @interpretable_kernel(lambda logits, top: 20 * logits.size)
 def rest_of_rows(logits: Array, top: Array) -> Array:
-    """For each row, the sum of exp(logit - largest) over all classes but the largest, whose index is `top`.
+    """Return, for each row, the sum of exp(logit - largest) over all classes but the largest, whose index is `top`.
 
     Leaving out that term, which is 1, keeps the digits of a loss near zero.
     """
@@ -72,31 +72,31 @@ def rest_of_rows(logits: Array, top: Array) -> Array:
 
 @interpretable_kernel()
 def log1p(values: Array) -> Array:
-    """log(1 + x), and -inf for -1."""
+    """Return log(1 + x), and -inf for -1."""
     return np.array([math.log1p(value) if value != -1 else -math.inf for value in values])
 
 
 @interpretable_kernel()
 def log(values: Array) -> Array:
-    """log(x), and -inf for 0."""
+    """Return log(x), and -inf for 0."""
     return np.array([math.log(value) if value else -math.inf for value in values])
 
 
 @interpretable_kernel()
 def softplus(values: Array) -> Array:
-    """log(1 + exp(x))."""
+    """Return log(1 + exp(x))."""
     return np.array([max(value, 0.0) + math.log1p(math.exp(-abs(value))) for value in values])
 
 
 @kernel
 def sigmoid(values: Array) -> Array:
-    """1 / (1 + exp(-x))."""
+    """Return 1 / (1 + exp(-x))."""
     return np.array([1 / (1 + math.exp(-value)) for value in values])
 
 
 @kernel
 def squared_distances(values: Array, target: Array, top: Array, rests: Array | None) -> Array:
-    """Each row's squared distance from the target's corner; with `rests`, that of its softmax."""
+    """Return each row's squared distance from the target's corner; with `rests`, that of its softmax."""
     distances = np.empty(len(values))
     for row in range(len(values)):
         largest, distance, lost = np.float64(values[row, top[row]]), 0.0, 0.0
@@ -116,7 +116,7 @@ def squared_distances(values: Array, target: Array, top: Array, rests: Array | N
 
 @kernel
 def log_odds(logits: Array, ordered: Array) -> Array:
-    """Each class's log-odds against the rest, which rank as softmax does but do not saturate.
+    """Return each class's log-odds against the rest, which rank as softmax does but do not saturate.
 
     `ordered` is `logits` sorted along each row: summed in that order, rows that tie in truth also tie here.
     """

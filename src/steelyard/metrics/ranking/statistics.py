@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch, Positions, same_layout, spell
-from steelyard.metrics.classification.classes import narrow, read_labels
-from steelyard.metrics.classification.outputs import Outputs
+from steelyard.metrics.classification.classes import how_to_ignore, read_labels
+from steelyard.metrics.classification.outputs import ClassOutputs
+from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.ranking import kernels
 from steelyard.metrics.sum_kernels import sums_by_example
@@ -36,7 +37,7 @@ class Candidates(Statistic):
         if "query" not in batch and len(target) == 1:
             if len(scores) != 2:
                 raise InputError(
-                    f"{kind} has shape {scores}; say which query each candidate belongs to with query=, "
+                    f"{kind} has shape {scores}; say which query each candidate belongs to with {option('query')}, "
                     f"or give {kind} and target as (queries, candidates)"
                 )
             return _place_targets(batch, kind)
@@ -44,7 +45,7 @@ class Candidates(Statistic):
         if not same_layout(target, scores) or np.prod(target[2:]) != 1:
             raise InputError(
                 f"{kind} has shape {scores} and target has {target}; give one score and one relevance for each "
-                "candidate, as (candidates,) with query=, or as (queries, candidates)"
+                f"candidate, as (candidates,) with {option('query')}, or as (queries, candidates)"
             )
         positions = batch.positions("target", ignore=True)
         relevance = _read_relevance(positions)
@@ -55,15 +56,17 @@ class Candidates(Statistic):
 
 
 def _read_scores(positions: Positions, kind: str) -> Array:
-    return Outputs(positions, kind, np.empty(0), 0, False).single()
+    return ClassOutputs(positions, kind, np.empty(0), 0, False).single()
 
 
 def _place_targets(batch: Batch, kind: str) -> Rows:
-    """For a target that is the index of each query's one relevant candidate."""
+    """Return the rows for a target that is the index of each query's one relevant candidate."""
     queries, shape, keep = batch.positions("target", ignore=True), batch[kind].shape, batch.present.get(kind)
     target = read_labels(queries, "target")
     if target.dtype.kind == "O":
-        raise InputError("target holds text; give each relevant candidate's index, or the names in order as classes=")
+        raise InputError(
+            f"target holds text; give each relevant candidate's index, or the names in order as {option('classes')}"
+        )
     lengths = np.full(batch.size, shape[1]) if keep is None else keep.sum(axis=1)
     if queries.keep is not None:
         lengths, counted = lengths[queries.keep], np.broadcast_to(queries.keep[:, None], shape)
@@ -72,7 +75,7 @@ def _place_targets(batch: Batch, kind: str) -> Rows:
         (target < 0) | (target >= lengths),
         lambda at, who: (
             f"target {target[at]} of {who} is not the index of one of its {lengths[at]} candidates; "
-            "if an example is one candidate, pass query="
+            f"if an example is one candidate, pass {option('query')}"
         ),
     )
     scores = _read_scores(Positions(batch, shape, keep), kind)
@@ -88,14 +91,14 @@ def _read_relevance(positions: Positions) -> Array:
         relevance < 0,
         lambda at, who: (
             f"target of {who} is {spell(relevance[at])}, and relevance cannot be negative; "
-            f"use 0, or pass ignore_index={spell(relevance[at])} to leave the candidate out"
+            f"use 0, or {how_to_ignore(spell(relevance[at]))} to leave the candidate out"
         ),
     )
     return relevance
 
 
 def _place(relevance: Array, score: Array, offsets: Array | None, query: Array, queries: int) -> Rows:
-    """One row a query, from examples that hold the candidates at `offsets` and belong to `query`."""
+    """Return one row a query, from examples that hold the candidates at `offsets` and belong to `query`."""
     chosen, query = np.flatnonzero(relevance > 0), query.astype(np.int64, copy=False)
     owner = query[chosen] if offsets is None else np.repeat(query, np.diff(np.searchsorted(chosen, offsets)))
     counts = np.bincount(owner, minlength=queries)
@@ -118,7 +121,7 @@ def _place(relevance: Array, score: Array, offsets: Array | None, query: Array, 
 
 
 def _one_a_query(name: str, values: Array | None, rows: Rows, query: Array, queries: int) -> Array | None:
-    """What the examples of each query agree on. Examples that hold no candidate have no say."""
+    """Return the value that the examples of each query agree on. Examples without a candidate are ignored."""
     if values is None:
         return None
     found = np.zeros(queries, values.dtype)
@@ -131,7 +134,7 @@ def _one_a_query(name: str, values: Array | None, rows: Rows, query: Array, quer
 
 @once_for_rows
 def by_query(rows: Rows) -> Rows:
-    """The rows of `Candidates` as one row a query, with offsets, and with the queries' weights and clusters."""
+    """Return the rows of `Candidates` as one row a query, with offsets, and with the queries' weights and clusters."""
     if "score" not in rows.columns:
         if rows.query is not None:
             raise InputError("the record does not hold the candidates of its queries; evaluate again with this metric")
@@ -166,16 +169,16 @@ class Places:
         return np.asarray(np.arange(len(self.above)) - np.repeat(self.offsets[:-1], self.counts))
 
     def ties(self) -> tuple[Array, Array]:
-        """For each, how many relevant candidates are above it, and how many are in its tie."""
+        """Return, for each, how many relevant candidates are above it, and how many are in its tie."""
         first = np.flatnonzero((self.index == 0) | (np.diff(self.above, prepend=0) != 0))
         sizes = np.diff(first, append=len(self.above))
         return np.repeat(self.index[first], sizes), np.repeat(sizes, sizes)
 
     def chances(self) -> Array:
-        """Each one's chance to rank within k, when its tie is put in a random order."""
+        """Return each one's chance to rank within k, when its tie is put in a random order."""
         chances: Array = np.clip(self.k - self.above, 0, self.tied) / self.tied
         return chances
 
     def sums(self, values: Array) -> Array:
-        """The sum of one value for each, by query."""
+        """Return the sum of one value for each, by query."""
         return sums_by_example(values, self.offsets)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from steelyard.errors import InputError
 from steelyard.metrics.classification.classes import CLASS_COUNT, check_positive, class_id, class_name, ignored_class
+from steelyard.metrics.classification.label_metrics import LabelMetric, one_label_each, position_counts
 from steelyard.metrics.classification.label_statistics import (
     ONE_SCORE,
     agreement,
@@ -17,7 +18,6 @@ from steelyard.metrics.classification.label_statistics import (
     counts_by_class,
     is_multilabel,
 )
-from steelyard.metrics.classification.labels import LabelMetric, one_label_each, position_counts
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.confidence import wilson
 from steelyard.metrics.counts import (
@@ -72,7 +72,7 @@ class ClassMetric(LabelMetric):
 
     @abstractmethod
     def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
-        """The numerator and the denominator."""
+        """Return the numerator and the denominator."""
 
     def _classes(self, rows: Rows) -> dict[Any, Counts]:
         ignored = None if is_multilabel(rows) else ignored_class(rows)

@@ -1,1 +1,0 @@
-"""Aggregates of plain values, such as their mean."""
