@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import KeysView, Mapping, Sequence, ValuesView
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
@@ -138,6 +138,21 @@ def path_of(name: str) -> list[str]:
     return name.split(".", 1) if name.startswith("groups.") else list(map(unquote, name.split(".")))
 
 
+def named_values(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each keyword that is not None with its value, and for a dict, each entry under its `entry_name`."""
+    for name, value in keywords.items():
+        if value is None:
+            continue
+        if is_array(value) or not isinstance(value, Mapping):
+            if name == "groups":
+                raise InputError('groups is a dict of a name to one value an example, such as groups={"lang": codes}')
+            yield name, value
+        elif name in ("ids", "mask", "weight", "query", "cluster", "inputs"):
+            raise InputError(f"{name} is a dict; pass a list or an array, one entry an example")
+        else:
+            yield from named_values({entry_name(name, key): item for key, item in value.items()})
+
+
 @dataclass(slots=True)
 class Inputs:
     """One batch as it was passed. The arrays may be the caller's own: never write to them, and copy what you keep.
@@ -166,9 +181,8 @@ class Inputs:
         """Read the keywords, and check their names and numbers of examples. A keyword that is None counts as absent."""
         check_names(keywords, known)
         inputs = cls({})
-        for name, value in keywords.items():
-            if name in known:
-                inputs._add(name, value, note_frameworks)
+        for name, value in named_values({name: value for name, value in keywords.items() if name in known}):
+            inputs._add(name, value, note_frameworks)
         sizes = set(map(len, inputs.arrays.values()))
         if len(sizes) != 1:
             found = ", ".join(f"{name} has {len(array)}" for name, array in inputs.arrays.items())
@@ -184,16 +198,6 @@ class Inputs:
         return inputs
 
     def _add(self, name: str, value: Any, note_frameworks: bool) -> None:
-        if value is None:
-            return
-        if not is_array(value) and isinstance(value, Mapping):
-            if name in ("ids", "mask", "weight", "query", "cluster", "inputs"):
-                raise InputError(f"{name} is a dict; pass a list or an array, one entry an example")
-            for key, item in value.items():
-                self._add(entry_name(name, key), item, note_frameworks)
-            return
-        if name == "groups":
-            raise InputError('groups is a dict of a name to one value an example, such as groups={"lang": languages}')
         try:
             self.arrays[name], present = _read(name, value)
         except InputError:

@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.arrays import device, is_array, to_numpy
 from steelyard.errors import InputError
 from steelyard.inputs.batch import same_layout
-from steelyard.inputs.keywords import OPTIONS, OUTPUTS, Inputs, check_names, entry_name, read_classes
+from steelyard.inputs.keywords import OPTIONS, OUTPUTS, Inputs, check_names, named_values, read_classes
 
 _BULK_BYTES, _BULK_BATCHES = 1 << 25, 512
 _Places: TypeAlias = dict[
@@ -30,17 +30,9 @@ class _Staged:
     frameworks: dict[str, str]
 
 
-def _flatten(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in keywords.items():
-        if not is_array(value) and isinstance(value, Mapping):
-            yield from _flatten({entry_name(name, key): item for key, item in value.items()})
-        elif value is not None:
-            yield name, value
-
-
 def holds_device_tensors(keywords: Mapping[str, Any]) -> bool:
     """Return whether any keyword, or entry of a dict among them, is on an accelerator."""
-    return any(device.on_device(value) for _, value in _flatten(keywords))
+    return any(device.on_device(value) for _, value in named_values(keywords))
 
 
 def _numbers_to_look_up(classes: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
@@ -69,7 +61,7 @@ class Staging:
         """Keep a reduced copy of a batch."""
         check_names(keywords, self._known)
         classes = keywords.get("classes")
-        values = dict(_flatten({**keywords, "classes": None if classes is None else read_classes(classes)}))
+        values = dict(named_values({**keywords, "classes": None if classes is None else read_classes(classes)}))
         summary, reduced = self._reduce(values)
         tensors = {name: device.keep(value) for name, value in values.items() if device.on_device(value)} | summary
         rest = {

@@ -201,14 +201,18 @@ def _why(error: Exception) -> str:
     return f"{str(error).strip().rstrip('.')}; if it is one, it is damaged, so copy it again or evaluate again"
 
 
-def slices_of(record: Record, group: str) -> Iterator[tuple[Any, Record]]:
-    """Yield each value of a group, in order, with the record of its examples."""
+def members_by_value(record: Record, group: str) -> dict[Any, Array]:
+    """Return the rows of the table that have each value of a group. The values are in order, with None last."""
     values, codes = distinct(record.table[GROUP + group])
     values = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
-    order = np.argsort(codes, kind="stable")
     ends = np.cumsum(np.bincount(codes, minlength=len(values)))
-    members = dict(zip(values, np.split(order, ends[:-1]), strict=False))
+    return dict(zip(values, np.split(np.argsort(codes, kind="stable"), ends[:-1]), strict=False))
+
+
+def slices_of(record: Record, group: str) -> Iterator[tuple[Any, Record]]:
+    """Yield each value of a group, in order, with the record of its examples, kept or folded."""
+    members = members_by_value(record, group)
     folded = (record.folded or {}).get("slices", {}).get(group, {})
     for value in sorted({*members, *folded}, key=lambda value: (value is None, value)):
-        part = record.take(members.get(value, order[:0]))
+        part = record.take(members.get(value, []))
         yield value, part if record.folded is None else dataclasses.replace(part, folded=folded.get(value, {}))

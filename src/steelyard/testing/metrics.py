@@ -15,6 +15,7 @@ from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import condensed_rows, report_of
 from steelyard.analysis.values import values_of
 from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy
+from steelyard.arrays.tree import map_leaves
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator
 from steelyard.inputs.keywords import OPTIONS, Inputs
@@ -28,15 +29,10 @@ from steelyard.record.record import Record
 _Inputs = dict[str, Any]
 
 
-def _each_array(function: Callable[[str, Any], Any], inputs: Mapping[str, Any]) -> _Inputs:
-    def visit(name: str, value: Any) -> Any:
-        return (
-            {key: visit(name, item) for key, item in value.items()}
-            if isinstance(value, Mapping)
-            else function(name, value)
-        )
-
-    return {name: value if name in OPTIONS else visit(name, value) for name, value in inputs.items()}
+def _each_array(function: Callable[[Any], Any], inputs: Mapping[str, Any]) -> _Inputs:
+    """Return the inputs with the function applied to each array or list, in dicts too. Options stay as they are."""
+    arrays = {name: value for name, value in inputs.items() if name not in OPTIONS}
+    return {**inputs, **map_leaves(function, arrays, is_leaf=lambda _, node: not isinstance(node, Mapping))}
 
 
 def _through_numpy(function: Callable[[Array], Array], value: Any) -> Any:
@@ -44,7 +40,7 @@ def _through_numpy(function: Callable[[Array], Array], value: Any) -> Any:
 
 
 def _take(inputs: _Inputs, indices: Array) -> _Inputs:
-    def take(_: str, value: Any) -> Any:
+    def take(value: Any) -> Any:
         return (
             [value[at] for at in indices]
             if isinstance(value, list | tuple)
@@ -74,7 +70,7 @@ def _with_filler_positions(inputs: _Inputs, random: np.random.Generator) -> _Inp
         filler = np.nan if is_float(array.dtype) else 0
         return np.pad(array, [(0, 0), widths] + [(0, 0)] * (array.ndim - 2), constant_values=filler)
 
-    padded = _each_array(lambda _, value: value if isinstance(value, list) else _through_numpy(widen, value), inputs)
+    padded = _each_array(lambda value: value if isinstance(value, list) else _through_numpy(widen, value), inputs)
     return {**padded, "mask": np.nan_to_num(to_numpy(padded["mask"])).astype(bool)}
 
 
@@ -122,7 +118,7 @@ class _Suite:
 
 
 def _as_text(inputs: _Inputs) -> str:
-    return repr(_each_array(lambda _, value: value if isinstance(value, list) else to_numpy(value).tolist(), inputs))
+    return repr(_each_array(lambda value: value if isinstance(value, list) else to_numpy(value).tolist(), inputs))
 
 
 def _bits(report: Report) -> dict[str, bytes]:
