@@ -3,7 +3,6 @@
 The source is read, not imported, so that no trainer need be installed.
 """
 
-import dataclasses
 from pathlib import Path
 
 import griffe
@@ -12,7 +11,7 @@ import typer
 import steelyard as sy
 from steelyard.cli.main import build_app
 from steelyard.inputs.keywords import FIELDS, OPTIONS
-from steelyard.runner.settings import Settings
+from steelyard.runner.settings import READING, shared_options, task_options
 
 PINNED = Path(__file__).with_name("stored") / "surface.txt"
 TRAINERS = ("accelerate", "composer", "lightning", "paddle", "transformers")
@@ -137,7 +136,7 @@ def surface():
         *command_names(),
         *(f"metric {name}" for name in sorted(sy.metrics.names())),
         *(f"input {name}" for name in sorted(FIELDS | OPTIONS)),
-        *(f"text option {field.name}" for field in dataclasses.fields(Settings)),
+        *(f"text option {name}" for name in ("task", *task_options(), *shared_options(), *READING)),
     ]
 
 

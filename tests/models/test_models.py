@@ -7,10 +7,6 @@ import pytest
 import torch
 
 import steelyard as sy
-from steelyard.runner.plan import make_plan, read_sets
-from steelyard.runner.pool import Crew
-from steelyard.runner.settings import Settings
-from steelyard.runner.steps import open_model, run_plan
 from tests.text import tiny
 
 TEXTS = tiny.sentences(40)
@@ -18,10 +14,9 @@ ROWS = [{"text": text, "label": at % 2} for at, text in enumerate(TEXTS)]
 
 
 def logits_of(model, tokenizer=None, rows=ROWS, **options):
-    settings = Settings.of(workers=1, **options)
-    opened = open_model(model, settings, tokenizer)
-    with Crew(settings) as crew:
-        return run_plan(crew, opened, make_plan(read_sets(rows, settings), opened, settings))[0]["data"]
+    """The model's raw logits, from the record."""
+    run = sy.text.evaluate(model, rows, tokenizer=tokenizer, workers=1, interval=0, metrics="accuracy", **options)
+    return run.sets["data"].record.rows(sy.metrics.ClassScores())["scores"]
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "electra", "roberta", "xlm-roberta", "convbert", "fnet"])
@@ -66,7 +61,7 @@ def test_a_model_in_memory_gives_the_saved_ones_bits_and_is_left_as_it_was():
 def test_running_out_of_memory_says_what_to_lower():
     model = tiny.module()
     model.classifier.register_forward_hook(lambda *_: torch.empty(1 << 58))
-    with pytest.raises(MemoryError, match="lower --batch-tokens"):
+    with pytest.raises(MemoryError, match="lower batch_tokens="):
         sy.text.evaluate(model, ROWS, tokenizer=tiny.tokenizer())
 
 
@@ -133,7 +128,7 @@ def test_files_of_one_name_in_two_folders_make_two_models(tmp_path, monkeypatch)
     [
         (("bert", ""), {}, "no trained weights for 'classifier.bias'.*freshly initialised"),
         (("bert", "MaskedLM"), {}, "freshly initialised"),
-        (("bert", "TokenClassification"), {}, "--task ner"),
+        (("bert", "TokenClassification"), {}, "task='ner'"),
         (("bert", "MaskedLM"), {"task": "lm"}, "predicts the next token"),
         (("bert",), {"task": "regression"}, "needs a model with one output"),
         (("bert",), {"device": "cuda:99"}, "no such device"),
@@ -196,3 +191,50 @@ def test_a_multilabel_model_is_refused_inside_the_users_own_module_too():
     wrapped = torch.nn.Sequential(tiny.module(problem_type="multi_label_classification"))
     with pytest.raises(sy.InputError, match="several labels"):
         logits_of(wrapped, tiny.tokenizer())
+
+
+class Pair(torch.nn.Module):
+    """It names only the ids, and passes all else on."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = tiny.module()
+
+    def forward(self, input_ids, **others):
+        return self.inner(input_ids, **others)
+
+
+def test_a_module_that_takes_any_keyword_gets_the_segments_of_a_pair():
+    rows = [{**row, "text_pair": "the dog sat"} for row in ROWS]
+    expected = tiny.plain_logits(tiny.module(), tiny.tokenizer(), TEXTS, ["the dog sat"] * len(TEXTS))
+    assert logits_of(Pair(), tiny.tokenizer(), rows) == pytest.approx(expected, abs=1e-4)
+
+
+class Mean(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(30, 2)
+        self.register_buffer("scale", torch.tensor(2.0))
+
+    def forward(self, ids, mask):
+        return self.scale * (self.table(ids) * mask[..., None]).mean(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("dtype", [None, "float64"])
+def test_a_torchscript_module_gives_the_logits_of_its_source(dtype):
+    module, ones = Mean(), torch.ones(1, 3, dtype=torch.int64)
+    expected = logits_of(module, tiny.tokenizer(), dtype=dtype)
+    for compiled in (torch.jit.script(module), torch.jit.trace(module, (ones, ones))):
+        assert np.array_equal(logits_of(compiled, tiny.tokenizer(), dtype=dtype), expected)
+        assert compiled.table.weight.dtype == torch.float32
+
+
+def test_every_layer_of_a_classifier_runs_on_every_position(monkeypatch):
+    model, widths, gelu = tiny.module(), [], torch.nn.functional.gelu
+    for layer in model.bert.encoder.layer:
+        monkeypatch.setattr(
+            layer.intermediate.intermediate_act_fn, "act", lambda x: widths.append(x.shape[1]) or gelu(x)
+        )
+    logits_of(model, tiny.tokenizer(), [{"text": "the cat sat", "label": 0}])
+    assert widths == [5, 5]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import steelyard as sy
-from steelyard.runner.verification import verify
+from steelyard.text import verify
 from tests.text import tiny
 from tests.text.exports import export
 
@@ -38,6 +38,12 @@ def test_an_export_of_other_weights_is_caught(reviews, tmp_path):
         verify(tiny.saved(), reviews, candidate=file, task="sst2", target="none", margin=0.01, workers=1).verdict
         == "fail"
     )
+
+
+def test_an_export_has_no_layers_to_look_into(reviews, tmp_path):
+    file = export(tiny.module(), tmp_path / "model.onnx")
+    with pytest.raises(sy.InputError, match="layers=True looks into torch modules"):
+        verify(tiny.saved(), reviews, candidate=file, task="sst2", layers=True, workers=1)
 
 
 def test_tagging_and_perplexity(reviews, tmp_path):
@@ -70,8 +76,8 @@ def watch(event, arguments):
         print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
         os._exit(0)  # before it can load, whatever the setting
 sys.addaudithook(watch)
-from steelyard.models import ModelSpec, load_model
-load_model(ModelSpec(sys.argv[1], "sequence", tokenizer="any"))
+import steelyard as sy
+sy.text.evaluate(sys.argv[1], [{"text": "a", "label": 0}], tokenizer="any", workers=1)
 """
     (file := tmp_path / "any.onnx").touch()
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
@@ -86,7 +92,7 @@ def test_files_that_cannot_run_are_refused(reviews, tmp_path):
         (tmp_path / "broken.onnx", home, "onnxruntime cannot load"),
         (good, {}, "no tokenizer beside it"),
         (good, {**home, "dtype": "int8"}, "runs as it was exported"),
-        (good, {**home, "task": "lm"}, "does not suit this --task"),
+        (good, {**home, "task": "lm"}, "does not suit this task"),
     ]:
         with pytest.raises(sy.InputError, match=message):
             sy.text.evaluate(file, reviews, **{"task": "sst2", "workers": 1, **options})

@@ -2,11 +2,13 @@
 
 import shutil
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 import steelyard as sy
+from steelyard.distributed.pool import WorkerPool
 from tests.text import tiny
 from tests.text.commands import call
 
@@ -86,6 +88,7 @@ def test_language_models_with_other_tokenizers_are_judged_by_the_byte_and_not_by
     baseline = tiny.saved("gpt2", "CausalLM")
     tiny.module("gpt2", "CausalLM").save_pretrained(tmp_path)
     tiny.tokenizer("bert").save_pretrained(tmp_path)
-    with pytest.raises(sy.InputError, match="--metrics bits_per_byte"):
+    with pytest.raises(sy.InputError, match="judge bits_per_byte"), mock.patch.object(WorkerPool, "run") as run:
         verify(baseline, tmp_path, task="lm", margin=1)
+    run.assert_not_called()
     assert verify(baseline, tmp_path, task="lm", margin=0.01, metrics="bits_per_byte").verdict is not None

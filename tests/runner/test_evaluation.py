@@ -12,6 +12,11 @@ def test_the_out_folder_has_its_page(tmp_path):
     assert "dev: 6 examples" in (tmp_path / "report.html").read_text()
 
 
+def test_another_tasks_options_may_be_left_unset():
+    options = {"task": "regression", "label_map": {}, "start_token": False, "stride": None, "interval": 0}
+    assert sy.text.evaluate(tiny.saved(labels=1), {"dev": COLUMNS}, workers=1, **options).sets["dev"].examples == 6
+
+
 def test_the_commands_options_are_keywords(tmp_path):
     (tmp_path / "dev.txt").write_text("text|1\nthe dog|0\nthe cat|1\n")
     options = {"separator": "|", "header": False, "text": 1, "target": 2, "interval": 0, "limit": np.int64(2)}
@@ -24,9 +29,11 @@ def test_the_commands_options_are_keywords(tmp_path):
     ("data", "options", "message"),
     [
         (COLUMNS, {}, "give a dict of columns as one set"),
-        ({"dev": COLUMNS}, {"max_length": "128"}, "--max-length must be a whole number"),
-        ({"dev": COLUMNS}, {"interval": "95%"}, "--interval is a level"),
+        ({"dev": COLUMNS}, {"max_length": "128"}, "max_length= must be a whole number"),
+        ({"dev": COLUMNS}, {"interval": "95%"}, "interval= is a level"),
         ({"dev": COLUMNS}, {"batch_size": 8}, "did you mean 'batch_tokens'"),
+        ({"dev": COLUMNS}, {"stride": 4}, "stride= has no meaning for task='classification'"),
+        ({"dev": COLUMNS}, {"task": "regression", "label_map": "a=b"}, "label_map= has no meaning"),
     ],
 )
 def test_slips_are_refused(data, options, message):

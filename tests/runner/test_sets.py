@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 from steelyard import InputError
-from steelyard.runner.sets import open_sets
+from steelyard.files.sets import open_sources
+from steelyard.runner.sets import locate_sets
+from steelyard.runner.settings import Settings
 
 COMMIT = "1" * 40
 FILES = {
@@ -18,6 +20,10 @@ FILES = {
     "mnli/validation_matched-00001-of-00002.parquet": b"second",
     "mnli/validation_mismatched-00000-of-00001.parquet": b"third",
 }
+
+
+def open_sets(data):
+    return {name: open_sources(files) for name, files in locate_sets(data, Settings.of().task).items()}
 
 
 def contents(data):

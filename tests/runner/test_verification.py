@@ -8,7 +8,7 @@ import scipy.stats
 import torch
 
 import steelyard as sy
-from steelyard.runner.verification import verify
+from steelyard.text import verify
 from tests.text import tiny
 from tests.text.commands import call
 
@@ -128,12 +128,11 @@ def test_layers_name_the_module_whose_weights_changed(reviews, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"candidate": "no/such/folder"}, "--candidate: cannot load"),
+        ({"candidate": "no/such/folder"}, "candidate=: cannot load"),
         ({"candidate": torch.nn.Identity()}, "For models in memory"),
         ({"candidate": "never/loaded", "margin": 1}, "no loss could exceed"),
         ({"candidate": "int 8"}, "did you mean 'int8'"),
         ({"candidate": "gone.onnx"}, "there is no file 'gone.onnx'"),
-        ({"candidate": "any.onnx", "layers": True}, "--layers looks into torch modules"),
         ({"candidate": "int8", "margin": {"f1": 0.1}}, "make them agree"),
         ({"candidate": "int8", "margin": {"accuracy": 0.1}, "target": "none"}, "a set without labels has no accuracy"),
     ],

@@ -1,5 +1,6 @@
 """Nothing is lost: a run that broke off goes on, and ends with the digest of an unbroken one."""
 
+import contextlib
 import errno
 import json
 import os
@@ -48,6 +49,18 @@ def test_only_what_is_left_is_run_and_a_damaged_part_is_redone(run, tmp_path):
     assert (again.timing["batches_resumed"], again.timing["batches_run"]) == (3, whole.timing["batches_run"] - 3)
     assert sum("damaged" in warning for warning in again.warnings) == 2
     assert not list((tmp_path / "out").rglob("*.part"))
+
+
+@pytest.mark.heavy
+def test_no_changed_byte_of_a_part_gives_other_outputs(run, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        run(stop_after=1)
+    [part] = (tmp_path / "out").rglob("*.part")
+    whole, saved = part.read_bytes(), journal.read_batches(part)[0]
+    for at in range(len(whole)):
+        part.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with contextlib.suppress(ValueError):
+            assert journal.read_batches(part)[0] == saved, at
 
 
 def test_a_finished_run_is_not_run_again(run):

@@ -6,10 +6,10 @@ import torch
 import transformers
 
 import steelyard as sy
-from steelyard.models import forward, outputs
-from steelyard.runner.plan import make_plan, read_sets
+from steelyard.runner.plan import make_plan
+from steelyard.runner.running import open_model
+from steelyard.runner.sets import read_sets
 from steelyard.runner.settings import Settings
-from steelyard.runner.steps import open_model
 from tests.text import tiny
 
 TEXT = "\n".join(tiny.sentences(30)) + " é\n"
@@ -86,39 +86,28 @@ def rule_out_the_last_tokens(head, given, logits):
 
 @pytest.mark.parametrize("kind", ["plain", "capped", "edited"])
 def test_logits_are_made_in_blocks_unless_the_model_changes_them_after_its_head(kind, monkeypatch):
-    monkeypatch.setattr(outputs, "_LOGITS_AT_ONCE", 30)
+    monkeypatch.setattr("steelyard.text.losses._LOGITS_AT_ONCE", 30)
     model = gemma(final_logit_softcapping=2.0 if kind == "capped" else None)
     if kind == "edited":
         model.lm_head.register_forward_hook(rule_out_the_last_tokens)
     tokenizer, texts = tiny.tokenizer("gpt2"), ["the cat sat on the mat", "the dog sat on a"]
     expected = [sum(tiny.plain_losses(model, tokenizer(text)["input_ids"], 64, 32)) for text in texts]
-    made = []
-    model.lm_head.register_forward_hook(lambda _, __, logits: made.append(logits.numel()))
+    made, linear = [], torch.nn.functional.linear
+    monkeypatch.setattr(torch.nn.functional, "linear", lambda *given: made.append(len(given[1])) or linear(*given))
     result = sy.text.evaluate(model, [{"text": text} for text in texts], tokenizer=tokenizer, task="lm")
     assert result.predictions["data"]["loss_sum"].to_pylist() == pytest.approx(expected, rel=1e-5)
-    assert (made[-1] == 0) == (kind == "plain")
-
-
-def test_feed_forward_layers_take_a_few_positions_at_a_time_and_are_left_as_they_were(monkeypatch):
-    monkeypatch.setattr(forward, "_POSITIONS_AT_ONCE", 5)
-    model, seen = tiny.module("gpt2", "CausalLM"), set()
-    mlp = model.transformer.h[0].mlp
-    mlp.dropout.forward = lambda hidden: seen.add(hidden.shape[:-1].numel()) or hidden
-    rows = [{"text": "the cat sat on the mat and the dog sat on a cat"}] * 2
-    result = sy.text.evaluate(model, rows, tokenizer=tiny.tokenizer("gpt2"), task="lm", interval=0)
-    assert result.predictions["data"]["loss_sum"][1].as_py() == pytest.approx(sum(losses(rows[0]["text"], 64, 32)))
-    assert (max(seen), "forward" in vars(mlp)) == (5, False)
+    assert (made[-1] < len(tokenizer)) == (kind == "plain")
 
 
 def test_the_plan_holds_no_tokens(tmp_path):
-    settings = Settings(task="lm", max_length=64, stride=63)
-    model, held = open_model(tiny.saved("gpt2", "CausalLM"), settings), []
+    settings = Settings.of(task="lm", max_length=64, stride=63)
+    model, held = open_model(tiny.saved("gpt2", "CausalLM"), settings.task, settings.model), []
     for copies in (20, 400):
         (tmp_path / "book.txt").write_text(TEXT * copies)
         sets = read_sets(tmp_path / "book.txt", settings)
         tracemalloc.start()
-        plan = make_plan(sets, model, settings)
-        held.append((plan.sheets["book"].details["tokens"], tracemalloc.get_traced_memory()[0]))
+        plan = make_plan(settings.task, sets, model.info)
+        held.append((plan.sets["book"].details["tokens"], tracemalloc.get_traced_memory()[0]))
         tracemalloc.stop()
     assert held[1][1] - held[0][1] < held[1][0] - held[0][0]  # under a byte a token, where an id takes four
 

@@ -27,7 +27,7 @@ def test_tags_are_brought_to_one_set_of_names(data, model, label_map, targets, o
 
 @pytest.mark.parametrize(("data", "model"), [(["B-person"], MODEL), (["O"], UNNAMED), (["9"], MODEL)])
 def test_what_nothing_settles_needs_a_map(data, model):
-    with pytest.raises(InputError, match="--label-map"):
+    with pytest.raises(InputError, match="label_map="):
         match_tags(dict.fromkeys(data, "here"), model, {})
 
 

@@ -9,7 +9,7 @@ import time
 
 import transformers
 
-from steelyard.distributed.exchange import position
+from steelyard.distributed.worker import local_rank
 
 SOURCE = "tests.text.troubled:make"
 
@@ -17,9 +17,9 @@ SOURCE = "tests.text.troubled:make"
 def _trouble(*_):
     trouble = os.environ.get("TROUBLE")
     time.sleep(float(os.environ.get("PAUSE", 0)))
-    if trouble == "die" and position()[0] == 1:
+    if trouble == "die" and local_rank() == 1:
         os.kill(os.getpid(), signal.SIGKILL)
-    if trouble == "raise" and position()[0] == 1:
+    if trouble == "raise" and local_rank() == 1:
         raise RuntimeError("out of luck")
 
 

@@ -71,8 +71,8 @@ def _epilog(examples: str) -> str:
     return "\n  ".join(["\b\nExamples:", *lines])  # \b keeps the lines from being rewrapped
 
 
-def build_app() -> typer.Typer:
-    """The application, with a command for each module in `commands`."""
+def build_app(wanted: str | None = None) -> typer.Typer:
+    """Return the application, with a command for each module in `commands`. If one is `wanted`, only that loads."""
     app = typer.Typer(
         cls=_Commands,
         no_args_is_help=True,
@@ -83,10 +83,11 @@ def build_app() -> typer.Typer:
         epilog=f"{_epilog(EXAMPLES)}\n\n{_STATUSES}",
     )
     app.callback()(_root)
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
         summary = re.split(r"(?<=[.?])\s", inspect.getdoc(module.command) or "")[0]  # typer would cut it to one line
-        app.command(found.name, short_help=summary, epilog=_epilog(module.EXAMPLES))(module.command)
+        app.command(name, short_help=summary, epilog=_epilog(module.EXAMPLES))(module.command)
     return app
 
 
@@ -129,7 +130,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with command_line():
-            build_app()(prog_name="steelyard")
+            build_app(next(iter(sys.argv[1:]), None))(prog_name="steelyard")
     except InputError as error:
         _end(Status.BAD_INPUT, str(error))
     except (Exception, KeyboardInterrupt) as error:  # Python's own status, 1, would read as a verdict of "fail"

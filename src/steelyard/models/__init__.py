@@ -1,23 +1,16 @@
-"""Loading models. A backend is one module with `load(spec) -> Model`, and one row of `_BACKENDS`."""
+"""Loading models. A backend is a module with `matches(source)` and `load(spec, head)`, named in `_BACKENDS`."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
 
-from steelyard.models import factory, onnx
-from steelyard.models.base import Model, ModelSpec
+from steelyard.models.protocol import Head, Model, ModelSpec
 
-# The first row whose test accepts the source names the module that loads it.
-_BACKENDS: tuple[tuple[Callable[[str], bool], str], ...] = (
-    (onnx.matches, "onnx"),
-    (factory.matches, "factory"),
-    (lambda source: True, "checkpoint"),
-)
+_BACKENDS = ("onnx", "factory", "checkpoint")
 
 
-def load_model(spec: ModelSpec) -> Model:
-    """Load a model with whichever backend reads its source."""
-    backend = next(name for matches, name in _BACKENDS if matches(spec.source))
-    model: Model = importlib.import_module(f"{__name__}.{backend}").load(spec)
+def load_model(spec: ModelSpec, head: Head) -> Model:
+    """Load a model with the first backend that matches its source."""
+    backends = (importlib.import_module(f"{__name__}.{name}") for name in _BACKENDS)
+    model: Model = next(backend for backend in backends if backend.matches(spec.source)).load(spec, head)
     return model

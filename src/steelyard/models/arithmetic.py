@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from steelyard.errors import require
-from steelyard.models.base import ModelSpec
+from steelyard.models import machine
+from steelyard.models.protocol import ModelSpec
 
 
 def device_type(spec: ModelSpec) -> str:
@@ -45,9 +46,9 @@ def with_current_precision(spec: ModelSpec) -> ModelSpec:
 
 @contextlib.contextmanager
 def applied(spec: ModelSpec) -> Iterator[None]:
-    """Compute with the spec's settings inside the block."""
+    """Compute with the spec's settings and threads inside the block."""
     torch = require("torch", "text")
-    with contextlib.ExitStack() as undo:
+    with machine.threads(spec.threads), contextlib.ExitStack() as undo:
         for name, backend in _backends(spec).items():
             wanted = (spec.fp32_precision or {}).get(name, backend.fp32_precision)
             if wanted != backend.fp32_precision:

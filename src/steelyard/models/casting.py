@@ -26,13 +26,13 @@ def plan_casts(module: Any, dtype: Any) -> dict[str, Any]:
 
 def cast(module: Any, casts: dict[str, Any]) -> None:
     """Give the module's tensors the dtypes that `plan_casts` chose."""
-    parameters = dict(module.named_parameters())
+    parameters, layers = dict(module.named_parameters()), dict(module.named_modules(remove_duplicate=False))
     for name, dtype in casts.items():
         if name in parameters:
             parameters[name].data = parameters[name].data.to(dtype)
         else:
             owner, _, attribute = name.rpartition(".")
-            setattr(module.get_submodule(owner), attribute, module.get_buffer(name).to(dtype))
+            setattr(layers[owner], attribute, getattr(layers[owner], attribute).to(dtype))
 
 
 def _dtypes_when_loaded(module: Any, dtype: Any) -> dict[str, Any]:

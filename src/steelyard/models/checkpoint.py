@@ -8,47 +8,40 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from steelyard.errors import InputError, require
-from steelyard.models import hub, variants
-from steelyard.models.base import Model, ModelSpec, revision_of
-from steelyard.models.forward import Forward
-from steelyard.models.torch_module import check_head, wrap
+from steelyard.errors import InputError, option, require
+from steelyard.models import hub, variants, weights
+from steelyard.models.calling import ModuleCaller
+from steelyard.models.protocol import Head, Model, ModelSpec
+from steelyard.models.torch_module import wrap
 
 _ADAPTER = "adapter_config.json"
-_CLASSES = {
-    "sequence": "AutoModelForSequenceClassification",
-    "token": "AutoModelForTokenClassification",
-    "causal": "AutoModelForCausalLM",
-}
 
 
-def load(spec: ModelSpec) -> Model:
+def matches(source: str) -> bool:
+    """Return True: whatever no other backend takes may be a folder or a name on the hub."""
+    return True
+
+
+def load(spec: ModelSpec, head: Head) -> Model:
     """Load a checkpoint. One that lacks any weight is refused, since that weight would be random."""
     commit = hub.pin(spec.source, spec.revision)
     spec = replace(spec, revision=commit, dtype=spec.dtype or "float32")
     trust = spec.trust_remote_code
     config = hub.load_config(spec.source, commit, trust_remote_code=trust)
-    tokenizer = hub.load_tokenizer(
-        spec.tokenizer or spec.source, None if spec.tokenizer else commit, trust_remote_code=trust
+    processor = hub.load_processor(
+        head, spec.tokenizer or spec.source, None if spec.tokenizer else commit, trust_remote_code=trust
     )
-    if spec.head == "causal" and config.is_encoder_decoder:
-        raise InputError(
-            f"{spec.source!r} has an encoder and a decoder, and the decoder alone is not the model that was trained; "
-            "--task lm needs a causal model, which predicts the next token"
-        )
-    for architecture in config.architectures or ():
-        check_head(architecture, spec)
-    module = _load_module(spec, config)
+    head.check_architectures(spec.source, config.architectures or (), config)
+    module = _load_module(spec, head, config)
     if (Path(spec.source) / _ADAPTER).is_file():
-        _check_adapter(module, spec, config)
-    return wrap(module, tokenizer, spec, revision=commit or revision_of(_stored_files(Path(spec.source), config)))
+        _check_adapter(module, processor, spec, head, config)
+    revision = commit or weights.hash_of_files(_stored_files(Path(spec.source), config))
+    return wrap(module, processor, spec, head, revision=revision)
 
 
-def _load_module(spec: ModelSpec, config: Any) -> Any:
+def _load_module(spec: ModelSpec, head: Head, config: Any) -> Any:
     with hub.loading("model", spec.source) as transformers:
-        module, found = getattr(transformers, _CLASSES[spec.head]).from_pretrained(
+        module, found = getattr(transformers, head.auto_class).from_pretrained(
             spec.source,
             config=config,
             revision=spec.revision,
@@ -62,7 +55,7 @@ def _load_module(spec: ModelSpec, config: Any) -> Any:
     return module
 
 
-def _check_adapter(module: Any, spec: ModelSpec, config: Any) -> None:
+def _check_adapter(module: Any, processor: Any, spec: ModelSpec, head: Head, config: Any) -> None:
     """Refuse an adapter that was not applied, or that leaves a weight which the model needs random.
 
     With an adapter, transformers does not list the weights that the checkpoint lacks. But they differ between loads.
@@ -72,9 +65,9 @@ def _check_adapter(module: Any, spec: ModelSpec, config: Any) -> None:
             f"{spec.source!r} holds an adapter ({_ADAPTER}), and without peft the model would be scored without it; "
             "install peft, or move the adapter's files away"
         )
-    ids = np.array([[1, 2, 3]])
-    inputs, on_cpu = {"input_ids": ids, "attention_mask": np.ones_like(ids)}, replace(spec, device="cpu")
-    first, second = (Forward(each, on_cpu)(inputs, 0) for each in (module, _load_module(spec, config)))
+    sample, on_cpu = head.sample(processor), replace(spec, device="cpu")
+    modules = module, _load_module(spec, head, config)
+    first, second = (ModuleCaller(each, on_cpu, head).logits(sample) for each in modules)
     if not first.nan_to_num().equal(second.nan_to_num()):
         raise InputError(
             f"neither {spec.source!r} nor its adapter holds all the weights of this task's head: some would be freshly "
@@ -83,7 +76,7 @@ def _check_adapter(module: Any, spec: ModelSpec, config: Any) -> None:
 
 
 def _stored_files(folder: Path, config: Any) -> list[Path]:
-    """The configuration, the weights and any adapter, which are the same whatever dtype they are loaded in."""
+    """Return the files of the configuration, the weights and any adapter."""
     usual = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     named = [folder / config.transformers_weights] if getattr(config, "transformers_weights", None) else []
     indexes = [path for path in [*named, *sorted(folder.glob("*.index.json"))] if path.suffix == ".json"]
@@ -105,8 +98,8 @@ def _refuse_dropped_layers(source: str, module: Any, found: dict[str, Any]) -> N
     if own and dropped:
         raise InputError(
             f"{source!r} was saved from the class {own[0]}, and {loaded} would run without its weight {dropped[0]!r}, "
-            "so as another model; give a module:function that loads it with its own class, or --trust-remote-code if "
-            "its repository holds that class"
+            "so as another model; give a module:function that loads it with its own class, or "
+            f"{option('trust_remote_code', True)} if its repository holds that class"
         )
 
 

@@ -1,4 +1,4 @@
-"""The backend for `module:function`: a user's own code makes the torch model and its tokenizer."""
+"""The backend for `module:function`: a user's own code makes the torch model and its processor."""
 
 from __future__ import annotations
 
@@ -13,40 +13,40 @@ from types import ModuleType
 
 from steelyard.errors import InputError
 from steelyard.models import sources
-from steelyard.models.base import Model, ModelSpec
+from steelyard.models.protocol import Head, Model, ModelSpec
 from steelyard.models.torch_module import wrap
 
 _FOLDERS: set[Path] = set()
-"""Those that models' code has been looked for in."""
+"""The folders that have been searched for models' code."""
 _IMPORTED: dict[str, str | None] = {}
 """The users' modules that were imported to make a model, each with the hash that its file had then."""
 
 
 def matches(source: str) -> bool:
-    """Whether the source reads `package.module:function` or `path/to/file.py:function`."""
+    """Return whether the source reads `package.module:function` or `path/to/file.py:function`."""
     return bool(re.fullmatch(r"([\w.]+|.+\.py):\w+", source)) and not Path(source).exists()
 
 
 def module_name(source: str) -> str:
-    """The name under which the source's module is imported."""
+    """Return the name under which the source's module is imported."""
     name = source.rpartition(":")[0]
     return Path(name).stem if name.endswith(".py") else name
 
 
-def load(spec: ModelSpec) -> Model:
-    """Call the function, in every worker. It returns `(model, tokenizer)`."""
+def load(spec: ModelSpec, head: Head) -> Model:
+    """Call the function, in every worker. It returns a torch module and its tokenizer or processor."""
     name, _, function = spec.source.rpartition(":")
     try:
         with _current_code():
             made = getattr(_import(name), function)()
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users_file(frame.filename)]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}{place}"
         raise InputError(f"cannot make the model {spec.source!r}: {cause}") from error
     if not isinstance(made, tuple | list) or len(made) != 2:
-        raise InputError(f"{spec.source} must return (model, tokenizer), not {type(made).__name__}")
-    return wrap(made[0], made[1], spec)
+        raise InputError(f"{spec.source} must return (model, {head.processor_name}), not {type(made).__name__}")
+    return wrap(made[0], made[1], spec, head)
 
 
 @contextlib.contextmanager
@@ -64,12 +64,12 @@ def _current_code() -> Iterator[None]:
         yield
     finally:
         for name in sources.users_modules():
-            if sys.modules[name] is not before.get(name) and _is_users(str(sys.modules[name].__file__)):
+            if sys.modules[name] is not before.get(name) and _is_users_file(str(sys.modules[name].__file__)):
                 _IMPORTED[name] = sources.source_hash(name)
 
 
-def _is_users(file: str) -> bool:
-    """Whether this is code in one of the folders, rather than a library that is installed below it."""
+def _is_users_file(file: str) -> bool:
+    """Return whether this is code in one of the folders, rather than a library that is installed below it."""
     path = Path(file)
     return "site-packages" not in path.parts and file != __file__ and not _FOLDERS.isdisjoint(path.parents)
 

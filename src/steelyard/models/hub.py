@@ -1,20 +1,21 @@
-"""Configurations and tokenizers from the hub or a folder, with one clear message when that fails."""
+"""Configurations and processors from the hub or a folder, with one clear message when that fails."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from steelyard.errors import InputError, require
+from steelyard.errors import InputError, option, require
+from steelyard.models.protocol import Head
 
 
 @contextlib.contextmanager
 def loading(what: str, source: str) -> Iterator[Any]:
-    """Yield transformers, silenced. Whatever goes wrong inside is a fault of the files, in one line."""
+    """Yield transformers, silenced. Any error inside the block is raised as an `InputError` of one line."""
     require("torch", "text")
     transformers = require("transformers", "text")
     if not Path(source).is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
@@ -41,12 +42,14 @@ def loading(what: str, source: str) -> Iterator[Any]:
 def _cause(source: str, error: Exception) -> str:
     message = " ".join(str(error).split())
     if "trust_remote_code" in message:
-        return "it needs code from its own repository; if you trust that code, pass --trust-remote-code"
+        return (
+            f"it needs code from its own repository; if you trust that code, pass {option('trust_remote_code', True)}"
+        )
     return f"{message[:400].rstrip('.') or type(error).__name__}; check that its files are all there and whole"
 
 
 def pin(source: str, revision: str | None) -> str | None:
-    """The hub's commit for a name, so that every later read and every worker gets one version. None for a folder."""
+    """Return the hub's commit for a name, so that every read and every worker gets one version; None for a folder."""
     if Path(source).is_dir():
         if not (Path(source) / "config.json").is_file():
             raise InputError(f"the folder {source!r} has no config.json; name the folder that save_pretrained wrote")
@@ -63,26 +66,33 @@ def pin(source: str, revision: str | None) -> str | None:
 
 
 def load_config(source: str, revision: str | None = None, *, trust_remote_code: bool = False) -> Any:
-    """A model's configuration."""
+    """Return a model's configuration."""
     with loading("model", source) as transformers:
         return transformers.AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=trust_remote_code)
 
 
-def load_tokenizer(source: str, revision: str | None = None, *, trust_remote_code: bool = False) -> Any:
-    """A model's tokenizer."""
-    with loading("tokenizer of", source) as transformers:
+def load_processor(head: Head, source: str, revision: str | None = None, *, trust_remote_code: bool = False) -> Any:
+    """Return a model's tokenizer or processor."""
+    with loading(f"{head.processor_name} of", source) as transformers:
         options = {"revision": revision, "trust_remote_code": trust_remote_code}
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
-    # Given only a configuration, transformers makes a tokenizer that reads every word as unknown.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise InputError(f"{source!r} has no tokenizer files; save the tokenizer there, or name one with --tokenizer")
-    return tokenizer
+        processor = getattr(transformers, head.processor_class).from_pretrained(source, **options)
+    head.check_processor(processor, source)
+    return processor
 
 
-def check_tokenizer(tokenizer: Any) -> None:
-    """Refuse an object that is no tokenizer of transformers'."""
-    if not hasattr(tokenizer, "num_special_tokens_to_add"):
-        raise InputError(
-            f"the tokenizer must be one of transformers', not {type(tokenizer).__name__}; "
-            "load it with transformers.AutoTokenizer.from_pretrained"
-        )
+def is_multilabel(config: Any) -> bool:
+    """Return whether a configuration, if there is one, says that an example may have several labels."""
+    return getattr(config, "problem_type", None) == "multi_label_classification"
+
+
+def label_names(config: Any) -> tuple[str, ...]:
+    """Return the name that a configuration gives each output, or nothing if it names none."""
+    if not hasattr(config, "id2label"):
+        return ()
+    return tuple(str(config.id2label.get(index, f"LABEL_{index}")) for index in range(config.num_labels))
+
+
+def labels_of_outputs(names: tuple[str, ...], shape: Sequence[int], head: Head) -> tuple[str, ...]:
+    """Return the names if there is one for each output of logits of this shape, and otherwise numbered ones."""
+    count = shape[-1] if len(shape) >= head.axes else 1
+    return names if len(names) == count else tuple(f"LABEL_{index}" for index in range(count))

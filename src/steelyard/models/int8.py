@@ -10,6 +10,8 @@ import torch
 from torch.ao.nn.quantized import dynamic
 from transformers.pytorch_utils import Conv1D
 
+from steelyard.models.calling import forward_hooks
+
 
 class Int8Linear(dynamic.Linear):  # type: ignore[misc]
     """torch's dynamically quantised linear layer, for models that do more with a layer than to call it.
@@ -29,7 +31,7 @@ class Int8Linear(dynamic.Linear):  # type: ignore[misc]
         return super().bias()
 
     def extra_repr(self) -> str:
-        """The layer's sizes."""
+        """Return the layer's sizes."""
         return f"in_features={self.in_features}, out_features={self.out_features}"
 
     @classmethod
@@ -77,23 +79,24 @@ def _quantise_experts(owner: Any) -> None:
             setattr(owner, name, torch.nn.ModuleList(map(_quantised, stack)))
 
 
-def quantise(module: Any, head: Any) -> None:
-    """Quantise a module's linear layers and experts in place, but for `head`."""
+def quantise(module: Any, spared: Any) -> None:
+    """Quantise a module's linear layers and experts in place, but for the layer `spared`."""
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # deprecated in favour of a separate package, which `[text]` does not bring
         for owner in list(module.modules()):
             if hasattr(owner, "set_experts_implementation"):
                 owner.set_experts_implementation("eager")  # the others take all experts as one tensor
             for name, layer in list(owner.named_children()):
-                if layer is not head and (matrix := _matrix_of(layer)) is not None:
+                if layer is not spared and (matrix := _matrix_of(layer)) is not None:
                     setattr(owner, name, _keeping_hooks(layer, _quantised(matrix, layer.bias)))
             _quantise_experts(owner)
 
 
 def _keeping_hooks(old: Any, new: Any) -> Any:
-    """Return the new layer with the old one's hooks, which torch has no public way to list."""
-    for hook in old._forward_pre_hooks.values():
+    """Return the new layer with the old one's hooks."""
+    before, after = forward_hooks(old)
+    for hook in before:
         new.register_forward_pre_hook(hook)
-    for hook in old._forward_hooks.values():
+    for hook in after:
         new.register_forward_hook(hook)
     return new

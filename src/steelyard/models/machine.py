@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import platform
 from collections.abc import Iterator
 from typing import Any
 
-from steelyard.distributed.exchange import position
-from steelyard.errors import InputError, require
+from steelyard.distributed.worker import local_rank
+from steelyard.errors import InputError, option, require
 
 
 def choose_device(asked: str | None, module: Any = None) -> str:
-    """The device asked for; else the one that the module is on; else a GPU if there is one."""
+    """Return the device asked for; else the one that the module is on; else a GPU if there is one."""
     torch = require("torch", "text")
     if asked in (None, "auto"):
         if isinstance(module, torch.nn.Module):
@@ -22,9 +21,12 @@ def choose_device(asked: str | None, module: Any = None) -> str:
     try:
         device = torch.device(asked)
     except RuntimeError:
-        raise InputError(f"--device {asked!r} is not a device; give cpu, cuda, cuda:N or mps") from None
+        raise InputError(f"{option('device', asked)} is not a device; give cpu, cuda, cuda:N or mps") from None
     if device.type != "cpu" and (device.index or 0) >= _count(device.type):
-        raise InputError(f"--device {asked}: this machine has no such device that torch can use; try --device cpu")
+        raise InputError(
+            f"{option('device', asked)}: this machine has no such device that torch can use; "
+            f"try {option('device', 'cpu')}"
+        )
     return "cpu" if device.type == "cpu" else str(device)
 
 
@@ -34,18 +36,18 @@ def _count(kind: str) -> int:
 
 
 def accelerators(device: str) -> int:
-    """How many devices that name covers: all of a kind for `cuda`, one for `cuda:1`, none for `cpu`."""
+    """Return how many devices a name covers: all of a kind for `cuda`, one for `cuda:1`, none for `cpu`."""
     return 0 if device == "cpu" else 1 if ":" in device else _count(device)
 
 
 def own_device(device: str) -> str:
-    """The one device, among those named, for this process."""
+    """Return the one device, among those named, for this process."""
     count = accelerators(device)
-    return f"{device}:{int(os.environ.get('LOCAL_RANK', position()[0])) % count}" if count > 1 else device
+    return f"{device}:{local_rank() % count}" if count > 1 else device
 
 
 def describe(device: str) -> str:
-    """The hardware, as far as it decides a model's bits."""
+    """Return a name for the hardware, as far as it decides a model's bits."""
     torch = require("torch", "text")
     if device.startswith("cuda"):
         return str(torch.cuda.get_device_name(own_device(device)))
@@ -55,11 +57,10 @@ def describe(device: str) -> str:
 
 @contextlib.contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Hold torch to this many threads."""
+    """Hold torch to this many threads inside the block."""
     torch = require("torch", "text")
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
+    with contextlib.ExitStack() as undo:
+        if (before := torch.get_num_threads()) != count:  # Setting them clears a cache of compiled kernels.
+            undo.callback(torch.set_num_threads, before)
+            torch.set_num_threads(count)
         yield
-    finally:
-        torch.set_num_threads(before)

@@ -1,28 +1,33 @@
-"""The backend for an ONNX file, through onnxruntime. The tokenizer and the names of the labels come from beside it."""
+"""The backend for an ONNX file, through onnxruntime. The processor and the names of the labels come from beside it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from steelyard.arrays.frameworks import Array
-from steelyard.errors import InputError, require
-from steelyard.models import hub, machine, traits
-from steelyard.models.base import Inputs, Model, ModelSpec, Positions, revision_of
+from steelyard.arrays import Array
+from steelyard.errors import InputError, option, require
+from steelyard.models import hub, machine, weights
+from steelyard.models.protocol import Arrays, Head, Model, ModelInfo, ModelSpec
 
-_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
-_ALIASES = {"input_mask": "attention_mask", "mask": "attention_mask", "segment_ids": "token_type_ids"}
-_DTYPES = {"int64": np.int64, "int32": np.int32, "float": np.float32, "float16": np.float16, "bool": np.bool_}
+_DTYPES = {
+    "tensor(int64)": np.int64,
+    "tensor(int32)": np.int32,
+    "tensor(bool)": np.bool_,
+    "tensor(float16)": np.float16,
+    "tensor(float)": np.float32,
+    "tensor(double)": np.float64,
+}
 
 
 def matches(source: str) -> bool:
-    """Whether this is an ONNX file, or a folder whose only weights are `model.onnx`."""
+    """Return whether this is an ONNX file, or a folder whose only weights are `model.onnx`."""
     path = Path(source)
     if not os.path.isdir(source):  # noqa: PTH112 (it takes any text without raising)
         return path.suffix.lower() == ".onnx"
@@ -33,15 +38,15 @@ def _file(source: str) -> Path:
     return Path(source) / "model.onnx" if Path(source).is_dir() else Path(source)
 
 
-def home_of(source: str, holding: str) -> str | None:
-    """The folder beside the file that holds this other file. Exporters also put the graph in a subfolder `onnx`."""
+def folder_with(source: str, *names: str) -> str | None:
+    """Return the graph's folder if it holds one of these files. Exporters also put the graph in a subfolder `onnx`."""
     folder = _file(source).absolute().parent
-    homes = (folder, folder.parent) if folder.name == "onnx" else (folder,)
-    return next((str(home) for home in homes if (home / holding).is_file()), None)
+    folders = (folder, folder.parent) if folder.name == "onnx" else (folder,)
+    return next((str(each) for name in names for each in folders if (each / name).is_file()), None)
 
 
 @contextlib.contextmanager
-def _blaming(source: str, doing: str) -> Iterator[None]:
+def _as_input_error(source: str, doing: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no base class
@@ -51,8 +56,9 @@ def _blaming(source: str, doing: str) -> Iterator[None]:
         ) from error
 
 
-def _session(spec: ModelSpec) -> tuple[Any, ModelSpec, str]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read when the library loads
+def _open_session(spec: ModelSpec) -> tuple[Any, ModelSpec, str]:
+    """Return the session, the spec with the device that it runs on, and the runtime's version."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when the library loads.
     runtime = require("onnxruntime", "onnx")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
@@ -61,60 +67,68 @@ def _session(spec: ModelSpec) -> tuple[Any, ModelSpec, str]:
     if spec.device.startswith("cuda") and "CUDAExecutionProvider" in runtime.get_available_providers():
         index = machine.own_device(spec.device).partition(":")[2] or 0
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(index), "use_tf32": 0}))
-    with _blaming(spec.source, "load"):
+    with _as_input_error(spec.source, "load"):
         session = runtime.InferenceSession(str(_file(spec.source)), options, providers)
-    session.disable_fallback()  # or an error on the GPU would move the rest of the run to the CPU
+    session.disable_fallback()  # Or an error on the GPU would move the rest of the run to the CPU.
     # A provider that is built in is still dropped, without an error, if its libraries are missing.
     on_gpu = "CUDAExecutionProvider" in session.get_providers()
     return session, spec if on_gpu else replace(spec, device="cpu"), runtime.__version__
 
 
-class _Forward:
-    """Feeds the inputs that the graph has. Where it fixes a size, batches are cut or padded to that."""
+def _match_inputs(session: Any, head: Head, axes: int, source: str) -> dict[str, Any]:
+    """Return the graph's input for each array that it takes. Inputs with unknown names go by the head's order."""
+    meanings = {name: name for name in head.inputs} | dict(head.graph_inputs)
+    known = list(dict.fromkeys(meanings.values()))
+    given = session.get_inputs()
+    inputs = {meanings[each.name]: each for each in given if each.name in meanings}
+    if known[0] not in inputs:
+        free = [name for name in known if name not in inputs]
+        inputs |= dict(zip(free, (each for each in given if each.name not in meanings), strict=False))
+    usable = {each.name for each in inputs.values() if each.type in _DTYPES and len(each.shape) <= axes}
+    if (others := [each.name for each in given if each.name not in usable]) or known[0] not in inputs:
+        raise InputError(
+            f"{source!r} takes the inputs {', '.join(others) or '(none)'}; export it with no more than "
+            f"{', '.join(known)}, and without a cache of keys and values"
+        )
+    return inputs
 
-    def __init__(self, session: Any, source: str, pad_id: int) -> None:
-        self._session, self._source, self._pad_id = session, source, pad_id
-        given = session.get_inputs()
-        self.roles = {each.name: _ALIASES.get(each.name, each.name) for each in given}
-        if given and "input_ids" not in self.roles.values():  # exported without names: take them in the usual order
-            free = (role for role in _INPUTS if role not in self.roles.values())
-            self.roles |= dict(zip([n for n, role in self.roles.items() if role not in _INPUTS], free, strict=False))
-        self._dtypes = {each.name: _DTYPES.get(each.type.removeprefix("tensor(")[:-1]) for each in given}
-        odd = [
-            e.name for e in given if self.roles[e.name] not in _INPUTS or not self._dtypes[e.name] or len(e.shape) > 2
-        ]
-        if odd or not given:
-            raise InputError(
-                f"{source!r} takes the inputs {', '.join(odd) or '(none)'}; export it with no more than "
-                f"{', '.join(_INPUTS)}, and without a cache of keys and values"
-            )
-        shape = next(each.shape for each in given if self.roles[each.name] == "input_ids")
-        self.rows, self.width = (size if isinstance(size, int) else None for size in [*shape, None, None][:2])
-        names = [each.name for each in session.get_outputs()]
-        self._output = "logits" if "logits" in names else names[0]
 
-    def __call__(self, inputs: Inputs, last: int) -> Array:
-        rows, width = inputs["input_ids"].shape
-        step, full = self.rows or rows, max(self.width or 0, width)
-        if full > width and "attention_mask" not in self.roles.values():
-            raise InputError(f"{self._source!r} takes exactly {full} tokens and no mask; export it with dynamic axes")
-        order = np.arange(-(-rows // step) * step).clip(max=rows - 1)
-        feed = {}
-        for name, role in self.roles.items():
-            feed[name] = np.full((len(order), full), self._pad_id * (role == "input_ids"), self._dtypes[name])
-            if role == "position_ids":
-                feed[name][:] = np.arange(full)
-            elif role in inputs:
-                feed[name][:, :width] = inputs[role][order]
-        with _blaming(self._source, f"run a batch of {step} by {full} tokens through"):
-            cuts = ({name: array[at : at + step] for name, array in feed.items()} for at in range(0, len(order), step))
-            parts = [self._session.run([self._output], cut)[0] for cut in cuts]
-        logits: Array = (parts[0] if len(parts) == 1 else np.concatenate(parts))[:rows]
-        return logits[:, :width] if logits.ndim == 3 else logits
+@dataclass(eq=False)
+class OnnxModel(Model):
+    """A model that is an ONNX graph. `inputs` has the graph's input for each array that it takes."""
+
+    info: ModelInfo
+    session: Any
+    inputs: Mapping[str, Any]
+
+    def forward(self, **arrays: Any) -> Mapping[str, Any]:
+        """Run one batch, and return the graph's output `logits`, or else its first."""
+        return {"logits": self.info.head.run_graph(self._run, arrays, self.info)}
+
+    def _run(self, arrays: Arrays) -> Array:
+        """Return the logits. Where the graph fixes the size of a batch, the rows are cut and padded to that."""
+        first = np.asarray(arrays[self.info.head.inputs[0]])
+        size = _fixed_batch_size(self.info) or len(first)
+        names = [each.name for each in self.session.get_outputs()]
+        output, parts = "logits" if "logits" in names else names[0], []
+        for start in range(0, len(first), size):
+            rows = np.arange(start, start + size).clip(max=len(first) - 1)
+            feed = {
+                each.name: np.asarray(arrays[name] if name in arrays else 0 * first, _DTYPES[each.type])[rows]
+                for name, each in self.inputs.items()
+            }
+            with _as_input_error(self.info.spec.source, f"run a batch of shape {(size, *first.shape[1:])} through"):
+                parts += self.session.run([output], feed)
+        logits: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return logits[: len(first)]
+
+
+def _fixed_batch_size(info: ModelInfo) -> int | None:
+    return next(iter((info.input_shapes or {})[info.head.inputs[0]]), None)
 
 
 def _stored_files(path: Path) -> list[Path]:
-    """The graph, and every file of external data that it names."""
+    """Return the graph, and every file of external data that it names."""
     graph = require("onnx", "onnx").load(path, format="protobuf", load_external_data=False)
     return [path, *(path.parent / name for name in sorted(set(_external_files(graph))))]
 
@@ -130,47 +144,44 @@ def _external_files(message: Any) -> Iterator[str]:
                 yield from _external_files(part)
 
 
-def load(spec: ModelSpec) -> Model:
-    """Open the file. `spec.revision` is that of the tokenizer's repository."""
+def load(spec: ModelSpec, head: Head) -> Model:
+    """Open the file. `spec.revision` is that of the processor's repository."""
     if not _file(spec.source).is_file():
         raise InputError(f"there is no file {spec.source!r}; check the path")
     if spec.dtype not in (None, "float32"):
         raise InputError(f"an ONNX file runs as it was exported, and not in {spec.dtype}; export that variant instead")
-    trust, revision = spec.trust_remote_code, spec.revision
-    origin = spec.tokenizer or home_of(spec.source, "tokenizer_config.json") or home_of(spec.source, "tokenizer.json")
+    origin = spec.tokenizer or folder_with(spec.source, *head.processor_files)
     if origin is None:
         raise InputError(
-            f"{spec.source!r} has no tokenizer beside it; name the model that it came from with --tokenizer"
+            f"{spec.source!r} has no {head.processor_name} beside it; name the model that it came from with "
+            f"{option('tokenizer')}"
         )
-    session, spec, version = _session(spec)
-    tokenizer, config = hub.load_tokenizer(origin, revision, trust_remote_code=trust), None
-    with contextlib.suppress(InputError):  # the labels then have no names
-        config = hub.load_config(home_of(spec.source, "config.json") or origin, revision, trust_remote_code=trust)
-    forward = _Forward(session, spec.source, tokenizer.pad_token_id or 0)
-    ids = np.array(tokenizer(["a a"])["input_ids"])
-    logits = forward({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
-    if (logits.ndim == 3) == (spec.head == "sequence"):
-        each = "token" if logits.ndim == 3 else "text"
-        suited = "ner or lm" if logits.ndim == 3 else "classification or regression"
-        raise InputError(
-            f"{spec.source!r} gives outputs for each {each}, which does not suit this --task; try {suited}"
-        )
-    count = 0 if spec.head == "causal" else logits.shape[-1] if logits.ndim > 1 else 1
-    labels = () if config is None else traits.label_names(config)
-    positions = None if config is None else traits.positions(config)
-    masks = "attention_mask" in forward.roles.values() and config is not None and traits.pads_safely(config, tokenizer)
-    files = _stored_files(_file(spec.source))
-    return Model(
+    session, spec, version = _open_session(spec)
+    revision, trust, config = spec.revision, spec.trust_remote_code, None
+    processor = hub.load_processor(head, origin, revision, trust_remote_code=trust)
+    with contextlib.suppress(InputError):  # The labels then have no names.
+        config = hub.load_config(folder_with(spec.source, "config.json") or origin, revision, trust_remote_code=trust)
+    sample, files = head.sample(processor), _stored_files(_file(spec.source))
+    inputs = _match_inputs(session, head, sample[head.inputs[0]].ndim, spec.source)
+    shapes = {name: tuple(n if isinstance(n, int) else None for n in each.shape) for name, each in inputs.items()}
+    info = ModelInfo(
         spec=spec,
-        forward=forward,
-        tokenizer=tokenizer,
-        labels=labels if len(labels) == count else tuple(f"LABEL_{index}" for index in range(count)),
-        positions=positions if forward.width is None else Positions(forward.width, hard=True),
-        vocabulary=getattr(config, "vocab_size", None),
-        pads=spec.head == "causal" or masks,
-        weight_bytes=sum(file.stat().st_size for file in files),
-        revision=revision_of(files),
+        head=head,
+        processor=processor,
+        config=config,
+        labels=(),
+        revision=weights.hash_of_files(files),
         dtype=f"onnxruntime {version}",
-        multilabel=traits.is_multilabel(config),
-        coarse=forward.rows is not None,  # rows that run apart get other scales, if the graph is quantised
+        weight_bytes=sum(file.stat().st_size for file in files),
+        multilabel=hub.is_multilabel(config),
+        input_shapes=shapes,
     )
+    shape = OnnxModel(info, session, inputs).forward(**sample)["logits"].shape
+    if max(len(shape), 2) != head.axes:
+        raise InputError(
+            f"{spec.source!r} gives logits with {len(shape)} axes, which does not suit this task: it needs "
+            f"{head.axes}; check {option('task')}"
+        )
+    labels = hub.labels_of_outputs(hub.label_names(config), shape, head) if head.labelled else ()
+    # Rows that run apart get other scales, if the graph is quantised.
+    return OnnxModel(replace(info, labels=labels, low_precision=bool(_fixed_batch_size(info))), session, inputs)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from steelyard.arrays import Array
+
+Arrays: TypeAlias = Mapping[str, Array]
+Shapes: TypeAlias = Mapping[str, tuple[int | None, ...]]
 
 
 @dataclass(frozen=True)
@@ -16,18 +19,38 @@ class Head:
 
     Attributes:
         auto_class: the class that loads a checkpoint, such as `AutoModelForImageClassification`.
-        processor_class: the class that loads its tokenizer or processor, such as `AutoTokenizer`.
+        processor_class: the class that loads its tokenizer or processor, such as `AutoImageProcessor`.
         inputs: the names of the arrays that `forward` is given, in the order in which a module that calls them
             otherwise takes them.
         sample: makes a small batch of those from the processor, for trial runs.
         labelled: whether the last axis of the logits holds labels, rather than a vocabulary.
+        axes: how many axes the logits have: 2 with a row for each item, and 3 with one for each position.
+        processor_name: what messages call the processor.
+        processor_files: the files by which a folder is known to hold a processor.
+        graph_inputs: further names that an exported graph may give its inputs, each with the array that it means.
+        extra: the extra that installs what the task needs.
     """
 
     auto_class: str
     processor_class: str
     inputs: tuple[str, ...]
-    sample: Callable[[Any], Mapping[str, Array]]
+    sample: Callable[[Any], Arrays]
     labelled: bool = True
+    axes: int = 2
+    processor_name: str = "processor"
+    processor_files: tuple[str, ...] = ("preprocessor_config.json", "processor_config.json")
+    graph_inputs: Mapping[str, str] = field(default_factory=dict)
+    extra: str = "text"
+
+    def check_architectures(self, source: str, architectures: Sequence[str], config: Any) -> None:
+        """Refuse a transformers model that was built for another task, even if its weights happen to fit."""
+
+    def check_processor(self, processor: Any, source: str | None = None) -> None:
+        """Refuse a processor that the task cannot use. `source` is where it was loaded from, if it was."""
+
+    def run_graph(self, run: Callable[[Arrays], Array], arrays: Arrays, info: ModelInfo) -> Array:
+        """Return the logits of an exported graph. A head may first fit the arrays to the graph's `input_shapes`."""
+        return run(arrays)
 
 
 @dataclass(frozen=True)
@@ -41,6 +64,7 @@ class ModelSpec:
         tokenizer: the name or folder to take the tokenizer or processor from, if not the model's own.
         autocast: the dtype of the `torch.autocast` to run in, if any.
         fp32_precision: torch's setting of that name. None takes it from the process.
+        in_memory: whether the model is the caller's own object, which no other process can load.
     """
 
     source: str
@@ -52,6 +76,7 @@ class ModelSpec:
     trust_remote_code: bool = False
     autocast: str | None = None
     fp32_precision: Mapping[str, str] | None = None
+    in_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,23 +85,43 @@ class ModelInfo:
 
     Attributes:
         processor: its tokenizer or processor.
-        config: its transformers configuration, if it has one.
+        config: its transformers configuration, if it is one of transformers' models or an export of one.
         labels: the name of each output, if its head has labels.
         revision: the hub's commit, or a hash of the weights.
         dtype: what it computes in, for the signature.
+        low_precision: whether its arithmetic may have fewer bits than float32's.
+        multilabel: whether its configuration says that an example may have several labels.
         quantised_share: the share of its non-embedding parameters that are quantised, if the backend can tell.
         module: the torch module, if there is one.
+        input_shapes: for an exported graph, the shape of each array that it takes, with None for any size.
     """
 
     spec: ModelSpec
+    head: Head
     processor: Any
     config: Any
     labels: tuple[str, ...]
     revision: str
     dtype: str
     weight_bytes: int
+    low_precision: bool = False
+    multilabel: bool = False
     quantised_share: float | None = None
     module: Any = None
+    input_shapes: Shapes | None = None
+
+
+@dataclass(frozen=True)
+class SplitModel:
+    """A model in two parts, so that logits over a large vocabulary need never exist all at once.
+
+    Attributes:
+        body: takes the arrays of `Model.forward`, and returns the hidden states.
+        output_layer: the `torch.nn.Linear` that turns those into the logits.
+    """
+
+    body: Callable[[Arrays], Any]
+    output_layer: Any
 
 
 class Model(ABC):
@@ -85,5 +130,13 @@ class Model(ABC):
     info: ModelInfo
 
     @abstractmethod
-    def forward(self, **arrays: Array) -> Mapping[str, Any]:
-        """Run one batch, and return its outputs by name, such as `logits`, as tensors or arrays."""
+    def forward(self, **arrays: Any) -> Mapping[str, Any]:
+        """Run one batch, and return its outputs by name, such as `logits`, as tensors or arrays.
+
+        Floats are cast to the model's dtype. A keyword that is not among the head's `inputs`, such as
+        `logits_to_keep`, is a hint: a model that does not take it runs without it.
+        """
+
+    def split(self) -> SplitModel | None:
+        """Return the model's body and output layer, if calling them apart is proved to give its logits."""
+        return None

@@ -3,115 +3,129 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from steelyard.errors import InputError, option, require
+from steelyard.models import arithmetic, casting, hub, machine, variants, weights
+from steelyard.models.calling import ModuleCaller, forward_hooks, is_stock
+from steelyard.models.protocol import Head, Model, ModelInfo, ModelSpec, SplitModel
 
-from steelyard.errors import InputError, require
-from steelyard.models import arithmetic, casting, hub, machine, traits, variants, weights
-from steelyard.models.base import Head, Model, ModelSpec
-from steelyard.models.forward import Forward, is_stock
-
-_HEADS: dict[str, tuple[Head, str]] = {
-    "ForSequenceClassification": ("sequence", "classification"),
-    "ForTokenClassification": ("token", "ner"),
-    "ForCausalLM": ("causal", "lm"),
-    "LMHeadModel": ("causal", "lm"),
-}
-_OTHER_HEADS = ("ForMaskedLM", "ForPreTraining", "ForMultipleChoice", "ForQuestionAnswering")
 _LEAST_QUANTISED = 0.5
 
 
-def check_head(architecture: str, spec: ModelSpec) -> None:
-    """Refuse a model built for another kind of task, even if its weights happen to fit."""
-    for suffix, (head, task) in _HEADS.items():
-        if architecture.endswith(suffix) and head != spec.head:
-            raise InputError(
-                f"{spec.source!r} is a {architecture}: a head for this task would be freshly initialised. "
-                f"Use a checkpoint that was fine-tuned for it, or --task {task}"
-            )
-    if spec.head == "causal" and architecture.endswith(_OTHER_HEADS):
-        raise InputError(f"{spec.source!r} is a {architecture}; perplexity needs a model that predicts the next token")
+@dataclass(eq=False)
+class TorchModel(Model):
+    """A model that is a torch module."""
+
+    info: ModelInfo
+    caller: ModuleCaller
+
+    def forward(self, **arrays: Any) -> Mapping[str, Any]:
+        """Run one batch, and return its `logits`."""
+        return {"logits": self.caller.logits(arrays)}
+
+    def split(self) -> SplitModel | None:
+        """Return transformers' `base_model` and `get_output_embeddings()`, if a trial proves that they are all."""
+        return self._split
+
+    @functools.cached_property
+    def _split(self) -> SplitModel | None:
+        torch, info, module = require("torch", "text"), self.info, self.info.module
+        if info.config is None or module.base_model is module:
+            return None
+        layer = module.get_output_embeddings()
+        if type(layer) is not torch.nn.Linear or layer.weight.is_meta or "forward" in vars(layer):
+            return None
+        if any(forward_hooks(module)) or any(forward_hooks(layer)):  # They would not run.
+            return None
+        body, sample, made = ModuleCaller(module.base_model, info.spec, info.head), info.head.sample(info.processor), []
+        with layer.register_forward_hook(lambda _, __, output: made.append(output)):
+            logits = self.caller.logits(sample)
+        if len(made) != 1 or made[0] is not logits:  # The model may cap its logits, in a way that this sample misses.
+            return None
+        hidden = body(sample)[0]
+        with torch.inference_mode(), arithmetic.applied(info.spec):
+            fits = hidden.shape[-1] == layer.in_features and hidden.dtype == layer.weight.dtype
+            same = fits and torch.equal(logits, layer(hidden))
+        return SplitModel(lambda arrays: body(arrays)[0], layer) if same else None
 
 
-def wrap(module: Any, tokenizer: Any, spec: ModelSpec, *, held: bool = False, revision: str | None = None) -> Model:
-    """The module as a `Model`. A change of dtype is made to a copy, as is a change of device if the caller `held` it.
+def wrap(module: Any, processor: Any, spec: ModelSpec, head: Head, *, revision: str | None = None) -> Model:
+    """Return a module as a `Model`. A change of dtype is made to a copy, as is moving the caller's own module.
 
     Even a function that makes a module may keep it, and give the same one for a baseline and for its variant.
     """
     torch = require("torch", "text")
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"the model must be a name, a folder or a torch module, not {type(module).__name__}")
-    hub.check_tokenizer(tokenizer)
+    head.check_processor(processor)
     if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
-        module = module.module  # whose forward holds no collective
-    standard = isinstance(module, require("transformers", "text").PreTrainedModel)
-    if standard:
-        check_head(type(module).__name__, spec)
+        module = module.module  # Its own forward holds no collective.
+    config = module.config if isinstance(module, require("transformers", "text").PreTrainedModel) else None
+    if config is not None:
+        head.check_architectures(spec.source, [type(module).__name__], config)
     spec, revision = arithmetic.with_current_precision(spec), revision or weights.hash_of(module)
-    original, module = module, _converted(module, tokenizer, spec, held=held)
-    if not held:
+    original, module = module, _converted(module, processor, spec, head)
+    if not spec.in_memory:
         module.eval()
-    shares = weights.shares_by_dtype(module, _language_head(module, tokenizer, spec))
-    forward, autocast = Forward(module, spec), {spec.autocast} if spec.autocast else set()
-    named = spec.head != "causal" and hasattr(getattr(module, "config", None), "id2label")
-    labels = traits.label_names(module.config) if named else ()
-    # Only the name of one of transformers' classes says how many outputs there are.
-    uncounted = spec.head != "causal" and not type(module).__name__.endswith(tuple(_HEADS))
+    caller, autocast = ModuleCaller(module, spec, head), {spec.autocast} if spec.autocast else set()
+    labels = hub.label_names(getattr(module, "config", None)) if head.labelled else ()
+    # Only the name of one of transformers' classes proves that the configuration counts the outputs.
+    uncounted = head.labelled and not type(module).__name__.endswith(head.auto_class.removeprefix("AutoModel"))
     if uncounted or module is not original or not all(map(is_stock, module.modules())):
-        logits, seen = _trial(forward, module, original, tokenizer, spec)
+        logits, seen = _trial(caller, head.sample(processor), module, original, spec)
         autocast |= seen
         if uncounted:
-            count = logits.shape[-1] if logits.ndim > (1 if spec.head == "sequence" else 2) else 1
-            labels = labels if len(labels) == count else tuple(f"LABEL_{index}" for index in range(count))
+            labels = hub.labels_of_outputs(labels, logits.shape, head)
+    shares = weights.shares_by_dtype(module, _vocabulary_layer(module, processor, head))
     dtype = arithmetic.describe(next(iter(shares), "float32"), autocast, spec, module)
-    return Model(
+    info = ModelInfo(
         spec=spec,
-        forward=forward,
-        tokenizer=tokenizer,
+        head=head,
+        processor=processor,
+        config=None if config is None else module.config,
         labels=labels,
-        positions=traits.positions(module),
-        vocabulary=getattr(module.config, "vocab_size", None) if standard else None,
-        pads=spec.head == "causal" or (standard and traits.pads_safely(module.config, tokenizer)),
-        weight_bytes=weights.size_in_bytes(module),
         revision=revision,
         dtype=dtype,
-        coarse=dtype not in ("float32", "float64") or not shares.keys() <= {"float32", "float64"},
+        weight_bytes=weights.size_in_bytes(module),
+        low_precision=not {dtype, *shares} <= {"float32", "float64"},
+        multilabel=any(hub.is_multilabel(getattr(layer, "config", None)) for layer in module.modules()),
         quantised_share=_quantised_share(shares),
-        multilabel=any(traits.is_multilabel(getattr(layer, "config", None)) for layer in module.modules()),
         module=module,
-        held=held,
-        split=forward.split_at_head() if standard and spec.head == "causal" else None,
     )
+    return TorchModel(info, caller)
 
 
-def _language_head(module: Any, tokenizer: Any, spec: ModelSpec) -> Any:
-    return weights.language_head(module, tokenizer) if spec.head == "causal" else None
+def _vocabulary_layer(module: Any, processor: Any, head: Head) -> Any:
+    return None if head.labelled else weights.vocabulary_layer(module, len(processor))
 
 
 def _quantised_share(shares: dict[str, float]) -> float:
     return sum((share for name, share in shares.items() if "int8" in name or name.startswith("float8")), 0.0)
 
 
-def _converted(module: Any, tokenizer: Any, spec: ModelSpec, *, held: bool) -> Any:
+def _converted(module: Any, processor: Any, spec: ModelSpec, head: Head) -> Any:
     """Return the module in the spec's dtype and on its device."""
     torch = require("torch", "text")
     device = torch.empty(0, device=machine.own_device(spec.device)).device
     variant = None if spec.dtype is None else variants.find(spec.dtype)
     if variant and variant.cpu_only and spec.device != "cpu":
-        raise InputError(f"{variant.name} runs on the CPU only; pass --device cpu")
+        raise InputError(f"{variant.name} runs on the CPU only; pass {option('device', 'cpu')}")
     casts = casting.plan_casts(module, getattr(torch, variant.stored)) if variant else {}
     quantise = variant.quantise if variant else None
     moves = next(module.parameters(), torch.empty(0, device=device)).device != device
-    if casts or quantise or (moves and held):
+    if casts or quantise or (moves and spec.in_memory):
         module = casting.shallow_copy(module)
     casting.cast(module, casts)
     if moves:
         module.to(device)
     if quantise:
-        head = _language_head(module, tokenizer, spec)
-        quantise(module, head)
-        if (share := _quantised_share(weights.shares_by_dtype(module, head))) < _LEAST_QUANTISED:
+        spared = _vocabulary_layer(module, processor, head)
+        quantise(module, spared)
+        if (share := _quantised_share(weights.shares_by_dtype(module, spared))) < _LEAST_QUANTISED:
             raise InputError(
                 f"{spec.dtype} quantises linear layers, which hold only {share:.0%} of the non-embedding parameters "
                 f"of {spec.source!r}, so the result would say little about {spec.dtype}; choose another dtype, or "
@@ -120,8 +134,8 @@ def _converted(module: Any, tokenizer: Any, spec: ModelSpec, *, held: bool) -> A
     return module
 
 
-def _trial(forward: Forward, module: Any, original: Any, tokenizer: Any, spec: ModelSpec) -> tuple[Any, set[str]]:
-    """Run a short text. Return its logits, and the dtypes of any autocast that the model's own code turned on."""
+def _trial(caller: ModuleCaller, sample: Any, module: Any, original: Any, spec: ModelSpec) -> tuple[Any, set[str]]:
+    """Run a sample. Return its logits, and the dtypes of any autocast that the model's own code turned on."""
     torch = require("torch", "text")
     seen: set[str | None] = set()
 
@@ -131,14 +145,13 @@ def _trial(forward: Forward, module: Any, original: Any, tokenizer: Any, spec: M
             "does, so its dtype or device cannot be changed; unwrap it, or convert it yourself and leave the option out"
         )
 
-    ids = np.array(tokenizer(["a a"])["input_ids"])
     with contextlib.ExitStack() as hooks, torch.compiler.set_stance("force_eager"):
         for layer in _layers(module):
             hooks.enter_context(layer.register_forward_pre_hook(lambda *_: seen.add(arithmetic.current_autocast(spec))))
         for layer in _layers(original) if original is not module else ():
             hooks.enter_context(layer.register_forward_pre_hook(refuse_original))
         try:
-            logits = forward({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
+            logits = caller.logits(sample)
         except (TypeError, AttributeError, RuntimeError) as error:
             if original is module or spec.dtype is None:
                 raise

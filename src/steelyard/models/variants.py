@@ -9,17 +9,17 @@ from typing import Any
 from steelyard.errors import InputError, suggest
 
 
-def _quantise_int8(module: Any, head: Any) -> None:
+def _quantise_int8(module: Any, spared: Any) -> None:
     from steelyard.models import int8
 
-    int8.quantise(module, head)
+    int8.quantise(module, spared)
 
 
 @dataclass(frozen=True)
 class Variant:
     """A number format: the torch dtype that weights are loaded in, and how they are then quantised.
 
-    `quantise` changes a module in place. Its second argument is a language model's head, which it leaves alone.
+    `quantise` changes a module in place. Its second argument is a layer to leave alone, or None.
     """
 
     name: str
@@ -43,7 +43,7 @@ VARIANTS = {
 
 
 def find(dtype: object) -> Variant:
-    """The variant for a name or a torch dtype."""
+    """Return the variant for a name or a torch dtype."""
     name = str(dtype).casefold().removeprefix("torch.")
     if name not in VARIANTS:
         raise InputError(f"there is no dtype {name!r}; {suggest(name, VARIANTS)}")

@@ -1,10 +1,11 @@
-"""What a torch module's weights are: their size, their hash, their dtype, and how much of them is quantised."""
+"""What a model's weights are: their size, their hash, their dtype, and how much of them is quantised."""
 
 from __future__ import annotations
 
 import collections
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from steelyard.errors import require
@@ -34,25 +35,34 @@ def hash_of(module: Any) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def language_head(module: Any, tokenizer: Any) -> Any:
-    """Return the layer that makes a language model's logits, or None if it has no such layer.
+def hash_of_files(files: Iterable[Path]) -> str:
+    """Return a hash of the weights that are stored in these files."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"
 
-    In a model that does not name it, that is the narrowest linear layer with an output for every token.
+
+def vocabulary_layer(module: Any, vocabulary: int) -> Any:
+    """Return the layer that makes logits over a vocabulary of this size, or None if the module has no such layer.
+
+    In a model that does not name it, that is the narrowest linear layer with enough outputs.
     """
     torch = require("torch", "text")
     for child in module.modules():
         if hasattr(child, "get_output_embeddings") and (head := child.get_output_embeddings()) is not None:
             return head
     tables = [child.num_embeddings for child in module.modules() if isinstance(child, torch.nn.Embedding)]
-    tokens = min(len(tokenizer), max(tables, default=len(tokenizer)))
-    wide = [child for child in module.modules() if isinstance(child, torch.nn.Linear) and child.out_features >= tokens]
+    least = min(vocabulary, max(tables, default=vocabulary))
+    wide = [child for child in module.modules() if isinstance(child, torch.nn.Linear) and child.out_features >= least]
     return min(reversed(wide), key=lambda layer: layer.out_features, default=None)
 
 
-def shares_by_dtype(module: Any, head: Any) -> dict[str, float]:
-    """Return the share of the non-embedding parameters in each dtype, largest first. `head` counts as an embedding."""
+def shares_by_dtype(module: Any, spared: Any) -> dict[str, float]:
+    """Return the share of the non-embedding parameters in each dtype, largest first, without the layer `spared`."""
     torch = require("torch", "text")
-    tables = [child for child in module.modules() if child is head or isinstance(child, torch.nn.Embedding)]
+    tables = [child for child in module.modules() if child is spared or isinstance(child, torch.nn.Embedding)]
     left_out = {id(parameter) for table in tables for parameter in table.parameters()}
     counted = [parameter for parameter in module.parameters() if id(parameter) not in left_out]
     quantised = [tensor for _, tensor in _tensors(module) if tensor.is_quantized]

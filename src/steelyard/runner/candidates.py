@@ -1,77 +1,101 @@
-"""What `verify` checks of a candidate before it runs, and what it says of how that differs from the baseline."""
+"""How `verify` opens a baseline and a candidate, what it refuses of them, and what it says of how they differ."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import inspect
+import os
+from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
-
 from steelyard.arrays.frameworks import to_numpy, widen
-from steelyard.errors import InputError, require
-from steelyard.models import machine, weights
-from steelyard.models.base import Model
-from steelyard.runner.plan import Plan
-from steelyard.text.labels import find_name
+from steelyard.errors import InputError, option, require, suggest
+from steelyard.models import factory, onnx, variants, weights
+from steelyard.models.protocol import Model, ModelInfo
+from steelyard.runner.labels import find_name
+from steelyard.runner.running import open_model
+from steelyard.runner.settings import Settings
 
-_PER_TOKEN = ("perplexity", "cross_entropy")
+
+def is_variant(candidate: str) -> bool:
+    """Return whether a candidate's name stands for the baseline in another dtype."""
+    return candidate.casefold() in variants.VARIANTS
 
 
-def refuse_idle_variant(baseline: Model, dtype: str) -> None:
-    """Refuse a narrower dtype that the baseline has already. float32 against itself is a control, and may run."""
-    if dtype == baseline.dtype and dtype != "float32":
+def open_models(source: str, name: str, settings: Settings) -> tuple[Model, Model]:
+    """Return the baseline, and the candidate that `name` stands for."""
+    baseline = open_model(source, settings.task, settings.model)
+    if baseline.info.module is None or not factory.matches(name):
+        return baseline, _open_candidate(name, baseline.info, settings)
+    before = _snapshot(baseline)
+    candidate = _open_candidate(name, baseline.info, settings)
+    if (candidate.info.module is baseline.info.module and name != source) or _snapshot(baseline) != before:
         raise InputError(
-            f"--candidate {dtype} changes nothing, since the baseline runs in {dtype} too; "
-            "give a float32 baseline, as with --dtype float32"
+            f"{name} returns or changes the baseline's own module, or patches code that it runs, so the model would "
+            "be compared with itself; change only a copy, or run `steelyard eval --out` on each and then "
+            "`steelyard compare`"
         )
+    return baseline, candidate
 
 
-def snapshot(model: Model) -> tuple[Any, ...]:
-    """Return what other code could change about a torch model: its weights, its layers' code, and so its answers."""
-    torch = require("torch", "text")
-    ids = np.array(model.tokenizer(["a a a"])["input_ids"])
-    # With the same random numbers, a model that draws some still answers alike.
-    with torch.random.fork_rng(devices=[]), machine.threads(model.spec.threads):
-        torch.default_generator.manual_seed(0)
-        logits = model.forward({"input_ids": ids, "attention_mask": np.ones_like(ids)}, 0)
-    code = [(type(layer).forward, vars(layer).get("forward")) for layer in model.module.modules()]
-    return weights.hash_of(model.module), code, widen(to_numpy(logits)).tobytes()
-
-
-def refuse_spoiled_baseline(baseline: Model, candidate: Model, before: tuple[Any, ...]) -> None:
-    """Refuse a candidate whose making changed the baseline, since both would then run the change."""
-    same_module = candidate.module is baseline.module and candidate.spec.source != baseline.spec.source
-    if same_module or snapshot(baseline) != before:
-        raise InputError(
-            f"{candidate.spec.source} returns or changes the baseline's own module, or patches code that it runs, so "
-            "the model would be compared with itself; change only a copy, or run `steelyard eval --out` on each and "
-            "then `steelyard compare`"
-        )
-
-
-def refuse_other_tokens(a: Plan, b: Plan, judged: Collection[str]) -> None:
-    """Refuse to judge a loss per token where two tokenizers cut the text differently, as small tokens cost less."""
-    per_token = [name for name in judged if name in _PER_TOKEN]
-    if a.task.kind != "lm" or not per_token:
-        return
-    for name, sheet in a.sheets.items():
-        if sheet.table["tokens"] != b.sheets[name].table["tokens"]:
+def _open_candidate(name: str, baseline: ModelInfo, settings: Settings) -> Model:
+    if is_variant(name):
+        dtype = variants.find(name).name
+        if dtype == baseline.dtype and dtype != "float32":  # float32 against itself is a control, and may run.
             raise InputError(
-                f"{name}: the two models cut the text into different tokens, so their {per_token[0]} is not "
-                "comparable; judge them with --metrics bits_per_byte, and a --margin in its units"
+                f"{option('candidate', dtype)} changes nothing, since the baseline runs in {dtype} too; "
+                f"give a float32 baseline, as with {option('dtype', 'float32')}"
             )
+        options = replace(settings.model, dtype=dtype, revision=baseline.spec.revision)
+        return open_model(baseline.spec.source, settings.task, options)
+    if onnx.matches(name):
+        return _open_export(name, baseline, settings)
+    try:
+        return open_model(name, settings.task, replace(settings.model, revision=None))
+    except InputError as error:
+        is_path = "/" in name or os.path.exists(name)  # noqa: PTH110 (it takes any text without raising)
+        hint = "" if is_path else f"; for a dtype, {suggest(name, variants.VARIANTS)}"
+        raise InputError(f"{option('candidate')}: {error}{hint}") from None
 
 
-def label_order(baseline: Model, candidate: Model) -> list[int] | None:
-    """Return the candidate's output for each of the baseline's labels, or None unless both have the same labels."""
+def _open_export(name: str, baseline: ModelInfo, settings: Settings) -> Model:
+    """Open an ONNX file, which takes from the baseline whatever does not lie beside it."""
+    source = baseline.spec.source
+    baselines = onnx.folder_with(source, *baseline.head.processor_files) if onnx.matches(source) else source
+    origin = settings.model.tokenizer or onnx.folder_with(name, *baseline.head.processor_files)
+    origin = origin or getattr(baseline.processor, "name_or_path", None) or baselines
+    revision = baseline.spec.revision if origin == source else None
+    export = open_model(name, settings.task, replace(settings.model, dtype=None, tokenizer=origin, revision=revision))
+    if onnx.folder_with(name, "config.json") is None and len(export.info.labels) == len(baseline.labels):
+        export.info = replace(export.info, labels=baseline.labels)
+    return export
+
+
+def _snapshot(model: Model) -> tuple[Any, ...]:
+    """Return what other code could change about a torch model: its weights, its layers' code, and so its answers."""
+    torch, info = require("torch", "text"), model.info
+    with torch.random.fork_rng(devices=[]):  # With the same random numbers, a model that draws some answers alike.
+        torch.default_generator.manual_seed(0)
+        logits = model.forward(**info.head.sample(info.processor))["logits"]
+    code = [inspect.getattr_static(layer, "forward", None) for layer in info.module.modules()]
+    return weights.hash_of(info.module), code, widen(to_numpy(logits)).tobytes()
+
+
+def label_order(baseline: ModelInfo, candidate: ModelInfo) -> list[int] | None:
+    """Return the candidate's output for each of the baseline's labels, if it has the same labels in another order."""
+    if baseline.labels == candidate.labels:
+        return None
     places = [find_name(label, candidate.labels) for label in baseline.labels]
     matched = len(places) == len(candidate.labels) > 1 and set(places) == set(range(len(places)))
     return cast("list[int]", places) if matched else None
 
 
-def describe(baseline: Model, candidate: Model) -> dict[str, Any]:
-    """Return what each model ran in, how much of the baseline the candidate changed, and how much is quantised."""
+def describe(baseline: ModelInfo, candidate: ModelInfo) -> dict[str, Any]:
+    """Return what each model ran in, their sizes, how much the candidate changed, and how much is quantised."""
     both_torch = baseline.module is not None and candidate.module is not None
-    changed = weights.changed_share(baseline.module, candidate.module) if both_torch else None
-    dtypes = {"a": baseline.dtype, "b": candidate.dtype}
-    return {"dtypes": dtypes, "quantised_share": candidate.quantised_share, "changed_share": changed}
+    old, new = baseline.weight_bytes, candidate.weight_bytes
+    return {
+        "dtypes": {"a": baseline.dtype, "b": candidate.dtype},
+        "quantised_share": candidate.quantised_share,
+        "changed_share": weights.changed_share(baseline.module, candidate.module) if both_torch else None,
+        "size": {"a_bytes": old, "b_bytes": new, "ratio": new / max(old, 1)},
+    }

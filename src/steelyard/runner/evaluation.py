@@ -1,134 +1,220 @@
-"""Running a model over text and scoring it: the whole job, from the files to the `--out` folder."""
+"""Running a model over sets and scoring it: the whole job of `eval`, from the files to the run folder."""
 
 from __future__ import annotations
 
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from steelyard.analysis.report import report_from_bytes, report_to_bytes
+from steelyard.analysis.run import Run
 from steelyard.distributed.exchange import reduce
+from steelyard.distributed.pool import WorkerPool, assign
 from steelyard.errors import InputError, warn
 from steelyard.models import hub
-from steelyard.runner.batching import deal
+from steelyard.models.protocol import Model
+from steelyard.record import codec
+from steelyard.record.columns import Table
+from steelyard.runner import running, worker
+from steelyard.runner.outputs import sort_into_sets
 from steelyard.runner.own_code import CodeCheck, has_own_code
-from steelyard.runner.plan import make_plan, read_sets
-from steelyard.runner.pool import Crew
+from steelyard.runner.plan import Plan, make_plan
+from steelyard.runner.running import ProgressListener, is_named
+from steelyard.runner.scorer import Scorer, make_scorer
+from steelyard.runner.sets import read_sets
 from steelyard.runner.settings import Settings
-from steelyard.runner.steps import Counter, Watcher, is_named, open_model, run_plan, scorer_for
+from steelyard.runner.task import Examples
 from steelyard.runs.folder import claim
-from steelyard.runs.journal import Journal, Outputs
-from steelyard.runs.results import TextRun, run_from_bytes, run_to_bytes, write_run
-from steelyard.runs.shards import Shard, describe_shard
-from steelyard.text.kinds.base import Examples
-from steelyard.utils import strict_json
+from steelyard.runs.journal import FinishedBatch, Journal
+from steelyard.runs.shards import Shard, shard_files
+from steelyard.runs.writing import write_run
 
 
 def evaluate(
     model: Any,
     data: Any,
     *,
-    tokenizer: Any = None,
+    processor: Any = None,
     out: str | os.PathLike[str] | None = None,
     local: bool = False,
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
-) -> TextRun:
-    """Do what `steelyard eval` does, and return a report for each set.
+) -> Run:
+    """Do what `steelyard eval` does, for any task. `steelyard.text.evaluate` describes the arguments.
 
-    Args:
-        model: A name on the hub, a folder, `module:function`, or a torch module. A module runs in evaluation mode,
-            in this process, and is left as it was.
-        data: A path, `NAME=PATH`, a table (Arrow, pandas or a list of dicts), or a list or a dict of these.
-        tokenizer: The tokenizer of a module, or a name or folder to take one from.
-        out: A folder for the report, its page, the records and the predictions. A run that broke off resumes there.
-        local: Work alone, though a process group is running. Otherwise all its ranks make this call and share the
-            work, and all get the result.
-        progress: Called with the number of batches done, and of all.
-        **options: The command's other options, but for `--shard`, as keywords: `task`, `text`, `label_map`, ...
+    `processor` is the tokenizer or processor of a module, or a name or folder to take one from.
     """
-    settings = Settings.of(**options, tokenizer=tokenizer if is_named(tokenizer) else None)
-    in_memory, held_tokenizer = not is_named(model), tokenizer is not None and not is_named(tokenizer)
-    if held_tokenizer and not in_memory:
-        raise InputError("a tokenizer in memory goes with a model in memory; give both as objects, or both by name")
-    if in_memory and not held_tokenizer:
-        tokenizer = _tokenizer_for(model, settings)
-    crew, run = Crew(settings, alone=in_memory, local=local), None
-    shared = crew.size > 1
-    with crew:
-        if crew.leading:
-            sets = read_sets(data, settings)
-            run = lead_evaluation(crew, model, sets, settings, Counter(progress), tokenizer=tokenizer, out=out)
+    if is_named(processor):
+        processor, options = None, {**options, "tokenizer": processor}
+    settings, in_memory = Settings.of(**options), not is_named(model)
+    if in_memory and processor is None:
+        processor = _load_processor(model, settings)
+    if processor is not None and not in_memory:
+        name = settings.task.head.processor_name
+        raise InputError(f"a {name} in memory goes with a model in memory; give both as objects, or both by name")
+    pool, run = running.make_pool(settings, alone=in_memory, local=local), None
+    shared = pool.size > 1
+    with pool:
+        if pool.leading:
+            sets, listener = read_sets(data, settings), running.ProgressCallback(progress)
+            run = lead_evaluation(pool, model, sets, settings, listener, processor=processor, out=out)
         else:
-            crew.follow((model, tokenizer) if in_memory else None)
+            pool.follow(functools.partial(worker.load_job, in_memory=(model, processor) if in_memory else None))
     for warning in run.warnings if run is not None else ():
         warn(warning)
-    if not shared and run is not None:
-        return run
-    sent = reduce(
-        bytes, lambda _: b"" if run is None else run_to_bytes(run), topic="text.evaluate", timeout=settings.timeout
-    )
-    return run_from_bytes(sent) if run is None else run
+    return run if run is not None and not shared else _share(run, settings.workers.timeout)
 
 
-def _tokenizer_for(module: Any, settings: Settings) -> Any:
-    source = settings.tokenizer or getattr(module, "name_or_path", None)
+def _load_processor(module: Any, settings: Settings) -> Any:
+    """Return the processor of a module that came without one."""
+    head, source = settings.task.head, settings.model.tokenizer or getattr(module, "name_or_path", None)
     if not source:
-        raise InputError("a model in memory needs its tokenizer; pass tokenizer=")
-    return hub.load_tokenizer(source, trust_remote_code=settings.trust_remote_code)
+        raise InputError(f"a model in memory needs its {head.processor_name}; pass {head.processor_name}=")
+    return hub.load_processor(head, source, trust_remote_code=settings.model.trust_remote_code)
+
+
+def _share(run: Run | None, timeout: float) -> Run:
+    """Return rank 0's run on every rank. The others get it without its records and predictions."""
+
+    def encode(_: object) -> bytes:
+        if run is None:
+            return b""
+        reports = {name: report_to_bytes(report).decode() for name, report in run.sets.items()}
+        return codec.encode([reports, run.signature, run.timing, run.warnings, run.details])
+
+    reports, *rest = codec.decode(reduce(bytes, encode, topic="evaluate", timeout=timeout))
+    return run or Run({name: report_from_bytes(state.encode()) for name, state in reports.items()}, *rest)
+
+
+@dataclass
+class Evaluation:
+    """One model's way through a plan, or through the batches of it that are in `numbers`."""
+
+    model: Model
+    plan: Plan
+    scorer: Scorer
+    numbers: Sequence[int]
+    finished: dict[int, FinishedBatch] = field(default_factory=dict)
+    timing: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def resume(self, journal: Journal, code: CodeCheck | None) -> None:
+        """Take the batches that an earlier attempt saved, unless the model's own code may have changed."""
+        saved = {
+            number: journal.saved[key] for number in self.numbers if (key := self.plan.key(number)) in journal.saved
+        }
+        if code is not None and saved and not code.unchanged(journal.fingerprints, saved):
+            journal.discard("the model's own code may have changed, so the saved batches were run again")
+        else:
+            self.finished = saved
+        self.warnings += journal.warnings
+
+    def run(self, pool: WorkerPool, progress: ProgressListener, journal: Journal | None = None) -> None:
+        """Run the batches that are not finished yet."""
+        left = [number for number in self.numbers if number not in self.finished]
+
+        def keep(number: int, outputs: Table, hardware: str) -> None:
+            self.finished[number] = FinishedBatch(self.plan.key(number), outputs, hardware)
+            if journal is not None:
+                journal.add(self.finished[number])
+            progress(len(self.finished), len(self.numbers))
+
+        running.start_workers(pool, self.model, self.plan.task, len(left))
+        self.scorer.dry_run(self.model.info)
+        progress(len(self.finished), len(self.numbers))
+        seconds = running.run_batches(pool, self.model, self.plan, left, keep)
+        counts = {"batches_run": len(left), "batches_resumed": len(self.numbers) - len(left)}
+        self.timing = {"model_seconds": seconds, "workers": pool.size, **counts}
+        self.scorer, mixed = self.scorer.on_hardware({batch.hardware for batch in self.batches})
+        self.warnings += mixed
+
+    @property
+    def batches(self) -> list[FinishedBatch]:
+        """The finished batches, in the plan's order."""
+        return [self.finished[number] for number in self.numbers]
+
+    def outputs(self) -> dict[str, Table]:
+        """Return each set's outputs, once all of the plan's batches are finished."""
+        tables = [batch.outputs for batch in self.batches]
+        return sort_into_sets(list(self.plan.sets), self.plan.places(self.numbers), tables)
+
+    def score(self) -> Run:
+        """Return the run, once all of the plan's batches are finished."""
+        return self.scorer.score(self.outputs(), self.timing, self.warnings)
 
 
 def lead_evaluation(
-    crew: Crew,
+    pool: WorkerPool,
     source: Any,
     sets: Mapping[str, Examples],
     settings: Settings,
-    watcher: Watcher,
+    progress: ProgressListener,
     *,
-    tokenizer: Any = None,
+    processor: Any = None,
     out: str | os.PathLike[str] | None = None,
     shard: Shard | None = None,
-) -> TextRun:
-    """Rank 0's part of an evaluation, from the sets to the results."""
-    watcher.step("loading the model")
-    model = open_model(source, settings, tokenizer, autocast=True)
-    watcher.step("encoding the texts")
-    plan = make_plan(sets, model, settings)
-    model = replace(model, tokenizer=None)  # its work is done, and the batches can use its memory
-    scorer = scorer_for(model, plan, settings)
-    numbers = None if shard is None else deal(plan.costs, range(len(plan)), shard.count)[shard.index]
-    outputs = Outputs(plan.output_rows)
+) -> Run:
+    """Do rank 0's part of an evaluation, from the sets to the results. A `shard` needs a folder `out`."""
+    progress.step("loading the model")
+    model = running.open_model(source, settings.task, settings.model, processor, autocast=True)
+    progress.step("preparing the examples")
+    plan = make_plan(settings.task, sets, model.info)
+    numbers = range(len(plan)) if shard is None else assign(plan.costs, shard.count)[shard.index]
+    evaluation = Evaluation(model, plan, make_scorer(model.info, sets, plan, settings), numbers)
+    if out is not None:
+        return _evaluate_into(out, evaluation, pool, progress, shard)
+    progress.step("running the model")
+    evaluation.run(pool, progress)
+    progress.step("scoring")
+    return evaluation.score()
 
-    def work(progress: Callable[[int, int], None], warnings: Sequence[str] = ()) -> TextRun:
-        resumed, rehearse = len(outputs.batches), functools.partial(scorer.rehearse, len(model.labels))
-        watcher.step("resuming" if resumed else "running the model")
-        _, effort = run_plan(crew, model, plan, numbers=numbers, outputs=outputs, progress=progress, meanwhile=rehearse)
-        watcher.step("scoring")
-        counts = {"workers": effort.workers, "batches_run": effort.batches, "batches_resumed": resumed}
-        about = {"model_seconds": effort.seconds, **counts}, [*outputs.warnings, *warnings]
-        signed = scorer.ran_on(outputs.hardware())
-        return signed.score(outputs, *about) if shard is None else TextRun({}, signed.signature, *about)
 
-    if out is None:
-        return work(watcher)
-    # Shards are scored together later, so they must agree on how.
-    identity = scorer.identity | ({} if shard is None else {**scorer.asked, "shard": str(shard)})
-    with claim(out, identity) as folder:
-        code = CodeCheck(model, plan) if has_own_code(model) else None
-        journal = Journal(folder, strict_json.dumps(identity), outputs, code)
-
-        def after_batch(done: int, total: int) -> None:
-            journal.save_if_due()
-            watcher(done, total)
-
+def _evaluate_into(
+    out: str | os.PathLike[str],
+    evaluation: Evaluation,
+    pool: WorkerPool,
+    progress: ProgressListener,
+    shard: Shard | None,
+) -> Run:
+    """Evaluate with a journal in the run folder, and finish the folder."""
+    model, plan, identity = evaluation.model, evaluation.plan, evaluation.scorer.identity
+    if shard is not None:
+        identity |= {**evaluation.scorer.scoring_identity, "shard": str(shard)}
+    may_change = ["data"] if plan.is_undecoded else []
+    with claim(out, identity, may_change=may_change) as folder:
+        code = CodeCheck(model, plan) if has_own_code(model.info) else None
+        lasting = {key: value for key, value in identity.items() if key not in may_change}
+        journal = Journal(folder, lasting, None if code is None else code.fingerprint)
+        evaluation.resume(journal, code)
+        progress.step("resuming" if evaluation.finished else "running the model")
         with journal.saving_on_failure():
-            run = work(after_batch, journal.warnings)
-            watcher.step(f"writing {out}")
-            write_run(run, folder, journal.whole(*(({}, {}) if shard is None else describe_shard(shard, scorer))))
-        if shard is None:
-            from steelyard.runs.pages import render_page  # slow to load, and only `out` needs it
-
-            render_page(run).save(Path(out) / "report.html")
+            evaluation.run(pool, progress, journal)
+        # Outputs that cannot be scored would only keep the folder from the run that mends them.
+        with journal.saving_on_failure(unless=InputError):
+            progress.step("scoring")
+            run, files = _score(evaluation) if shard is None else _describe_shard(evaluation, shard)
+            progress.step(f"writing {out}")
+            write_run(run, folder, {**files, **journal.outputs_file(evaluation.batches)})
     return run
+
+
+def _score(evaluation: Evaluation) -> tuple[Run, Mapping[str, str | bytes]]:
+    run = evaluation.score()
+    return run, evaluation.scorer.further_files(run)
+
+
+def _describe_shard(evaluation: Evaluation, shard: Shard) -> tuple[Run, Mapping[str, str | bytes]]:
+    """Return a run without reports, and the files from which `merge` will score the shard's outputs."""
+    scorer = evaluation.scorer
+    description = {
+        "task": {"name": scorer.task.name, **scorer.task.options},
+        "label_mapping": scorer.label_mapping,
+        "scoring": asdict(scorer.options),
+        "signature": scorer.signature,
+        "sets": {name: {"details": each.details, "warnings": each.warnings} for name, each in scorer.sets.items()},
+    }
+    tables, places = [each.table for each in scorer.sets.values()], evaluation.plan.places(evaluation.numbers)
+    run = Run({}, scorer.signature, evaluation.timing, evaluation.warnings)
+    return run, shard_files(shard, description, tables, places)

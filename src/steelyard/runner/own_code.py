@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from steelyard.models import factory, machine, sources
-from steelyard.models.base import Model
-from steelyard.models.forward import is_stock
-from steelyard.models.outputs import run_batch
-
-if TYPE_CHECKING:
-    from steelyard.runner.plan import Plan
-    from steelyard.runs.journal import Outputs
+from steelyard.models import factory, sources
+from steelyard.models.calling import forward_hooks, is_stock
+from steelyard.models.protocol import Model, ModelInfo
+from steelyard.runner.plan import Plan
+from steelyard.runner.worker import run_batch
+from steelyard.runs.journal import FinishedBatch
 
 _REPEATED_BATCHES = 3
 
 
-def has_own_code(model: Model) -> bool:
+def has_own_code(info: ModelInfo) -> bool:
     """Return whether the model may run code that the versions in its signature do not identify."""
-    return model.held or factory.matches(model.spec.source) or model.spec.trust_remote_code
+    return info.spec.in_memory or factory.matches(info.spec.source) or info.spec.trust_remote_code
 
 
 class CodeCheck:
@@ -35,27 +33,28 @@ class CodeCheck:
 
     def __init__(self, model: Model, plan: Plan) -> None:
         self._model, self._plan = model, plan
-        layers = [] if model.module is None else list(model.module.modules())
-        own = [layer for layer in layers if not is_stock(layer) or layer._forward_hooks or layer._forward_pre_hooks]
-        function = model.spec.source.rpartition(":")[2] if factory.matches(model.spec.source) else ""
-        modules = [type(layer).__module__ for layer in own]
-        modules += [factory.module_name(model.spec.source)] if function else []
-        self._entry = [modules[-1], function] if function else []
+        spec, module = model.info.spec, model.info.module
+        layers = [] if module is None else list(module.modules())
+        own = [layer for layer in layers if not is_stock(layer) or any(forward_hooks(layer))]
+        modules, entry = [type(layer).__module__ for layer in own], []
+        if factory.matches(spec.source):
+            entry = [factory.module_name(spec.source), spec.source.rpartition(":")[2]]
+            modules.append(entry[0])
         self._packages = {name.partition(".")[0] for name in modules} - {"torch", "transformers", "steelyard"}
-        self._provable = not (model.held and own) and "__main__" not in self._packages
-        self._settings = hashlib.sha256(repr([self._entry, *map(_settings_of, layers)]).encode()).hexdigest()
+        self._provable = not (spec.in_memory and own) and "__main__" not in self._packages
+        self._settings = hashlib.sha256(repr([entry, *map(_settings_of, layers)]).encode()).hexdigest()
         self._sources: dict[str, str | None] = {}
         self.fingerprint()
 
     def fingerprint(self) -> dict[str, Any] | None:
         """Return what to store with the batches run so far. Each file is read when it is first seen to be in use."""
-        for name in () if self._model.held else sources.users_modules(self._packages):
+        for name in () if self._model.info.spec.in_memory else sources.users_modules(self._packages):
             if name not in self._sources:
                 self._sources[name] = sources.source_hash(name)
         return {"settings": self._settings, "sources": dict(self._sources)} if self._provable else None
 
-    def unchanged(self, fingerprints: Sequence[Mapping[str, Any] | None], outputs: Outputs) -> bool:
-        """Return whether the outputs, which were stored with these fingerprints, are proved to be this model's."""
+    def unchanged(self, fingerprints: Sequence[Mapping[str, Any] | None], batches: Mapping[int, FinishedBatch]) -> bool:
+        """Return whether the batches, which were stored with these fingerprints, are proved to be this model's."""
         saved = set()
         for each in fingerprints:
             if not self._provable or each is None or each["settings"] != self._settings:
@@ -63,14 +62,12 @@ class CodeCheck:
             saved |= each["sources"].items()
         if any(sources.source_hash(name) != digest for name, digest in saved):
             return False
-        numbers = sorted(outputs.batches)
+        numbers = sorted(batches)
         spread = np.unique(np.linspace(0, len(numbers) - 1, _REPEATED_BATCHES).astype(int))
-        return all(self._repeats(numbers[index], outputs) for index in spread)
+        return all(self._repeats(numbers[index], batches[numbers[index]]) for index in spread)
 
-    def _repeats(self, number: int, outputs: Outputs) -> bool:
-        name, places = outputs.batches[number]
-        with machine.threads(self._model.spec.threads):
-            return np.array_equal(run_batch(self._model, self._plan.inputs(number)), outputs[name][places])
+    def _repeats(self, number: int, saved: FinishedBatch) -> bool:
+        return bool(run_batch(self._plan.task, self._model, self._plan.take(number)).equals(saved.outputs))
 
 
 def _settings_of(layer: Any) -> list[Any]:

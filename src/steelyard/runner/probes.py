@@ -1,105 +1,90 @@
-"""What `verify` tries on a sample: other batch shapes, a language model's whole outputs, and the layers."""
+"""What `verify` tries on a sample of the items: other batch shapes, and the error that each layer adds."""
 
 from __future__ import annotations
 
 import copy
-import dataclasses
-import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.comparing.outputs import Outputs, compare_outputs
-from steelyard.arrays.frameworks import Array, to_numpy, widen
-from steelyard.errors import require
+from steelyard.arrays import Array
 from steelyard.models import machine
-from steelyard.models.base import Model
-from steelyard.models.outputs import run_batch
+from steelyard.models.calling import ModuleCaller
+from steelyard.models.protocol import Model
+from steelyard.record.columns import Table, to_column
+from steelyard.runner.outputs import numeric_outputs
 from steelyard.runner.plan import Plan
+from steelyard.runner.task import Items
+from steelyard.runner.worker import run_batch
 
 _SEED = 20_011
-_SHARE, _FEWEST, _MOST = 30, 8, 64  # one sequence in 30 is tried again, which adds a tenth to one evaluation
-_MIXED_ROWS, _MIXED_TOKENS = 8, 2048
-# As a share of the largest output, what rounding in another order can explain. A few roundoffs, grown through a model.
+_SHARE, _FEWEST, _MOST = 30, 8, 64  # One item in 30 is tried again, which adds a tenth to one evaluation.
+_MIXED_ITEMS, _MIXED_BUDGETS = 8, 4
+_LAYER_ITEMS = 4
+# As a share of the largest output, what rounding in another order can explain: a few roundoffs, grown through a model.
 _ROUNDING = {"bfloat16": 2.0**-4, "float16": 2.0**-7}
 _ROUNDING_OTHERWISE = 2.0**-13
 
 
-def _sample(plan: Plan, name: str, fewest: int, most: int) -> Array:
-    count = len(plan.encodings[name].lengths)
+def sample_items(items: Items, fewest: int, most: int) -> Array:
+    """Return the indices of a random sample of the items, which is the same every time."""
+    count = len(items.costs)
     return np.random.default_rng(_SEED).permutation(count)[: max(fewest, min(count // _SHARE, most))]
 
 
-def _largest_set(plan: Plan) -> str:
-    return max(plan.encodings, key=lambda name: len(plan.encodings[name].lengths))
-
-
-def _other_batches(lengths: Array, sample: Array, *, padded: bool) -> list[Array]:
-    """Each sequence alone, and then with other companions and padding than the plan gave it."""
-    rows = int(np.clip(_MIXED_TOKENS // lengths[sample].max(), 2, _MIXED_ROWS))
-    if padded:
-        mixed = [sample[start : start + rows] for start in range(0, len(sample), rows)]
+def _other_batches(items: Items, sample: Array) -> list[Array]:
+    """Return batches in which each item of the sample runs alone, and then in other company than the plan gave it."""
+    if len(np.unique(items.buckets)) == 1:
+        size = int(np.clip(_MIXED_BUDGETS * items.budget // items.costs[sample].max(), 2, _MIXED_ITEMS))
+        mixed = [sample[start : start + size] for start in range(0, len(sample), size)]
     else:
-        mixed = [np.array([one, np.flatnonzero(lengths == lengths[one])[0]]) for one in sample]
+        mixed = [np.array([one, np.flatnonzero(items.buckets == items.buckets[one])[0]]) for one in sample]
     return [*sample[:, None], *(batch if len(batch) > 1 else batch.repeat(2) for batch in mixed)]
 
 
-def try_batching(model: Model, plan: Plan, outputs: dict[str, Array]) -> dict[str, Any]:
-    """Whether the model's answers move, by more than rounding, when a sample runs in batches of other shapes."""
-    name = _largest_set(plan)
-    encoding, sample = plan.encodings[name], _sample(plan, name, _FEWEST, _MOST)
-    first = np.arange(len(encoding.lengths) + 1) if encoding.first_outputs is None else encoding.first_outputs
-    largest, scale, flipped = 0.0, 0.0, set()
-    labelled = len(model.labels) > 1
-    with machine.threads(model.spec.threads):
-        for batch in _other_batches(encoding.lengths, sample, padded=plan.signature["plan"]["padded"]):
-            planned = np.concatenate([outputs[name][first[one] : first[one + 1]] for one in batch])
-            again = run_batch(model, plan.collate(name, batch))
-            largest = max(largest, float(np.nan_to_num(np.abs(again - planned), nan=np.inf).max()))
-            scale = max(scale, float(np.abs(planned).max()))
-            if labelled:
-                flipped.update(batch.repeat(np.diff(first)[batch])[again.argmax(axis=1) != planned.argmax(axis=1)])
-    depends = largest > _ROUNDING.get(model.dtype, _ROUNDING_OTHERWISE) * scale
+def try_batching(model: Model, plan: Plan, outputs: Mapping[str, Table]) -> dict[str, Any]:
+    """Return whether the model's answers move, by more than rounding, when a sample runs in batches of other shapes."""
+    name = max(plan.items, key=lambda name: len(plan.items[name].costs))
+    items, labelled = plan.items[name], len(model.info.labels) > 1
+    sample, largest, scale, flipped = sample_items(items, _FEWEST, _MOST), 0.0, 0.0, set()
+    for batch in _other_batches(items, sample):
+        planned, rows = numeric_outputs(outputs[name].take(to_column(batch)))
+        again = numeric_outputs(run_batch(plan.task, model, items.take(batch)))[0]
+        largest = float(np.nan_to_num(np.abs(again - planned), nan=np.inf).max(initial=largest))
+        scale = float(np.abs(planned).max(initial=scale))
+        flipped.update(batch[rows][again.argmax(axis=1) != planned.argmax(axis=1)])
+    depends = largest > _ROUNDING.get(model.info.dtype, _ROUNDING_OTHERWISE) * scale
     flips = len(flipped.intersection(sample)) if labelled else None
     return {"depends": depends, "sequences": len(sample), "largest_difference": largest, "flips": flips}
 
 
-def next_token_outputs(a: Model, b: Model, plan: Plan, name: str) -> Outputs | None:
-    """The distance of two language models' predictions on a few windows; an evaluation keeps only their losses."""
-    parts = []
-    for window in _sample(plan, name, 1, 8):
-        batch = plan.collate(name, np.array([window]))
-        with machine.threads(a.spec.threads):
-            old, new = (widen(to_numpy(model.forward(batch, 0)))[0, :-1][batch["scored"][0, 1:]] for model in (a, b))
-        if old.shape != new.shape:
-            return None
-        parts.append(compare_outputs(old, new))
-    positions = [part.positions for part in parts]
-    columns = {key: [getattr(part, key) for part in parts] for key in dataclasses.asdict(parts[0])}
-    means = {key: float(np.average(columns[key], weights=positions)) for key in ("kl_divergence", "top1_agreement")}
-    largest = {key: max(columns[key]) for key in ("largest_difference", "largest_kl_divergence")}
-    return Outputs(sum(positions), **means, **largest, sampled=True)
+class _InputRecorder(Model):
+    """A model that keeps the arrays that it was last given."""
+
+    def __init__(self, model: Model) -> None:
+        self.info, self._model = model.info, model
+        self.arrays: dict[str, Array] = {}
+
+    def forward(self, **arrays: Any) -> Mapping[str, Any]:
+        self.arrays = {name: array for name, array in arrays.items() if name in self.info.head.inputs}
+        return self._model.forward(**arrays)
 
 
 def check_layers(baseline: Model, candidate: Model, plan: Plan) -> Any:
-    """Every module's error on one batch of middling length.
+    """Return every module's error on a few items of middling size.
 
     A candidate of the baseline's own dtype is judged against it, with a float64 copy as the golden. For any other,
     the baseline is the golden, and the modules are only ranked.
     """
     from steelyard.parity import layers
 
-    torch = require("torch", "text")
-    name, sequences = plan.locate(len(plan) // 2)
-    batch, device = plan.collate(name, sequences[:4]), machine.own_device(baseline.spec.device)
-    taken = inspect.signature(baseline.module.forward).parameters
-    tensors = {key: torch.tensor(value, device=device) for key, value in batch.items() if key != "scored"}
-    by_name = {key: value for key, value in tensors.items() if key in taken} | (
-        {"use_cache": False} if "use_cache" in taken else {}
-    )
-    inputs = by_name if "input_ids" in taken else tuple(tensors.values())[: len(taken)]
-    with machine.threads(baseline.spec.threads):
-        if candidate.dtype != baseline.dtype or baseline.dtype in ("float64", "int8"):
-            return layers(candidate.module, golden=baseline.module, inputs=inputs)
-        golden = copy.deepcopy(baseline.module).double()
-        return layers(candidate.module, baseline=baseline.module, golden=golden, inputs=inputs)
+    old, new, recorder = baseline.info, candidate.info, _InputRecorder(baseline)
+    name, indices = plan.locate(len(plan) // 2)
+    # Only the task can decode the items, so they run once to show what reaches the model.
+    run_batch(plan.task, recorder, plan.items[name].take(indices[:_LAYER_ITEMS]))
+    inputs = ModuleCaller(old.module, old.spec, old.head).arguments(recorder.arrays)
+    with machine.threads(old.spec.threads):
+        if new.dtype != old.dtype or old.dtype in ("float64", "int8"):
+            return layers(new.module, golden=old.module, inputs=inputs)
+        return layers(new.module, baseline=old.module, golden=copy.deepcopy(old.module).double(), inputs=inputs)

@@ -1,32 +1,35 @@
-"""From a model's outputs to reports: one for each set, and one for all of them pooled."""
+"""From a model's outputs to a run: a report for each set, and one for all of them pooled."""
 
 from __future__ import annotations
 
+import importlib.metadata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+import steelyard
 from steelyard.analysis.report import Report
-from steelyard.analysis.scoring import report_of
+from steelyard.analysis.run import Run
 from steelyard.analysis.values import blaming
-from steelyard.arrays.frameworks import Array
-from steelyard.errors import InputError
-from steelyard.evaluator import Evaluator
-from steelyard.inputs.keywords import FIELDS
-from steelyard.metrics import ClassScores, Statistic
+from steelyard.errors import InputError, option
+from steelyard.metrics import Metric
 from steelyard.metrics.registry import resolve
-from steelyard.runner.scoring import Predicted
-from steelyard.runner.sets import POOLED
-from steelyard.runs.results import TextRun
-from steelyard.text.kinds import KINDS
-from steelyard.text.kinds.base import GROUP, Sheet
-from steelyard.text.tasks import Task
+from steelyard.models import machine
+from steelyard.models.protocol import ModelInfo
+from steelyard.record.columns import Table, to_column
+from steelyard.runner.outputs import describe_non_numbers
+from steelyard.runner.plan import Plan
+from steelyard.runner.scoring import score_set
+from steelyard.runner.sets import POOLED, is_labelled
+from steelyard.runner.settings import ScoringOptions, Settings
+from steelyard.runner.task import GROUP, EncodedSet, Examples, Task, with_columns
+from steelyard.utils.home import without_home
 
-_MOST_CLASSES_KEPT = 1000
-_EXAMPLES_AT_ONCE = 4096  # lists of tags are padded to the longest in one update
+_PACKAGES = ("torch", "transformers", "tokenizers", "numpy")
 
 
 @dataclass(frozen=True)
@@ -34,130 +37,128 @@ class Scorer:
     """All that turns a plan's outputs into reports. It needs neither the model nor the files."""
 
     task: Task
-    scheme: Mapping[str, Any]
-    sheets: Mapping[str, Sheet]
-    metrics: Any
-    """As `Evaluator` takes them; None for the task's own."""
-    interval: float | None
+    label_mapping: Mapping[str, Any]
+    sets: Mapping[str, EncodedSet]
+    options: ScoringOptions
     signature: Mapping[str, Any]
 
     @property
-    def chosen(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, Metric]:
         """The metrics, by name."""
-        usual = dict.fromkeys([*self.task.official, *KINDS[self.task.kind].more_metrics(self.scheme)])
-        return resolve(list(usual) if self.metrics is None else self.metrics)
+        usual = dict.fromkeys(self.task.default_metrics(self.label_mapping))
+        return resolve(list(usual) if self.options.metrics is None else self.options.metrics)
 
     @property
     def identity(self) -> dict[str, Any]:
         """What tells this run from any other. Where the model lies, what it runs on and how it is scored do not."""
         signature = {key: value for key, value in self.signature.items() if key not in ("model", "hardware")}
-        columns = {name: sheet.details["columns"] for name, sheet in self.sheets.items()}
-        return {**signature, "columns": columns, "labels": self.scheme}
+        columns = {name: each.details["columns"] for name, each in self.sets.items()}
+        return {**signature, "columns": columns, "labels": self.label_mapping}
 
     @property
-    def asked(self) -> dict[str, Any]:
-        """How the outputs are scored."""
-        by = {name.removeprefix(GROUP) for sheet in self.sheets.values() for name in _groups(sheet.table)}
-        metrics = {name: metric.key for name, metric in self.chosen.items()}
-        return {"metrics": metrics, "interval": self.interval, "by": sorted(by)}
+    def scoring_identity(self) -> dict[str, Any]:
+        """How the outputs are scored, on which the shards of one run must agree."""
+        by = {name.removeprefix(GROUP) for each in self.sets.values() for name in _groups(each.table)}
+        metrics = {name: metric.key for name, metric in self.metrics.items()}
+        return {"metrics": metrics, "interval": self.options.interval, "by": sorted(by)}
 
-    def ran_on(self, hardware: str) -> Scorer:
-        """The scorer of outputs that this hardware made, which need not be this machine's. A shard may have none."""
-        return replace(self, signature={**self.signature, "hardware": hardware or self.signature["hardware"]})
+    def on_hardware(self, hardware: Collection[str]) -> tuple[Scorer, list[str]]:
+        """Return the scorer of outputs that were made on this hardware, and a warning if it is of several kinds."""
+        kinds = sorted(set(hardware)) or [self.signature["hardware"]]
+        scorer = replace(self, signature={**self.signature, "hardware": " + ".join(kinds)})
+        mixed = f"the batches ran on different hardware ({' + '.join(kinds)}), whose last bits may differ"
+        return scorer, [mixed] if len(kinds) > 1 else []
 
-    def rehearse(self, width: int) -> None:
-        """Score zeros in place of `width` outputs, so that a metric that does not suit the task fails before the run.
+    def dry_run(self, model_info: ModelInfo) -> dict[str, Report]:
+        """Score placeholder outputs of the smallest set, so that an unsuitable metric fails before the model runs.
 
-        Metrics given as objects may hold a user's code, which must see real outputs only.
+        Metrics that are given as objects may hold a user's code, which must see real outputs only.
         """
-        if all(isinstance(metric, str) for metric in self.metrics or ()) and not isinstance(self.metrics, Mapping):
-            sheet = min(
-                self.sheets.values(), key=lambda sheet: ("target" not in sheet.table.column_names, sheet.outputs)
-            )
-            table = sheet.table.drop_columns(_groups(sheet.table))
-            self._report(table, np.zeros((sheet.outputs, width) if width else sheet.outputs, np.float32), None)
+        metrics = self.options.metrics
+        if isinstance(metrics, Mapping) or not all(isinstance(metric, str) for metric in metrics or ()):
+            return {}
+        tables = {name: each.table.drop_columns(_groups(each.table)) for name, each in self.sets.items()}
+        name = min(tables, key=lambda name: (not is_labelled(self.task, tables[name]), len(tables[name])))
+        outputs = self.task.placeholder_outputs(tables[name], model_info)
+        outputs = with_columns(outputs, example=to_column(np.arange(len(outputs))))
+        return {name: self._report(tables[name], outputs, None)[0]}
 
-    def faults(self, outputs: Mapping[str, Array]) -> dict[str, str]:
-        """For each set in which some outputs are not numbers, which those are. A logit may be minus infinity."""
-        found = {}
-        for name, (table, values) in self._with_pooled(outputs).items():
-            top = values.reshape(len(values), -1).max(axis=1)
-            # An infinite loss is a result: a language model has ruled out a token that came.
-            broken = np.flatnonzero(np.isnan(top) if values.ndim == 1 else ~np.isfinite(top))
-            ids = np.unique(np.searchsorted(KINDS[self.task.kind].output_rows(table).cumsum(), broken, "right"))
-            if len(ids):
-                what = "NaN" if np.isnan(top[broken[0]]) else "an infinity"
-                more = f", and {len(ids) - 1:,} more of the {len(table):,} examples have such outputs" * (len(ids) > 1)
-                found[name] = f"outputs for example {ids[0]} hold {what}{more}"
-        return found
+    def find_non_numbers(self, outputs: Mapping[str, Table]) -> dict[str, str]:
+        """Return a description for each set in which some outputs are not numbers."""
+        sets = self._with_pooled(outputs).items()
+        return {name: found for name, (table, rows) in sets if (found := describe_non_numbers(rows, len(table)))}
 
     def score(
         self,
-        outputs: Mapping[str, Array],
+        outputs: Mapping[str, Table],
         timing: Mapping[str, float],
         warnings: Sequence[str] = (),
         *,
         leave_out: Collection[str] = (),
-    ) -> TextRun:
-        """The run, with a report for each set."""
-        for name, fault in self.faults(outputs).items():
+    ) -> Run:
+        """Return the run, with a report for each set but those to `leave_out`."""
+        for name, fault in self.find_non_numbers(outputs).items():
             if name not in leave_out:
-                raise InputError(f"{name}: the model's {fault}; check its weights, or try a wider --dtype")
+                raise InputError(f"{name}: the model's {fault}; check its weights, or try a wider {option('dtype')}")
         reports, predictions, notes = {}, {}, list(warnings)
-        for name, (table, values) in self._with_pooled(outputs).items():
+        for name, (table, rows) in self._with_pooled(outputs).items():
             if name not in leave_out:
                 with blaming(name):
-                    reports[name], predictions[name] = self._report(table, values, self.interval)
-                own = self.sheets[name].warnings if name in self.sheets else ()
+                    reports[name], predictions[name] = self._report(table, rows, self.options.interval)
+                own = self.sets[name].warnings if name in self.sets else ()
                 notes += [f"{name}: {note}" for note in (*own, *reports[name].warnings)]
-        details = {name: sheet.details for name, sheet in self.sheets.items()}
-        return TextRun(reports, self.signature, timing, notes, details, predictions)
+        details = {name: each.details for name, each in self.sets.items()}
+        return Run(reports, self.signature, timing, notes, details, predictions)
 
-    def _with_pooled(self, outputs: Mapping[str, Array]) -> dict[str, tuple[Any, Array]]:
-        """Each set's table and outputs. Several labelled sets make one more, whose ids go on from set to set."""
-        sets = {name: (sheet.table, outputs[name]) for name, sheet in self.sheets.items()}
-        labelled = [pair for pair in sets.values() if self._labelled(pair[0])]
-        if len(labelled) > 1:
-            tables, arrays = zip(*labelled, strict=True)
-            sets[POOLED] = pa.concat_tables(tables, promote_options="permissive"), np.concatenate(arrays)
+    def further_files(self, run: Run) -> dict[str, str]:
+        """Return the task's own files for the folder of a run."""
+        return self.task.further_files({name: run.predictions[name] for name in self.sets}, self.label_mapping)
+
+    def _with_pooled(self, outputs: Mapping[str, Table]) -> dict[str, tuple[Table, Table]]:
+        """Return each set's examples and outputs. Several labelled sets make one more, whose ids run through all."""
+        sets = {name: (each.table, outputs[name]) for name, each in self.sets.items()}
+        tables: list[Table] = []
+        renumbered = []
+        for table, rows in sets.values():
+            if is_labelled(self.task, table):
+                renumbered.append(with_columns(rows, example=pc.add(rows["example"], sum(map(len, tables)))))
+                tables.append(table)
+        if len(tables) > 1:
+            sets[POOLED] = pa.concat_tables(tables, promote_options="permissive"), pa.concat_tables(renumbered)
         return sets
 
-    def _labelled(self, table: Any) -> bool:
-        return "target" in table.column_names or not self.task.target
-
-    def _report(self, table: Any, outputs: Array, interval: float | None) -> tuple[Report, Any]:
-        judged = KINDS[self.task.kind].judge(table, outputs, self.scheme)
-        shown = {name: table[name] for name in ("text", "text_pair") if name in table.column_names}
-        groups = {name: table[name] for name in _groups(table)}
-        predictions = pa.table({"id": np.arange(len(table)), **shown, **judged.columns, **groups})
-        logits = judged.keywords.get("logits")
-        kept: list[Statistic] = [ClassScores()] if logits is not None and logits.shape[1] <= _MOST_CLASSES_KEPT else []
-        metrics = self.chosen if self._labelled(table) else {}
-        evaluator = Evaluator(metrics, also=kept or ([] if metrics else [Predicted()]))
-        taken = FIELDS.union(["classes"], *(metric.statistic.fields for metric in metrics.values()))
-        keywords = {key: value for key, value in judged.keywords.items() if key in taken}
-        masked = "target" in table.column_names and table["target"].null_count
-        for start in range(0, len(table), _EXAMPLES_AT_ONCE):
-            part = table.slice(start, _EXAMPLES_AT_ONCE)
-            evaluator.update(
-                **{key: v if key == "classes" else v[start : start + len(part)] for key, v in keywords.items()},
-                ids=np.arange(start, start + len(part)),
-                inputs=_inputs(part),
-                groups={name.removeprefix(GROUP): part[name] for name in groups},
-                mask=part["target"].is_valid() if masked else None,
-            )
-        record = evaluator.record().signed(self.signature)
-        return report_of(record, metrics, interval=interval if len(record) > 1 else None), predictions
+    def _report(self, examples: Table, outputs: Table, interval: float | None) -> tuple[Report, Table]:
+        """Return a set's report, and its table of predictions."""
+        inputs = self.task.to_metric_inputs(examples, outputs, self.label_mapping)
+        ids, groups = np.arange(len(examples)), {name: examples[name] for name in _groups(examples)}
+        fields = {"ids": ids, "groups": {name.removeprefix(GROUP): cells for name, cells in groups.items()}}
+        if "sha256" in examples.column_names:
+            fields["inputs"] = examples["sha256"]
+        inputs = replace(inputs, fields={**fields, **inputs.fields})
+        scored = np.count_nonzero(inputs.fields["mask"]) if "mask" in inputs.fields else len(ids)
+        report = score_set(inputs, self.metrics, interval=interval if scored > 1 else None, signature=self.signature)
+        shown = pa.table({"id": ids}) if inputs.predictions is None else inputs.predictions.add_column(0, "id", [ids])
+        return report, with_columns(shown, **groups)
 
 
-def _groups(table: Any) -> list[str]:
+def _groups(table: Table) -> list[str]:
     return [name for name in table.column_names if name.startswith(GROUP)]
 
 
-def _inputs(table: Any) -> list[str]:
-    """One text for each example, of which the record keeps a hash."""
-    names = (
-        ["sha256"] if "sha256" in table.column_names else [n for n in ("text", "text_pair") if n in table.column_names]
-    )
-    rows = zip(*(table[name].to_pylist() for name in names), strict=True)
-    return ["\t".join(cell if isinstance(cell, str) else " ".join(cell or ()) for cell in row) for row in rows]
+def make_scorer(info: ModelInfo, sets: Mapping[str, Examples], plan: Plan, settings: Settings) -> Scorer:
+    """Return the scorer of a model's outputs. Its signature has all that their bits depend on."""
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    signature = {
+        "model": without_home(info.spec.source),
+        "revision": info.revision,
+        "task": plan.task.name,
+        "official": list(plan.task.official_metrics),
+        "data": {name: examples.sha256 for name, examples in sets.items()},
+        "limit": settings.selection.limit,
+        "plan": plan.signature,
+        "dtype": info.dtype,
+        "threads": info.spec.threads,
+        "hardware": machine.describe(info.spec.device),
+        "versions": {"steelyard": steelyard.__version__, **versions},
+    }
+    return Scorer(plan.task, plan.label_mapping, plan.sets, settings.scoring, signature)

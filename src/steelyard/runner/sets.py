@@ -1,4 +1,4 @@
-"""The sets that a model runs on, which besides paths may be on the hub or be tables in memory."""
+"""The sets that a model runs on: files, folders, data sets on the hub, or tables in memory."""
 
 from __future__ import annotations
 
@@ -8,35 +8,55 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from steelyard.errors import InputError, require
-from steelyard.files.sets import Paths, find_sets, open_sources, split_name
-from steelyard.files.source import Source
+from steelyard.files.sets import File, Paths, find_sets, split_name
+from steelyard.files.source import table_source
+from steelyard.metrics.registry import resolve
+from steelyard.record.columns import Table
+from steelyard.runner.settings import Settings
+from steelyard.runner.task import Examples, Task
 
 POOLED = "pooled"
 _HUB = re.compile(r"hf://datasets/(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*?))?/?")
 
 
-def open_sets(data: Any, encoding: str | None = None) -> dict[str, list[Source]]:
-    """The files of each set, by name.
+def read_sets(data: Any, settings: Settings) -> dict[str, Examples]:
+    """Read every set. This needs no model, so a fault in the data, or a slip in a metric's name, shows at once."""
+    resolve(settings.scoring.metrics or [])
+    sets = locate_sets(data, settings.task)
+    return {name: settings.task.read(files, settings.selection) for name, files in sets.items()}
+
+
+def is_labelled(task: Task, examples: Table) -> bool:
+    """Return whether a set has the targets that its task is scored by."""
+    return "target" in examples.column_names or not task.needs_target
+
+
+def unlabelled_sets(sets: Mapping[str, Examples], task: Task) -> list[str]:
+    """Return the names of the sets that give only predictions."""
+    return [name for name, examples in sets.items() if not is_labelled(task, examples.table)]
+
+
+def locate_sets(data: Any, task: Task) -> dict[str, list[File]]:
+    """Return the files of each set, by name.
 
     `data` is one set, a list of them, or a dict by name. A set is `PATH`, `NAME=PATH`, `hf://datasets/OWNER/NAME/PATH`,
-    or a table: Arrow, pandas or a list of dicts. A folder stands for its table, or for its validation files.
+    or a table: Arrow, pandas or a list of dicts. A folder stands for its table or its validation files, unless the
+    task reads it whole.
     """
     is_list = isinstance(data, list | tuple) and not (data and isinstance(data[0], Mapping))
     listed = (split_name(each) if isinstance(each, str) else (None, each) for each in (data if is_list else [data]))
     entries = ((str(name), place) for name, place in data.items()) if isinstance(data, Mapping) else listed
-    files = find_sets((name, _as_paths(name, place)) for name, place in entries)
+    files = find_sets(((name, _as_paths(name, place)) for name, place in entries), keeps_whole=task.reads_folder)
     if not files:
         raise InputError("no data was given; give a path or a table")
     if len(files) > 1 and POOLED in map(str.lower, files):
         raise InputError(f"{POOLED!r} is the name of all sets together; give that set another as NAME=PATH")
-    return {name: open_sources(found, encoding) for name, found in files.items()}
+    return files
 
 
 def _as_paths(name: str | None, place: Any) -> Paths:
-    """Return a set as local paths, or a table in memory as a file's content."""
+    """Return a set as local paths, or a table in memory as a source."""
     if isinstance(place, list | tuple) and place and all(isinstance(each, str | os.PathLike) for each in place):
         if not os.path.exists(place[0]):  # noqa: PTH110 (it takes any text without raising)
             raise InputError(
@@ -45,26 +65,12 @@ def _as_paths(name: str | None, place: Any) -> Paths:
             )
         return place
     if not isinstance(place, str | os.PathLike):
-        return _in_memory(name or "data", place)
+        return table_source(f"the set {name or 'data'!r}", place)
     return _download(place) if isinstance(place, str) and place.startswith("hf://") else place
 
 
-def _in_memory(name: str, rows: Any) -> Source:
-    import pyarrow.parquet as pq
-
-    sink = pa.BufferOutputStream()
-    try:
-        pq.write_table(pa.Table.from_pylist(rows) if isinstance(rows, list | tuple) else pa.table(rows), sink)
-    except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"the set {name!r} is neither a path nor a table ({error}); give an Arrow or pandas table, a list of dicts "
-            "or a dict of columns"
-        ) from error
-    return Source(f"the set {name!r}", ".parquet", sink.getvalue().to_pybytes())
-
-
 def _download(address: str) -> str:
-    """The local copy of a file on the hub, or of the validation files in a folder there."""
+    """Return the local copy of a file on the hub, or of the validation files in a folder there."""
     match = _HUB.fullmatch(address)
     if match is None:
         raise InputError(f"{address}: a set on the hub reads hf://datasets/OWNER/NAME/PATH")

@@ -1,120 +1,109 @@
-"""Every choice that a text evaluation offers, checked once."""
+"""Every option of `eval` and `verify`, in small groups, checked once."""
 
 from __future__ import annotations
 
 import numbers
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from steelyard.distributed.exchange import check_timeout
-from steelyard.errors import InputError, suggest
+from steelyard.errors import InputError, option, suggest
 from steelyard.models import variants
-from steelyard.text.tasks import find_task
+from steelyard.runner.options import Option, option_field, options_of
+from steelyard.runner.task import Selection, Task
+from steelyard.tasks import DEFAULT_TASK, TASKS, task_class, task_name
 
-NO_COLUMN = "none"
-_COUNTS = ("stride", "limit", "workers", "threads", "batch_tokens")
-_READING = ("header", "quoting", "separator", "decimal", "encoding", "sheet")
+READING = ("header", "quoting", "separator", "decimal", "encoding", "sheet")
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """How the outputs are scored. `metrics` is as `Evaluator` takes them, or None for the task's own."""
+
+    metrics: Sequence[Any] | None = option_field(None, "What to report. Default: the task's.", "NAME,...")
+    interval: float | None = option_field(0.95, "The level of the confidence intervals; 0 for none.")
+
+    def __post_init__(self) -> None:
+        if self.interval is not None and not (isinstance(self.interval, numbers.Real) and 0 < self.interval < 1):
+            raise InputError(f"{option('interval')} is a level between 0 and 1, such as 0.95, not {self.interval!r}")
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """Which processes run the batches. No result depends on these."""
+
+    workers: int | None = option_field(None, "Processes. Default: every GPU, else the cores that memory allows.")
+    timeout: float = option_field(600, "Seconds to wait for a rank to arrive.")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """How a model is loaded and run. Each is the `ModelSpec`'s field of the same name."""
+
+    threads: int = option_field(1, "Threads in each worker. The last bits depend on it.")
+    device: str | None = option_field(None, "cpu, cuda, cuda:N or mps. Default: cuda if there is one.")
+    dtype: str | None = option_field(None, "float32 (the default), bfloat16, float16, float64 or int8.")
+    revision: str | None = option_field(None, "The model's branch, tag or commit on the hub.")
+    tokenizer: str | None = option_field(None, "A name or folder to take the tokenizer or processor from.")
+    trust_remote_code: bool = option_field(False, "Run code from the model's repository.")
+
+
+def shared_options() -> dict[str, Option]:
+    """Return the options that every task has, but for those in `READING`."""
+    groups = (Selection, ScoringOptions, WorkerOptions, ModelOptions)
+    return {name: each for group in groups for name, each in options_of(group).items()}
+
+
+def task_options() -> dict[str, Option]:
+    """Return the options that some task has. This loads every task."""
+    found: dict[str, Option] = {}
+    for task in dict.fromkeys(map(task_class, TASKS)):
+        found |= {name: each for name, each in options_of(task).items() if name not in found}
+    return found
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `steelyard eval`, under the same names. None leaves a choice to the task, model or machine."""
+    """The options of one evaluation."""
 
-    task: str = "classification"
-    text: str | int | None = None
-    text_pair: str | int | None = None
-    target: str | int | None = None
-    label_map: Mapping[str, str] = field(default_factory=dict)
-    max_length: int | None = None
-    stride: int | None = None
-    start_token: bool = False
-    limit: int | None = None
-    metrics: Any = None
-    by: Sequence[str | int] = ()
-    interval: float | None = 0.95
-    workers: int | None = None
-    threads: int = 1
-    batch_tokens: int | None = None
-    device: str | None = None
-    dtype: str | None = None
-    revision: str | None = None
-    tokenizer: str | None = None
-    trust_remote_code: bool = False
-    timeout: float = 600
-    header: bool | None = None
-    quoting: bool | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-
-    def __post_init__(self) -> None:
-        kind = find_task(self.task).kind
-        check_timeout(self.timeout)
-        for name in _COUNTS:
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, numbers.Integral) and int(value) > 0):
-                raise InputError(f"--{name.replace('_', '-')} must be a whole number above 0, not {value!r}")
-        if not isinstance(self.max_length, numbers.Integral | None):
-            raise InputError(f"--max-length must be a whole number, or 0 for no limit, not {self.max_length!r}")
-        if self.interval is not None and not (isinstance(self.interval, numbers.Real) and 0 < self.interval < 1):
-            raise InputError(f"--interval is a level between 0 and 1, such as 0.95, not {self.interval!r}")
-        has_meaning = {
-            "stride": kind in ("ner", "lm"),
-            "start_token": kind == "lm",
-            "text_pair": kind not in ("ner", "lm"),
-            "target": kind != "lm",
-            "label_map": kind in ("classification", "ner"),
-        }
-        for name, allowed in has_meaning.items():
-            if getattr(self, name) and not allowed:
-                raise InputError(f"--{name.replace('_', '-')} has no meaning for --task {self.task}; leave it out")
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The keywords for `files.read_table`."""
-        return {name: getattr(self, name) for name in _READING}
+    task: Task
+    selection: Selection
+    scoring: ScoringOptions
+    workers: WorkerOptions
+    model: ModelOptions
 
     @classmethod
-    def of(cls, **options: Any) -> Self:
-        """Settings from keywords as people write them: None for the default, one name for a list of one."""
-        known = [each.name for each in fields(cls)]
-        for name in options.keys() - known:
-            raise InputError(f"there is no option {name}=; {suggest(name, known)}")
-        given = {name: value for name, value in options.items() if value is not None or name == "interval"}
-        for name in ("metrics", "by", "label_map"):
-            if isinstance(given.get(name), str | int):
-                given[name] = [part.strip() for part in str(given[name]).split(",")]
-        if "metrics" in given and not isinstance(given["metrics"], Mapping | list):
-            given["metrics"] = list(given["metrics"]) if isinstance(given["metrics"], Iterable) else [given["metrics"]]
-        pairs = given.get("label_map", {})
-        given["label_map"] = (
-            {str(key): str(value) for key, value in pairs.items()}
-            if isinstance(pairs, Mapping)
-            else parse_label_map(pairs)
-        )
+    def of(cls, task: str | None = None, **options: Any) -> Self:
+        """Return the settings for keywords as people write them. None stands for the default, and for no interval."""
+        name = task_name(task or DEFAULT_TASK)
+        _refuse_foreign_options(name, options)
+        given = {key: value for key, value in options.items() if value is not None}
         if "dtype" in given:
             given["dtype"] = variants.find(given["dtype"]).name
-        if "interval" in given:
-            given["interval"] = given["interval"] or None
-        given |= {name: str(given[name]) for name in given.keys() & {"task", "device"}}
-        given |= {name: int(value) for name, value in given.items() if isinstance(value, np.integer)}
-        if isinstance(given.get("tokenizer"), os.PathLike):
-            given["tokenizer"] = os.fspath(given["tokenizer"])
-        return cls(**given)
+        if "device" in given:
+            given["device"] = str(given["device"])
+
+        def build(group: type[Any], **fixed: Any) -> Any:
+            values = {key: each.convert(given[key]) for key, each in options_of(group).items() if key in given}
+            return group(**values | fixed)
+
+        interval = {"interval": options["interval"] or None} if "interval" in options else {}
+        return cls(
+            build(task_class(name), name=name),
+            build(Selection, reading={key: given[key] for key in READING if key in given}),
+            build(ScoringOptions, **interval),
+            build(WorkerOptions),
+            build(ModelOptions),
+        )
 
 
-def parse_label_map(entries: Iterable[str]) -> dict[str, str]:
-    """The pairs in entries such as `pos=POSITIVE`."""
-    pairs: dict[str, str] = {}
-    for entry in entries:
-        key, _, value = (part.strip() for part in entry.rpartition("=" if "=" in entry else ":"))
-        if not key or not value:
-            raise InputError(f"--label-map takes pairs such as DATA_LABEL=MODEL_LABEL, not {entry!r}")
-        if pairs.setdefault(key, value) != value:
-            raise InputError(f"--label-map sends {key!r} to both {pairs[key]!r} and {value!r}; keep one")
-    return pairs
+def _refuse_foreign_options(task: str, options: dict[str, Any]) -> None:
+    """Refuse an option that does not exist, and one of another task's unless it is left unset."""
+    known = [*options_of(task_class(task)), *shared_options(), *READING]
+    foreign = {name: value for name, value in options.items() if name not in known}
+    others = task_options() if foreign else {}
+    for name, value in foreign.items():
+        if name not in others:
+            raise InputError(f"there is no option {option(name)}; {suggest(name, known)}")
+        if value not in (None, False, {}, [], ()):
+            raise InputError(f"{option(name)} has no meaning for {option('task', task)}; leave it out")

@@ -6,22 +6,27 @@ read -> prepare -> plan -> predict -> to_metric_inputs -> Evaluator -> report ->
 
 from __future__ import annotations
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
 
 from steelyard.arrays import Array
 from steelyard.files.sets import File
 from steelyard.models.protocol import Head, Model, ModelInfo
-from steelyard.record.columns import Table
+from steelyard.record.columns import Table, from_column, to_column
 from steelyard.runner.metric_inputs import MetricInputs
+from steelyard.runner.options import option_field, options_of
 
+if TYPE_CHECKING:
+    from steelyard.analysis.comparing.outputs import Outputs
 
-def task_option(default: Any, description: str, metavar: str | None = None) -> Any:
-    """Declare a field of a task. It becomes a flag of `eval` and `verify`, and a keyword in Python."""
-    return dataclasses.field(default=default, metadata={"help": description, "metavar": metavar})
+GROUP = "by."
+"""The prefix of the columns that scores are sliced by."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,11 @@ class Selection:
 
     Attributes:
         reading: the keywords of `files.read_table`.
-        limit: how many examples to take from the start; None for all.
-        by: the columns to slice the scores by.
     """
 
     reading: Mapping[str, Any] = field(default_factory=dict)
-    limit: int | None = None
-    by: Sequence[str | int] = ()
+    limit: int | None = option_field(None, "Take only the first N examples of each set.", "N")
+    by: Sequence[str | int] = option_field((), "Also score each value of these columns.", "COLUMN,...")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Examples:
         where: gives the place of an example in its file, for messages.
         labels: each label in `target`, with the place where it first occurs.
         source: whatever the task needs to fetch the inputs that the table does not hold.
+        class_names: the name that the file gives each label that is a number, if it gives any.
     """
 
     table: Table
@@ -60,15 +64,18 @@ class Examples:
     labels: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     source: Any = None
+    class_names: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class EncodedSet:
     """All that scoring needs of a set beside the model's outputs. It is plain data, so a shard can store it.
 
+    The runner adds the `columns` and the `warnings` of the set's `Examples`.
+
     Attributes:
         table: as `Examples.table`, with the targets as they are scored.
-        details: what the report says of the set, such as its columns and its label mapping.
+        details: what the report says of the set, such as its label mapping.
     """
 
     table: Table
@@ -82,12 +89,14 @@ class Items:
 
     Attributes:
         examples: the example that each item belongs to, in rising order.
-        costs: each item's size, such as its tokens. A batch costs its number of items times the largest of these.
+        costs: each item's size, such as its length. A batch costs its number of items times the largest of these.
         buckets: only items of one bucket share a batch.
         budget: the most that a batch of several items may cost.
         take: gives the items at these indices as a table, one row an item, which is all that a worker is sent.
-        sha256: a hash of the items' content.
-        signature: the settings that the items depend on, for the report's signature.
+        sha256: a hash of the items' content. It is None if each item is an example's undecoded input, which the
+            examples' column `sha256` stands for. A fault in such an input shows only during the run, so a run that
+            broke off keeps the batches whose inputs are unchanged.
+        signature: the options that the items depend on, with the values that they came to. None takes the task's.
     """
 
     examples: Array
@@ -95,21 +104,39 @@ class Items:
     buckets: Array
     budget: int
     take: Callable[[Array], Table]
-    sha256: str
-    signature: Mapping[str, Any] = field(default_factory=dict)
+    sha256: str | None = None
+    signature: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class ModelOutputs:
+    """A model with its items of one set, and the rows that `predict` gave for them."""
+
+    model: Model
+    items: Items
+    outputs: Table
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task(ABC):
-    """A kind of evaluation. Subclasses are frozen dataclasses whose fields are their options, as plain JSON values.
+    """A kind of evaluation. Subclasses are frozen dataclasses, and declare their options with `option_field`.
 
     Attributes:
         name: what `--task` calls it.
         head: what it needs of a model.
+        needs_target: whether a set without the column `target` is unlabelled.
+        memory_options: its options that make a batch take less memory when they are lowered.
     """
 
     name: str
     head: ClassVar[Head]
+    needs_target: ClassVar[bool] = True
+    memory_options: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The task's options, as plain JSON values."""
+        return {name: getattr(self, name) for name in options_of(type(self))}
 
     @property
     @abstractmethod
@@ -120,9 +147,16 @@ class Task(ABC):
         """Return what is reported when the caller names no metrics."""
         return self.official_metrics
 
+    def reads_folder(self, folder: Path) -> bool:
+        """Return whether `read` takes this folder whole, as one set. Any other folder stands for its tables."""
+        return False
+
     @abstractmethod
     def read(self, files: Sequence[File], selection: Selection) -> Examples:
         """Read one set, on rank 0. This comes before the model loads, so a fault in the data shows at once."""
+
+    def check_model(self, model: Model) -> None:  # noqa: B027
+        """Refuse a loaded model that the task cannot score, on rank 0."""
 
     def match_labels(self, sets: Sequence[Examples], model_info: ModelInfo) -> dict[str, Any]:
         """Return the label mapping: how the labels of all sets relate to the model's outputs, as plain JSON values."""
@@ -132,16 +166,42 @@ class Task(ABC):
     def prepare(
         self, examples: Examples, model_info: ModelInfo, label_mapping: Mapping[str, Any]
     ) -> tuple[EncodedSet, Items]:
-        """Turn a set into items, on rank 0: token ids, or a file's undecoded bytes."""
+        """Turn a set into items, on rank 0: a text's ids, or a file's undecoded bytes."""
 
     @abstractmethod
     def predict(self, model: Model, items: Table) -> Table:
-        """Decode a batch of items and call the model, on a worker. Return one small row for each item."""
+        """Decode a batch of items and call the model, on a worker. Return one small row for each item.
+
+        The runner looks at two columns, where they exist: `logits`, with a row of the model's outputs or a list of
+        such rows for each item, and `loss`. It checks them for NaN, and `verify` compares them.
+        """
 
     @abstractmethod
     def to_metric_inputs(self, examples: Table, outputs: Table, label_mapping: Mapping[str, Any]) -> MetricInputs:
-        """Return what is scored, on rank 0.
+        """Return what is scored, on rank 0. The runner adds the ids, the groups, and `sha256` as the `inputs`.
 
         `examples` is an `EncodedSet`'s table. `outputs` has the rows that `predict` gave, in the order of the items,
         with the further column `example`.
         """
+
+    def placeholder_outputs(self, examples: Table, model_info: ModelInfo) -> Table:
+        """Return one row of made-up outputs for each example, for the dry run."""
+        return pa.table({"logits": to_column(np.zeros((len(examples), len(model_info.labels)), np.float32))})
+
+    def output_distance(self, baseline: ModelOutputs, candidate: ModelOutputs) -> Outputs | None:
+        """Return how far two models' outputs are apart, for `verify`, where the records do not tell."""
+        from steelyard.analysis.comparing.outputs import compare_outputs  # Workers load no scoring code.
+
+        if "logits" not in baseline.outputs.column_names:
+            return None
+        old, new = (from_column(side.outputs["logits"])[0] for side in (baseline, candidate))
+        return compare_outputs(old, new) if old.shape == new.shape and len(old) else None
+
+    def further_files(self, predictions: Mapping[str, Table], label_mapping: Mapping[str, Any]) -> dict[str, str]:
+        """Return any files of the task's own for the run folder, by name, given each set's predictions."""
+        return {}
+
+
+def with_columns(table: Table, **columns: Any) -> Table:
+    """Return an Arrow table with these columns added or replaced."""
+    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})

@@ -1,76 +1,54 @@
-"""What every rank but 0 does: load the models that rank 0 names, and run the batches that it sends.
+"""What every process does with a model: load it, and run batches of items through it.
 
 A worker reads no data and scores nothing, so it needs neither the files nor the start-up that scoring costs.
 """
 
 from __future__ import annotations
 
-import collections
-import contextlib
-from dataclasses import replace
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
-from steelyard.distributed.mailbox import Mailbox
-from steelyard.distributed.transport import find
-from steelyard.errors import InputError, RankError
+from steelyard.errors import option
 from steelyard.models import load_model, machine
-from steelyard.models.base import Model, ModelSpec
-from steelyard.models.outputs import run_batch
+from steelyard.models.protocol import Model, ModelInfo, ModelSpec
 from steelyard.models.torch_module import wrap
-from steelyard.runner.packing import pack, unpack
+from steelyard.record.columns import Table
+from steelyard.runner.task import Task
+from steelyard.tasks import task_class
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # Only CUDA's error has a class of its own.
 
 
-def report_of(error: BaseException | None) -> dict[str, Any]:
-    """An error as it travels between ranks."""
-    if error is None:
-        return {}
-    ours = isinstance(error, InputError | RankError)
-    return {"error": str(error) if ours else f"{type(error).__name__}: {error}", "input": isinstance(error, InputError)}
-
-
-def raise_reported(header: dict[str, Any], rank: int) -> None:
-    """Raise the error that another rank reported, if it did."""
-    if "error" in header:
-        raise (InputError if header["input"] else RankError)(f"rank {rank}: {header['error']}")
-
-
-def follow(mailbox: Mailbox, held: tuple[Any, Any] | None = None) -> None:
-    """Obey rank 0 until it says stop. `held` is this rank's own module and tokenizer, if the model is in memory."""
-    orders: collections.deque[tuple[dict[str, Any], Any]] = collections.deque()
-    model: Model | None = None
+def run_batch(task: Task, model: Model, items: Table) -> Table:
+    """Return the task's outputs for one batch."""
     try:
-        while True:
-            orders.extend(unpack(message) for _, message in mailbox.receive(wait=not orders))
-            header, arrays = orders.pop() if "stop" in orders[-1][0] else orders.popleft()
-            if "stop" in header:
-                raise_reported(header, 0)
-                mailbox.send(0, pack({"gone": True}))
-                return
-            if "load" in header:
-                model = None  # the last one must not take memory beside the next
-                model = _load(ModelSpec(**header["load"]), held if header["held"] else None)
-                hardware = machine.describe(model.spec.device)
-                mailbox.send(0, pack({"revision": model.revision, "dtype": model.dtype, "hardware": hardware}))
-            elif model is not None:
-                with machine.threads(model.spec.threads):
-                    mailbox.send(0, pack(header, {"outputs": run_batch(model, arrays)}))
-    except BaseException as error:
-        mailbox.send(0, pack({"gone": True, **report_of(error)}))
-        raise
-    finally:
-        mailbox.close()
+        with machine.threads(model.info.spec.threads):
+            return task.predict(model, items)
+    except RuntimeError as error:
+        if not any(phrase in str(error) for phrase in _OUT_OF_MEMORY):
+            raise
+        options = " or ".join(map(option, (*task.memory_options, "workers")))
+        raise MemoryError(f"in a batch of {len(items)}: lower {options}") from error
 
 
-def _load(spec: ModelSpec, held: tuple[Any, Any] | None) -> Model:
-    if held is None:
-        return replace(load_model(spec), tokenizer=None)  # rank 0 encodes, and a tokenizer can take tens of megabytes
-    device = "cpu" if spec.device == "cpu" else machine.choose_device(None, held[0])
-    return wrap(*held, replace(spec, device=device), held=True)
+def make_job(task: Task, spec: ModelSpec) -> dict[str, Any]:
+    """Return all that `load_job` needs, as plain JSON values."""
+    return {"task": {"name": task.name, **task.options}, "spec": asdict(spec)}
 
 
-def serve() -> None:
-    """The job of a local worker. Rank 0 reports its errors."""
-    transport = find()
-    if transport is not None:
-        with contextlib.suppress(Exception):
-            follow(Mailbox(transport, float("inf")))
+def load_job(job: Mapping[str, Any], in_memory: tuple[Any, Any] | None = None) -> tuple[Callable[[Table], Table], Any]:
+    """Load a job's model, or take this rank's own module and processor. Return its `predict` and its description."""
+    task, spec = task_class(job["task"]["name"])(**job["task"]), ModelSpec(**job["spec"])
+    if in_memory is None or not spec.in_memory:
+        model = load_model(spec, task.head)
+    else:
+        device = "cpu" if spec.device == "cpu" else machine.choose_device(None, in_memory[0])
+        model = wrap(*in_memory, replace(spec, device=device), task.head)
+    return functools.partial(run_batch, task, model), describe(model.info)
+
+
+def describe(info: ModelInfo) -> dict[str, str]:
+    """Return what a process has loaded, and the hardware that it runs that on."""
+    return {"revision": info.revision, "dtype": info.dtype, "hardware": machine.describe(info.spec.device)}

@@ -96,8 +96,8 @@ def _check(folder: Path, identity: Mapping[str, Any], may_change: Collection[str
     theirs, ours = without_home([found["identity"], strict_json.jsonable(identity)])
     if not found["files"]:
         theirs, ours = ({key: side[key] for key in side if key not in may_change} for side in (theirs, ours))
-    if theirs != ours and (found["files"] or _has_files(folder / _WORK)):
-        differences = ", ".join(islice(_differences(theirs, ours), 6))
+    differences = ", ".join(islice(_differences(theirs, ours), 6))
+    if differences and (found["files"] or _has_files(folder / _WORK)):
         raise InputError(
             f"{_as_option(folder)} holds another run (it differs in: {differences}); "
             "give the options that it was run with, name another folder, or delete this one"
@@ -110,7 +110,7 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any], above: str 
         there, here = theirs.get(key), ours.get(key)
         if isinstance(there, dict) and isinstance(here, dict):
             yield from _differences(there, here, f"{above}{key}.")
-        elif there != here:
+        elif there != here and [there, here] not in ([{}, None], [None, {}]):  # Both of these mean "not set".
             values = ["none" if value is None else json.dumps(value, ensure_ascii=False) for value in (there, here)]
             are_short = max(map(len, values)) < 40
             yield f"{above}{key} ({values[0]} there, {values[1]} here)" if are_short else above + key

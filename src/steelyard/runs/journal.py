@@ -1,131 +1,132 @@
-"""A plan's outputs as they come in, and the parts on disk from which a broken run goes on."""
+"""The journal: the finished batches on disk, from which a run that broke off resumes."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from steelyard.arrays.frameworks import Array
-from steelyard.runner.packing import seal, unseal
+from steelyard.record.columns import Table, from_column, to_column
+from steelyard.runs.checked_tables import read_checked, table_to_parquet
 from steelyard.runs.folder import RunWriter
+from steelyard.utils import strict_json
 from steelyard.utils.atomic import atomic_write
 
-if TYPE_CHECKING:
-    from steelyard.runner.own_code import CodeCheck
-
+OUTPUTS_FILE = "outputs.parquet"
 _SAVE_SECONDS = 2.0
-_AND = " + "
-OUTPUTS_FILE = "outputs.bin"
+_INDEX, _KEY, _HARDWARE = "batch.index", "batch.key", "batch.hardware"
 
 
-class Outputs(dict[str, Array]):
-    """Each set's outputs in input order: one row an example, a word (`ner`) or a window (`lm`)."""
+@dataclass(frozen=True)
+class FinishedBatch:
+    """A batch's outputs, one row an item, with the key that it is saved under and the hardware that it ran on."""
 
-    def __init__(self, rows: Mapping[str, int]) -> None:
-        self._rows = rows
-        self.batches: dict[int, tuple[str, Array]] = {}
-        """The set and the rows of each batch that is in."""
-        self._hardware: dict[int, str] = {}
+    key: str
+    outputs: Table
+    hardware: str
 
-    def add(self, number: int, name: str, places: Array, values: Array, hardware: str) -> None:
-        """Take one batch's outputs, and the hardware that made them."""
-        if name not in self:
-            self[name] = np.zeros((self._rows[name], *values.shape[1:]), values.dtype)
-        self[name][places] = values
-        self.batches[number], self._hardware[number] = (name, places), hardware
 
-    def clear(self) -> None:
-        """Forget every batch."""
-        super().clear()
-        self.batches, self._hardware = {}, {}
+def _join(batches: Sequence[FinishedBatch]) -> Table:
+    """Return the batches' rows as one table, with columns that say which batch each row is from."""
+    index = to_column(np.arange(len(batches)).repeat([len(batch.outputs) for batch in batches]))
+    table = pa.concat_tables(batch.outputs for batch in batches) if batches else pa.table({"none": index})
+    keys, hardware = [batch.key for batch in batches], [batch.hardware for batch in batches]
+    for name, values in ((_KEY, keys), (_HARDWARE, hardware)):
+        table = table.append_column(name, pa.array(values, pa.string()).take(index))
+    return table.append_column(_INDEX, index)
 
-    def hardware(self, numbers: Iterable[int] | None = None) -> str:
-        """All the hardware that these batches ran on, or else that any did, as one text."""
-        each = {self._hardware[number] for number in (self.batches if numbers is None else numbers)}
-        return _AND.join(sorted({name for names in each for name in names.split(_AND)}))
 
-    @property
-    def warnings(self) -> list[str]:
-        """What to say if the batches did not all run on the same hardware."""
-        mixed = f"the batches ran on different hardware ({self.hardware()}), whose last bits may differ"
-        return [mixed] if _AND in self.hardware() else []
-
-    def export(self, numbers: list[int]) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Some batches, as a header and arrays."""
-        arrays: dict[str, Array] = {}
-        for number in numbers:
-            name, places = self.batches[number]
-            arrays |= {f"{number}.places": places, f"{number}.values": self[name][places]}
-        listed = [(number, self.batches[number][0]) for number in numbers]
-        return {"batches": listed, "hardware": self.hardware(numbers)}, arrays
-
-    def absorb(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        """Take what `export` gave."""
-        for number, name in header["batches"]:
-            self.add(number, name, arrays[f"{number}.places"], arrays[f"{number}.values"], header["hardware"])
+def read_batches(path: Path) -> tuple[list[FinishedBatch], Any]:
+    """Return the batches in a part or in a finished run's outputs, and the file's header."""
+    table, header = read_checked(path)
+    outputs = table.drop_columns([_INDEX, _KEY, _HARDWARE])
+    starts = np.flatnonzero(np.diff(from_column(table[_INDEX])[0], prepend=-1)).tolist()
+    batches = [
+        FinishedBatch(table[_KEY][start].as_py(), outputs[start:end], table[_HARDWARE][start].as_py())
+        for start, end in itertools.pairwise([*starts, len(table)])
+    ]
+    return batches, header
 
 
 class Journal:
-    """Saves new batches every few seconds, each time in a file of its own with a checksum."""
+    """Saves new batches every few seconds, each time as a part of their own.
 
-    def __init__(self, folder: RunWriter, identity: str, outputs: Outputs, code: CodeCheck | None) -> None:
-        """Put what earlier attempts at this run saved into `outputs`.
+    Args:
+        folder: the run's folder.
+        identity: what tells the run from any other.
+        fingerprint: for a model with code of its own, gives what to store of that code with each part. Such a model
+            does not reuse the outputs of a finished run.
 
-        A model with `code` of its own runs again if it had finished, or if that code is not proved to be unchanged.
-        """
-        self._folder, self._outputs, self._code = folder.parts, outputs, code
-        self._header = {"run": hashlib.sha256(identity.encode()).hexdigest()}
+    Attributes:
+        saved: the batches that earlier attempts at this run saved, by key.
+        fingerprints: what was stored with each of their parts.
+    """
+
+    def __init__(self, folder: RunWriter, identity: Mapping[str, Any], fingerprint: Callable[[], Any] | None) -> None:
+        self._parts, self._fingerprint = folder.parts, fingerprint
+        self._run = hashlib.sha256(strict_json.dumps(identity).encode()).hexdigest()
+        self._unsaved: list[FinishedBatch] = []
+        self.saved: dict[str, FinishedBatch] = {}
+        self.fingerprints: list[Any] = []
         self.warnings: list[str] = []
-        fingerprints: dict[Path, Any] = {}
-        for path in [*(() if code else folder.path.glob(OUTPUTS_FILE)), *sorted(self._folder.glob("*.part"))]:
-            found = unseal(path.read_bytes())
-            if found is None or found[0]["run"] != self._header["run"]:
+        for path in [*(() if fingerprint else folder.path.glob(OUTPUTS_FILE)), *sorted(self._parts.glob("*.part"))]:
+            if not self._load(path):
                 self.warnings.append(f"the saved part {path.name} was damaged, so its batches were run again")
                 path.unlink()
-                continue
-            outputs.absorb(*found)
-            fingerprints[path] = found[0].get("code")
-        if code and fingerprints and not code.unchanged(list(fingerprints.values()), outputs):
-            self.warnings.append("the model's own code may have changed, so the saved batches were run again")
-            outputs.clear()
-            for path in fingerprints:
-                path.unlink()
-        self._saved, self._when = len(outputs.batches), time.monotonic()
+        self._last_save = time.monotonic()
 
-    def save_if_due(self) -> None:
-        """Save, if the last time was a while ago."""
-        if time.monotonic() - self._when >= _SAVE_SECONDS:
-            self.save()
+    def _load(self, path: Path) -> bool:
+        """Take the batches in a file, and return whether it was whole and this run's."""
+        try:
+            batches, header = read_batches(path)
+        except ValueError:
+            return False
+        if header.get("run") != self._run:
+            return False
+        self.saved |= {batch.key: batch for batch in batches}
+        self.fingerprints.append(header.get("code"))
+        return True
 
-    def save(self) -> None:
-        """Write the batches that are not on disk yet."""
-        if new := list(self._outputs.batches)[self._saved :]:
-            with atomic_write(self._folder / f"{secrets.token_hex(8)}.part") as scratch:
-                scratch.write_bytes(self._sealed(new, {"code": self._code and self._code.fingerprint()}, {}))
-        self._saved, self._when = self._saved + len(new), time.monotonic()
+    def discard(self, warning: str) -> None:
+        """Delete the parts that earlier attempts saved, and note why."""
+        for path in self._parts.glob("*.part"):
+            path.unlink()
+        self.saved, self.fingerprints = {}, []
+        self.warnings.append(warning)
 
-    def whole(self, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, bytes]:
-        """All the batches, and whatever else is given, as a file for the finished folder."""
-        return {OUTPUTS_FILE: self._sealed(sorted(self._outputs.batches), header, arrays)}
+    def add(self, batch: FinishedBatch) -> None:
+        """Take a new batch, and save if the last time was a while ago."""
+        self._unsaved.append(batch)
+        if time.monotonic() - self._last_save >= _SAVE_SECONDS:
+            self._save()
 
-    def _sealed(self, numbers: list[int], header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
-        listed, batches = self._outputs.export(numbers)
-        return seal({**self._header, **header, **listed}, {**arrays, **batches})
+    def _save(self) -> None:
+        if self._unsaved:
+            header = {"run": self._run, "code": self._fingerprint() if self._fingerprint else None}
+            with atomic_write(self._parts / f"{secrets.token_hex(8)}.part") as scratch:
+                scratch.write_bytes(table_to_parquet(_join(self._unsaved), header))
+        self._unsaved, self._last_save = [], time.monotonic()
+
+    def outputs_file(self, batches: Sequence[FinishedBatch]) -> dict[str, bytes]:
+        """Return all of a run's batches as a file for the finished folder, by its name."""
+        return {OUTPUTS_FILE: table_to_parquet(_join(batches), {"run": self._run})}
 
     @contextlib.contextmanager
-    def saving_on_failure(self) -> Iterator[None]:
-        """If the block breaks off, save what there is. Bad input is no such case: running again would not help."""
+    def saving_on_failure(self, *, unless: type[Exception] | None = None) -> Iterator[None]:
+        """If the block raises anything but `unless`, save the batches that are not on disk yet."""
         try:
             yield
         except BaseException as error:
-            if not isinstance(error, ValueError):
+            if unless is None or not isinstance(error, unless):
                 with contextlib.suppress(OSError):
-                    self.save()
+                    self._save()
             raise

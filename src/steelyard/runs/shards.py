@@ -1,27 +1,33 @@
 """One evaluation as separate jobs. Each runs its share of the plan's batches, and `merge` scores them together.
 
 A shard holds outputs rather than a record, because the windows of one example may fall to several shards.
+
+shard.parquet          one row of JSON: which shard this is, and how its outputs are scored
+examples-N.parquet     the examples of set N
+outputs.parquet        the model's outputs, one row an item
+places.parquet         for each of those rows, its set, item and example
 """
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from steelyard.errors import InputError
-from steelyard.runner.packing import unseal
-from steelyard.runner.scorer import Scorer
+from steelyard.record.columns import Table
+from steelyard.runs.checked_tables import read_checked, table_to_parquet
 from steelyard.runs.folder import RunFolder
-from steelyard.runs.journal import OUTPUTS_FILE, Outputs
-from steelyard.runs.results import TextRun
-from steelyard.text.kinds.base import Sheet
-from steelyard.text.tasks import find_task
+from steelyard.runs.format_1 import migrate_shard
+from steelyard.runs.journal import OUTPUTS_FILE, FinishedBatch, read_batches
+
+_DESCRIPTION, _PLACES = "shard.parquet", "places.parquet"
+_MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Shard:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The shard written as `I/N`."""
+        """Return the shard that is written as `I/N`."""
         match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text.strip())
         if match is None or int(match[1]) > int(match[2]) or not int(match[2]):
             raise InputError(f"--shard {text}: give I/N, with I from 1 to N (or from 0 to N - 1), such as 2/8")
@@ -43,76 +49,73 @@ class Shard:
         return f"{self.index}/{self.count}" if self.index else f"{self.count}/{self.count} (or 0/{self.count})"
 
 
-def describe_shard(shard: Shard, scorer: Scorer) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A header and arrays with all that `merge_shards` needs beside the outputs."""
-    arrays = {}
-    for index, sheet in enumerate(scorer.sheets.values()):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, sheet.table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-            writer.write_table(sheet.table)
-        arrays[f"table.{index}"] = np.frombuffer(sink.getvalue(), np.uint8)
-    header = {
-        "shard": [shard.index, shard.count],
-        "scorer": [scorer.scheme, scorer.metrics, scorer.interval, scorer.signature],
-        "sheets": {name: [sheet.details, sheet.warnings, sheet.outputs] for name, sheet in scorer.sheets.items()},
-    }
-    return header, arrays
+@dataclass(frozen=True)
+class StoredShard:
+    """What a shard's folder holds. Its description names a task as the table of tasks does, and never code."""
+
+    description: Mapping[str, Any]
+    examples: Sequence[Table]
+    places: Table
+    batches: Sequence[FinishedBatch]
 
 
-def _scorer(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Scorer:
-    scheme, metrics, interval, signature = header["scorer"]
-    sheets = {
-        name: Sheet(pa.ipc.open_stream(arrays[f"table.{index}"].tobytes()).read_all(), *rest)
-        for index, (name, rest) in enumerate(header["sheets"].items())
-    }
-    return Scorer(find_task(signature["task"]), scheme, sheets, metrics, interval, signature)
+def shard_files(
+    shard: Shard, description: Mapping[str, Any], examples: Sequence[Table], places: Table
+) -> dict[str, bytes]:
+    """Return the files that a shard has beside its outputs, by name."""
+    text = json.dumps({"shard": [shard.index, shard.count], **description})
+    tables = {f"examples-{index}.parquet": table for index, table in enumerate(examples)}
+    tables |= {_DESCRIPTION: pa.table({"json": [text]}), _PLACES: places}
+    return {name: table_to_parquet(table) for name, table in tables.items()}
 
 
-def _open(folder: RunFolder) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read_shard(folder: RunFolder) -> StoredShard:
     if "shard" not in folder.identity:
         raise InputError(f"{folder.path} is a whole run, not a shard of one; leave it out")
-    path = folder.path / OUTPUTS_FILE
-    found = unseal(path.read_bytes()) if path.is_file() else None
-    if found is None:
-        raise InputError(f"{path} is missing or damaged; run shard {folder.identity['shard']} again")
-    return found
+    try:
+        if folder.format == 1:
+            return StoredShard(*migrate_shard(folder.path))
+        description = json.loads(read_checked(folder.path / _DESCRIPTION)[0]["json"][0].as_py())
+        examples = [read_checked(folder.path / f"examples-{at}.parquet")[0] for at in range(len(description["sets"]))]
+        places, batches = read_checked(folder.path / _PLACES)[0], read_batches(folder.path / OUTPUTS_FILE)[0]
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"a file of {folder.path} is missing or damaged ({error}); run shard {folder.identity['shard']} again"
+        ) from None
+    return StoredShard(description, examples, places, batches)
 
 
-def _refuse_foreign(folders: Sequence[RunFolder]) -> None:
-    """The run that most folders belong to is the one meant."""
+def _refuse_other_runs(folders: Sequence[RunFolder]) -> None:
+    """Refuse the folders that are not of the run which most of them belong to."""
     runs = [{**f.identity, "shard": str(f.identity.get("shard")).split()[0].partition("/")[2]} for f in folders]
     meant = max(runs, key=runs.count)
-    foreign = [
+    others = [
         f"{folder.path} (it differs in: {', '.join(key for key in run | meant if run.get(key) != meant.get(key))})"
         for folder, run in zip(folders, runs, strict=True)
         if run != meant
     ]
-    if foreign:
+    if others:
         raise InputError(
-            f"not of the same run as {folders[runs.index(meant)].path}: {'; '.join(foreign)}; "
+            f"not of the same run as {folders[runs.index(meant)].path}: {'; '.join(others)}; "
             "leave those out, or run them again with the same options"
         )
 
 
-def merge_shards(folders: Sequence[RunFolder], **changes: Any) -> tuple[Scorer, TextRun]:
-    """The run that one job would have made. `changes` replace the `metrics` or the `interval` that the shards name."""
-    _refuse_foreign(folders)
-    scorer = replace(_scorer(*_open(folders[0])), **changes)
-    outputs = Outputs({name: sheet.outputs for name, sheet in scorer.sheets.items()})
+def read_shards(folders: Sequence[RunFolder]) -> list[StoredShard]:
+    """Return the shards in these folders, which must be all the shards of one run, each once."""
+    _refuse_other_runs(folders)
+    stored: list[StoredShard] = []
     seen: dict[Shard, Path] = {}
     for folder in folders:
-        header, arrays = _open(folder)
-        shard = Shard(*header["shard"])
+        found = _read_shard(folder)
+        shard = Shard(*found.description["shard"])
         if shard in seen:
             raise InputError(f"{seen[shard]} and {folder.path} are both shard {shard}; give each shard once")
         seen[shard] = folder.path
-        outputs.absorb(header, arrays)
+        # Every shard has all the examples, and one copy of them is enough.
+        stored.append(replace(found, examples=stored[0].examples) if stored else found)
     missing = [str(each) for index in range(shard.count) if (each := Shard(index, shard.count)) not in seen]
     if missing:
-        shown = ", ".join(missing[:20]) + ", ..." * (len(missing) > 20)
+        shown = ", ".join(missing if len(missing) <= _MOST_SHOWN else [*missing[:_MOST_SHOWN], "..."])
         raise InputError(f"{len(missing)} of the {shard.count} shards are missing: {shown}; run them, and merge again")
-    reports = [folder.report() for folder in folders]
-    warnings = list(dict.fromkeys(warning for report in reports for warning in report["warnings"]))
-    scorer = scorer.ran_on(outputs.hardware())
-    timing = {"model_seconds": max(report["timing"]["model_seconds"] for report in reports), "shards": shard.count}
-    return scorer, scorer.score(outputs, timing, list(dict.fromkeys([*warnings, *outputs.warnings])))
+    return stored

@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays.frameworks import Array
+from steelyard.arrays import Array
 from steelyard.errors import InputError, suggest
-from steelyard.models import hub, traits
-from steelyard.text.labels import find_name
+from steelyard.models import hub
+from steelyard.runner.labels import find_name
+from steelyard.text import limits
+from steelyard.text.heads import SEQUENCE_HEAD
 from steelyard.text.tokens import ABSENT, Tokens, pad, require_alignment, tokenize
 
 
@@ -66,7 +68,7 @@ class Encoded:
         return pad(self._tokens.words, self.lengths, ABSENT)
 
     def tokens(self, examples: int = 5) -> list[list[str]]:
-        """The first examples, as the tokens that the model sees."""
+        """Return the first examples, as the tokens that the model sees."""
         rows = (self._tokens.ids[self._tokens.span(index)] for index in range(min(examples, len(self))))
         return [self._tokenizer.convert_ids_to_tokens(row.tolist()) for row in rows]
 
@@ -95,10 +97,11 @@ def encode(
     """
     if isinstance(tokenizer, str | os.PathLike):
         source = os.fspath(tokenizer)
-        tokenizer, model = hub.load_tokenizer(source), hub.load_config(source) if model is None else model
-    hub.check_tokenizer(tokenizer)
+        tokenizer = hub.load_processor(SEQUENCE_HEAD, source)
+        model = hub.load_config(source) if model is None else model
+    SEQUENCE_HEAD.check_processor(tokenizer)
     if max_length is None:
-        max_length = traits.default_length(tokenizer, traits.positions(model))
+        max_length = limits.default_length(tokenizer, limits.positions(model))
     if isinstance(texts, str) or isinstance(pairs, str):
         raise InputError("encode takes a list of texts, not one text; put it in a list")
     examples: list[Any] = list(texts)

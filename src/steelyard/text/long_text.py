@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays.frameworks import Array
+from steelyard.arrays import Array
 
 BLOCK_CHARACTERS = 1 << 16
 _OVERLAP = 2048
 
 
 def stream_tokens(tokenizer: Any, blocks: Iterable[str]) -> Iterator[Array]:
-    """The tokens that the whole text would have, without special ones, from its consecutive blocks.
+    """Yield the tokens that the whole text would have, without special ones, from its consecutive blocks.
 
     A tokenizer treats the edges of its input specially, so blocks cannot simply be encoded apart. Each is encoded
     with the end of the one before, and the two are spliced in the middle of that overlap, provided they agree there.
@@ -67,6 +67,6 @@ class TokenFile:
         self.count, self.largest = self.count + len(ids), int(ids.max(initial=self.largest))
 
     def read(self, start: int, count: int) -> Array:
-        """So many tokens, from that one on."""
+        """Return `count` tokens, from the one at `start` on."""
         self._file.seek(4 * start)
         return np.frombuffer(self._file.read(4 * count), np.int32)

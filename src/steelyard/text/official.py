@@ -8,30 +8,33 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.errors import InputError
 from steelyard.evaluator import evaluate
-from steelyard.text.labels import find_label
-from steelyard.text.tasks import Task, find_task
-
-_LOSSES = {"classification": "cross_entropy", "regression": "mse"}
+from steelyard.runner.labels import find_label
+from steelyard.tasks import task_class, task_name
+from steelyard.text.classification import Classification
+from steelyard.text.glue import GLUE, GlueTask
+from steelyard.text.regression import Regression
 
 
 def task_metrics(task: str, *, interval: float | None = None, **inputs: Any) -> Report:
-    """A task's official metrics and, where the inputs give it, its loss.
+    """Return a task's official metrics and, where the inputs give it, its loss.
 
     It takes the inputs of `steelyard.evaluate`. GLUE's labels may be numbers, as on the hub, or names.
 
     >>> task_metrics("MRPC", preds=[1, 1, 0, 0], target=[1, 0, 0, 0])["accuracy"]
     0.75
     """
-    found = find_task(task)
-    names = list(found.official)
-    if found.kind == "regression" or (found.kind == "classification" and inputs.keys() & {"logits", "probs"}):
-        names.append(_LOSSES[found.kind])
-    for key in inputs.keys() & {"target", "preds"} if found.labels else ():
-        inputs[key] = _as_ids(found, key, inputs[key])
+    found = task_class(task)(name=task_name(task))
+    names, glue = list(found.official_metrics), GLUE.get(found.name)
+    if isinstance(found, Regression):
+        names.append("mse")
+    elif isinstance(found, Classification) and inputs.keys() & {"logits", "probs"}:
+        names.append("cross_entropy")
+    if glue is not None and glue.labels:
+        inputs |= {key: _as_ids(glue, key, inputs[key]) for key in inputs.keys() & {"target", "preds"}}
     return evaluate(names, interval=interval, **inputs)
 
 
-def _as_ids(task: Task, key: str, labels: Any) -> Any:
+def _as_ids(task: GlueTask, key: str, labels: Any) -> Any:
     values = labels.tolist() if hasattr(labels, "tolist") else labels
     if not isinstance(values, Sequence) or not all(isinstance(label, str | int) for label in values):
         return labels

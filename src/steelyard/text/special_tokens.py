@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays.frameworks import Array
-from steelyard.errors import InputError
+from steelyard.arrays import Array
+from steelyard.errors import InputError, option
 
 
 @dataclass(frozen=True)
-class Frame:
+class SpecialTokens:
     """The token ids that go before and after each document."""
 
     start: tuple[int, ...]
     end: tuple[int, ...]
 
 
-def find_frame(tokenizer: Any, *, start_token: bool) -> Frame:
+def find_special_tokens(tokenizer: Any, *, start_token: bool) -> SpecialTokens:
     """Return what the tokenizer itself adds to a text. With `start_token`, there is a start token in any case."""
     found = tokenizer("a", return_special_tokens_mask=True)
     ids = found["input_ids"]
@@ -30,32 +30,34 @@ def find_frame(tokenizer: Any, *, start_token: bool) -> Frame:
     if start_token and not start:
         start = [token for token in (tokenizer.bos_token_id, tokenizer.eos_token_id) if token is not None][:1]
         if not start:
-            raise InputError("--start-token: the model's tokenizer has no start or end token; leave it out")
-    return Frame(tuple(start), tuple(end))
+            raise InputError(
+                f"{option('start_token', True)}: the model's tokenizer has no start or end token; leave it out"
+            )
+    return SpecialTokens(tuple(start), tuple(end))
 
 
-def framed(parts: Iterable[Array], frame: Frame) -> Iterator[Array]:
+def add_special_tokens(parts: Iterable[Array], special: SpecialTokens) -> Iterator[Array]:
     """Yield a document's tokens between the start and end tokens, unless its text has these already.
 
     A chat template writes the start token into the text. An empty document stays empty.
     """
     last: Array | None = None
     for part in filter(len, parts):
-        if last is None and tuple(part[: len(frame.start)]) != frame.start:
-            yield np.array(frame.start, np.int32)
+        if last is None and tuple(part[: len(special.start)]) != special.start:
+            yield np.array(special.start, np.int32)
         yield part
         last = part
-    if last is not None and tuple(last[len(last) - len(frame.end) :]) != frame.end:
-        yield np.array(frame.end, np.int32)
+    if last is not None and tuple(last[len(last) - len(special.end) :]) != special.end:
+        yield np.array(special.end, np.int32)
 
 
-def unscored_bytes(tokenizer: Any, opening: str, frame: Frame) -> int:
+def unscored_bytes(tokenizer: Any, opening: str, special: SpecialTokens) -> int:
     """Return how many bytes at the opening of a text belong to tokens that are given and never predicted.
 
     These are start tokens that are written in the text or, where there are no start tokens, its first token.
     """
-    if frame.start:
-        written = "".join(tokenizer.convert_ids_to_tokens(list(frame.start)))
+    if special.start:
+        written = "".join(tokenizer.convert_ids_to_tokens(list(special.start)))
         return len(written.encode()) if opening.startswith(written) else 0
     offsets = {"return_offsets_mapping": True} if tokenizer.is_fast else {}
     found = tokenizer(opening, add_special_tokens=False, verbose=False, **offsets)

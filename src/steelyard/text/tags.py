@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.files.spellings import class_key, listed
-from steelyard.text.labels import find_label, number_of
+from steelyard.runner.labels import find_label, number_of
 
 OUTSIDE = "O"
 _TAG = re.compile(r"([BIESLUM])[-_](.+)", re.IGNORECASE)
@@ -57,14 +57,17 @@ def match_tags(found: Mapping[str, str], model: Sequence[str], label_map: Mappin
         renames = {key: value for key, value in renames.items() if number_of(value) is None}
     if unnamed := [name for name in outputs if number_of(name) is not None]:
         raise InputError(
-            f"the model's labels {listed(unnamed)} are not tags; name them with --label-map LABEL_0=O,LABEL_1=B-PER,..."
+            f"the model's labels {listed(unnamed)} are not tags; "
+            f"name them with {option('label_map', 'LABEL_0=O,LABEL_1=B-PER,...')}"
         )
     model_types, own_types = _types(outputs), {_split(tag)[1] for tag in outputs}
     targets, shown = {}, {}
     for spelled, place in found.items():
         number = None if class_key(spelled) in renames else number_of(spelled)
         if number is not None and number >= len(outputs):
-            raise InputError(f"{place}: tag {spelled} is not one of the model's {len(outputs)} ids; use --label-map")
+            raise InputError(
+                f"{place}: tag {spelled} is not one of the model's {len(outputs)} ids; use {option('label_map')}"
+            )
         prefix, kind = _split(_rename(spelled, renames) if number is None else outputs[number])
         kind = kind if kind in own_types else model_types.get(class_key(kind), kind)
         targets[spelled] = prefix + kind
@@ -74,6 +77,7 @@ def match_tags(found: Mapping[str, str], model: Sequence[str], label_map: Mappin
     if unmatched and not label_map:
         raise InputError(
             f"the data's entity types {listed(unmatched)} are not among the model's ({listed(model_types.values())}); "
-            f"say which is which with --label-map {unmatched[0]}=TYPE, or leave one out with {unmatched[0]}=O"
+            f"say which is which with {option('label_map', unmatched[0] + '=TYPE')}, "
+            f"or leave one out with {unmatched[0]}=O"
         )
     return TagMapping(tuple(outputs), targets, dict(sorted(shown.items())), tuple(unmatched))

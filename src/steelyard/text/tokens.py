@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays.frameworks import Array
+from steelyard.arrays import Array
 from steelyard.errors import InputError
-from steelyard.text.special_tokens import find_frame
+from steelyard.text.special_tokens import find_special_tokens
 
 ABSENT = -1
 # The tokenizer keeps about a kilobyte of offsets and strings a token; this bounds how much of that exists at once.
@@ -20,7 +20,7 @@ _TEXTS_AT_ONCE = 2048
 
 
 def length_statistics(lengths: Array) -> dict[str, float]:
-    """Minimum, median, mean, 75th and 99th percentile (interpolated) and maximum."""
+    """Return the minimum, median, mean, 75th and 99th percentile (interpolated) and maximum."""
     median, p75, p99 = np.percentile(lengths, [50, 75, 99]).tolist()
     mean = int(lengths.sum()) / len(lengths)
     return {
@@ -34,7 +34,7 @@ def length_statistics(lengths: Array) -> dict[str, float]:
 
 
 def pad(flat: Array, lengths: Array, fill: int) -> Array:
-    """Rows that lie end to end, as one array padded on the right."""
+    """Return rows that lie end to end, as one array padded on the right."""
     padded = np.full((len(lengths), lengths.max()), fill, np.int64)
     padded[np.arange(padded.shape[1]) < lengths[:, None]] = flat
     return padded
@@ -58,7 +58,7 @@ class Tokens:
         return len(self.lengths)
 
     def span(self, example: int) -> slice:
-        """Where an example's tokens lie."""
+        """Return where an example's tokens lie."""
         return slice(*self._offsets[example : example + 2])
 
     @functools.cached_property
@@ -80,7 +80,7 @@ class Tokens:
 
     @property
     def statistics(self) -> dict[str, float]:
-        """Of the lengths before truncation."""
+        """The statistics of the lengths before truncation."""
         return length_statistics(self.full_lengths)
 
     @property
@@ -95,7 +95,7 @@ class Tokens:
 
 
 def tokenize(tokenizer: Any, texts: Sequence[Any], pairs: Sequence[Any] | None, max_length: int | None) -> Tokens:
-    """The tokens of sentences, pairs or lists of words. A limit of None, or of 0 or less, is none."""
+    """Return the tokens of sentences, pairs or lists of words. A limit of None, or of 0 or less, is none."""
     if not texts:
         raise InputError("there are no texts to encode; give at least one")
     if pairs is not None and len(pairs) != len(texts):
@@ -108,7 +108,7 @@ def tokenize(tokenizer: Any, texts: Sequence[Any], pairs: Sequence[Any] | None, 
         try:
             parts.append(_tokenize_part(tokenizer, sides, limit, words=not isinstance(texts[0], str)))
         except (TypeError, ValueError):
-            _name_the_bad_text(sides, start, words=not isinstance(texts[0], str))
+            _refuse_bad_text(sides, start, words=not isinstance(texts[0], str))
             raise
     lengths, full_lengths, ids, segments, word_ids = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     return Tokens(lengths, full_lengths, limit, ids, segments, word_ids)
@@ -118,7 +118,7 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
     if any(isinstance(text, str) == words for side in sides for text in side):
         raise TypeError("texts and lists of words are mixed")
     if words:
-        sides = [_spaced(tokenizer, side) for side in sides]
+        sides = [_with_leading_spaces(tokenizer, side) for side in sides]
 
     def rows(chosen: Sequence[int], **options: Any) -> list[tuple[list[int], list[int], list[int | None]]]:
         arguments = ([side[row] for row in chosen] for side in sides)
@@ -134,7 +134,7 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
     if words and len(sides) == 1:
         _give_every_word_a_token(tokenizer, sides[0], encoded, rows)
     # A text may have the start token already, as a chat template writes it. It must not get two.
-    start = [] if words else list(find_frame(tokenizer, start_token=False).start)
+    start = [] if words else list(find_special_tokens(tokenizer, start_token=False).start)
     spare = np.array([len(start) if ids[: 2 * len(start)] == 2 * start else 0 for ids, _, _ in encoded])
     full_lengths = np.array([len(ids) for ids, _, _ in encoded]) - spare
     for extra in np.unique(spare).tolist() if limit is not None else ():
@@ -164,8 +164,8 @@ def check_room(tokenizer: Any, limit: int | None, *, pair: bool = False) -> None
         )
 
 
-def _spaced(tokenizer: Any, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Byte-level tokenizers mark the start of a word by the space before it, which a list of words has lost."""
+def _with_leading_spaces(tokenizer: Any, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Return the words with a space before each, if the tokenizer marks the start of a word by that."""
     require_alignment(tokenizer)
     plain, spaced = tokenizer([["a"], [" a"]], is_split_into_words=True, add_special_tokens=False)["input_ids"]
     if len(spaced) == 1 and plain != spaced:
@@ -174,7 +174,7 @@ def _spaced(tokenizer: Any, sentences: Sequence[Sequence[str]]) -> list[list[str
 
 
 def _give_every_word_a_token(tokenizer: Any, sentences: Any, encoded: list[Any], rows: Any) -> None:
-    """Normalisers delete some words whole, such as a lone zero-width space. Encode those as the unknown token."""
+    """Encode as the unknown token any word that the normaliser deletes whole, such as a lone zero-width space."""
     for row, sentence in enumerate(sentences):
         present = set(encoded[row][2])
         if len(present) - (None in present) < len(sentence):
@@ -183,7 +183,7 @@ def _give_every_word_a_token(tokenizer: Any, sentences: Any, encoded: list[Any],
             [encoded[row]] = rows([row])
 
 
-def _name_the_bad_text(sides: list[Sequence[Any]], first: int, *, words: bool) -> None:
+def _refuse_bad_text(sides: list[Sequence[Any]], first: int, *, words: bool) -> None:
     for side in sides:
         for row, text in enumerate(side, first):
             pieces: Any = text if words and isinstance(text, list | tuple | np.ndarray) else [None if words else text]

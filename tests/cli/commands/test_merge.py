@@ -41,7 +41,7 @@ def test_missing_foreign_repeated_and_damaged_shards_are_named(tmp_path):
     (one, two, three, of_two), _ = shards(arguments, tmp_path, ["1/3", "2/3", "3/3", "2/2"])
     [other], _ = shards([*arguments, "--dtype", "bf16"], tmp_path / "other", ["2/3"])
     damaged = shutil.copytree(two, tmp_path / "damaged")
-    (damaged / "outputs.bin").write_bytes((two / "outputs.bin").read_bytes()[:-1])
+    (damaged / "outputs.parquet").write_bytes((two / "outputs.parquet").read_bytes()[:-1])
     for parts, message in [
         ([one, three], "missing: 2/3"),
         ([other, one, three], f"{other} (it differs in: dtype)"),

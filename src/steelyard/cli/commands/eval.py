@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from steelyard.cli.options import Json
-from steelyard.cli.text_options import Data, ModelName, leading_crew, with_text_options
+from steelyard.cli.running import Data, ModelName, leading_pool, with_settings
 from steelyard.errors import InputError
 from steelyard.render.console import tell
-
-if TYPE_CHECKING:
-    from steelyard.runner.settings import Settings
+from steelyard.runner.settings import Settings
 
 EXAMPLES = """
 steelyard eval distilbert/distilbert-base-uncased-finetuned-sst-2-english SST-2/dev.tsv --task sst2
@@ -31,11 +29,11 @@ def run_eval(
     model: str, data: list[str], settings: Settings, out: Path | None, shard: str | None, as_json: bool
 ) -> None:
     """Evaluate, and show the results."""
-    with leading_crew(settings) as crew:
+    with leading_pool(settings) as pool:
         from steelyard.render.progress import showing_progress
         from steelyard.render.terminal import show_run
         from steelyard.runner.evaluation import lead_evaluation
-        from steelyard.runner.plan import read_sets, unlabelled
+        from steelyard.runner.sets import read_sets, unlabelled_sets
         from steelyard.runs.shards import Shard
 
         share = None if shard is None else Shard.parse(shard)
@@ -44,20 +42,20 @@ def run_eval(
         with showing_progress("eval") as progress:
             progress.step("reading the data")
             sets = read_sets(data, settings)
-            if out is None and (bare := unlabelled(sets, settings)):
+            if out is None and (unlabelled := unlabelled_sets(sets, settings.task)):
                 raise InputError(
-                    f"the set {bare[0]!r} has no labels, so it gives only predictions; name its column of labels with "
-                    "--target, or a folder for the predictions with --out"
+                    f"the set {unlabelled[0]!r} has no labels, so it gives only predictions; name its column of "
+                    "labels with --target, or a folder for the predictions with --out"
                 )
-            run = lead_evaluation(crew, model, sets, settings, progress, out=out, shard=share)
+            run = lead_evaluation(pool, model, sets, settings, progress, out=out, shard=share)
     show_run(run, as_json=as_json)
     if out is not None:
         tell(f"wrote {out}" if share is None else f"wrote shard {share} to {out}; `steelyard merge` joins them all")
 
 
-@with_text_options
+@with_settings
 def command(
     model: ModelName, data: Data, settings: Settings, out: Out = None, shard: ShardOption = None, as_json: Json = False
 ) -> None:
-    """Run a text model over one or more sets, and score it. The results do not depend on --workers."""
+    """Run a model over one or more sets, and score it. The results do not depend on --workers."""
     run_eval(model, data, settings, out, shard, as_json)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +11,6 @@ from steelyard.cli.options import Json, confidence_level, several
 from steelyard.errors import InputError
 from steelyard.render.console import tell
 from steelyard.render.progress import showing_progress
-
-if TYPE_CHECKING:
-    from steelyard.analysis.run import Run
-    from steelyard.runs.folder import RunFolder
 
 EXAMPLES = """
 steelyard merge shards/1 shards/2 shards/3 --out runs/a  # written by eval --shard 1/3, 2/3 and 3/3
@@ -44,8 +40,10 @@ def command(
         raise InputError("shards merge only with each other, and know their own size; leave out files and --expect")
     with showing_progress("merge", if_slow=True) as progress:
         if of_shards:
+            from steelyard.runner.merging import merge_shards
+
             progress.step(f"joining {len(folders)} shards")
-            run, identity, files = _merge_shards(folders, changes)
+            run, identity, files = merge_shards(folders, **changes)
         else:
             run, identity = merge_records(parts, progress.step, **{"interval": 0.95, "expect": expect, **changes})
             files = {}
@@ -56,12 +54,3 @@ def command(
     show_run(run, as_json=as_json)
     if out is not None:
         tell(f"wrote the folder {out}; open {out / 'report.html'}")
-
-
-def _merge_shards(folders: list[RunFolder], changes: dict[str, Any]) -> tuple[Run, dict[str, Any], dict[str, str]]:
-    from steelyard.runs.results import _exports
-    from steelyard.runs.shards import merge_shards
-
-    scorer, run = merge_shards(folders, **changes)
-    classes = next(iter(run.details.values())).get("classes", ())
-    return run, scorer.identity, _exports(scorer.task, {name: run.predictions[name] for name in run.details}, classes)

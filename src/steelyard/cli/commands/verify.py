@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from steelyard.cli import comparing
 from steelyard.cli.options import Json
-from steelyard.cli.text_options import Data, ModelName, leading_crew, with_text_options
-
-if TYPE_CHECKING:
-    from steelyard.runner.settings import Settings
+from steelyard.cli.running import Data, ModelName, leading_pool, with_settings
+from steelyard.runner.settings import Settings
 
 EXAMPLES = """
 steelyard verify ./checkpoint dev.tsv --task sst2 --candidate int8 --margin 0.01 --layers
 steelyard verify ./checkpoint dev.tsv --task sst2 --candidate model.onnx --margin 0.01 --out report.html
 steelyard verify ./checkpoint texts.csv --target none --candidate bf16 --margin 0.01  # under 1% of labels may change
 """
-# With another value of these, a folder's verdict is on another question, and must not be written over.
-_DEFINING = ("task", "text", "text_pair", "target", "label_map", "limit", "max_length", "stride", "dtype", "revision")
 
 
-@with_text_options
+def _defining_options(settings: Settings) -> dict[str, Any]:
+    """Return the options that say what a verdict is on, so that a folder with another verdict is not written over."""
+    options = {name: value for name, value in settings.task.options.items() if name != "batch_tokens"}
+    options |= {"limit": settings.selection.limit, "dtype": settings.model.dtype, "revision": settings.model.revision}
+    return {"task": settings.task.name, **{name: value for name, value in options.items() if value is not False}}
+
+
+@with_settings
 def command(
     model: ModelName,
     data: Data,
@@ -43,13 +46,13 @@ def command(
 
     limit = comparing.read_margin(margin)
     identity = {"command": "verify", "model": model, "data": data, "candidate": candidate}
-    identity |= {name: getattr(settings, name) for name in _DEFINING}
-    with leading_crew(settings) as crew, comparison_writer(out, identity) as write:
+    identity |= _defining_options(settings)
+    with leading_pool(settings) as pool, comparison_writer(out, identity) as write:
         from steelyard.render.progress import showing_progress
         from steelyard.runner.verification import lead_verification
 
         with showing_progress("verify") as progress:
-            run, _ = lead_verification(crew, model, data, candidate, settings, limit, progress, layers=layers)
+            run = lead_verification(pool, (model, candidate), data, settings, limit, progress, layers=layers)
             progress.step(f"writing {out}")
             write(run)
     comparing.finish(run, out, as_json=as_json)

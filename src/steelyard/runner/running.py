@@ -1,0 +1,130 @@
+"""The steps of rank 0 that `eval` and `verify` share: start the workers, open a model, and run a plan's batches."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+from steelyard.distributed.pool import WorkerPool
+from steelyard.errors import InputError, require
+from steelyard.models import arithmetic, load_model, machine
+from steelyard.models.protocol import Model, ModelSpec
+from steelyard.models.torch_module import wrap
+from steelyard.record.columns import Table
+from steelyard.runner import worker
+from steelyard.runner.settings import ModelOptions, Settings
+from steelyard.runner.task import Task
+
+if TYPE_CHECKING:
+    from steelyard.runner.plan import Plan
+
+_PRELOAD = ("torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto")
+
+
+class ProgressListener(Protocol):
+    """Whoever is told how the work goes."""
+
+    def step(self, what: str) -> None:
+        """Note that the next piece of work begins."""
+
+    def __call__(self, done: int, total: int) -> None:
+        """Note how many of the batches are done."""
+
+
+@dataclass(frozen=True)
+class ProgressCallback:
+    """The `ProgressListener` of a call in Python. It passes the counts on to the caller's function, if there is one."""
+
+    function: Callable[[int, int], None] | None = None
+
+    def step(self, what: str) -> None:
+        """Ignore the step."""
+
+    def __call__(self, done: int, total: int) -> None:
+        if self.function is not None:
+            self.function(done, total)
+
+
+def make_pool(settings: Settings, *, alone: bool = False, local: bool = False) -> WorkerPool:
+    """Return the pool of the processes that run batches. Enter it before torch is imported."""
+    loader, preload = f"{worker.__name__}:load_job", (*_PRELOAD, type(settings.task).__module__)
+    return WorkerPool(loader, preload=preload, **asdict(settings.workers), alone=alone, local=local)
+
+
+def is_named(model: Any) -> bool:
+    """Return whether a model or a processor is given by its name or path, rather than as an object."""
+    return isinstance(model, str | os.PathLike)
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the collector. Importing torch and transformers makes little garbage, and it would add a sixth to that."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
+def open_model(
+    model: Any, task: Task, options: ModelOptions, processor: Any = None, *, autocast: bool = False
+) -> Model:
+    """Load a model by its name, or take a module and its processor, and check that it suits the task.
+
+    With `autocast`, it will run in the caller's `torch.autocast`, unless the options name a dtype.
+    """
+    for package in ("torch", "transformers"):
+        require(package, task.head.extra)
+    if is_named(model):
+        spec = ModelSpec(os.fspath(model), **asdict(options))
+    else:
+        name = getattr(model, "name_or_path", None) or type(model).__name__
+        spec = ModelSpec(name, **asdict(replace(options, revision=None)), in_memory=True)
+    spec = replace(spec, device=machine.choose_device(options.device, model))
+    if autocast and options.dtype is None:
+        spec = replace(spec, autocast=arithmetic.current_autocast(spec))
+    opened = wrap(model, processor, spec, task.head) if spec.in_memory else load_model(spec, task.head)
+    task.check_model(opened)
+    return opened
+
+
+def start_workers(pool: WorkerPool, model: Model, task: Task, batches: int) -> None:
+    """Have the workers begin to load the model. Rank 0 is free for other work until it calls `run_batches`."""
+    spec = model.info.spec
+    sizes = {"threads": spec.threads, "weight_bytes": model.info.weight_bytes}
+    pool.start(worker.make_job(task, spec), batches, devices=machine.accelerators(spec.device), **sizes)
+
+
+def run_batches(
+    pool: WorkerPool, model: Model, plan: Plan, numbers: Sequence[int], keep: Callable[[int, Table, str], None]
+) -> float:
+    """Run these batches, and call `keep` with each one's number, outputs and hardware as it finishes.
+
+    Return the seconds from the first batch to the last.
+    """
+    info = model.info
+    for rank, loaded in enumerate(pool.wait_ready(worker.describe(info))):
+        if loaded["revision"] != info.revision:
+            raise InputError(
+                f"rank {rank} has other weights for {info.spec.source!r} than rank 0, so the scores would depend "
+                "on the number of workers; load trained weights, or seed whatever is random, on every rank"
+            )
+        if loaded["dtype"] != info.dtype:
+            raise InputError(
+                f"rank {rank} runs {info.spec.source!r} in {loaded['dtype']}, and rank 0 in {info.dtype}; "
+                "give every rank the same model, settings and versions"
+            )
+    predict, costs = functools.partial(worker.run_batch, plan.task, model), {n: plan.costs[n] for n in numbers}
+    start = time.perf_counter()
+    with machine.threads(info.spec.threads):
+        pool.run(predict, costs, plan.take, lambda number, outputs, loaded: keep(number, outputs, loaded["hardware"]))
+    return time.perf_counter() - start

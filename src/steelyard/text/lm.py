@@ -1,0 +1,234 @@
+"""The task `lm`: perplexity over sliding windows. A text file is one document, and a table has one a row."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steelyard.arrays import Array
+from steelyard.arrays.frameworks import to_numpy, widen
+from steelyard.errors import InputError, option
+from steelyard.files.reader import is_table
+from steelyard.files.sets import File, open_sources
+from steelyard.files.source import Source, content_hash
+from steelyard.models.protocol import Model, ModelInfo
+from steelyard.record.columns import Table, from_column, to_column
+from steelyard.runner.metric_inputs import MetricInputs
+from steelyard.runner.options import option_field
+from steelyard.runner.probes import sample_items
+from steelyard.runner.task import EncodedSet, Examples, Items, ModelOutputs, Selection, with_columns
+from steelyard.text.causality import check_causal
+from steelyard.text.columns import TEXT_NAMES, ColumnNames, find_columns
+from steelyard.text.heads import CAUSAL_HEAD
+from steelyard.text.long_text import BLOCK_CHARACTERS, TokenFile, stream_tokens
+from steelyard.text.losses import summed_losses
+from steelyard.text.special_tokens import SpecialTokens, add_special_tokens, find_special_tokens, unscored_bytes
+from steelyard.text.task import TextTask, Window, Windows, example_texts, model_inputs, scored_positions, stride_field
+from steelyard.text.tokens import length_statistics
+
+if TYPE_CHECKING:
+    from steelyard.analysis.comparing.outputs import Outputs
+
+_COLUMNS = ColumnNames((*TEXT_NAMES, "document"))
+_SHOWN_CHARACTERS = 200
+_OPENING_CHARACTERS = 1024  # enough to hold any first token
+_SHORT_AT_ONCE = 64
+_MOST_COMPARED_WINDOWS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageModelling(TextTask):
+    """The loss of a causal language model. Each token is scored once, in the first window that reaches it."""
+
+    stride: int | None = stride_field()
+    start_token: bool = option_field(False, "For lm: open every window with the start token.")
+
+    head = CAUSAL_HEAD
+    needs_target = False
+
+    @property
+    def official_metrics(self) -> Sequence[str]:
+        return ("perplexity",)
+
+    def default_metrics(self, label_mapping: Mapping[str, Any]) -> Sequence[str]:
+        return (*self.official_metrics, "bits_per_byte", "cross_entropy")
+
+    def read(self, files: Sequence[File], selection: Selection) -> Examples:
+        """Read a set. A file is a table if its suffix or its format says so, or if a column is named."""
+        sources = open_sources(files, selection.reading.get("encoding"))
+        if is_table(sources[0]) or self.text is not None or selection.by:
+            columns = find_columns(self, _COLUMNS, sources, selection)
+            return columns.examples(columns.text.strings())
+        kept = sources[: selection.limit]
+        openings = [next(_blocks(source), "")[:_SHOWN_CHARACTERS] for source in kept]
+        warnings = [warning for source in kept for warning in source.warnings]
+        if selection.limit is not None and len(sources) == 1:
+            warnings.append(f"{option('limit')} counts documents, and {sources[0].name} is one: all of it is scored")
+        table = pa.table({"text": openings, "sha256": [source.sha256() for source in kept]})
+        return Examples(table, content_hash(sources), {}, lambda row: kept[row].name, warnings=warnings, source=kept)
+
+    def check_model(self, model: Model) -> None:
+        check_causal(model)
+
+    def prepare(
+        self, examples: Examples, model_info: ModelInfo, label_mapping: Mapping[str, Any]
+    ) -> tuple[EncodedSet, Items]:
+        """Cut each document into windows that start every `stride` tokens.
+
+        Start tokens take the first places of every window, since a model that was trained with them fails without.
+        """
+        tokenizer = model_info.processor
+        special = find_special_tokens(tokenizer, start_token=self.start_token)
+        given = max(len(special.start), 1)
+        limit, stride = self._window_size(model_info, given)
+        tokens, bounds = _tokenize_documents(examples, tokenizer, special)
+        counts = np.diff(bounds)
+        width = limit or int(counts.max())
+        per_document = np.where(counts > given, 1 + -(-np.maximum(counts - width, 0) // stride), 0)
+        if not per_document.any():
+            raise InputError(
+                f"{examples.where(0)}: no document has two tokens, so there is nothing to predict; give a longer text"
+            )
+        owners = np.repeat(np.arange(len(counts)), per_document)
+        offsets = (np.arange(len(owners)) - (np.cumsum(per_document) - per_document)[owners]) * stride
+        lengths = np.minimum(width, counts[owners] - offsets)
+
+        def window(index: int) -> Window:
+            length, offset = int(lengths[index]), int(offsets[index])
+            ids = tokens.read(bounds[owners[index]] + offset, length).copy()
+            ids[: len(special.start)] = special.start
+            return Window(ids, scored=slice(width - stride if offset else given, length))
+
+        if special.start:  # The same tokens make other windows without them.
+            tokens.sha256.update(repr(special.start).encode())
+        windows = Windows(owners, lengths, window, tokens.sha256.hexdigest(), tokens.largest, stride if limit else None)
+        scored = np.maximum(counts - given, 0)
+        sizes = np.where(scored > 0, _scored_bytes(examples, tokenizer, special), 0)
+        details = {
+            "max_length": limit,
+            "stride": windows.stride,
+            "truncated": 0,
+            "tokens": int(scored.sum()),
+            "bytes": int(sizes.sum()),
+            "start_tokens": tokenizer.convert_ids_to_tokens(list(special.start)),
+            "end_tokens": tokenizer.convert_ids_to_tokens(list(special.end)),
+            "windows": len(owners),
+            "lengths": length_statistics(counts),
+        }
+        table = with_columns(examples.table, tokens=scored, bytes=sizes)
+        return EncodedSet(table, details), self.make_items(windows, examples, model_info)
+
+    def _window_size(self, info: ModelInfo, given: int) -> tuple[int | None, int]:
+        """Return the length of a window, or None for no limit, and the stride. A window opens with `given` tokens."""
+        limit = self.length_limit(info)
+        if limit is None and self.max_length is None:
+            raise InputError(
+                f"{info.spec.source!r} states no length limit; give the length of a window with {option('max_length')}"
+            )
+        stride = self.stride or (limit or 2) // 2
+        if limit is not None and not 0 < stride <= limit - given:
+            raise InputError(
+                f"{option('stride', stride)} must be less than {option('max_length', limit)} by {given} or more, and "
+                "at least 1, so that the first token scored in a window has one before it"
+            )
+        return limit, stride
+
+    def predict(self, model: Model, items: Table) -> Table:
+        """Return the summed loss of each window."""
+        return pa.table({"loss": to_column(summed_losses(model, model_inputs(items), scored_positions(items)))})
+
+    def to_metric_inputs(self, examples: Table, outputs: Table, label_mapping: Mapping[str, Any]) -> MetricInputs:
+        by_window, owners = (from_column(outputs[name])[0] for name in ("loss", "example"))
+        spans = itertools.pairwise(np.searchsorted(owners, np.arange(len(examples) + 1)))
+        losses = np.array([math.fsum(by_window[start:end]) for start, end in spans])
+        counts = {name: examples[name].to_numpy() for name in ("tokens", "bytes")}
+        inputs = example_texts(examples)
+        if "sha256" in examples.column_names:  # The table has only the opening of a text file.
+            inputs = [digest or text for digest, text in zip(examples["sha256"].to_pylist(), inputs, strict=True)]
+        predictions = pa.table({"text": examples["text"], **counts, "loss_sum": losses})
+        return MetricInputs({"values": losses, **counts, "inputs": inputs}, predictions=predictions)
+
+    def placeholder_outputs(self, examples: Table, model_info: ModelInfo) -> Table:
+        return pa.table({"loss": to_column(np.zeros(len(examples)))})
+
+    def output_distance(self, baseline: ModelOutputs, candidate: ModelOutputs) -> Outputs | None:
+        """Return how far the two models' predictions are apart on a few windows, since a run keeps only losses."""
+        from steelyard.analysis.comparing.outputs import Outputs, compare_outputs  # Workers load no scoring code.
+
+        if baseline.items.sha256 != candidate.items.sha256:
+            return None
+        parts = []
+        for index in sample_items(baseline.items, 1, _MOST_COMPARED_WINDOWS):
+            items = baseline.items.take(np.array([index]))
+            old, new = (_next_token_logits(side.model, items) for side in (baseline, candidate))
+            if old.shape != new.shape:
+                return None
+            parts.append(compare_outputs(old, new))
+        positions = [part.positions for part in parts]
+        means = {
+            name: float(np.average([getattr(part, name) for part in parts], weights=positions))
+            for name in ("kl_divergence", "top1_agreement")
+        }
+        largest = {
+            name: max(getattr(part, name) for part in parts) for name in ("largest_difference", "largest_kl_divergence")
+        }
+        return Outputs(sum(positions), **means, **largest, sampled=True)
+
+
+def _next_token_logits(model: Model, window: Table) -> Array:
+    """Return the logits that predict each scored token of one window."""
+    logits = widen(to_numpy(model.forward(**model_inputs(window))["logits"]))
+    predicting: Array = logits[0, :-1][scored_positions(window)[0, 1:]]
+    return predicting
+
+
+def _tokenize_documents(examples: Examples, tokenizer: Any, special: SpecialTokens) -> tuple[TokenFile, list[int]]:
+    """Return the tokens of all documents, with where each document starts and where the last one ends."""
+    if examples.source:
+        documents: Iterable[Iterable[Array]] = (stream_tokens(tokenizer, _blocks(file)) for file in examples.source)
+    else:
+        documents = _tokenize_rows(tokenizer, examples.table["text"])
+    tokens, bounds = TokenFile(), [0]
+    for document in documents:
+        for ids in add_special_tokens(document, special):
+            tokens.append(ids)
+        bounds.append(tokens.count)
+    return tokens, bounds
+
+
+def _cut(text: str) -> Iterator[str]:
+    return (text[start : start + BLOCK_CHARACTERS] for start in range(0, len(text), BLOCK_CHARACTERS))
+
+
+def _blocks(source: Source) -> Iterator[str]:
+    """Yield a file's text, with Windows line ends read as plain ones."""
+    for block in source.block_texts():
+        yield from _cut(block.decode().replace("\r\n", "\n"))
+
+
+def _tokenize_rows(tokenizer: Any, texts: Any) -> Iterator[Iterable[Array]]:
+    """Yield each row's tokens, in parts. Short rows are encoded many at a time."""
+    for start in range(0, len(texts), _SHORT_AT_ONCE):
+        rows = texts[start : start + _SHORT_AT_ONCE].to_pylist()
+        short = [text if len(text) <= BLOCK_CHARACTERS else "" for text in rows]
+        for text, ids in zip(rows, tokenizer(short, add_special_tokens=False, verbose=False)["input_ids"], strict=True):
+            yield [np.array(ids, np.int32)] if len(text) <= BLOCK_CHARACTERS else stream_tokens(tokenizer, _cut(text))
+
+
+def _scored_bytes(examples: Examples, tokenizer: Any, special: SpecialTokens) -> Array:
+    """Return the size of the text that each document's scored tokens cover."""
+    if examples.source:
+        sizes = np.array([sum(len(block.encode()) for block in _blocks(source)) for source in examples.source])
+        openings = (next(_blocks(source), "")[:_OPENING_CHARACTERS] for source in examples.source)
+    else:
+        sizes = pc.binary_length(examples.table["text"]).to_numpy()
+        openings = (text.as_py() for text in pc.utf8_slice_codeunits(examples.table["text"], 0, _OPENING_CHARACTERS))
+    covered: Array = sizes - np.array([unscored_bytes(tokenizer, opening, special) for opening in openings])
+    return covered
