@@ -100,7 +100,7 @@ class Sentences:
         return [[token[index] for token in sentence] for sentence in self._rows]
 
     def tags(self, number: int = -1) -> list[list[str]]:
-        """Return a column whose cells must all be tags, such as O or B-PER."""
+        """Return a column of tags, such as O or B-PER, and refuse any other cell."""
         column = self.column(number)
         if bad := {tag for tag in {tag for tags in column for tag in tags} if not is_tag(tag)}:
             at, token = next((at, i) for at, tags in enumerate(column) for i, tag in enumerate(tags) if tag in bad)
@@ -163,7 +163,7 @@ def _end_in_tags(rows: list[list[str]]) -> bool:
 def read_conll(paths: Paths, *, encoding: str | None = None) -> Sentences:
     """Read one file of CoNLL columns, or several as one set.
 
-    Columns are parted by spaces or tabs; where there are tabs, a word may hold spaces. `-DOCSTART-` and conlleval's
+    Columns are separated by spaces or tabs; where there are tabs, a word may hold spaces. `-DOCSTART-` and conlleval's
     `-X-` lines end a sentence, and are not tokens. Nor are `# ` comments above a sentence.
     """
     return Sentences(open_sources(paths, encoding))

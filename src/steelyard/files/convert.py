@@ -22,7 +22,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTA
 
 
 def _cast(cells: Cells, to: Cells, problem: str) -> Cells:
-    """Cast, or find by halving the first cell that will not."""
+    """Cast the cells. If that fails, find the first bad one by bisection."""
     try:
         return cells.cast(to, safe=is_text(cells) or not pa.types.is_floating(to))
     except pa.ArrowNotImplementedError:
@@ -105,7 +105,7 @@ def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
     """Return lists of equally many numbers as an array. In text, commas, semicolons or spaces separate them."""
     if not is_list(cells):
         inner = pc.utf8_trim(to_text(cells), "[]() \t\r\n")
-        # Where semicolons or spaces part the numbers, a comma between two digits is a decimal one.
+        # Where semicolons or spaces separate the numbers, a comma between two digits is a decimal one.
         parted = pc.match_substring_regex(inner, r"^-?\d+(,\d+)?([eE][-+]?\d+)?([; ]+-?\d+(,\d+)?([eE][-+]?\d+)?)+$")
         if pc.all(parted).as_py():
             inner = pc.replace_substring_regex(inner, r"(\d),(\d)", r"\1.\2")

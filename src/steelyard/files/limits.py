@@ -1,4 +1,4 @@
-"""Limits on what is read. They lie far above real files, and keep a damaged or hostile one from eating the machine."""
+"""Limits on what is read. They lie far above real files, and keep a damaged or hostile one from exhausting memory."""
 
 from __future__ import annotations
 

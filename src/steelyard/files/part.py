@@ -23,7 +23,7 @@ SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReadOptions:
     """What the caller knows about a file. None means that the file's content decides."""
 
     header: bool | None = None
@@ -32,7 +32,7 @@ class Layout:
     decimal: str | None = None
     sheet: str | None = None
     names: tuple[str, ...] = ()  # names that the header may have; they help to find it
-    like_r: bool = False  # whether spaces part the cells or every row opens with a quote, as R writes by default
+    like_r: bool = False  # whether spaces separate the cells or every row opens with a quote, as R writes by default
 
 
 class Part(ABC):
@@ -64,7 +64,7 @@ class Part(ABC):
         return []
 
     def title(self, index: int) -> str:
-        """Return a column, for messages: "column 2 ('label')"."""
+        """Return a column's title for messages: "column 2 ('label')"."""
         name = self.names[index]
         return f"column {index + 1} ({name[:60]!r})" if name else f"column {index + 1}"
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from steelyard.errors import InputError, option
 from steelyard.files.formats import nemo
-from steelyard.files.part import Layout, Part
+from steelyard.files.part import Part, ReadOptions
 from steelyard.files.sets import Paths, open_sources
 from steelyard.files.source import Source, table_source
 from steelyard.files.store import Store
@@ -61,9 +61,9 @@ def is_table(source: Source) -> bool:
     return source.suffix in _TABLE_SUFFIXES or format_of(source) in _BINARY_FORMATS
 
 
-def _read_part(source: Source, layout: Layout) -> Part:
-    part: Part = importlib.import_module(f"steelyard.files.formats.{format_of(source)}").read(source, layout)
-    part.notation = replace(part.notation, mark=layout.decimal)
+def _read_part(source: Source, options: ReadOptions) -> Part:
+    part: Part = importlib.import_module(f"steelyard.files.formats.{format_of(source)}").read(source, options)
+    part.notation = replace(part.notation, mark=options.decimal)
     return part
 
 
@@ -91,8 +91,9 @@ def read_table(
     decimal = {"point": ".", "comma": ","}.get(decimal or "", decimal)
     if decimal not in (None, ".", ","):
         raise InputError(f"{option('decimal', decimal)}: give point or comma")
-    layout = Layout(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
+    options = ReadOptions(header, quoting, separator, decimal, sheet, tuple(map(str, names)))
     sources = [table_source("the table", paths)] if isinstance(paths, pa.Table) else open_sources(paths, encoding)
-    first = _read_part(sources[0], layout)
-    layout = replace(layout, names=(*layout.names, *filter(None, first.names)))  # A short shard shows little by itself.
-    return Table(Store([first, *(_read_part(source, layout) for source in sources[1:])]))
+    first = _read_part(sources[0], options)
+    # A short shard shows little by itself, so the first one's names help to find its header.
+    options = replace(options, names=(*options.names, *filter(None, first.names)))
+    return Table(Store([first, *(_read_part(source, options) for source in sources[1:])]))

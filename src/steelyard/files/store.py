@@ -82,7 +82,7 @@ class Store:
         return [piece[: max(self._limit - sum(self._counts[:at]), 0)] for at, piece in enumerate(pieces)]
 
     def keep_rows(self, rows: NDArray[np.intp]) -> None:
-        """From now on, have only these rows, in this order. Messages still give their places in the files."""
+        """Keep only these rows, in this order. Messages still give their places in the files."""
         rows = rows if self.order is None else self.order[rows]
         keep = np.zeros(sum(self._known_counts()), bool)
         keep[rows] = True

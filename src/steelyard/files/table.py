@@ -38,7 +38,7 @@ class Table:
 
     @property
     def warnings(self) -> list[str]:
-        """What was assumed in reading. Look after the columns have been converted."""
+        """What was assumed in reading. Converting a column may add to it."""
         return list(dict.fromkeys(warning for part in self.store.parts for warning in part.source.warnings))
 
     @cached_property

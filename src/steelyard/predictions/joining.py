@@ -89,7 +89,7 @@ class ColumnPair:
 
 @dataclass(frozen=True)
 class Join:
-    """For each prediction, its row in the gold file, or None if that is its own row; and the columns that said so."""
+    """For each prediction, its row in the gold file, or None if that is its own row; and the columns of the key."""
 
     order: NDArray[Any] | None
     by: Sequence[ColumnPair] = ()

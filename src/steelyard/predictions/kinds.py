@@ -64,7 +64,7 @@ def _numbers(columns: Sequence[Column]) -> list[str] | None:
 
 
 def _has_fractions(numbers: Sequence[str]) -> bool:
-    """Return whether a tenth are fractions. One among many whole numbers is more likely a typo than a measurement."""
+    """Return whether over a tenth are fractions. One among many whole numbers is more likely a typo."""
     return 10 * sum(not number.lstrip("-").isdigit() for number in numbers) > len(numbers)
 
 

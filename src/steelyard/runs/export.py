@@ -21,7 +21,7 @@ _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x{84}\x{86}-\x{9f}]"
 
 
 def safe_name(name: str) -> str:
-    """Return a name as one harmless file name. One that had to change ends in a hash, so that two stay two.
+    """Return a name as one harmless file name. One that had to change ends in a hash, so that it stays distinct.
 
     >>> safe_name("dev"), safe_name("../dev")[:4]
     ('dev', 'dev-')

@@ -1,1 +1,1 @@
-"""The file formats. A module that `reader` lists has `read(source, layout)`, which gives a `Part`."""
+"""The file formats. A module that `reader` lists has `read(source, options)`, which gives a `Part`."""

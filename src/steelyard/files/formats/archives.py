@@ -10,11 +10,11 @@ from steelyard.files import limits
 from steelyard.files.formats.damage import reading
 from steelyard.files.formats.numpy_arrays import read_npz
 from steelyard.files.formats.workbook import read_workbook
-from steelyard.files.part import Layout, Part
+from steelyard.files.part import Part, ReadOptions
 from steelyard.files.source import Source
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the table in an xlsx or npz file."""
     with reading(source, "xlsx or npz"):
         archive = zipfile.ZipFile(io.BytesIO(source.data))
@@ -23,7 +23,7 @@ def read(source: Source, layout: Layout) -> Part:
     if members and all(member.endswith(".npy") for member in members):
         return read_npz(source, archive)
     if any(member.startswith("xl/") for member in members):
-        return read_workbook(source, layout, archive)
+        return read_workbook(source, options, archive)
     if "content.xml" in members or "Index/Document.iwa" in members:
         raise InputError(f"{source.name} is a LibreOffice or Numbers file; save it as xlsx or CSV")
     if any(member.endswith("data.pkl") for member in members):

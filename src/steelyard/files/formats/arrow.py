@@ -10,13 +10,13 @@ from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.formats.batches import table_of_batches
 from steelyard.files.formats.damage import reading
-from steelyard.files.part import Layout, Part
+from steelyard.files.part import Part, ReadOptions
 from steelyard.files.source import Source
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the table in an Arrow file or stream. Columns that nobody asks for are never unpacked."""
     if source.data[:4] == b"FEA1":
         raise InputError(f"{source.name} is in version 1 of Feather; save it in version 2, or as Parquet")
@@ -29,8 +29,8 @@ def read(source: Source, layout: Layout) -> Part:
         raise InputError(f"{source.name}: the Arrow stream has no end, so rows may be missing; copy or save it again")
 
     def batches(name: str) -> Iterator[Cells]:
-        options = pa.ipc.IpcReadOptions(included_fields=[schema.names.index(name)])
-        reader = open_reader(pa.BufferReader(source.data), options=options)
+        only_one = pa.ipc.IpcReadOptions(included_fields=[schema.names.index(name)])
+        reader = open_reader(pa.BufferReader(source.data), options=only_one)
         yield from map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
 
     return table_of_batches(source, "Arrow", schema, batches)

@@ -18,7 +18,7 @@ from steelyard.errors import InputError, option
 from steelyard.files import limits
 from steelyard.files.cells import Cells, is_text
 from steelyard.files.convert import to_keys
-from steelyard.files.part import SAMPLE_ROWS, Layout, Part, Use
+from steelyard.files.part import SAMPLE_ROWS, Part, ReadOptions, Use
 from steelyard.files.sniffing.dialect import BLANK, ONE_COLUMN, STATED, Dialect, find_dialect, matches
 from steelyard.files.sniffing.header import RowPattern, find_heading, is_copy
 from steelyard.files.sniffing.numerals import Notation, has_decimal_comma, is_number, may_have_thousands
@@ -29,9 +29,9 @@ _ONE_BYTE = pa.binary(1)  # labels such as 0 and 1 parse several times as fast t
 _SPACE_BEFORE_QUOTE = r'(?m)(?:^|{0}) +"[^"\r\n]*" *(?:{0}|\r?$)'
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the table in delimited text."""
-    dialect = find_dialect(source, layout)
+    dialect = find_dialect(source, options)
     mark = re.escape(dialect.separator)
     if dialect.separator == " " and not dialect.quoting:  # columns lined up with spaces
         source.text = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb" {2,}+", b" ", source.text))
@@ -39,14 +39,14 @@ def read(source: Source, layout: Layout) -> Part:
         # Typed by hand as `1, "a, b"`. Arrow sees a quote only at the very start of a cell.
         tight = rb'("(?:[^"]++|"")*+")|(?<=%b) ++(?=")' % mark.encode()
         source.text = re.sub(tight, rb"\1", source.text)
-        dialect = find_dialect(source, layout)
-    return DelimitedPart(source, layout, dialect)
+        dialect = find_dialect(source, options)
+    return DelimitedPart(source, options, dialect)
 
 
 class DelimitedPart(Part):
     """A table of delimited text. Columns are parsed when they are asked for, straight to the type of their use."""
 
-    def __init__(self, source: Source, layout: Layout, dialect: Dialect) -> None:
+    def __init__(self, source: Source, options: ReadOptions, dialect: Dialect) -> None:
         sample = _sample(source, dialect)
         if not sample:
             raise InputError(f"{source.name} is empty; check what wrote it")
@@ -54,7 +54,7 @@ class DelimitedPart(Part):
         limits.check_columns(max(map(len, rows)), source.name)
         openings = [line[0] for line in islice(source.lines(), sample[-1][0])]
         quoted = dialect.quoting and all(openings[first - 1] == '"' for first, *_ in sample)
-        heading = find_heading(rows, replace(layout, like_r=quoted or dialect.separator == " "), source.name)
+        heading = find_heading(rows, replace(options, like_r=quoted or dialect.separator == " "), source.name)
         super().__init__(source, heading.names)
         self.dialect, self.doubt = dialect, heading.doubt
         self.lines_above = sample[heading.start - 1][1] if heading.start else 0
@@ -71,7 +71,7 @@ class DelimitedPart(Part):
             )
         if sum(map(bool, self.names)) > 1:
             self._refuse_second_header(rows[heading.start - 1], sample[heading.start - 1][0])
-        if dialect.multiline and layout.quoting is None and len(self.names) > 1:
+        if dialect.multiline and options.quoting is None and len(self.names) > 1:
             self._check_joined_lines()
 
     def _refuse_second_header(self, header: list[str], number: int) -> None:

@@ -15,7 +15,7 @@ from pyarrow import json as arrow_json
 from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.cells import Cells
-from steelyard.files.part import Layout, LazyPart, Part
+from steelyard.files.part import LazyPart, Part, ReadOptions
 from steelyard.files.source import Source
 
 _SCHEMA_ROWS = 100
@@ -62,7 +62,7 @@ def _numbered(source: Source) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in enumerate(source.lines(), 1) if line.strip())
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the table in a file of one JSON value a line, or of one JSON value in all."""
     if source.suffix not in (".jsonl", ".ndjson") and not _has_lines(source):
         return _from_document(source, _decode(str(source.text, "utf-8"), source.name))

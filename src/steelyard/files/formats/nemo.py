@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steelyard.errors import InputError
-from steelyard.files.part import Layout, LazyPart, Part
+from steelyard.files.part import LazyPart, Part, ReadOptions
 from steelyard.files.source import Source
 
 _TWO_LINES = re.compile(rb"\s*+labels\t([^\t\r\n]*+)\s++preds\t([^\t\r\n]*+)\s*+\Z", re.IGNORECASE)
@@ -19,7 +19,7 @@ def is_nemo(source: Source) -> bool:
     return _TWO_LINES.match(source.text) is not None
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the columns `labels` and `preds`."""
     found = _TWO_LINES.match(source.text)
     assert found is not None

@@ -16,11 +16,11 @@ from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.cells import Cells
 from steelyard.files.formats.damage import reading
-from steelyard.files.part import Layout, LazyPart, Part
+from steelyard.files.part import LazyPart, Part, ReadOptions
 from steelyard.files.source import Source
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the table in an `.npy` file."""
     cells = _cells(_array(io.BytesIO(source.data), source), source.name)
     return LazyPart(source, [""], lambda _: cells)

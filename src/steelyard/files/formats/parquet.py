@@ -11,11 +11,11 @@ from steelyard.files import limits
 from steelyard.files.cells import Cells
 from steelyard.files.formats.batches import table_of_batches
 from steelyard.files.formats.damage import reading
-from steelyard.files.part import Layout, Part
+from steelyard.files.part import Part, ReadOptions
 from steelyard.files.source import Source
 
 
-def read(source: Source, layout: Layout) -> Part:
+def read(source: Source, options: ReadOptions) -> Part:
     """Return the table in a Parquet file. Columns that nobody asks for, such as images, are never unpacked."""
     with reading(source, "Parquet", pa.ArrowException):
         file = pq.ParquetFile(pa.BufferReader(source.data))

@@ -13,7 +13,7 @@ from steelyard.errors import InputError, option, suggest
 from steelyard.files import limits
 from steelyard.files.formats.damage import reading
 from steelyard.files.names import name_key
-from steelyard.files.part import SAMPLE_ROWS, Layout, LazyPart, Part
+from steelyard.files.part import SAMPLE_ROWS, LazyPart, Part, ReadOptions
 from steelyard.files.sniffing.header import find_heading
 from steelyard.files.source import Source
 
@@ -46,8 +46,8 @@ def _cell_text(value: object, mark: str) -> str:
     return str(int(value)) if value.is_integer() and abs(value) < 1e18 else str(value).replace(".", mark)
 
 
-def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> Part:
-    """Read the sheet that the layout names, or else the only visible one that holds a table."""
+def read_workbook(source: Source, options: ReadOptions, archive: zipfile.ZipFile) -> Part:
+    """Read the sheet that the options name, or else the only visible one that holds a table."""
     import python_calamine as calamine
 
     with reading(source, "xlsx", calamine.CalamineError):
@@ -57,12 +57,12 @@ def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> P
             sheet.name
             for sheet in book.sheets_metadata
             if sheet.typ == calamine.SheetTypeEnum.WorkSheet
-            and (layout.sheet or sheet.visible == calamine.SheetVisibleEnum.Visible)
+            and (options.sheet or sheet.visible == calamine.SheetVisibleEnum.Visible)
         ]
-        if layout.sheet:
-            chosen = [name for name in names if name_key(name) == name_key(layout.sheet)]
+        if options.sheet:
+            chosen = [name for name in names if name_key(name) == name_key(options.sheet)]
             if not chosen:
-                raise InputError(f"{source.name} has no sheet {layout.sheet!r}; {suggest(layout.sheet, names)}")
+                raise InputError(f"{source.name} has no sheet {options.sheet!r}; {suggest(options.sheet, names)}")
             names = chosen[:1]
         sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start is not None]
         tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1] or sheets  # not a sheet of notes
@@ -70,14 +70,14 @@ def read_workbook(source: Source, layout: Layout, archive: zipfile.ZipFile) -> P
             names = [sheet.name for sheet in tables]
             raise InputError(f"{source.name} has the sheets {names}; choose with {option('sheet')}")
         values = tables[0].to_python(skip_empty_area=False) if tables else []
-    grid = [[_cell_text(value, layout.decimal or ".") for value in row] for row in values]
+    grid = [[_cell_text(value, options.decimal or ".") for value in row] for row in values]
     numbers = [number for number, row in enumerate(grid, 1) if any(map(str.strip, row))]
     if not numbers:
         raise InputError(
             f"{source.name} is empty; save it with its values, or choose another sheet with {option('sheet')}"
         )
     rows = [grid[number - 1] for number in numbers]
-    heading = find_heading(rows[:SAMPLE_ROWS], layout, source.name)
+    heading = find_heading(rows[:SAMPLE_ROWS], options, source.name)
     if heading.start > 1:
         source.warnings.append(
             f"{source.name}: the header is in row {numbers[heading.start - 1]}; what stands above it is not data"

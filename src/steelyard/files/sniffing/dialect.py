@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from steelyard.errors import InputError, option
 from steelyard.files import limits
-from steelyard.files.part import SAMPLE_ROWS, Layout
+from steelyard.files.part import SAMPLE_ROWS, ReadOptions
 from steelyard.files.sniffing.header import known_names, usual_width
 from steelyard.files.sniffing.numerals import is_number
 from steelyard.files.source import Bytes, Source
@@ -61,10 +61,10 @@ def _sample_lines(source: Source) -> list[str]:
     return lines
 
 
-def _find_separator(source: Source, layout: Layout) -> str:
+def _find_separator(source: Source, options: ReadOptions) -> str:
     """Return the separator that cuts most of the first rows into the same number of cells."""
-    if layout.separator:
-        return layout.separator
+    if options.separator:
+        return options.separator
     lines = _sample_lines(source)
     if lines and (stated := STATED.match(lines[0])) and stated[1].isascii() and stated[1] != '"':
         return stated[1]
@@ -75,13 +75,13 @@ def _find_separator(source: Source, layout: Layout) -> str:
     fits = {}
     for separator in "\t;,|":
         readings = [_sample(lines, Dialect(separator, quoting)) for quoting in (True, False)]
-        fits[separator] = max(_fit(rows, layout, separator) for rows in readings)
+        fits[separator] = max(_fit(rows, options, separator) for rows in readings)
     best = max(fits, key=fits.__getitem__)  # the first on a tie: commas are likelier than tabs to be text
     if source.suffix == ".tsv" and not fits["\t"][1] and fits[best] < (False, 1.0):
         return "\t"
     if fits[best][1]:
         return best
-    return " " if _is_spaced(lines, layout) else ONE_COLUMN
+    return " " if _is_spaced(lines, options) else ONE_COLUMN
 
 
 def _is_from_r(lines: list[str]) -> bool:
@@ -91,29 +91,29 @@ def _is_from_r(lines: list[str]) -> bool:
     )
 
 
-def _is_spaced(lines: list[str], layout: Layout) -> bool:
+def _is_spaced(lines: list[str], options: ReadOptions) -> bool:
     """Return whether spaces cut the lines into equal rows, either of numbers or under known names."""
     rows = [line.split() for line in lines if line.strip()]
     widths = set(map(len, rows[1:]))
     if len(widths) != 1 or len(rows[-1]) < 2 or len(rows[-1]) - len(rows[0]) not in (0, 1):  # Row names have no name.
         return False
-    return all(map(is_number, rows[-1])) or len(known_names(rows[0], layout)) > 1
+    return all(map(is_number, rows[-1])) or len(known_names(rows[0], options)) > 1
 
 
 def _sample(lines: list[str], dialect: Dialect) -> list[list[str]]:
     return [cells for *_, cells in islice(dialect.rows(lines), SAMPLE_ROWS)]
 
 
-def _fit(rows: list[list[str]], layout: Layout, separator: str) -> tuple[bool, float]:
+def _fit(rows: list[list[str]], options: ReadOptions, separator: str) -> tuple[bool, float]:
     """Return whether the separator uncovers a header of known names, and the share of rows that it cuts alike."""
     table = list(dropwhile(lambda row: len(row) == 1, rows))
     if not table:
         return False, 0.0
-    if separator == "," and len(rows[0]) == 1 and known_names(rows[0], layout):
+    if separator == "," and len(rows[0]) == 1 and known_names(rows[0], options):
         return False, 0.0  # one named column, of sentences or of numbers with decimal commas
     width = usual_width(table)
     share = sum(len(row) == width > 1 for row in table) / len(table)
-    if any(len(known_names(row[:50], layout)) > 1 for row in table[:10]):
+    if any(len(known_names(row[:50], options)) > 1 for row in table[:10]):
         return True, share + 0.01
     if usual_width(rows) == 1 or (share <= 0.5 and separator != "\t"):
         return False, 0.0
@@ -136,19 +136,19 @@ def matches(text: Bytes, pattern: str) -> bool:
     return bool(pc.match_substring_regex(whole, pattern)[0].as_py())
 
 
-def find_dialect(source: Source, layout: Layout) -> Dialect:
+def find_dialect(source: Source, options: ReadOptions) -> Dialect:
     """Decide how the file is cut.
 
     With commas and semicolons, quotes are syntax. With tabs, they are text unless the file shows that its writer
     quoted cells, and never where that would join lines that are whole rows.
     """
-    separator = _find_separator(source, layout)
+    separator = _find_separator(source, options)
     plain = Dialect(separator, quoting=False)
-    if layout.quoting is False or not source.contains(b'"'):
+    if options.quoting is False or not source.contains(b'"'):
         return plain
     quoted = replace(plain, quoting=True)
     text = source.text
-    as_typed = layout.quoting is None and (separator == "\t" or (separator == ONE_COLUMN and source.suffix != ".csv"))
+    as_typed = options.quoting is None and (separator == "\t" or (separator == ONE_COLUMN and source.suffix != ".csv"))
     if all(matches(block, _grammar(separator, multiline=False)) for block in source.block_texts() if b'"' in block):
         return plain if as_typed and not _writer_quotes(source, plain) and _is_rectangle(source, plain) else quoted
     if matches(text, _grammar(separator, multiline=True)):
@@ -158,7 +158,7 @@ def find_dialect(source: Source, layout: Layout) -> Dialect:
         doubled = bytes(text).replace(b'\\"', b'""')
         if matches(doubled, _grammar(separator, multiline=True)):
             source.text = doubled
-            return find_dialect(source, layout)
+            return find_dialect(source, options)
     if as_typed:
         return plain
     raise _bad_quote(source, separator)

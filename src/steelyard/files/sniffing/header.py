@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from steelyard.errors import InputError, option
 from steelyard.files.cells import SHEET_ERROR
 from steelyard.files.names import HEADER_WORDS, is_usual_name, name_key
-from steelyard.files.part import Layout
+from steelyard.files.part import ReadOptions
 from steelyard.files.sniffing.numerals import is_number
 
 Row = Sequence[str]
@@ -34,9 +34,9 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width > 1))
 
 
-def known_names(row: Row, layout: Layout) -> dict[str, int]:
+def known_names(row: Row, options: ReadOptions) -> dict[str, int]:
     """Return the cells that are usual or expected names of columns, each with its place."""
-    expected = HEADER_WORDS | {name_key(name) for name in layout.names if not is_number(name)}
+    expected = HEADER_WORDS | {name_key(name) for name in options.names if not is_number(name)}
     return {key: at for at, cell in enumerate(row) if len(cell) < 200 and (key := name_key(cell)) in expected}
 
 
@@ -46,18 +46,18 @@ def is_copy(row: Row, header: Row) -> bool:
     return len(row) == len(header) and all(name_key(cell).strip('"') == name_key(name) for cell, name in pairs)
 
 
-def find_heading(rows: Sequence[Row], layout: Layout, file: str) -> Heading:
+def find_heading(rows: Sequence[Row], options: ReadOptions, file: str) -> Heading:
     """Find the header among the first rows that are not blank.
 
     A header is a row with names that are expected, or else with words above columns of numbers, or else one whose
     cells never come again. Rows above it are titles. Without a header, every row is data.
     """
     width = usual_width(rows)
-    found = None if layout.header is False else _by_names(rows, layout) or _by_contrast(rows, width, layout)
-    if found is None and layout.header:
+    found = None if options.header is False else _by_names(rows, options) or _by_contrast(rows, width, options)
+    if found is None and options.header:
         first = next(at for at, row in enumerate(rows) if len(row) == width)
         return Heading(first + 1, list(rows[first]))
-    if found is not None and found.start > 1 and layout.header is None:
+    if found is not None and found.start > 1 and options.header is None:
         _refuse_examples_above(found, rows, file)
     return found or Heading(0, [""] * width)
 
@@ -74,16 +74,16 @@ def _refuse_examples_above(heading: Heading, rows: Sequence[Row], file: str) -> 
         )
 
 
-def _by_names(rows: Sequence[Row], layout: Layout) -> Heading | None:
+def _by_names(rows: Sequence[Row], options: ReadOptions) -> Heading | None:
     """Find the row with the most known names that do not come again below it."""
     best: tuple[int, Heading] | None = None
     numbers_above = 0
     for at, row in enumerate(rows[:_TITLE_ROWS]):
-        if known := known_names(row, layout):
+        if known := known_names(row, options):
             # A copy of the header further down, as `cat` leaves between files, is no sign that this row is data.
             below = [other for other in rows[at + 1 :] if len(known) == 1 or not is_copy(other, row)]
             width = usual_width(below or [row])
-            names = _as_names(row, below, width, layout) or list(row)
+            names = _as_names(row, below, width, options) or list(row)
             body = [other for other in below if len(other) == len(names)]
             columns = [column + (names[0] != row[0]) for column in known.values()]
             hits = [column for column in columns if not _recurs(names[column], [column], body)]
@@ -107,13 +107,13 @@ def _is_named(names: Row, known: int, above: Sequence[Row], body: Sequence[Row])
     return len(set(names)) == len(names) and (not numbers or (len(numbers) > 1 and _counts_up(numbers)))
 
 
-def _by_contrast(rows: Sequence[Row], width: int, layout: Layout) -> Heading | None:
+def _by_contrast(rows: Sequence[Row], width: int, options: ReadOptions) -> Heading | None:
     """Find a row that is unlike those below it, such as words above columns of numbers."""
     numeric = _numeric_columns([row for row in rows[len(rows) // 2 :] if len(row) == width], width)
     best: Heading | None = None
     for at, row in enumerate(rows[:_TITLE_ROWS]):
         body = [other for other in rows[at + 1 :] if len(other) == width]
-        names = _as_names(row, body, width, layout)
+        names = _as_names(row, body, width, options)
         if names is None:
             continue
         cells = [name.strip().casefold() for name in names]
@@ -125,7 +125,7 @@ def _by_contrast(rows: Sequence[Row], width: int, layout: Layout) -> Heading | N
         if over_numbers and all(map(_MISSING.fullmatch, over_numbers)):
             continue  # a title, or else a row of data with gaps
         if best is None or _filled(names) > _filled(best.names):
-            best = Heading(at + 1, names, None if over_numbers or layout.header else _doubt(names, body))
+            best = Heading(at + 1, names, None if over_numbers or options.header else _doubt(names, body))
         if not over_numbers and 2 * _filled(names) > width:
             break  # among words alone, nothing tells a later row from data
     return best
@@ -139,18 +139,18 @@ def _numeric_columns(rows: Sequence[Row], width: int) -> list[int]:
     return [at for at in range(width) if 2 * sum(is_number(row[at]) for row in rows) > len(rows)]
 
 
-def _as_names(row: Row, body: Sequence[Row], width: int, layout: Layout) -> list[str] | None:
+def _as_names(row: Row, body: Sequence[Row], width: int, options: ReadOptions) -> list[str] | None:
     """Return the row as `width` names, if it can be the header of this body."""
     if len(row) >= width:
         return None if _filled(row[width:]) else list(row[:width])
     if not any(_filled(other[len(row) :]) for other in body):  # a separator ends each row but the header
         return [*row, *[""] * (width - len(row))]
-    if len(row) == width - 1 and len(body) > 1 and _has_row_names(row, body, layout):
+    if len(row) == width - 1 and len(body) > 1 and _has_row_names(row, body, options):
         return ["", *row]
     return None
 
 
-def _has_row_names(header: Row, body: Sequence[Row], layout: Layout) -> bool:
+def _has_row_names(header: Row, body: Sequence[Row], options: ReadOptions) -> bool:
     """Return whether each row opens with a name of its own that the header lacks, as in R's `write.table`.
 
     A row with one cell too many may also have a decimal comma or a stray separator, after an id that the header names.
@@ -158,7 +158,7 @@ def _has_row_names(header: Row, body: Sequence[Row], layout: Layout) -> bool:
     first = [row[0] for row in body]
     if len(set(first)) < len(first):
         return False
-    if layout.like_r:
+    if options.like_r:
         return True
     return len(header) > 1 and not is_usual_name(header[0], "ids") and _counts_up(["0", *first])
 

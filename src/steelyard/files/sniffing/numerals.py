@@ -28,7 +28,7 @@ class Notation:
 
     Attributes:
         mark: the decimal mark, if the user gave it.
-        semicolons: whether they part its cells, as they do where the mark is a comma.
+        semicolons: whether they separate its cells, as they do where the mark is a comma.
         thousands: whether some column has both whole numbers such as 987 and others such as 1.234, and no more kinds.
         commas: whether some cell has a comma that can only be a decimal one.
     """
@@ -50,7 +50,7 @@ def is_number(cell: str) -> bool:
 
 
 def has_decimal_comma(cells: Iterable[str]) -> bool:
-    """Return whether any cell is a number whose comma cannot part thousands."""
+    """Return whether any cell is a number whose comma cannot separate thousands."""
     return any("," in cell and len(cell) < 50 and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
 
 
@@ -98,7 +98,7 @@ def _unclear(mark: str) -> str:
 def _decimal_mark(text: Cells, notation: Notation, unit: str) -> str:
     """Return a column's decimal mark, or refuse if neither its cells nor the rest of the file show it."""
     if _any(has_comma := pc.match_substring(text, ",")):
-        if _any(pc.and_not(has_comma, _matching(text, _GROUPED.format(",", ".")))):  # some comma cannot part thousands
+        if _any(pc.and_not(has_comma, _matching(text, _GROUPED.format(",", ".")))):  # It is a decimal comma.
             commas, points = (pc.sum(_matching(text, rf"^[-+]?\d*[{sign}]\d")).as_py() for sign in ",.")
             return "," if commas >= points or _any(_matching(text, r"\.\d{3},")) else "."
         if notation.semicolons:
