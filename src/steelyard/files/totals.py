@@ -113,8 +113,8 @@ def _label_numbers(cells: Cells) -> Floats:
     """Return labels as the numbers that a spreadsheet would add: 1 for yes, and 0 for any other word or a gap."""
     labels = join_labels([to_labels(cells, missing=True)])
     keys = [TRUTH.get(key, key) for key in map(label_key, labels.names)]
-    numbers: Floats = np.array([*(float(key) if is_numeral(key) else 0.0 for key in keys), 0.0])
-    return numbers[labels.codes]
+    numbers = np.array([*(float(key) if is_numeral(key) else 0.0 for key in keys), 0.0])
+    return np.asarray(numbers[labels.codes])
 
 
 def _ends_in_total_of_labels(part: Part, cells: Mapping[int, Cells]) -> bool:

@@ -16,7 +16,6 @@ from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
 from steelyard.files.column import EmptyCellError
 from steelyard.files.conll import looks_like_conll, read_conll
-from steelyard.files.flags import spelling_flags, with_flags
 from steelyard.files.reader import read_table
 from steelyard.files.sets import File, open_sources
 from steelyard.files.source import Source, content_hash
@@ -58,7 +57,7 @@ def score_files(
             step(f"reading {files[0].name}")
             saved = _read(files, gold_sources, options, texts=saving)
             step(f"scoring {len(saved):,} examples{', with intervals' if options.interval else ''}")
-            with blaming(files[0].name), spelling_flags():
+            with blaming(files[0].name):
                 metrics = final_metrics(saved, options)
                 if saving:
                     predictions[name] = saved.predictions(options.threshold)
@@ -69,7 +68,7 @@ def score_files(
                     signature=signature,
                 )
             details[name] = saved.details
-            warnings += [*saved.warnings, *(with_flags(note) for note in report.warnings if note != NO_IDS)]
+            warnings += [*saved.warnings, *(note for note in report.warnings if note != NO_IDS)]
             if report.repeats:
                 warnings.append(
                     f"{files[0].name}: {report.repeats:,} rows repeat the id of an earlier one, and count once"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -57,7 +56,6 @@ def score_set(
     if not keep_order:
         return report_of(record, metrics, interval=interval)
     del inputs  # If the caller has let go of them too, their memory serves the metrics that rank.
-    gc.collect()  # A batch refers to itself, and so would keep them.
     if ids is not None:
         record = dataclasses.replace(record, table=record.table.append_column(ID, ids))
     with ThreadPoolExecutor(1) as other_core:

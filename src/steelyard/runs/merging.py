@@ -14,7 +14,6 @@ from steelyard.analysis.run import Run
 from steelyard.analysis.scoring import report_of
 from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
-from steelyard.files.flags import spelling_flags
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.merging import merge
 from steelyard.record.record import Record
@@ -94,7 +93,7 @@ def merge_records(parts: Sequence[Path], step: Callable[[str], None], **options:
     reports, warnings = {}, []
     for name, pieces in sets.items():
         step(f"scoring {sum(map(len, pieces)):,} examples")
-        with blaming(name) if len(sets) > 1 else nullcontext(), spelling_flags():
+        with blaming(name) if len(sets) > 1 else nullcontext():
             _check_classes(pieces)
             reports[name] = report_of(merge(*pieces), **options)
         warnings += [_UNCHECKED if note == NO_IDS else note for note in reports[name].warnings]
