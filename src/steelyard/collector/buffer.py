@@ -22,7 +22,7 @@ _NO_IDS, _INTEGER_IDS = pa.null(), pa.int64()
 _BATCH_OVERHEAD = 512
 
 
-class BatchBuffer:
+class ChunkBuffer:
     """Copies of the batches since the last flush, and what is known from all batches so far.
 
     Hold `lock` around `add` and `flush`, which threads must not call at the same time.

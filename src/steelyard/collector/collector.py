@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.arrays.examples import PerExample
 from steelyard.collector import order as ordering
-from steelyard.collector.buffer import BatchBuffer
+from steelyard.collector.buffer import ChunkBuffer
 from steelyard.collector.collected import Collected
 from steelyard.collector.layout import MISSING, ExampleLayout, merge
 from steelyard.collector.spool import SpillSpace, Spool, unspool
@@ -62,7 +62,7 @@ class Collector:
         """Start afresh. Results that were already gathered stay valid."""
         self._since = time.time()
         self._spool = Spool(self._space)
-        self._buffer = BatchBuffer()
+        self._buffer = ChunkBuffer()
         self._gathered = False
         self._exchanged = False
         self._failure: str | None = None

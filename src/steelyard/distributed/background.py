@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Job(Generic[T]):
+class BackgroundCall(Generic[T]):
     """A call in a daemon thread. Unlike an executor's, it cannot hold up the process's exit if it never returns."""
 
     def __init__(self, work: Callable[[], T]) -> None:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from steelyard.distributed.background import Job
+from steelyard.distributed.background import BackgroundCall
 
 BEAT_SECONDS = 1.0
 
@@ -21,12 +21,12 @@ def heartbeat(beat: Callable[[], object], seconds: float = BEAT_SECONDS) -> Iter
         while not stop.wait(seconds):
             beat()
 
-    job = Job(repeat)
+    call = BackgroundCall(repeat)
     try:
         yield
     finally:
         stop.set()
-        job.wait(seconds)
+        call.wait(seconds)
 
 
 class Silence:

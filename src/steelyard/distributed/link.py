@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from steelyard.distributed.background import Job
+from steelyard.distributed.background import BackgroundCall
 from steelyard.distributed.framing import pack, table_from_buffer, table_to_buffer, unpack
 from steelyard.distributed.heartbeat import Silence
 from steelyard.errors import InputError, RankError
@@ -55,7 +55,7 @@ class Link:
         self._cause = "has exited, was killed or is cut off"
         self._connection = Connection(os.dup(stream.fileno()))
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._sender, self._receiver = Job(self._send_all), Job(self._receive_all)
+        self._sender, self._receiver = BackgroundCall(self._send_all), BackgroundCall(self._receive_all)
 
     def send(self, kind: str, value: Any = None, table: pa.Table | None = None) -> None:
         """Queue a message, whose `value` is plain JSON."""
@@ -79,8 +79,8 @@ class Link:
         self._outbox.put(None)
         self._receiver.wait(_CLOSE_SECONDS)
         self._disconnect()
-        for job in (self._sender, self._receiver):
-            job.wait(_CLOSE_SECONDS)
+        for call in (self._sender, self._receiver):
+            call.wait(_CLOSE_SECONDS)
         self._connection.close()
         self._stream.close()
 

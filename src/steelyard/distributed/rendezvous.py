@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
-from steelyard.distributed.background import Job, pauses
+from steelyard.distributed.background import BackgroundCall, pauses
 from steelyard.distributed.framing import pack, unpack
 from steelyard.distributed.heartbeat import BEAT_SECONDS, Silence, heartbeat
 from steelyard.distributed.transport import KeyValueStore, LostRankError, Transport, first_line
@@ -102,7 +102,7 @@ class Rendezvous:
 
     def move(self, work: Callable[[], None]) -> None:
         """Move one piece of bulk data by calling `work`, and give up as soon as any rank has."""
-        call = Job(work)
+        call = BackgroundCall(work)
         for _ in self._until_silence(wait=call.wait):
             if call.done:
                 break
@@ -257,7 +257,7 @@ class Rendezvous:
     def _with_store(self, use: Callable[[KeyValueStore], T]) -> T:
         """Use the store from another thread, since over a cut link its calls block far beyond our timeout."""
         if self._store_error is None:
-            call = Job(lambda: use(self.transport.store))
+            call = BackgroundCall(lambda: use(self.transport.store))
             call.wait(max(self._timeout, 1.0))
             try:
                 return call.result()
