@@ -30,7 +30,7 @@ def table():
             f"`{kind.__name__}`",
             ", ".join(f"`{name}`" for name in names),
             inspect.getdoc(kind).splitlines()[0],
-            "higher" if metric.greater_is_better else "lower",
+            {True: "higher", False: "lower", None: "as you say"}[metric.greater_is_better],
             "yes" if metric.takes_weights else "no",
             "yes" if metric.folds else "no",
         ]

@@ -7,7 +7,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from steelyard.arrays import Array, is_array, to_numpy
 from steelyard.errors import InputError, on_command_line
@@ -19,8 +19,6 @@ from steelyard.record.rows import Fold, Rows
 if TYPE_CHECKING:
     from steelyard.inputs.batch import Batch
     from steelyard.inputs.keywords import Inputs
-
-TargetKind: TypeAlias = Literal["classes", "numbers", "tags", "relevance", "texts", "values"]
 
 
 class Undefined(Exception):
@@ -128,7 +126,8 @@ class Metric(ABC):
         takes_weights: whether `score` honours `rows.weight`. If not, weights are refused.
         main_metric: for a score of `Several` values, the one that stands under the metric's own name.
         of_nothing: the score when nothing was scored, if there is one. `score` is not called then.
-        target_kind: what it takes its targets for, by which a file's columns are read. None for a user's own.
+        target_kind: what it takes its targets for, such as "classes" or "numbers". It names the metric's family in the
+            registry, and says how a file's columns are read. None for a user's own.
         bounds: the lowest and the highest score that there can be.
     """
 
@@ -137,7 +136,7 @@ class Metric(ABC):
     takes_weights: ClassVar[bool] = True
     main_metric: str | None = None
     of_nothing: ClassVar[float | None] = None
-    target_kind: ClassVar[TargetKind | None] = None
+    target_kind: ClassVar[str | None] = None
     bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
 
     @property

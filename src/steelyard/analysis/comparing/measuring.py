@@ -20,9 +20,7 @@ from steelyard.metrics.evidence import Estimate
 from steelyard.metrics.means import MeanOfValues
 from steelyard.metrics.model_options import differing_options
 from steelyard.metrics.protocol import Metric
-from steelyard.record.columns import distinct
-from steelyard.record.context import GROUP
-from steelyard.record.record import Record
+from steelyard.record.record import Record, members_by_value
 from steelyard.record.rows import Rows
 
 _MOST_SLICES = 500
@@ -151,9 +149,8 @@ def measure_slices(
     """Return the difference of one number in every slice of every group, those that moved most surely first."""
     parts = []
     for group in dict.fromkeys([*a.groups, *b.groups]):
-        values, codes = distinct((a if group in a.groups else b).table[GROUP + group])
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        parts += [(group, value, rows) for value, rows in zip(values, members, strict=True)]
+        members = members_by_value(a if group in a.groups else b, group)
+        parts += [(group, value, rows) for value, rows in members.items()]
     if len(parts) > _MOST_SLICES:
         notes.append(f"of the {len(parts):,} slices, the {_MOST_SLICES} largest were compared")
         parts = sorted(parts, key=lambda part: -len(part[2]))[:_MOST_SLICES]
