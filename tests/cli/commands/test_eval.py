@@ -135,7 +135,7 @@ def test_no_process_outlives_the_command_and_the_run_goes_on(blow, status, tmp_p
         process.send_signal(blow)
         printed, errors = process.communicate()
     assert (process.returncode, printed, "Traceback" in errors) == (status, "", False), errors
-    assert (len(family), running(family)) == (3, [])
+    assert (len(family), running(family)) == (2, [])
     resumed = json_of(call(*arguments, *out, "--workers", 1))
     assert resumed["timing"]["batches_resumed"] > 0
     assert resumed["sets"] == json_of(call(*arguments, "--workers", 1))["sets"]
