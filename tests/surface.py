@@ -15,7 +15,7 @@ from steelyard.runner.settings import READING, shared_options, task_options
 
 PINNED = Path(__file__).with_name("stored") / "surface.txt"
 TRAINERS = ("accelerate", "composer", "lightning", "paddle", "transformers")
-PACKAGES = ("files", "metrics", "nested", "parity", "testing", "text", "integrations")
+PACKAGES = ("files", "metrics", "nested", "parity", "testing", "text", "vision", "integrations")
 MODULES = (*PACKAGES, *(f"integrations.{trainer}" for trainer in TRAINERS))
 # Classes that users are handed, and do not make.
 HANDED = {

@@ -3,6 +3,7 @@ from . import nested as nested
 from . import parity as parity
 from . import testing as testing
 from . import text as text
+from . import vision as vision
 from .analysis.comparing.comparison import compare as compare
 from .analysis.report import Report as Report
 from .analysis.scoring import score as score
