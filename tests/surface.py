@@ -1,8 +1,10 @@
 """The public surface as text, a line for each name. `python -m tests.surface` writes it to tests/stored/surface.txt.
 
-The source is read, not imported, so that no trainer need be installed.
+Of the Python names, only those that the manual shows are promised. The source is read, not imported, so that no trainer
+need be installed.
 """
 
+import re
 from pathlib import Path
 
 import griffe
@@ -14,6 +16,7 @@ from steelyard.inputs.keywords import FIELDS, OPTIONS
 from steelyard.runner.settings import READING, shared_options, task_options
 
 PINNED = Path(__file__).with_name("stored") / "surface.txt"
+ROOT = Path(__file__).parents[1]
 TRAINERS = ("accelerate", "composer", "lightning", "paddle", "transformers")
 PACKAGES = ("files", "metrics", "nested", "parity", "testing", "text", "vision", "integrations")
 MODULES = (*PACKAGES, *(f"integrations.{trainer}" for trainer in TRAINERS))
@@ -130,13 +133,26 @@ def command_names():
                 yield f"$ steelyard {name} {' '.join(words)}"
 
 
+def shown_in_manual(lines, root=ROOT):
+    """The lines whose last name stands in the manual's code, and the special methods of their classes."""
+    pages = [
+        path.read_text() for path in (root / "README.md", *(root / "docs").glob("*.md")) if path.stem != "architecture"
+    ]
+    code = " ".join(piece for page in pages for piece in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
+    words = set(re.findall(r"\w+", code))
+    for line in lines:
+        name = re.split(r"[ .]", line.partition("(")[0])[-1]
+        if name in words or name.startswith("__"):
+            yield line
+
+
 def surface():
     return [
-        *python_names(),
+        *shown_in_manual(python_names()),
         *command_names(),
         *(f"metric {name}" for name in sorted(sy.metrics.names())),
         *(f"input {name}" for name in sorted(FIELDS | OPTIONS)),
-        *(f"text option {name}" for name in ("task", *task_options(), *shared_options(), *READING)),
+        *(f"task option {name}" for name in ("task", *task_options(), *shared_options(), *READING)),
     ]
 
 

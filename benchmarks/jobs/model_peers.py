@@ -3,6 +3,7 @@
 Each prints the seconds from its first batch to its last, and its score, as JSON.
 """
 
+import csv
 import json
 import math
 import sys
@@ -45,6 +46,18 @@ def pipeline(name, path):
     answers = classify(texts)
     seconds = time.perf_counter() - start
     right = [classify.model.config.label2id[a["label"]] == label for a, label in zip(answers, labels, strict=True)]
+    return seconds, sum(right) / len(right)
+
+
+def image_pipeline(name, path):
+    classify, rows = (
+        tf.pipeline("image-classification", name),
+        list(csv.DictReader(Path(path).read_text().splitlines())),
+    )
+    start = time.perf_counter()
+    answers = classify([row["file"] for row in rows])
+    seconds, names = time.perf_counter() - start, classify.model.config.id2label
+    right = [names[int(row["label"])] == best["label"] for (best, *_), row in zip(answers, rows, strict=True)]
     return seconds, sum(right) / len(right)
 
 

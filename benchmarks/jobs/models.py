@@ -81,6 +81,13 @@ def verify(folder, scale):
     }
 
 
+def images(folder, scale):
+    header, *rows = (DATA / "imagenet/labels.csv").read_text().splitlines(keepends=True)
+    lines = [header, *(f"{DATA / 'imagenet'}/{row}" for row in rows[:: round(1 / scale)])]
+    job = "microsoft/resnet-50", written(folder, "labels.csv", scale, "".join(lines))
+    return {OURS: partial(evaluation, *job, "--task", "image"), "pipeline": partial(peer, "image_pipeline", *job)}
+
+
 def word_by_word(tokenizer, sentences, tags, classes):
     rows, ids = [], {name: index for index, name in enumerate(classes)}
     for words, own in zip(sentences, tags, strict=True):
@@ -116,5 +123,6 @@ def jobs():
         yield long("`eval`: DistilBERT on SST-2", partial(sst2, folder), goal=1.6)
         yield long("`eval`: BERT on a third of WNUT-17", partial(ner, folder), goal=1.6, agree=None)
         yield long("`eval`: DistilGPT-2 on 100 lines of WikiText-2", partial(lm, folder))
+        yield long("`eval`: ResNet-50 on 200 ImageNet photographs", partial(images, folder), goal=1.3)
         yield long("`verify`: DistilBERT and int8 on SST-2", partial(verify, folder), goal=1 / 1.2, agree=None)
     yield Job("`encode`: 5,148 tagged sentences", encode, goal=5, rounds=2, agree=np.testing.assert_array_equal)

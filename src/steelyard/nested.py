@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import dtype_named, framework_of, has_rows, is_array, like, to_numpy, tree, widen
-from steelyard.arrays.examples import PerExample, is_text_tuple, slice_examples
+from steelyard.arrays.examples import ExampleList, is_text_tuple, slice_examples
 from steelyard.arrays.padding import concatenate
 from steelyard.distributed import exchange
 from steelyard.distributed.framing import pack, unpack
@@ -159,7 +159,7 @@ def _rows_of(node: Any) -> dict[str, int]:
 def _reading(items: Sequence[Any], beside: set[int]) -> str:
     """Return what some dicts hold, given the rows of the arrays `beside` them: examples, fields, either or neither."""
     rows = set(_rows_of(items).values())
-    if isinstance(items, PerExample) or (isinstance(items, list) and not rows):
+    if isinstance(items, ExampleList) or (isinstance(items, list) and not rows):
         return "examples"
     ragged = any(_rows_of(item) != _rows_of(items[0]) for item in items)
     if isinstance(items, tuple):  # it holds fields, as in the Collector, unless it cannot
@@ -174,7 +174,7 @@ def _example_lists(call: str, *values: Any) -> set[str]:
     """Return the paths of the lists that hold one dict an example. Refuse a list that may as well hold fields."""
 
     def in_question(node: Any) -> bool:
-        return isinstance(node, PerExample) or _is_list_of_dicts(node)
+        return isinstance(node, ExampleList) or _is_list_of_dicts(node)
 
     def is_leaf(_: str, node: Any) -> bool:
         return _is_plain_list(node) or in_question(node)

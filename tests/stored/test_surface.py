@@ -15,6 +15,6 @@ def test_every_promised_name_is_there_with_its_signature(lines):
     assert sorted(promised - found) == [], "users' programs rely on these"
 
 
-def test_nothing_is_public_by_accident(lines):
+def test_every_name_that_the_manual_shows_is_promised(lines):
     promised, found = lines
-    assert sorted(found - promised) == [], "make these private, or promise them with: python -m tests.surface"
+    assert sorted(found - promised) == [], "promise these with: python -m tests.surface"

@@ -9,7 +9,7 @@ from steelyard.arrays import tree
 from steelyard.arrays.frameworks import has_rows
 
 
-class PerExample(list[Any]):
+class ExampleList(list[Any]):
     """A list that is known to hold one item an example."""
 
 
@@ -34,8 +34,8 @@ def slice_examples(batch: Any, span: slice, *, is_leaf: tree.IsLeaf = _is_no_map
     """
 
     def cut(leaf: Any) -> Any:
-        if isinstance(leaf, PerExample):
-            return PerExample(leaf[span])
+        if isinstance(leaf, ExampleList):
+            return ExampleList(leaf[span])
         return leaf[span] if isinstance(leaf, list | tuple | range) or has_rows(leaf) else leaf
 
     return tree.map_leaves(cut, batch, is_leaf=is_leaf, tables=tables)

@@ -12,7 +12,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.arrays.examples import PerExample
+from steelyard.arrays.examples import ExampleList
 from steelyard.collector import order as ordering
 from steelyard.collector.buffer import ChunkBuffer
 from steelyard.collector.collected import Collected
@@ -78,7 +78,7 @@ class Collector:
     @staticmethod
     def per_example(items: Iterable[Any]) -> list[Any]:
         """Mark a list as holding one item an example, where its shape alone could also mean a list of fields."""
-        return PerExample(items)
+        return ExampleList(items)
 
     def add(self, batch: Any, ids: Any = None, *, mask: Any = None) -> None:
         """Keep a copy of a batch, without waiting for any other rank. Threads may call it at the same time.

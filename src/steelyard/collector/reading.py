@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, table_columns, to_numpy, tree
-from steelyard.arrays.examples import PerExample, is_text_tuple
+from steelyard.arrays.examples import ExampleList, is_text_tuple
 from steelyard.collector.layout import FIELDS, MISSING, ExampleLayout, Names, merge, name_path
 from steelyard.errors import InputError
 
@@ -105,7 +105,7 @@ class BatchReader:
 
     def _readings(self, items: Sequence[Any], known: ExampleLayout) -> tuple[set[int], set[int] | None]:
         """Return the batch sizes at which a list reads as examples, and those at which it reads as fields."""
-        if isinstance(items, PerExample | tuple) or known.kind not in ("missing", "list"):
+        if isinstance(items, ExampleList | tuple) or known.kind not in ("missing", "list"):
             return {len(items)}, set()
         if known.kind == "list":
             return set(), self._common_sizes(dict(enumerate(items)), known)

@@ -104,7 +104,7 @@ class LazyPart(Part):
         return list(self._blank_rows)
 
 
-class KeptRows(Part):
+class FilteredPart(Part):
     """The rows of another part that are marked to keep."""
 
     def __init__(self, whole: Part, keep: NDArray[np.bool_]) -> None:

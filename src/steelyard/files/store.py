@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from steelyard.errors import InputError
 from steelyard.files.cells import Cells
-from steelyard.files.part import KeptRows, Part, Use
+from steelyard.files.part import FilteredPart, Part, Use
 
 
 class Store:
@@ -88,7 +88,7 @@ class Store:
         keep[rows] = True
         if not keep.all():  # The others are never converted, so their cells may hold anything.
             marks = np.split(keep, np.cumsum(self._counts)[:-1])
-            self.parts = [KeptRows(part, own) for part, own in zip(self.parts, marks, strict=True)]
+            self.parts = [FilteredPart(part, own) for part, own in zip(self.parts, marks, strict=True)]
             self._loaded, self._counts = {}, [int(own.sum()) for own in marks]
             rows = (np.cumsum(keep) - 1)[rows]
         self.order = None if (rows[1:] > rows[:-1]).all() else rows
