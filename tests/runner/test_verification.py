@@ -125,6 +125,10 @@ def test_layers_name_the_module_whose_weights_changed(reviews, tmp_path):
     assert "Error by layer" in sy.page(run).html
 
 
+def test_layers_of_a_decoder_classifier_without_a_padding_id(reviews):
+    assert "layers" in verify(tiny.saved("gpt2"), reviews, candidate="bf16", layers=True, **OPTIONS).details
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

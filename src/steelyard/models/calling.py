@@ -91,7 +91,8 @@ class ModuleCaller:
         if training:
             self._module.eval()
         try:
-            yield
+            with self._head.calling(self._module):
+                yield
         finally:
             for layer in training:
                 layer.training = True

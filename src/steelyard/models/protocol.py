@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +48,10 @@ class Head:
 
     def check_processor(self, processor: Any, source: str | None = None) -> None:
         """Refuse a processor that the task cannot use. `source` is where it was loaded from, if it was."""
+
+    def calling(self, module: Any) -> contextlib.AbstractContextManager[None]:
+        """Return the context in which a torch module can be called on a batch. It leaves the module as it was."""
+        return contextlib.nullcontext()
 
     def run_graph(self, run: Callable[[Arrays], Array], arrays: Arrays, info: ModelInfo) -> Array:
         """Return the logits of an exported graph. A head may first fit the arrays to the graph's `input_shapes`."""

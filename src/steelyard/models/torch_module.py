@@ -11,7 +11,7 @@ from typing import Any
 from steelyard.errors import InputError, option, require
 from steelyard.models import arithmetic, casting, hub, machine, variants, weights
 from steelyard.models.calling import ModuleCaller, forward_hooks, is_stock
-from steelyard.models.protocol import Head, Model, ModelInfo, ModelSpec, SplitModel
+from steelyard.models.protocol import Arrays, Head, Model, ModelInfo, ModelSpec, SplitModel
 
 _LEAST_QUANTISED = 0.5
 
@@ -28,7 +28,7 @@ class TorchModel(Model):
         return {"logits": self.caller.logits(arrays)}
 
     def split(self) -> SplitModel | None:
-        """Return transformers' `base_model` and `get_output_embeddings()`, if a trial proves that they are all."""
+        """Return `base_model` and `get_output_embeddings()`, if a trial proves that they give the logits."""
         return self._split
 
     @functools.cached_property
@@ -41,16 +41,23 @@ class TorchModel(Model):
             return None
         if any(forward_hooks(module)) or any(forward_hooks(layer)):  # They would not run.
             return None
-        body, sample, made = ModuleCaller(module.base_model, info.spec, info.head), info.head.sample(info.processor), []
+        caller, sample, made = (
+            ModuleCaller(module.base_model, info.spec, info.head),
+            info.head.sample(info.processor),
+            [],
+        )
+
+        def body(arrays: Arrays) -> Any:
+            return caller(arrays)[0].to(layer.weight.dtype)
+
         with layer.register_forward_hook(lambda _, __, output: made.append(output)):
             logits = self.caller.logits(sample)
         if len(made) != 1 or made[0] is not logits:  # The model may cap its logits, in a way that this sample misses.
             return None
-        hidden = body(sample)[0]
+        hidden = body(sample)
         with torch.inference_mode(), arithmetic.applied(info.spec):
-            fits = hidden.shape[-1] == layer.in_features and hidden.dtype == layer.weight.dtype
-            same = fits and torch.equal(logits, layer(hidden))
-        return SplitModel(lambda arrays: body(arrays)[0], layer) if same else None
+            same = hidden.shape[-1] == layer.in_features and torch.equal(logits, layer(hidden))
+        return SplitModel(body, layer) if same else None
 
 
 def wrap(module: Any, processor: Any, spec: ModelSpec, head: Head, *, revision: str | None = None) -> Model:

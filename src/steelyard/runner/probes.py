@@ -84,7 +84,7 @@ def check_layers(baseline: Model, candidate: Model, plan: Plan) -> Any:
     # Only the task can decode the items, so they run once to show what reaches the model.
     run_batch(plan.task, recorder, plan.items[name].take(indices[:_LAYER_ITEMS]))
     inputs = ModuleCaller(old.module, old.spec, old.head).arguments(recorder.arrays)
-    with machine.threads(old.spec.threads):
+    with machine.threads(old.spec.threads), old.head.calling(old.module), new.head.calling(new.module):
         if new.dtype != old.dtype or old.dtype in ("float64", "int8"):
             return layers(new.module, golden=old.module, inputs=inputs)
         return layers(new.module, baseline=old.module, golden=copy.deepcopy(old.module).double(), inputs=inputs)

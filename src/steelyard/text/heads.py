@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,19 @@ class TextHead(Head):
             raise InputError(
                 f"{source!r} has no tokenizer files; save the tokenizer there, or name one with {option('tokenizer')}"
             )
+
+    @contextlib.contextmanager
+    def calling(self, module: Any) -> Iterator[None]:
+        """Give a classifier without a padding id one that no token has, inside the block.
+
+        A decoder classifier refuses batches without one, even if they are not padded.
+        """
+        config: Any = getattr(module, "config", None)
+        with contextlib.ExitStack() as undo:
+            if self.axes == 2 and getattr(config, "pad_token_id", 0) is None:
+                undo.callback(setattr, config, "pad_token_id", None)
+                config.pad_token_id = -1
+            yield
 
     def run_graph(self, run: Callable[[Arrays], Array], arrays: Arrays, info: ModelInfo) -> Array:
         """Return the logits of a graph, which may take `position_ids`, or sequences of one length only."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,8 +61,7 @@ class SentenceTask(TextTask):
 
     def predict(self, model: Model, items: Table) -> Table:
         """Return each sequence's logits."""
-        with _with_padding_id(getattr(model.info.module, "config", None)):
-            return pa.table({"logits": to_column(predict_logits(model, model_inputs(items)))})
+        return pa.table({"logits": to_column(predict_logits(model, model_inputs(items)))})
 
     def further_files(self, predictions: Mapping[str, Table], label_mapping: Mapping[str, Any]) -> dict[str, str]:
         """Return `{task}_{SET}.txt` for each labelled set, and a submission for each unlabelled set of a GLUE task.
@@ -83,16 +81,3 @@ class SentenceTask(TextTask):
                 file, content = self.glue.submission(name, table["prediction"].to_pylist(), ids)
                 files[f"{name}-{file}" if file in files else file] = content
         return files
-
-
-@contextlib.contextmanager
-def _with_padding_id(config: Any) -> Iterator[None]:
-    """Give a configuration without a padding id one that no token has, inside the block.
-
-    A decoder classifier refuses batches without one, even if they are not padded.
-    """
-    with contextlib.ExitStack() as undo:
-        if getattr(config, "pad_token_id", 0) is None:
-            undo.callback(setattr, config, "pad_token_id", None)
-            config.pad_token_id = -1
-        yield
