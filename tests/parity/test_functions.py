@@ -1,4 +1,5 @@
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -343,3 +344,44 @@ def test_an_extra_output_does_not_put_a_float32_baseline_under_autocast():
             lambda a: {**widened(a), "a": a}, widened, lambda: torch.randn(32, 32), exclude="a"
         )
     assert names(result, "fail") == ["product"]
+
+
+def test_the_arrays_inside_an_object_are_judged_after_the_call():
+    class Layer:
+        def __init__(self, owner):
+            self.keys, self.owner = torch.zeros(8, 4), owner
+
+    class Cache:
+        def __init__(self):
+            self.layers = [Layer(self)]
+
+    def writing(row):
+        def step(cache, key):
+            cache.layers[0].keys[row] = key / 3
+            return key * 2
+
+        return step
+
+    inputs = (Cache(), torch.arange(1.0, 5))
+    wrong = parity.check_function(writing(4), writing(3), inputs)
+    assert names(wrong, "fail") == ["input[0].layers[0].keys after the call"]
+    assert {tensor.measures.golden_dtype for tensor in wrong.tensors} == {"float64"}
+    assert parity.check_function(writing(3), writing(3), inputs)
+    assert parity.check_function(writing(4), writing(3), inputs, exclude="cache")
+    assert not inputs[0].layers[0].keys.any()
+
+
+def test_an_input_is_excluded_by_the_candidates_name_for_it():
+    inputs = (torch.linspace(-1, 1, 50),)
+    assert not parity.check_function(lambda x: x.relu_(), torch.relu, inputs)
+    assert parity.check_function(lambda x: x.relu_(), torch.relu, inputs, exclude="x")
+
+
+def test_the_gradient_of_a_trainable_tensor_inside_an_object_is_judged():
+    def reference(holder, x):
+        return holder.scale * x
+
+    inputs = (types.SimpleNamespace(scale=torch.full((8,), 2.0, requires_grad=True)), torch.arange(8.0))
+    assert parity.check_function(reference, reference, inputs, gradients=True)
+    frozen = parity.check_function(lambda holder, x: holder.scale.detach() * x, reference, inputs, gradients=True)
+    assert names(frozen, "fail") == ["gradient of parameter[0]"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -158,11 +159,27 @@ def parameter_gradients(results: Mapping[str, BackwardResult]) -> dict[str, dict
 
 
 def _copy(leaf: Any, wide: bool = False) -> Any:
-    return support_for(leaf).copy(leaf, wide) if is_array(leaf) else copy_object(leaf)
+    if is_array(leaf):
+        return support_for(leaf).copy(leaf, wide)
+    # A trainable tensor is left to the deep copy, which keeps it trainable, so that its gradient is judged.
+    plain = (array for array in _arrays(leaf).values() if not _is_trainable(array))
+    return copy_object(leaf, {id(array): _copy(array, wide) for array in plain})
 
 
-def _arrays(inputs: Any) -> dict[str, Any]:
-    return {path: leaf for path, leaf in leaves(inputs, "input") if is_array(leaf)}
+def _is_trainable(array: Any) -> bool:
+    return bool(getattr(array, "requires_grad", False) and array.is_leaf)
+
+
+def _arrays(inputs: Any, root: str = "input", seen: set[int] | None = None) -> dict[str, Any]:
+    """Return the arrays among the inputs by path, with those in the attributes of objects such as a cache."""
+    found, seen = {}, set() if seen is None else seen
+    for path, leaf in leaves(inputs, root):
+        if is_array(leaf):
+            found[path] = leaf
+        elif hasattr(leaf, "__dict__") and not (callable(leaf) or inspect.ismodule(leaf) or id(leaf) in seen):
+            seen.add(id(leaf))
+            found |= _arrays(vars(leaf), path, seen)
+    return found
 
 
 def _differ(a: Any, b: Any) -> bool:

@@ -141,12 +141,15 @@ def support_for(value: Any) -> FrameworkSupport:
     return _SUPPORT.get(framework_of(value) or "", FrameworkSupport())
 
 
-def copy_object(value: Any) -> Any:
-    """Return a deep copy of an input that is no array, such as a cache or a generator, since a call may change it."""
+def copy_object(value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """Return a deep copy of an input that is no array, such as a cache or a generator, since a call may change it.
+
+    `copies` holds what takes the place of each array in it, by the array's `id`.
+    """
     if callable(value):
         return value
     try:
-        return copy.deepcopy(value)
+        return copy.deepcopy(value, copies)
     except (TypeError, RuntimeError, copy.Error):
         return value
 

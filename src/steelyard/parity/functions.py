@@ -81,7 +81,7 @@ def check_function(
         }
         sides = _run_sides(runners, gradients)
         names = {name for side in sides.values() for name in side}
-        result = check_named(sides, chosen, _resolve_exclusions(exclude, names, reference), threads)
+        result = check_named(sides, chosen, _resolve_exclusions(exclude, names, (candidate, reference)), threads)
         tensors += [
             _renamed(each, f"seed {seed}: {each.name}") if len(numbers) > 1 else each for each in result.tensors
         ]
@@ -186,11 +186,15 @@ def _gradients(runners: Mapping[str, FunctionRunner], forward: Sequence[ForwardR
     return sides
 
 
-def _resolve_exclusions(patterns: Sequence[str], names: Collection[str], reference: Callable[..., Any]) -> list[str]:
+def _resolve_exclusions(
+    patterns: Sequence[str], names: Collection[str], functions: Sequence[Callable[..., Any]]
+) -> list[str]:
     """Return the patterns of `exclude`, with the written inputs and buffers that they mean under their full names."""
-    parameters = list(_parameters(getattr(reference, "forward", reference)))
+    signatures = [list(_parameters(getattr(function, "forward", function))) for function in functions]
     written = {
-        name: _aliases(name.removesuffix(AFTER_THE_CALL), parameters) for name in names if name.endswith(AFTER_THE_CALL)
+        name: [alias for each in signatures for alias in _aliases(name.removesuffix(AFTER_THE_CALL), each)]
+        for name in names
+        if name.endswith(AFTER_THE_CALL)
     }
     resolved = []
     for pattern in patterns:
