@@ -126,7 +126,8 @@ def test_a_wrong_state_is_refused_and_nothing_is_lost(state, words):
         *((f"val_{name}", None, False) for name in ("nll", "ppl", "fid", "kl", "bce", "eer", "err", "lpips")),
         *((name, None, False) for name in ("negative_log_likelihood", "fpr@95tpr", "dev/loss_per_token")),
         *((name, None, True) for name in ("neg_log_loss", "glossary_acc", "val_mIoU", "mAP@50", "tpr_at_fpr")),
-        *((name, None, True) for name in ("error_detection_f1", "f1_per_class/error", "acc5")),
+        *((name, None, True) for name in ("error_detection_f1", "f1_per_class/error", "acc5", "top-1-acc", "pass@1")),
+        *((name, None, False) for name in ("false_positive_rate", "miss_rate")),
         *((name, None, True) for name in ("reward_mean", "mean_reward", "max_f1")),
         *((name, None, True) for name in ("accuracy", "eval_R2", "loss_set/accuracy", "reward")),
         *(("loss", comp, True) for comp in ("gt", "GREATER", operator.gt, operator.ge, lambda now, best: now > best)),
@@ -141,7 +142,8 @@ def test_direction(monitor, comp, higher):
 
 
 @pytest.mark.parametrize(
-    "monitor", ["val_quux", "promise", "formae", "terror", "val_std", "mean", "score", "accuracy_drop", "loss_dice"]
+    "monitor",
+    ["val_quux", "promise", "formae", "terror", "val_std", "mean", "score", "accuracy_drop", "loss_dice", "val/1-acc"],
 )
 def test_a_name_that_says_nothing_is_refused_until_comp_is_given(monitor):
     stopper = sy.EarlyStopper(monitor)

@@ -12,14 +12,15 @@ from steelyard.metrics.protocol import Metric
 # A hyphen in these words stands for an optional space. Digits may follow any of them, as in `acc5`.
 _LOSS = "loss losses error errors err"
 _LOWER = f"""{_LOSS} ade bce bits-per-byte bpb bpc bpd brier ce cer chamfer cross-entropy crps der divergence ece
-    edit-distance eer epe fde fid fnr fpr frechet fvd hamming hausdorff hd95 hinge huber kid kl kld kldiv latency
-    log-loss lpips mae mape mlogloss mpjpe mse msle nll nmse nrmse perplexity pinball ppl regret rmse rmsle smape ter
-    wasserstein wer xent"""
+    edit-distance eer epe false-negative-rate false-positive-rate fde fid fnr fpr frechet fvd hamming hausdorff hd95
+    hinge huber kid kl kld kldiv latency log-loss lpips mae mape miss-rate mlogloss mpjpe mse msle nll nmse nrmse
+    perplexity pinball ppl regret rmse rmsle smape ter wasserstein wer xent"""
 _LIKELIHOOD = "likelihood log-lik log-likelihood log-prob"
 _HIGHER = f"""{_LIKELIHOOD} acc accuracy ap auc aupr auprc auroc bert-score bleu bleurt chrf cider corr correlation dice
     em exact-match explained-variance f1 f1-score f2 fbeta fscore hamming-score hit-rate hits iou jaccard kappa kendall
     map mcc meteor miou mrr ndcg pearson pearsonr pesq precision psnr r2 recall reward rewards rouge rougel rougelsum
-    sacrebleu sdr sensitivity snr spearman spearmanr specificity ssim stoi success-rate tnr tpr win-rate"""
+    sacrebleu sdr sensitivity snr spearman spearmanr specificity ssim stoi success-rate tnr tpr win-rate
+    hit-at pass-at"""
 # Beside one of these, a known word names something else: `accuracy_drop`, `loss_scale`, `error_free`.
 _UNCLEAR = """change decrease degradation delta diff difference drop free gain gap improvement increase inv inverse
     minus no non ratio reduction scale std var variance weight without"""
@@ -36,6 +37,7 @@ _IS_LIKELIHOOD, _IS_UNCLEAR, _IS_NEGATION = _pattern(_LIKELIHOOD), _pattern(_UNC
 
 def _words(name: str) -> str:
     """Return the name in lower case with spaces between its words. `valLoss` is two words, and `mIoU` is one."""
+    name = re.sub(r"(^|[/(]|val_|test_)1 ?-", r"\1 minus ", name)  # `1-acc` is an error rate, and `top-1-acc` is not
     tokens = re.split(r"[\W_]+", name.replace("@", " at "))
     split = (t if _KNOWN.fullmatch(t.lower()) else re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", t) for t in tokens)
     return " ".join(split).lower().strip()
