@@ -83,6 +83,66 @@ def test_folders_paths_and_bytes_give_the_same_bits(saved, animals, tmp_path):
     assert len({run.sets["dev"].digest for run in runs}) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("list.csv", "", "{path},{label}"),
+        ("list.tsv", "", "{label}\t{path}"),
+        ("dev.csv", "id,img_path,Class\n", "7,{path},{label}"),
+        ("metadata.csv", "file_name,label\n", "{path},{label}"),
+    ],
+)
+def test_tables_of_paths_as_people_save_them_need_no_option(saved, animals, name, header, row):
+    clean = evaluate(saved, animals).sets["animals"]
+    files = sorted(animals.glob("*/*.png"))
+    rows = [row.format(path=file.name, label=file.parent.name) for file in files]
+    for file in files:
+        file.rename(animals / file.name)
+    (animals / name).write_text(header + "\n".join(rows))
+    data = animals if name == "metadata.csv" else animals / name
+    assert evaluate(saved, {"dev": data}).sets["dev"].digest == clean.digest
+
+
+def test_a_file_that_names_other_classes_is_not_read_as_the_models_ids(saved, tmp_path):
+    def hub_file(names):
+        features = {"label": {"names": names, "_type": "ClassLabel"}}
+        table = pa.table({"photo": [{"bytes": encoded(noise(0)), "path": None}] * 2, "label": [0, 1]})
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "dev.parquet")
+        return tmp_path / "dev.parquet"
+
+    with pytest.raises(sy.InputError, match=r"names 'n01'.*label_map"):
+        evaluate(saved, hub_file(["n01", "n03"]))
+    run = evaluate(saved, hub_file(["n01", "n03"]), label_map={"0": "ant", "1": "cat"})
+    assert run.predictions["dev"]["target"].to_pylist() == [NAMES[0], NAMES[2]]
+    for names in (["n01", "n02", "n03"], ["ant", "bee"], ["0", "1"]):
+        assert evaluate(saved, hub_file(names)).predictions["dev"]["target"].to_pylist() == list(NAMES[:2])
+
+
+def test_a_run_folder_among_the_class_folders_is_no_class(saved, animals):
+    first = evaluate(saved, animals, out=animals / "run")
+    assert evaluate(saved, animals, out=animals / "run").sets["animals"].digest == first.sets["animals"].digest
+
+
+def test_a_candidate_without_a_config_may_have_a_plain_transform(saved, animals, tmp_path):
+    (tmp_path / "bare.py").write_text(f"""
+import torch, transformers
+
+class Bare(torch.nn.Sequential):
+    def forward(self, x):
+        return self[0](x).logits
+
+def make():
+    processor = transformers.AutoImageProcessor.from_pretrained({str(saved)!r})
+    model = Bare(transformers.AutoModelForImageClassification.from_pretrained({str(saved)!r}))
+    return model, lambda image: processor(image, return_tensors="pt").pixel_values[0]
+""")
+    compared = sy.vision.verify(saved, animals, candidate=f"{tmp_path / 'bare.py'}:make", workers=1).sets["animals"]
+    assert (compared.flips, compared.outputs.kl_divergence) == (0, 0)
+    with pytest.raises(sy.InputError, match="must return a tensor"):
+        evaluate(Pixels(), animals, processor=lambda image: image)
+
+
 class Pixels(torch.nn.Module):
     """Says that the class is the red value of the first pixel, and keeps what it was given."""
 
@@ -154,6 +214,12 @@ def test_faults_in_the_listing_are_refused_before_the_model_loads(animals):
     (animals / "dev.csv").write_text("image,species\nant/00.png,ant\n")
     with pytest.raises(sy.InputError, match="target="):
         evaluate("no model", animals / "dev.csv")
+    with pytest.raises(sy.InputError, match="single image"):
+        evaluate("no model", animals / "ant" / "00.png")
+    (animals / "splits" / "val" / "ant").mkdir(parents=True)
+    noise(0).save(animals / "splits" / "val" / "ant" / "0.png")
+    with pytest.raises(sy.InputError, match=r"such as .*splits.val"):
+        evaluate("no model", animals / "splits")
     noise(0).save(animals / "loose.png")
     with pytest.raises(sy.InputError, match=r"loose\.png lies in no class"):
         evaluate("no model", animals)

@@ -50,11 +50,12 @@ def _open_candidate(name: str, baseline: ModelInfo, settings: Settings) -> Model
     if onnx.matches(name):
         return _open_export(name, baseline, settings)
     try:
-        return open_model(name, settings.task, replace(settings.model, revision=None))
+        model = open_model(name, settings.task, replace(settings.model, revision=None))
     except InputError as error:
         is_path = "/" in name or os.path.exists(name)  # noqa: PTH110 (it takes any text without raising)
         hint = "" if is_path else f"; for a dtype, {suggest(name, variants.VARIANTS)}"
         raise InputError(f"{option('candidate')}: {error}{hint}") from None
+    return model if hasattr(model.info.module, "config") else _with_labels_of(baseline, model)
 
 
 def _open_export(name: str, baseline: ModelInfo, settings: Settings) -> Model:
@@ -65,9 +66,14 @@ def _open_export(name: str, baseline: ModelInfo, settings: Settings) -> Model:
     origin = origin or getattr(baseline.processor, "name_or_path", None) or baselines
     revision = baseline.spec.revision if origin == source else None
     export = open_model(name, settings.task, replace(settings.model, dtype=None, tokenizer=origin, revision=revision))
-    if onnx.folder_with(name, "config.json") is None and len(export.info.labels) == len(baseline.labels):
-        export.info = replace(export.info, labels=baseline.labels)
-    return export
+    return export if onnx.folder_with(name, "config.json") else _with_labels_of(baseline, export)
+
+
+def _with_labels_of(baseline: ModelInfo, model: Model) -> Model:
+    """Give the baseline's labels to a candidate that has no configuration, if it has as many outputs."""
+    if len(model.info.labels) == len(baseline.labels):
+        model.info = replace(model.info, labels=baseline.labels)
+    return model
 
 
 def _snapshot(model: Model) -> tuple[Any, ...]:

@@ -163,7 +163,9 @@ def targets_by_name(found: Mapping[str, str], names: Mapping[str, str], classes:
     places = {number: find_name(name, classes) for number, name in names.items()}
     if (own := positive_place(list(names.values()))) is not None and (theirs := positive_place(classes)) is not None:
         places = {str(own): theirs, str(1 - own): 1 - theirs}
-    if all(place in (None, int(number)) for number, place in places.items()):
+    # Names that the model lacks may be other words for its classes, but not if the file counts other classes.
+    counts_others = len(names) != len(classes) and all(number_of(name) is None for name in (*names.values(), *classes))
+    if all(place == int(number) or (place is None and not counts_others) for number, place in places.items()):
         return {}
     targets = {}
     for label, where in found.items():

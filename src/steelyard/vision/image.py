@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import glob
 import hashlib
+import inspect
 import io
 import itertools
 import os
@@ -23,7 +24,7 @@ import pyarrow as pa
 from steelyard.arrays import Array
 from steelyard.errors import InputError, option, require
 from steelyard.files import Column, Table, read_table
-from steelyard.files.finder import NO_COLUMN, find_column, missing_column, with_usual_name
+from steelyard.files.finder import NO_COLUMN, find_column, missing_column, only_one, with_usual_name
 from steelyard.files.sets import File
 from steelyard.models.protocol import Arrays, Head, Model, ModelInfo
 from steelyard.record.columns import to_column
@@ -41,7 +42,12 @@ _IMAGE_NAMES = ("image", "img", "image_path", "file", "file_name", "filename", "
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".jp2"}
 # Any other file in a class folder is taken for an image, so that one of an unknown format is an error and is not lost.
-_NOT_IMAGES = {".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".xmp", ".yaml", ".yml", ".db", ".ini"}
+_NOT_IMAGES = {
+    *(".txt", ".md", ".html", ".json", ".jsonl", ".csv", ".tsv", ".xlsx", ".parquet", ".xml", ".xmp", ".yaml", ".yml"),
+    *(".db", ".ini", ".identifier", ".py", ".ipynb", ".sh", ".zip", ".tar", ".gz"),
+}
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
+_SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 _MOST_PIXELS, _MOST_BYTES = 100_000_000, 1 << 30
 _MOST_ELONGATED = 1000  # Processors scale the shorter side up, which makes a thin strip huge.
 _THUMBNAIL_SIZE = 96
@@ -77,7 +83,8 @@ class ImageClassification(Task):
 
     def read(self, files: Sequence[File], selection: Selection) -> Examples:
         """List and hash a set's images. A missing one is refused here, before the model loads."""
-        is_folder = isinstance(files[0], str | os.PathLike) and Path(files[0]).is_dir()
+        files = [_table_for(Path(file)) if isinstance(file, str | os.PathLike) else file for file in files]
+        is_folder = isinstance(files[0], Path) and files[0].is_dir()
         examples = self._read_folders(files, selection) if is_folder else self._read_table(files, selection)
         content = repr([column.to_pylist() for column in examples.table.drop_columns("text").columns])
         return replace(examples, sha256=hashlib.sha256(content.encode()).hexdigest())
@@ -90,6 +97,12 @@ class ImageClassification(Task):
                 f"{option('target')} and {option('by')}, or give a table of the images' paths"
             )
         found = [(Path(folder), path) for folder in folders for path in sorted(_files_in(Path(folder)))]
+        subfolders = {path.parts[0] for _, path in found if len(path.parts) > 1}
+        if subfolders and _SPLITS.issuperset(map(str.lower, subfolders)) and self.target is None and not self.label_map:
+            raise InputError(
+                f"the folders in {folders[0]} are splits and not classes; "
+                f"give the one to evaluate, such as {Path(folders[0], max(subfolders))}"
+            )
         found, images = found[: selection.limit], _ImageFiles()
         table = images.index((folder / path, path.as_posix()) for folder, path in found)
         examples = Examples(table, "", {}, lambda row: images.names[row], source=images)
@@ -106,6 +119,9 @@ class ImageClassification(Task):
         table = read_table(files, names=expected, **selection.reading).head(selection.limit)
         image = self._image_column(table)
         target = find_column(table, "target", self.target, preferred=("label", "labels"), taken=[image])
+        if target is None and self.target is None:
+            is_list = not table.has_header and len(table.columns) == 2  # a path and a label on each line
+            target = table.columns[1 - image.index] if is_list else table.find("class", "class_name", "class_id")
         groups = [table.column(name, option("by")) for name in selection.by]
         name = image.name.removesuffix(".bytes")
         used = {image, *groups, *with_usual_name(table, "ids"), table.find(f"{name}.path")}
@@ -118,10 +134,15 @@ class ImageClassification(Task):
         return examples if target is None else classes.with_class_targets(examples, target, self.label_map)
 
     def _image_column(self, table: Table) -> Column:
-        """Return the column of images. The hub stores them as the fields `bytes` and `path` of one column."""
+        """Return the column of images, by its name or else by what it holds.
+
+        The hub stores them as the fields `bytes` and `path` of one column.
+        """
         names = _IMAGE_NAMES if self.image is None else [str(self.image)]
         column = table.find(*(f"{name}.bytes" for name in names))
         column = column or find_column(table, "image", self.image, preferred=names, usual=False)
+        column = column or only_one([each for each in table.columns if each.name.endswith(".bytes")], "image")
+        column = column or only_one([each for each in table.columns if _holds_paths(each)], "image")
         if column is None and len(table.columns) > 1:
             raise missing_column(table, "image", "the images")
         return column or table.column(1)
@@ -187,7 +208,10 @@ class _ImageFiles:
             self._spool.seek(place[0])
             return self._spool.read(place[1])
         if not place.is_file():
-            raise InputError(f"the image {place} does not exist; restore it, or take it out of the set")
+            raise InputError(
+                f"the image {place} does not exist; restore it, or take it out of the set. A table's column of images "
+                f"({option('image')}) must hold whole file names, relative to the table's folder"
+            )
         if place.stat().st_size > _MOST_BYTES:
             raise InputError(f"{place} has over {_MOST_BYTES:,} bytes, which is too large for an image; scale it down")
         try:
@@ -196,11 +220,24 @@ class _ImageFiles:
             raise InputError(f"the image {place} cannot be read ({error.strerror}); check its permissions") from None
 
 
+def _table_for(path: Path) -> Path:
+    """Return the table that labels a folder in the hub's `imagefolder` layout. Any other path stands for itself."""
+    if path.suffix.lower() in _SUFFIXES and path.is_file():
+        raise InputError(f"{path} is a single image; give its folder, or a table of paths")
+    tables = (path / f"metadata.{suffix}" for suffix in ("csv", "jsonl", "parquet"))
+    return next((table for table in tables if table.is_file() and read_table([table]).find("file_name")), path)
+
+
+def _holds_paths(column: Column) -> bool:
+    """Return whether a column's first cells name image files."""
+    return any(isinstance(cell, str) and Path(cell.strip()).suffix.lower() in _SUFFIXES for cell in column.peek())
+
+
 def _files_in(folder: Path) -> Iterator[Path]:
     """Yield the files below a folder that may be images, relative to it. Links are followed; hidden files are not."""
     for path in map(Path, glob.iglob("**", root_dir=folder, recursive=True)):  # noqa: PTH207
         is_note = path.suffix.lower() in _NOT_IMAGES or path.name.upper() in ("README", "LICENSE")
-        if not (is_note or "__MACOSX" in path.parts or (folder / path).is_dir()):
+        if not (is_note or _SYSTEM_FOLDERS.intersection(path.parts) or (folder / path).is_dir()):
             yield path
 
 
@@ -262,12 +299,26 @@ def _decode(data: bytes, name: str) -> Any:
         raise InputError(too_large) from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         cause = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
-        raise InputError(f"{name} is damaged or is not an image ({cause}); replace it, and run again") from None
+        raise InputError(
+            f"{name} is damaged or is not an image ({cause}); replace or remove it, and run again"
+        ) from None
 
 
 def _pixel_values(processor: Any, image: Any) -> Array:
-    """Return what the model's own processor makes of one image, as a batch of one."""
-    return np.asarray(processor(images=image, return_tensors="pt")["pixel_values"])
+    """Return what the model's processor makes of one image, as a batch of one. It may be a plain transform."""
+    if not callable(processor):
+        raise InputError(f"the processor must be an image processor or a function of one image, not {processor!r:.80}")
+    parameters = inspect.signature(getattr(processor, "forward", processor)).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    is_transformers_style = "images" in parameters and ("return_tensors" in parameters or takes_any)
+    made = processor(images=image, return_tensors="pt") if is_transformers_style else processor(image)
+    pixels = np.asarray(made.get("pixel_values") if isinstance(made, Mapping) else made)
+    if not (isinstance(made, Mapping) or hasattr(made, "shape")) or not pixels.ndim:
+        raise InputError(
+            f"the processor returned {made!r:.80}; it must return a tensor, an array, or `pixel_values` by name"
+        )
+    is_batch = pixels.ndim > 3 or (isinstance(made, Mapping) and len(pixels) == 1)
+    return pixels if is_batch else pixels[None]
 
 
 def _thumbnail(image: Any) -> bytes:
