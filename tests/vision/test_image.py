@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -86,6 +87,7 @@ def test_folders_paths_and_bytes_give_the_same_bits(saved, animals, tmp_path):
 @pytest.mark.parametrize(
     ("name", "header", "row"),
     [
+        ("val.txt", "", "{path} {id}"),
         ("list.csv", "", "{path},{label}"),
         ("list.tsv", "", "{label}\t{path}"),
         ("dev.csv", "id,img_path,Class\n", "7,{path},{label}"),
@@ -95,7 +97,7 @@ def test_folders_paths_and_bytes_give_the_same_bits(saved, animals, tmp_path):
 def test_tables_of_paths_as_people_save_them_need_no_option(saved, animals, name, header, row):
     clean = evaluate(saved, animals).sets["animals"]
     files = sorted(animals.glob("*/*.png"))
-    rows = [row.format(path=file.name, label=file.parent.name) for file in files]
+    rows = [row.format(path=file.name, label=file.parent.name, id=2 * (file.parent.name == "cat")) for file in files]
     for file in files:
         file.rename(animals / file.name)
     (animals / name).write_text(header + "\n".join(rows))
@@ -122,6 +124,13 @@ def test_a_file_that_names_other_classes_is_not_read_as_the_models_ids(saved, tm
 def test_a_run_folder_among_the_class_folders_is_no_class(saved, animals):
     first = evaluate(saved, animals, out=animals / "run")
     assert evaluate(saved, animals, out=animals / "run").sets["animals"].digest == first.sets["animals"].digest
+
+
+def test_a_users_module_names_its_classes_in_any_config(animals):
+    model = Pixels()
+    model.config = SimpleNamespace(id2label=dict(enumerate(["cat", *"123456789", "ant"])))
+    run = evaluate(model, animals, processor=as_it_is)
+    assert run.details["animals"]["labels"] == {"ant": "ant (10)", "cat": "cat (0)"}
 
 
 def test_a_candidate_without_a_config_may_have_a_plain_transform(saved, animals, tmp_path):

@@ -89,7 +89,7 @@ def label_names(config: Any) -> tuple[str, ...]:
     """Return the name that a configuration gives each output, or nothing if it names none."""
     if not hasattr(config, "id2label"):
         return ()
-    return tuple(str(config.id2label.get(index, f"LABEL_{index}")) for index in range(config.num_labels))
+    return tuple(str(config.id2label.get(index, f"LABEL_{index}")) for index in range(len(config.id2label)))
 
 
 def labels_of_outputs(names: tuple[str, ...], shape: Sequence[int], head: Head) -> tuple[str, ...]:

@@ -116,7 +116,8 @@ class ImageClassification(Task):
 
     def _read_table(self, files: Sequence[File], selection: Selection) -> Examples:
         expected = [name for name in (self.image, self.target, *selection.by) if name is not None]
-        table = read_table(files, names=expected, **selection.reading).head(selection.limit)
+        reading = {**_list_layout(files[0]), **selection.reading}
+        table = read_table(files, names=expected, **reading).head(selection.limit)
         image = self._image_column(table)
         target = find_column(table, "target", self.target, preferred=("label", "labels"), taken=[image])
         if target is None and self.target is None:
@@ -186,7 +187,8 @@ class _ImageFiles:
 
     def index(self, images: Iterable[tuple[Path | bytes, str]]) -> pa.Table:
         """Take images with their names, and return a table of those names and the hashes of their bytes."""
-        shown, hashes = [], []
+        shown: list[str] = []
+        hashes: list[str] = []
         for image, name in images:
             if isinstance(image, Path):
                 self._places.append(image)
@@ -226,6 +228,17 @@ def _table_for(path: Path) -> Path:
         raise InputError(f"{path} is a single image; give its folder, or a table of paths")
     tables = (path / f"metadata.{suffix}" for suffix in ("csv", "jsonl", "parquet"))
     return next((table for table in tables if table.is_file() and read_table([table]).find("file_name")), path)
+
+
+def _list_layout(file: File) -> dict[str, Any]:
+    """Return how to read a `.txt` file that opens with an image's path, alone or followed by a space and a class id."""
+    if not (isinstance(file, Path) and file.suffix.lower() == ".txt" and file.is_file()):
+        return {}
+    with file.open(errors="replace") as lines:
+        path, _, label = lines.readline().strip().partition(" ")
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        return {}
+    return {"header": False, "separator": " "} if label.isdecimal() else {"header": False}
 
 
 def _holds_paths(column: Column) -> bool:
