@@ -100,3 +100,17 @@ def test_blank_lines_that_cannot_shift_the_rows_are_skipped(score, ours, gold):
 def test_a_bad_cell_of_a_reordered_gold_file_is_reported_at_its_own_line(score):
     ours, gold = "id,pred\nc,1.5\na,2.5\nb,3.5\n", "id,target\na,1.5\nb,x\nc,2.5\n"
     assert "gold, line 3, column 2" in score.refusal(ours, "--gold gold --metrics mae", gold=gold)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling"), [("image", "{}.png"), ("file", "img/{}.png"), ("file", "{}"), ("file", "{}.PNG")]
+)
+def test_a_key_under_another_name_or_spelling_shows_another_order(score, name, spelling):
+    gold, keys = table("file,label", IN_ORDER, [f"{key}.png" for key in "abcdef"]), list(map(spelling.format, "abcdef"))
+    assert "another order" in score.refusal(table(f"{name},pred", SHUFFLE, keys), "--gold gold", gold=gold)
+    assert score(table(f"{name},pred", IN_ORDER, keys), "--gold gold", gold=gold)["accuracy"] == 1
+
+
+def test_rankings_under_other_names_are_no_key(score):
+    gold = table("place,label", IN_ORDER, SHUFFLE)
+    assert score(table("guess,pred", IN_ORDER, SHUFFLE[::-1]), "--gold gold", gold=gold)["accuracy"] == 1

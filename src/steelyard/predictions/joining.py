@@ -35,6 +35,13 @@ def _counts_rows(keys: Cells) -> bool:
     return bool((np.diff(keys.to_numpy()) == 1).all())
 
 
+def _stems(keys: Cells) -> Cells:
+    """Return the keys in lower case and, where they are paths, without their folder and extension."""
+    if keys.type == pa.int64():
+        return keys
+    return pc.replace_substring_regex(pc.utf8_lower(keys), r"^\S*[/\\]|\.[a-z]\w{1,4}$", "")
+
+
 @dataclass(frozen=True)
 class ColumnPair:
     """A column of the predictions, and the column of the gold file that may hold the same values."""
@@ -81,10 +88,12 @@ class ColumnPair:
             return False  # one file numbers its rows, and the other's ids are of another kind, in sorted order
         if distinct and self.holds_ids and (same_name or (usual and not any(self.counting))):
             return True
+        ours, theirs = _stems(ours), _stems(theirs)
+        differ = pc.not_equal(ours, theirs).fill_null(False)
         ours, theirs = ours.filter(differ), theirs.filter(differ)
         if distinct:
-            return bool(2 * pc.sum(pc.is_in(ours, value_set=theirs)).as_py() > len(ours))
-        return bool(ours.sort().equals(theirs.sort()))
+            return bool(2 * pc.sum(pc.is_in(ours, value_set=theirs), min_count=0).as_py() > len(ours))
+        return len(ours) > 0 and bool(ours.sort().equals(theirs.sort()))
 
 
 @dataclass(frozen=True)
@@ -132,14 +141,37 @@ def _id_pairs(gold: Table, roles: Roles) -> list[ColumnPair]:
     return pairs
 
 
-def _shared_columns(table: Table, gold: Table, roles: Roles) -> list[ColumnPair]:
-    """Return the columns that have one name in both files, and the pairs of other columns that may be ids."""
+def _unmeasured_columns(table: Table, roles: Roles) -> list[Column]:
+    """Return the columns that hold neither targets nor a model's outputs."""
     results = ("target", "preds", *OUTPUTS)
     measured = {column for role in MEASURED for column in roles.get(role, ())}
+    return [column for column in table.columns if column not in measured and not is_usual_name(column.header, *results)]
+
+
+def _readable(pairs: Sequence[ColumnPair]) -> list[ColumnPair]:
+    """Return the pairs that can be read as keys, which images and nested lists cannot."""
+    readable = []
+    for pair in pairs:
+        with suppress(InputError):
+            readable += [pair] if pair.keys else []
+    return readable
+
+
+def _renamed_keys(table: Table, gold: Table, roles: Roles) -> list[ColumnPair]:
+    """Return the first other column of each file as a pair, if they may be one key, as `image` and `file` may.
+
+    Such a pair can show that the rows are in another order. It never joins them, as it may be a label and a prediction.
+    """
     ours, theirs = (
-        [column for column in home.columns if column not in measured and not is_usual_name(column.header, *results)]
-        for home in (table, gold)
+        [c for c in _unmeasured_columns(home, roles) if not is_row_number_name(c.header)] for home in (table, gold)
     )
+    pairs = _readable([ColumnPair(ours[0], theirs[0])] if ours and theirs else [])
+    return [p for p in pairs if first_repeat(p.keys[1]) is None and not _counts_rows(p.keys[1].sort())]
+
+
+def _shared_columns(table: Table, gold: Table, roles: Roles) -> list[ColumnPair]:
+    """Return the columns that have one name in both files, and the pairs of other columns that may be ids."""
+    ours, theirs = _unmeasured_columns(table, roles), _unmeasured_columns(gold, roles)
     by_name = {name_key(column.header): column for column in theirs if column.header}
     pairs = [ColumnPair(column, by_name[key]) for column in ours if (key := name_key(column.header)) in by_name]
     paired = {column for pair in pairs for column in (pair.ours, pair.theirs)}
@@ -147,12 +179,7 @@ def _shared_columns(table: Table, gold: Table, roles: Roles) -> list[ColumnPair]
         [c for c in side if c not in paired and (is_id_name(c.header) or not c.header)][:5] for side in (ours, theirs)
     )
     pairs += [ColumnPair(column, other) for column in ours for other in theirs]
-    pairs = sorted(pairs, key=lambda pair: not pair.holds_ids)[:_MOST_PAIRS]
-    readable = []
-    for pair in pairs:
-        with suppress(InputError):  # images and nested lists are no keys
-            readable += [pair] if pair.keys else []
-    return readable
+    return _readable(sorted(pairs, key=lambda pair: not pair.holds_ids)[:_MOST_PAIRS])
 
 
 def _proven_join(table: Table, pairs: Sequence[ColumnPair]) -> Join | None:
@@ -234,7 +261,8 @@ def _find_join(table: Table, gold: Table, roles: Roles, *, stated: bool) -> Join
         if ids:
             return _join_by(ids)
         check_counts(table.name, len(table), gold.name, len(gold))
-    against = [pair for pair in pairs if pair.shows_other_rows()]
+    renamed = [] if by_ids or found else _renamed_keys(table, gold, roles)
+    against = [pair for pair in dict.fromkeys([*pairs, *renamed]) if pair.shows_other_rows()]
     if not against:
         return by_ids or found or Join(None)
     alike = [p for p in pairs if not any(p.counting) and p.keys[0].sort().equals(p.keys[1].sort())]
@@ -248,5 +276,5 @@ def _find_join(table: Table, gold: Table, roles: Roles, *, stated: bool) -> Join
             raise InputError(f"{error}, or {_BY_POSITION}") from None
     raise InputError(
         f"{table.name}: {pair.ours} shows its rows in another order than {pair.theirs} of {gold.name}, and nothing "
-        f"proves how they pair; name a column of ids with --ids, or {_BY_POSITION}"
+        f"proves how they pair; give --ids a column whose name and values both files share, or {_BY_POSITION}"
     )
