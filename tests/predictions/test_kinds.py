@@ -36,3 +36,11 @@ def test_summed_losses_with_their_tokens_and_bytes(score):
 
 def test_a_query_asks_for_ranking_metrics(score):
     assert score("q,relevance,score\na,0,0.9\na,1,0.4\nb,1,0.7\n", "--query q")["mrr"] == 0.75
+
+
+def test_fractions_that_may_be_codes_need_a_metric(score):
+    codes = "label,pred\n250.1,250.10\n250.10,250.1\n250.1,250.10\n250.10,250.10\n"
+    assert "--metrics accuracy" in score.refusal(codes)
+    assert score(codes, "--metrics accuracy,f1_micro")["accuracy"] == 0.25
+    assert score(codes, "--metrics mae") == {"mae": 0}
+    assert score("label,pred\n2.5,2.50\n2.50,3.50\n")["mae"] == 0.5

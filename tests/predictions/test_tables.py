@@ -135,3 +135,15 @@ def test_a_metrics_own_threshold_finds_the_scores_and_outranks_the_option(score)
 
 def test_the_usual_metrics_are_those_that_take_weights(score):
     assert score("target,pred,w\n1.5,1,3\n2,3.5,1\n", "--weight w")["mae"] == 0.75
+
+
+def test_nemo_manifest(score):
+    rows = '{"text": "a b", "pred_text": "a b"}\n{"text": "c d e", "pred_text": ""}\n'
+    assert score(rows, "--metrics wer", "a.json") == {"wer": 0.6}
+
+
+def test_spark_json_with_vectors_and_a_part_of_one_row(score):
+    row = '{"label": %d, "prediction": %d, "probability": {"type": 1, "values": %s}}\n'
+    more = {"b.json": row % (0, 0, [0.7, 0.3]) + row % (0, 1, [0.4, 0.6])}
+    values = score(row % (1, 1, [0.2, 0.8]), "b.json", "a.json", **more)
+    assert (values["accuracy"], values["auroc"]) == (2 / 3, 1)

@@ -44,3 +44,15 @@ def test_files_that_do_not_line_up(score, content, options, message):
 def test_lists_of_tags_in_a_table(score):
     content = "tokens,tags,preds\nAda sings,\"['B-PER', 'O']\",B-PER O\nRome,['B-LOC'],O\n"
     assert score(content, "--out out")["span_f1"] == 2 / 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.conll", "a PER-B PER-B\nb PER-I O\nc O O\nd LOC-B loc-B\ne LOC-I loc-I\n"),
+        ("a.csv", "label,pred\nPER-B PER-I O LOC-B LOC-I,PER-B O O LOC-B LOC-I\n"),
+    ],
+)
+def test_tags_with_their_role_last(score, name, content):
+    assert score(content, "--metrics 'span_f1(suffix=True)'", name) == {"span_f1": 0.5}
+    assert "suffix=True" in score.refusal(content, "--metrics span_f1", name)

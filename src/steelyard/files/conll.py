@@ -14,7 +14,7 @@ from steelyard.files.names import HEADER_WORDS, name_key
 from steelyard.files.reader import format_of
 from steelyard.files.sets import Paths, open_sources
 from steelyard.files.source import Source, content_hash
-from steelyard.metrics.spans.statistics import is_tag
+from steelyard.metrics.spans.statistics import is_tag, is_tag_in_either_order
 
 _GAP = re.compile(r"[ \t]+")
 _BOUNDARIES = ("-DOCSTART-", "-X-")
@@ -102,7 +102,7 @@ class Sentences:
     def tags(self, number: int = -1) -> list[list[str]]:
         """Return a column of tags, such as O or B-PER, and refuse any other cell."""
         column = self.column(number)
-        if bad := {tag for tag in {tag for tags in column for tag in tags} if not is_tag(tag)}:
+        if bad := {tag for tag in {tag for tags in column for tag in tags} if not is_tag_in_either_order(tag)}:
             at, token = next((at, i) for at, tags in enumerate(column) for i, tag in enumerate(tags) if tag in bad)
             raise InputError(
                 f"{self.where(at, token)}, column {self._index(number) + 1}: {column[at][token][:60]!r} is not a tag "
@@ -123,7 +123,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _is_comment(line: str, cells: list[str]) -> bool:
-    return line.startswith("# ") and not is_tag(cells[-1])
+    return line.startswith("# ") and not is_tag_in_either_order(cells[-1])
 
 
 def looks_like_conll(source: Source, names: Iterable[str] = (), *, expected: bool = False) -> bool:

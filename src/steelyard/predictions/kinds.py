@@ -14,6 +14,7 @@ from steelyard.files.column import Column
 from steelyard.files.labels import label_key
 from steelyard.files.part import Use
 from steelyard.files.sniffing.numerals import is_number
+from steelyard.files.spellings import listed, may_be_distinct, spelled_several_ways
 from steelyard.metrics.protocol import Metric, refuses_weights
 from steelyard.metrics.registry import default_metrics, resolve
 from steelyard.metrics.spans.statistics import is_tag
@@ -96,6 +97,17 @@ def uses_of(roles: Roles, kind: str) -> dict[str, Use]:
     return uses
 
 
+def _check_not_codes(target: Column, preds: Column) -> None:
+    """Refuse to score as values the numbers that both columns spell in two ways, as the codes 250.1 and 250.10 are."""
+    ours, theirs = (spelled_several_ways(str(cell).strip() for cell in column.peek()) for column in (target, preds))
+    for key, spellings in ours.items():
+        if len(shared := spellings & theirs.get(key, set())) > 1 and may_be_distinct(key, shared):
+            raise InputError(
+                f"{target.table.name}: {listed(sorted(shared))} may be one value or different classes; ask for "
+                "--metrics mae,r2 if the columns hold values, or --metrics accuracy if they hold classes"
+            )
+
+
 def _kind_of_cells(columns: Roles) -> str:
     """Return the kind that the first cells show."""
     if "query" in columns:
@@ -105,6 +117,8 @@ def _kind_of_cells(columns: Roles) -> str:
     if _holds_tags(columns["target"][0].peek()):
         return "tags"
     target, preds = _numbers(columns["target"]), _numbers(columns["preds"])
+    if target and preds and _has_fractions(target):
+        _check_not_codes(columns["target"][0], columns["preds"][0])
     if preds is None or not _has_fractions(preds):
         return "numbers" if target and preds and _has_fractions(target) else "classes"
     if target is None or set(target) <= {"0", "1"}:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from steelyard.errors import InputError
 from steelyard.files.column import Column
 from steelyard.files.spellings import as_typed_where, class_key, listed
-from steelyard.metrics.spans.statistics import is_tag
+from steelyard.metrics.spans.statistics import is_tag, is_tag_in_either_order
 from steelyard.predictions.class_labels import IGNORED, keys_kept_apart, missing_keys
 
 SEPARATOR = re.compile(r"\s*[,;|]\s*")
@@ -28,7 +28,7 @@ def read_lists(column: Column, *, tags: bool) -> list[list[Any]]:
     rows = column.lists()
     for at, row in enumerate(rows):
         for item in row:
-            if not (isinstance(item, str) and is_tag(item) if tags else isinstance(item, str | int | float)):
+            if not (is_tag_in_either_order(str(item)) if tags else isinstance(item, str | int | float)):
                 wanted = "tag such as O or B-PER" if tags else "label"
                 raise column.error(at, f"holds {item!r:.40}, which is not a {wanted}; correct it")
     return rows
@@ -57,7 +57,9 @@ def spelled_alike(file: str, lists: Lists, given: Sequence[str] = ()) -> dict[st
 def types_spelled_alike(file: str, lists: Lists) -> dict[str, list[list[Any]]]:
     """Return the tags with the targets' spelling of each entity type. Files that share no type are refused."""
     tags = {role: _distinct(rows) for role, rows in lists.items()}
-    targets, preds = ({tag[2:] for tag in tags[role]} - {""} for role in ("target", "preds"))
+    prefixed = all(map(is_tag, _distinct(tags.values())))
+    type_of = {tag: tag[2:] if prefixed else tag[:-2] for tag in _distinct(tags.values())}
+    targets, preds = ({type_of[tag] for tag in tags[role]} - {""} for role in ("target", "preds"))
     spellings = {class_key(name): name for name in sorted(targets)}
     renamed = {name: spellings[class_key(name)] for name in preds - targets if class_key(name) in spellings}
     if min(len(targets), len(preds)) > 1 and not renamed and targets.isdisjoint(preds):
@@ -67,7 +69,8 @@ def types_spelled_alike(file: str, lists: Lists) -> dict[str, list[list[Any]]]:
         )
     if not renamed:
         return dict(lists)
-    new = {tag: tag[:2] + renamed.get(tag[2:], tag[2:]) for tag in tags["preds"]}
+    types = {tag: renamed.get(type_of[tag], type_of[tag]) for tag in tags["preds"]}
+    new = {tag: tag[:2] + name if prefixed else name + tag[-2:] for tag, name in types.items()}
     return {**lists, "preds": [[new[tag] for tag in row] for row in lists["preds"]]}
 
 

@@ -134,6 +134,8 @@ def _usual(table: Table, role: str, roles: Roles, *, named_as: str | None = None
     only_one(found, role)
     if role in _ONE_A_CLASS:
         family = [column for column in free_columns(table, roles) if _ONE_A_CLASS[role].fullmatch(column.name)]
+        if vectors := [column for column in family if column.name == "probability.values"]:  # Spark writes a struct.
+            return vectors
         if len(family) > 1 and set(found) <= set(family):  # `prob_a` is one of a family, and also spells `proba`.
             return family
     return found
@@ -171,6 +173,8 @@ def _find_outputs(table: Table, gold: Table | None, roles: Roles, metrics: Mappi
             _assign(roles, "preds", _usual(table, "preds", roles, named_as="target"))
     if "target" not in roles and (gold is not None or "preds" in roles):  # STS-B calls its targets "score".
         _assign(roles, "target", _usual(home, "target", roles, named_as="scores"))
+    if "target" not in roles and table.find("pred_text") in roles.get("preds", ()) and (text := home.find("text")):
+        roles["target"] = [text]  # NeMo's manifests have the reference there.
     if "target" not in roles and gold is not None:
         _assign(roles, "target", _last_free(gold, roles))
     needs_scores = any(

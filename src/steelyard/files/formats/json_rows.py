@@ -15,6 +15,7 @@ from pyarrow import json as arrow_json
 from steelyard.errors import InputError
 from steelyard.files import limits
 from steelyard.files.cells import Cells
+from steelyard.files.names import is_usual_name
 from steelyard.files.part import LazyPart, Part, ReadOptions
 from steelyard.files.source import Source
 
@@ -136,6 +137,9 @@ def _from_document(source: Source, document: Any) -> Part:
         raise InputError(f"{source.name}: there is a table under each of {tables}; save the one to score by itself")
     if tables:
         return _from_rows(source, lists[tables[0]], place)
+    scalars = [key for key, value in document.items() if not isinstance(value, list | dict)]
+    if all(any(is_usual_name(key, role) for key in scalars) for role in ("target", "preds")):  # JSON Lines of one row
+        return _from_rows(source, [document], place)
     if lists:
         return _from_columns(source, {key: _cells_of(value) for key, value in lists.items()}, place)
     values = list(document.values())

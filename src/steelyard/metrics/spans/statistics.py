@@ -42,6 +42,11 @@ def is_tag(text: str) -> bool:
     return _TAG.fullmatch(text) is not None
 
 
+def is_tag_in_either_order(text: str) -> bool:
+    """Return whether the text is a tag with its role before its type, as in B-PER, or after it, as in PER-B."""
+    return is_tag(text) or _SUFFIX_TAG.fullmatch(text) is not None
+
+
 def _note_order(batch: Batch, tags: Sequence[Any]) -> None:
     """Note whether these tags could be read from their other end. Only the whole set can tell, so facts only add."""
     for tag in tags:
