@@ -70,6 +70,28 @@ def test_class_folders_give_a_plain_loops_scores_and_an_absent_class_keeps_the_o
     assert report["cross_entropy"] == pytest.approx(log_loss(target, probs, labels=[0, 1, 2]), rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("resnet", {"depths": [1], "hidden_sizes": [8]}),
+        ("regnet", {"depths": [1], "hidden_sizes": [8], "groups_width": 4}),
+        ("convnext", {"depths": [1], "hidden_sizes": [8], "num_stages": 1}),
+        ("mobilenet_v2", {"depth_multiplier": 0.1}),
+        ("efficientnet", {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128}),
+    ],
+)
+def test_convolutional_models_give_their_own_loss(saved, family, sizes):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, num_labels=3, **sizes)
+    model = transformers.AutoModelForImageClassification.from_config(config).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(saved, size={"height": 64, "width": 64})
+    images, labels = [noise(seed) for seed in range(3)], [0, 1, 2]
+    with torch.no_grad():
+        loss = model(**processor(images, return_tensors="pt"), labels=torch.tensor(labels)).loss.item()
+    rows = {"image": [encoded(image) for image in images], "label": labels}
+    assert evaluate(model, {"dev": rows}, processor=processor).sets["dev"]["cross_entropy"] == pytest.approx(loss, 1e-5)
+
+
 def test_folders_paths_and_bytes_give_the_same_bits(saved, animals, tmp_path):
     paths = sorted(animals.glob("*/*.png"))
     labels = [path.parent.name for path in paths]

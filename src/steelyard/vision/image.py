@@ -50,6 +50,10 @@ _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
 _SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
 _MOST_PIXELS, _MOST_BYTES = 100_000_000, 1 << 30
 _MOST_ELONGATED = 1000  # Processors scale the shorter side up, which makes a thin strip huge.
+# These convolutional models run faster on pixels that lie channels last in memory. Other models' code may reject that.
+_CHANNELS_LAST = tuple(
+    f"transformers.models.{family}." for family in ("resnet", "regnet", "convnext", "mobilenet_v2", "efficientnet")
+)
 _THUMBNAIL_SIZE = 96
 _CPU_BATCH, _DEVICE_BATCH = 4, 64
 
@@ -170,6 +174,8 @@ class ImageClassification(Task):
             thumbnails.append(_thumbnail(image))
         # A processor that keeps the aspect ratio gives each image a shape of its own.
         batches = [np.concatenate(pixels)] if len({each.shape for each in pixels}) == 1 else pixels
+        if type(model.info.module).__module__.startswith(_CHANNELS_LAST):
+            batches = [np.moveaxis(np.ascontiguousarray(np.moveaxis(batch, 1, -1)), -1, 1) for batch in batches]
         logits = np.concatenate([classes.predict_logits(model, {"pixel_values": batch}) for batch in batches])
         return pa.table({"logits": to_column(logits), "thumbnail": pa.array(thumbnails, pa.large_binary())})
 
