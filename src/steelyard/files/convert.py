@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from steelyard.files.cells import BadCellError, Cells, chunks, is_list, is_text, refuse
 from steelyard.files.sniffing.numerals import Notation, normalize_numbers
+from steelyard.record.columns import from_column, to_column
 
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
 
@@ -56,7 +57,8 @@ def _as_integers(text: Cells) -> Cells | None:
         with suppress(pa.ArrowInvalid):
             numbers = whole.cast(pa.int64())
             # Only what starts with a zero or a sign can be spelled in another way, and that sorts before "1".
-            odd = whole.filter(pc.less(whole, "1"))
+            one = to_column(np.ones(1, np.int64)).cast(text.type)[0]  # pa.scalar would import pandas.
+            odd = whole.filter(pc.less(whole, one))
             return numbers if odd.cast(pa.int64()).cast(text.type).equals(odd) else None
     return None
 
@@ -85,7 +87,7 @@ def to_numbers(cells: Cells, notation: Notation, infinite: bool) -> NDArray[np.f
             cells = (normalize_numbers(cells, notation) if notation.points_may_group else cells).cast(pa.float64())
         except pa.ArrowInvalid:
             cells = normalize_numbers(cells, notation)
-    numbers = np.concatenate([chunk.to_numpy() for chunk in chunks(_cast(cells, pa.float64(), "is not a number"))])
+    numbers = np.concatenate([from_column(chunk)[0] for chunk in chunks(_cast(cells, pa.float64(), "is not a number"))])
     good = ~np.isnan(numbers) if infinite else np.isfinite(numbers)
     if not good.all():
         raise BadCellError(int(good.argmin()), "is not a number" if infinite else "is not a finite number")

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from steelyard.files import limits
 from steelyard.files.cells import SHEET_ERROR, BadCellError, Cells, chunks, refuse
 from steelyard.files.convert import to_text
+from steelyard.record.columns import from_column
 
 _TOO_MANY = "starts a column with more than the limit of {:,} classes; if they are values, score them as numbers"
 _NOTHING = re.compile(f"(?:{SHEET_ERROR})?")
@@ -97,7 +98,7 @@ def _chunk_labels(chunk: Cells, missing: bool) -> Labels:
         raise BadCellError(0, _TOO_MANY.format(limits.CLASSES))
     names = to_text(chunk.dictionary, missing="").to_pylist()
     indices = chunk.indices
-    codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
+    codes = from_column(indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices)[0]
     # A dictionary may hold entries that no row uses: a slice of rows, or a categorical type.
     used = np.zeros(len(names) + 1, dtype=bool)
     used[codes[:1000]] = True

@@ -71,7 +71,7 @@ class Source:
         try:
             decoded, codec = webencodings.iter_decode(pieces(), codec, errors="strict")
             if codec.name == "utf-8":  # The bytes serve as they are, so a mapped file is never copied.
-                mark = len(self.data) - sum(len(piece.encode()) for piece in decoded)
+                mark = len(self.data) - sum(len(piece if piece.isascii() else piece.encode()) for piece in decoded)
                 text = self.data[mark:] if mark else self.data
             else:
                 text = b"".join(piece.encode() for piece in decoded)

@@ -16,6 +16,7 @@ from steelyard.errors import InputError
 from steelyard.files.cells import Cells
 from steelyard.files.column import Column
 from steelyard.files.labels import label_key
+from steelyard.record.columns import from_column
 from steelyard.record.hashing import hash_column
 
 
@@ -47,7 +48,7 @@ def require_all(column: Column, keys: Cells) -> Cells:
 
 def first_repeat(keys: Cells) -> int | None:
     """Return the first row whose key an earlier row has."""
-    numbers = keys.to_numpy() if keys.type == pa.int64() and not keys.null_count else hash_column(keys)
+    numbers = from_column(keys)[0] if keys.type == pa.int64() and not keys.null_count else hash_column(keys)
     if (numbers[1:] > numbers[:-1]).all():
         return None
     numbers = np.sort(numbers)  # many times as fast as the hash table below, and a tenth of its memory

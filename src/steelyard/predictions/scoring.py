@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import steelyard
 from steelyard.analysis.coverage import NO_IDS
@@ -32,6 +29,7 @@ from steelyard.predictions.tagged import read_saved_tags
 from steelyard.runner.scoring import score_set
 from steelyard.runs.folder import claim
 from steelyard.runs.writing import write_run
+from steelyard.utils import jit
 
 _LARGE = 32 << 20
 _MAY_CHANGE = ("metrics", "interval", "higher_is_better", "lower_is_better")  # when a folder's run is made again
@@ -50,8 +48,7 @@ def score_files(
     options, saving = _with_one_positive(options), out is not None
     sources, gold_sources = _open(sets, gold, options.reading.get("encoding"), step)
     if sum(len(source.data) for files in sources.values() for source in files) > _LARGE:
-        # A long sum loads numba, which the scoring will need, while Arrow parses without the interpreter's lock.
-        threading.Thread(target=steelyard.exact_sum, args=[np.zeros(1 << 18)]).start()
+        jit.load_in_background()  # The scoring will need numba, and Arrow parses without the interpreter's lock.
     hashes: dict[str, Any] = {}
     if saving:
         hashes["files"] = {name: content_hash(files) for name, files in sources.items()}

@@ -65,7 +65,10 @@ def whole(column: Column) -> Column:
 
 
 def from_column(column: Column) -> tuple[Array, Array | None]:
-    """Return the values, and their offsets if examples have lists. Numbers are a view: do not write to them."""
+    """Return the values, and their offsets if examples have lists. Numbers are a view: do not write to them.
+
+    For numbers this spares the import of pandas, which Arrow's own conversions make wherever it is installed.
+    """
     column = whole(column)
     if pa.types.is_large_list(column.type):
         offsets = from_column(column.offsets)[0] if len(column) else np.zeros(1, np.int64)

@@ -8,6 +8,7 @@ such work. The choice depends on nothing but the sizes of the inputs so far.
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -65,6 +66,11 @@ def _longest(*arguments: object) -> int:
     return max(len(argument) for argument in arguments if isinstance(argument, np.ndarray))
 
 
+def load_in_background() -> None:
+    """Start loading numba on another thread, for a job that will need it and has other work to do first."""
+    threading.Thread(target=_nothing).start()
+
+
 def kernel(function: Function) -> Function:
     """Compile a function when Python first calls it. The functions that it calls in turn must be subroutines."""
     return cast(Function, _Kernel(function))
@@ -89,3 +95,8 @@ def subroutine(function: Function) -> Function:
     """Let kernels call a function, which is then compiled as a part of them. Called from Python, it stays Python."""
     _new_subroutines.append(function)
     return function
+
+
+@kernel
+def _nothing() -> None:
+    """Do nothing. numba loads most of itself only when it first runs a kernel."""

@@ -46,3 +46,10 @@ def test_a_bad_cell_is_one_message_and_status_2(steelyard, tmp_path):
     assert (done.returncode, done.stdout) == (2, "")
     place, advice = "a.csv, line 3, column 2 ('score')", "correct it, or name another column"
     assert done.stderr == f"error: {place}: '\\x1b[31mhigh' is not a number; {advice}\n"
+
+
+def test_a_plain_file_is_scored_without_importing_pandas(tmp_path):
+    (tmp_path / "a.csv").write_text("id,label,pred,score\n0,1,1,0.9\n1,0,0,0.2\n2,1,0,0.4\n")
+    command = [sys.executable, "-X", "importtime", "-m", "steelyard", "score", tmp_path / "a.csv"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert ("pyarrow" in imported, "pandas" in imported) == (True, False)

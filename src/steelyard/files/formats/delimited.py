@@ -215,12 +215,13 @@ def _encode_bytes(cells: Cells) -> Cells:
     if cells.type != _ONE_BYTE:
         return cells
     encoded = cells.combine_chunks().view(pa.uint8()).dictionary_encode()
-    names = pa.array(map(chr, encoded.dictionary.to_pylist()), pa.string())
+    names = encoded.dictionary.view(_ONE_BYTE).cast(pa.string())
     return pa.chunked_array([pa.DictionaryArray.from_arrays(encoded.indices, names, safe=False)])
 
 
 def _blank(cells: Cells) -> Cells:
-    return pc.equal(pc.utf8_trim(cells, BLANK), "")
+    # Comparing with "" would make Arrow import pandas, which takes longer than reading a small file.
+    return pc.invert(pc.binary_length(pc.utf8_trim(cells, BLANK)).cast(pa.bool_()))
 
 
 def _has_blank(cells: Cells) -> bool:
