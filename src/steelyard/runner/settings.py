@@ -106,4 +106,6 @@ def _refuse_foreign_options(task: str, options: dict[str, Any]) -> None:
         if name not in others:
             raise InputError(f"there is no option {option(name)}; {suggest(name, known)}")
         if value not in (None, False, {}, [], ()):
-            raise InputError(f"{option(name)} has no meaning for {option('task', task)}; leave it out")
+            alike = [own for own in options_of(task_class(task)) if own.startswith(f"{name.partition('_')[0]}_")]
+            advice = suggest(name, alike) if "_" in name and alike else "leave it out"
+            raise InputError(f"{option(name)} has no meaning for {option('task', task)}; {advice}")

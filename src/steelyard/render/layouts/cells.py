@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steelyard.render.blocks import Json
+from steelyard.utils.home import without_home
 
 _LARGEST_ARRAY_SHOWN = 25
 _MOST_ITEMS = 20
@@ -44,7 +45,8 @@ def cut_note(shown: int, count: int, what: str) -> str:
 
 def flattened(values: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield nested JSON as names with dots, and their values as text."""
-    for key, value in values.items():
+    for name, value in values.items():
+        key = without_home(name)  # After a dot, a path would no longer be recognised.
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{key}.")
         elif value is not None:

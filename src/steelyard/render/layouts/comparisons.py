@@ -184,7 +184,7 @@ def _variant_findings(run: Json) -> Iterator[str]:
         if batching["flips"] is not None:
             moved += f", and {batching['flips']} changed label"
         finding = "depend on batching" if batching["depends"] else "do not depend on batching, beyond rounding"
-        yield f"batching: b's answers {finding} (of {batching['sequences']} sequences run in other batches, {moved})"
+        yield f"batching: b's answers {finding} (of {batching['sequences']} inputs run in other batches, {moved})"
     if layers := run.get("layers"):
         if layers["culprit"] is None:
             yield f"layers: most error is added by {', '.join(layers['ranking'][:3]) or 'none'}"
