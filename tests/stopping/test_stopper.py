@@ -187,6 +187,12 @@ def test_a_gain_of_exactly_min_delta_never_counts(dtype, examples):
         assert improved == [True, False, True]
 
 
+@pytest.mark.parametrize("monitor", ["recall@10_drop", "ndcg_at_5_gap", "dev_1-acc"])
+def test_a_cutoff_or_a_set_s_name_does_not_hide_that_a_name_is_about_something_else(monitor):
+    with pytest.raises(sy.InputError, match="comp="):
+        sy.EarlyStopper(monitor).step(1.0, epoch=1)
+
+
 def test_it_says_which_direction_it_took(caplog):
     stopper = sy.EarlyStopper("val_mse")
     with caplog.at_level(logging.INFO, "steelyard"):

@@ -37,7 +37,8 @@ _IS_LIKELIHOOD, _IS_UNCLEAR, _IS_NEGATION = _pattern(_LIKELIHOOD), _pattern(_UNC
 
 def _words(name: str) -> str:
     """Return the name in lower case with spaces between its words. `valLoss` is two words, and `mIoU` is one."""
-    name = re.sub(r"(^|[/(]|val_|test_)1 ?-", r"\1 minus ", name)  # `1-acc` is an error rate, and `top-1-acc` is not
+    # `1-acc` is an error rate, also after the name of a set. `top-1-acc` is not.
+    name = re.sub(r"(^|[/(]|(?:train|dev|val|valid|validation|test)_)1 ?-", r"\1 minus ", name)
     tokens = re.split(r"[\W_]+", name.replace("@", " at "))
     split = (t if _KNOWN.fullmatch(t.lower()) else re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", t) for t in tokens)
     return " ".join(split).lower().strip()
@@ -57,17 +58,22 @@ def _deciding_word(words: str) -> re.Match[str] | None:
     return None
 
 
+def _subject(words: str, prepositions: str) -> str:
+    """Return the words before the first of these prepositions if a known word is among them, and otherwise all."""
+    before = re.split(f" (?:{prepositions}) ", words)[0]
+    return before if _KNOWN.search(before) else words
+
+
 def direction_of_name(name: str) -> bool | None:
     """Return whether higher is better, going by the whole words of a name; None if they do not say.
 
     >>> [direction_of_name(name) for name in ("val_nll", "neg_log_loss", "glossary_acc", "val_quux")]
     [False, True, True, None]
     """
-    words = _words(name)
-    subject = re.split(r" (?:at|on|per) ", words)[0]  # `tpr_at_fpr` is about the first of its two rates
-    words = subject if _KNOWN.search(subject) else words
+    whole = _subject(_words(name), "on|per")  # What follows these is the name of a set or a class.
+    words = _subject(whole, "at")  # `tpr_at_fpr` is about the first of its two rates.
     word = _deciding_word(words)
-    if word is None or _IS_UNCLEAR.search(_KNOWN.sub("", words)):
+    if word is None or _IS_UNCLEAR.search(_KNOWN.sub("", whole)):
         return None
     higher = bool(_IS_HIGHER.fullmatch(word[0]))
     if not _IS_NEGATION.search(words[: word.start()]):
