@@ -174,6 +174,16 @@ def make():
         evaluate(Pixels(), animals, processor=lambda image: image)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_list_of_paths_is_decoded_as_any_other_file(saved, animals, encoding):
+    lines = [
+        f"{path.relative_to(animals)} {2 * (path.parent.name == 'cat')}\n" for path in sorted(animals.glob("*/*.png"))
+    ]
+    (animals / "val.txt").write_text("".join(lines), encoding)
+    listed, whole = (evaluate(saved, {"dev": data}).sets["dev"] for data in (animals / "val.txt", animals))
+    assert listed.digest == whole.digest
+
+
 class Pixels(torch.nn.Module):
     """Says that the class is the red value of the first pixel, and keeps what it was given."""
 

@@ -26,6 +26,7 @@ from steelyard.errors import InputError, option, require
 from steelyard.files import Column, Table, read_table
 from steelyard.files.finder import NO_COLUMN, find_column, missing_column, only_one, with_usual_name
 from steelyard.files.sets import File
+from steelyard.files.source import open_source
 from steelyard.models.protocol import Arrays, Head, Model, ModelInfo
 from steelyard.record.columns import to_column
 from steelyard.runner import classes
@@ -55,6 +56,7 @@ _CHANNELS_LAST = tuple(
     f"transformers.models.{family}." for family in ("resnet", "regnet", "convnext", "mobilenet_v2", "efficientnet")
 )
 _THUMBNAIL_SIZE = 96
+_ROWS_READ_AT_ONCE = 4
 _CPU_BATCH, _DEVICE_BATCH = 4, 64
 
 
@@ -120,7 +122,7 @@ class ImageClassification(Task):
 
     def _read_table(self, files: Sequence[File], selection: Selection) -> Examples:
         expected = [name for name in (self.image, self.target, *selection.by) if name is not None]
-        reading = {**_list_layout(files[0]), **selection.reading}
+        reading = {**_list_layout(files[0], selection.reading.get("encoding")), **selection.reading}
         table = read_table(files, names=expected, **reading).head(selection.limit)
         image = self._image_column(table)
         target = find_column(table, "target", self.target, preferred=("label", "labels"), taken=[image])
@@ -236,12 +238,11 @@ def _table_for(path: Path) -> Path:
     return next((table for table in tables if table.is_file() and read_table([table]).find("file_name")), path)
 
 
-def _list_layout(file: File) -> dict[str, Any]:
+def _list_layout(file: File, encoding: str | None) -> dict[str, Any]:
     """Return how to read a `.txt` file that opens with an image's path, alone or followed by a space and a class id."""
     if not (isinstance(file, Path) and file.suffix.lower() == ".txt" and file.is_file()):
         return {}
-    with file.open(errors="replace") as lines:
-        path, _, label = lines.readline().strip().partition(" ")
+    path, _, label = next(open_source(file, encoding).lines(), "").strip().partition(" ")
     if Path(path).suffix.lower() not in _SUFFIXES:
         return {}
     return {"header": False, "separator": " "} if label.isdecimal() else {"header": False}
@@ -283,7 +284,7 @@ def _cells_of(part: Any, column: Column) -> Iterator[tuple[Any, Any]]:
         # The table's own reader would hold the whole column, so Parquet is streamed from the disk.
         file = pq.ParquetFile(source.name, buffer_size=1 << 20, pre_buffer=False)
         try:
-            for batch in file.iter_batches(_CPU_BATCH, columns=[name], use_threads=False):
+            for batch in file.iter_batches(_ROWS_READ_AT_ONCE, columns=[name], use_threads=False):
                 for cell in batch.column(0).to_pylist():
                     yield (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
         except (pa.ArrowException, OSError) as error:
