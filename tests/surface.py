@@ -136,7 +136,7 @@ def command_names():
 def shown_in_manual(lines, root=ROOT):
     """The lines whose last name stands in the manual's code, and the special methods of their classes."""
     pages = [
-        path.read_text() for path in (root / "README.md", *(root / "docs").glob("*.md")) if path.stem != "architecture"
+        path.read_text() for path in (root / "README.md", *(root / "docs").rglob("*.md")) if path.stem != "architecture"
     ]
     code = " ".join(piece for page in pages for piece in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
     words = set(re.findall(r"\w+", code))

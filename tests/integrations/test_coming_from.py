@@ -10,7 +10,7 @@ from tests.ranks import ROOT
 
 pytestmark = pytest.mark.heavy
 
-TABLE = (ROOT / "docs" / "coming-from.md").read_text().partition("### Names")[2].partition("\n## ")[0]
+TABLE = (ROOT / "docs" / "guides" / "coming-from.md").read_text().partition("### Names")[2].partition("\n## ")[0]
 
 
 def inputs_for(call):
