@@ -1,8 +1,8 @@
 """How often each rule rejects a sound result, and how often it catches a fault.
 
-    python benchmarks/parity_calibration.py [--tuning] [--seeds N]
+    python benchmarks/parity_calibration.py [--set NAME] [--seeds N]
 
-It reports on the held-out operators; with --tuning, on those that the default policy's limits were chosen on.
+It reports on the held-out operators. The other sets are those that the default policy was tuned on.
 """
 
 from __future__ import annotations
@@ -13,8 +13,7 @@ from collections import Counter
 
 import numpy as np
 import torch
-from parity_cases.held_out import HELD_OUT
-from parity_cases.operators import TUNING
+from parity_cases.sets import SETS
 from parity_cases.trials import trials
 from torch._dynamo.utils import same
 
@@ -44,19 +43,19 @@ def show(title, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true")
+    parser.add_argument("--set", choices=SETS, default="held-out")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(1)
     logging.disable(logging.ERROR)  # dynamo logs each rejection
-    operators = TUNING if options.tuning else HELD_OUT
+    operators = SETS[options.set]
     outcomes = [(trial, rejections(*tensors)) for trial, *tensors in trials(operators, range(options.seeds))]
 
     print(f"Rejected, of {', '.join(operators)}:\n\n| Results | Trials | {' | '.join(RULES)} |\n" + "|---" * 7 + "|")
     for kind, title in (("sound", "Sound"), ("fault", "Faults that exceed rounding")):
         chosen = [(trial, row) for trial, row in outcomes if trial.kind == kind]
         show(f"**{title}**", [row for _, row in chosen])
-        for key in ("dtype", "variant"):
+        for key in ("dtype", "operator", "variant"):
             for value in dict.fromkeys(getattr(trial, key) for trial, _ in chosen):
                 show(value, [row for trial, row in chosen if getattr(trial, key) == value])
     show("**Those, and faults only near zero**", [row for t, row in outcomes if t.kind in ("fault", "near zero")])
@@ -64,7 +63,9 @@ def main():
 
     for kind, title, goal in (("sound", "rejects", 0.002), ("fault", "misses", 0.02)):
         chosen = [(trial, row[0]) for trial, row in outcomes if trial.kind == kind]
-        wrong = Counter((t.operator, t.variant, t.dtype) for t, rejected in chosen if rejected == (kind == "sound"))
+        wrong = Counter(
+            (t.operator, t.output, t.variant, t.dtype) for t, rejected in chosen if rejected == (kind == "sound")
+        )
         share = wrong.total() / len(chosen)
         met = "met" if share <= goal else "MISSED"
         print(f"\nThe default {title} {wrong.total()}: {share:.2%} (goal {goal:.1%}: {met})")

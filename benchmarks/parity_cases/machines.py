@@ -45,6 +45,10 @@ def truncate(values, dtype):
     return nearest
 
 
+def as_tuple(outputs):
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
 @dataclass(frozen=True)
 class Machine:
     dtype: type
@@ -54,10 +58,12 @@ class Machine:
     wide: type = np.float32
     other_form: bool = False
     wrong_constant: bool = False
+    bug: str = ""
 
     def run(self, operator, inputs):
-        values = np.asarray(operator.compute(self, *(self.load(array.astype(self.wide)) for array in inputs)))
-        return self.store(values) if self.store else values.astype(self.dtype)
+        """Return the operator's outputs, each stored in the dtype."""
+        outputs = as_tuple(operator.compute(self, *(self.load(array.astype(self.wide)) for array in inputs)))
+        return [self.store(values) if self.store else values.astype(self.dtype) for values in map(np.asarray, outputs)]
 
     def constant(self, right, wrong):
         return wrong if self.wrong_constant else right
@@ -120,4 +126,4 @@ def faulty(name, operator, random):
         machines["narrow accumulator"] = Machine(dtype, sum=accumulate)
         machines["narrow between blocks"] = Machine(dtype, sum=lambda terms: accumulate(blocks(terms, 16)))
         machines["dropped term"] = Machine(dtype, sum=lambda terms: pairwise(terms[:-1]))
-    return machines
+    return machines | {bug: Machine(dtype, other_form=True, bug=bug) for bug in operator.bugs}

@@ -1,4 +1,4 @@
-"""The operators that the default policy's limits were chosen on.
+"""What an operator is, and the basic ones.
 
 Each has torch's own kernel as its reference, and a NumPy form that runs on any `Machine`.
 """
@@ -6,8 +6,8 @@ Each has torch's own kernel as its reference, and a NumPy form that runs on any 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -21,9 +21,35 @@ class Operator:
     reference: Callable
     compute: Callable
     others: Callable = lambda rows, width: ()
-    """The shapes of the inputs after the first, which is (rows, width)."""
+    """The shapes of the inputs after the first, whose shape is one of `sizes`."""
     sums: bool = True
     splits: bool = False
+    sizes: tuple = ((1, 256), (8, 64), (64, 256), (12, 4096))
+    outputs: tuple[str, ...] = ("output",)
+    """An operator with several outputs returns a tuple, and each output is a trial."""
+    kernels: Mapping[str, Callable] = field(default_factory=dict)
+    """Real torch kernels that are sound variants of the reference."""
+    bugs: tuple[str, ...] = ()
+    """Faults of this operator alone. `compute` finds the one to commit in `Machine.bug`."""
+    golden: Callable | None = None
+    """What makes the golden from float64 inputs, if the reference does not."""
+
+
+def with_gradients(function):
+    """Return a function of the upstream gradient and the inputs, which gives the output and each input's gradient."""
+
+    def run(upstream, *inputs):
+        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        output = function(*inputs)
+        return output.detach(), *torch.autograd.grad(output, inputs, upstream)
+
+    return run
+
+
+def tiled_product(m, a, b, tile=8):
+    """Multiply stacks of matrices as a matrix unit does: the machine adds up the products of `tile` terms each."""
+    starts = range(0, a.shape[-1], tile)
+    return m.sum(np.stack([a[..., start : start + tile] @ b[..., start : start + tile, :] for start in starts]))
 
 
 def product(m, a, b):
@@ -31,7 +57,7 @@ def product(m, a, b):
 
 
 def row_sum(m, x):
-    return m.sum(x.T)[:, None]
+    return m.sum(np.moveaxis(x, -1, 0))[..., None]
 
 
 def matmul(m, a, b):
@@ -124,7 +150,7 @@ def torch_rotary(x, angle):
     return torch.cat([left * angle.cos() - right * angle.sin(), right * angle.cos() + left * angle.sin()], 1)
 
 
-TUNING = {
+BASIC = {
     "matmul": Operator(torch.matmul, matmul, lambda rows, width: [(width, rows)], splits=True),
     "mean": Operator(lambda x: x.mean(1), mean, splits=True),
     "softmax": Operator(lambda x: x.softmax(1), softmax),

@@ -11,9 +11,8 @@ import numpy as np
 
 from steelyard.arrays import from_numpy, to_numpy
 
-from .machines import DTYPES, faulty, sound
+from .machines import DTYPES, as_tuple, faulty, sound
 
-SIZES = ((1, 256), (8, 64), (64, 256), (12, 4096))
 SCALES = ("0.001", "1", "20", "by row")
 SIGNS = ("signed", "positive")
 
@@ -22,35 +21,46 @@ SIGNS = ("signed", "positive")
 class Trial:
     operator: str
     dtype: str
-    size: tuple[int, int]
+    size: tuple[int, ...]
     scale: str
     sign: str
+    output: str
     variant: str
     kind: str
     """`sound`, or what `kind_of_fault` says."""
 
 
-def trials(operators, seeds, sizes=SIZES):
+def trials(operators, seeds, sizes=None):
     """Yield each trial with its candidate, baseline and golden."""
-    for *case, seed in itertools.product(operators, DTYPES, sizes, SCALES, SIGNS, seeds):
-        name, dtype, size, scale, sign = case
-        operator, random = operators[name], np.random.default_rng([seed, zlib.crc32(repr(case).encode())])
-        draw = random.standard_normal if sign == "signed" else random.random
-        first, *others = (draw(shape) for shape in (size, *operator.others(*size)))
-        first *= 10 ** random.uniform(-3, 1, (size[0], 1)) if scale == "by row" else float(scale)
-        inputs = [array.astype(DTYPES[dtype]) for array in (first, *others)]
-        tensors = [from_numpy(array, "torch") for array in inputs]
-        baseline = to_numpy(operator.reference(*tensors))
-        golden = to_numpy(operator.reference(*(tensor.double() for tensor in tensors)))
-        with np.errstate(all="ignore"):
-            good = {key: machine.run(operator, inputs) for key, machine in sound(dtype, operator).items()}
-            bad = {key: machine.run(operator, inputs) for key, machine in faulty(dtype, operator, random).items()}
-        sound_errors = np.abs(np.stack([baseline, *good.values()]).astype(np.float64) - golden)
-        for variant, candidate in good.items():
-            yield Trial(*case, variant, "sound"), candidate, baseline, golden
-        for variant, candidate in bad.items():
-            kind = kind_of_fault(variant, candidate, golden, sound_errors)
-            yield Trial(*case, variant, kind), candidate, baseline, golden
+    for name, operator in operators.items():
+        for *case, seed in itertools.product([name], DTYPES, sizes or operator.sizes, SCALES, SIGNS, seeds):
+            yield from _trials_of_case(operator, case, np.random.default_rng([seed, zlib.crc32(repr(case).encode())]))
+
+
+def _trials_of_case(operator, case, random):
+    _, dtype, size, scale, sign = case
+    draw = random.standard_normal if sign == "signed" else random.random
+    first, *others = (draw(shape) for shape in (size, *operator.others(*size)))
+    first *= 10 ** random.uniform(-3, 1, (*size[:-1], 1)) if scale == "by row" else float(scale)
+    inputs = [array.astype(DTYPES[dtype]) for array in (first, *others)]
+    tensors = [from_numpy(array, "torch") for array in inputs]
+    baselines = _run(operator.reference, tensors)
+    goldens = _run(operator.golden or operator.reference, [tensor.double() for tensor in tensors])
+    with np.errstate(all="ignore"):
+        good = {key: machine.run(operator, inputs) for key, machine in sound(dtype, operator).items()}
+        bad = {key: machine.run(operator, inputs) for key, machine in faulty(dtype, operator, random).items()}
+    good |= {key: _run(kernel, tensors) for key, kernel in operator.kernels.items()}
+    for place, (output, baseline, golden) in enumerate(zip(operator.outputs, baselines, goldens, strict=True)):
+        sound_errors = np.abs(
+            np.stack([baseline, *(each[place] for each in good.values())]).astype(np.float64) - golden
+        )
+        for variant, outputs in (good | bad).items():
+            kind = "sound" if variant in good else kind_of_fault(variant, outputs[place], golden, sound_errors)
+            yield Trial(*case, output, variant, kind), outputs[place], baseline, golden
+
+
+def _run(function, tensors):
+    return [to_numpy(output) for output in as_tuple(function(*tensors))]
 
 
 def kind_of_fault(variant, candidate, golden, sound_errors):

@@ -1,0 +1,65 @@
+"""The sets of operators that the calibration reports on.
+
+The held-out set is for reporting only. An operator that a rule is tuned on must move to a tuning set, and a new one
+take its place.
+"""
+
+from __future__ import annotations
+
+from torch.nn import functional
+
+from . import attention, training
+from .attention import Attention
+from .layers import LAYERS
+from .operators import BASIC, Operator
+from .quantized import Product
+
+_HEADS = ((4, 32, 32), (2, 96, 64), (2, 256, 16))
+_ROWS = ((8, 64), (64, 256), (12, 2048))
+
+KERNELS = {
+    "causal attention": Attention(attention.causal).operator(_HEADS),
+    "padded attention against SDPA": Attention(attention.left_padded).operator(_HEADS[:2], baseline="SDPA"),
+    "grouped queries, scaled gradient": Attention(attention.causal, group=2, scaled_input=0).operator(_HEADS[:1]),
+    "unmasked attention": Attention(attention.everything).operator(_HEADS[:1]),
+    "chunked cross-entropy": Operator(
+        training.torch_cross_entropy,
+        training.chunked_cross_entropy,
+        lambda rows, width: [(rows,)],
+        sizes=((8, 200), (64, 256), (12, 2048)),
+        outputs=("loss", "gradient"),
+        bugs=("no rescaling", "last chunk dropped"),
+    ),
+    "rotary by halves": training.rotary(lambda size: (slice(size // 2), slice(size // 2, size)), 1e4, 0)(sizes=_HEADS),
+    "RMS norm's backward": training.norm(functional.rms_norm, centred=False, sizes=_ROWS),
+    "int8 by row": Product("int8", "row").operator(_ROWS),
+    "compiled gated norm": training.compiled(training.torch_gated_norm, training.gated_norm, _ROWS),
+}
+
+_OTHER_HEADS = ((6, 50, 40), (3, 130, 128))
+_OTHER_ROWS = ((5, 128), (40, 384), (16, 1536))
+
+HELD_OUT = {
+    "causal attention with ALiBi": Attention(attention.causal, tile=32, alibi=True).operator(_OTHER_HEADS),
+    "windows in packed documents": Attention(attention.window_in_documents, tile=8).operator(_OTHER_HEADS),
+    "grouped queries against SDPA": Attention(attention.causal, group=3, tile=24, positions_first=True).operator(
+        _OTHER_HEADS, baseline="SDPA"
+    ),
+    "chunked linear cross-entropy": Operator(
+        training.torch_linear_cross_entropy,
+        training.linear_cross_entropy,
+        lambda rows, width: [(500, width), (rows,)],
+        sizes=((10, 32), (70, 96)),
+        outputs=("loss", "input's gradient", "weight's gradient"),
+        bugs=("no rescaling", "last chunk dropped", "ignored rows counted"),
+    ),
+    "partial interleaved rotary": training.rotary(
+        lambda size: (slice(0, size // 2, 2), slice(1, size // 2, 2)), 5e5, 1000
+    )(sizes=_OTHER_HEADS),
+    "layer norm's backward": training.norm(functional.layer_norm, centred=True, sizes=_OTHER_ROWS),
+    "int4 by group": Product("int4", 32, zero_points=True, weight_only=True).operator(_OTHER_ROWS),
+    "float8 by tensor": Product("float8_e4m3fn", "tensor").operator(_OTHER_ROWS),
+    "compiled capped softmax": training.compiled(training.torch_capped_softmax, training.capped_softmax, _OTHER_ROWS),
+}
+
+SETS = {"held-out": HELD_OUT, "kernels": KERNELS, "layers": LAYERS, "basic": BASIC}
