@@ -4,9 +4,10 @@
 are for writing an adapter.
 """
 
+from steelyard.integrations.heads import Heads
 from steelyard.integrations.loaders import recording_indices
 from steelyard.integrations.naming import logged_values
 from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.validation import Validation
 
-__all__ = ["Validation", "ValidationPass", "logged_values", "recording_indices"]
+__all__ = ["Heads", "Validation", "ValidationPass", "logged_values", "recording_indices"]

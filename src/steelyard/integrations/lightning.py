@@ -140,10 +140,11 @@ class Steelyard(_Callback):
     ) -> None:
         if dataloader_idx >= len(self._passes):
             raise InputError("these loaders are nested, so their sets have no names; pass one flat dict or list")
-        fields = self._fields(outputs, batch)
+        current = self._passes[dataloader_idx]
+        fields = outputs if current.has_heads and self._fields is _returned else self._fields(outputs, batch)
         if self._multilabel and _has_label_columns(fields):
             fields = {"multilabel": True, **fields}
-        self._passes[dataloader_idx].add(batch, fields)
+        current.add(batch, fields)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         passes, self._passes = self._passes, []

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -121,6 +122,12 @@ class LoaderInfo:
     @property
     def shards_twice(self) -> bool:
         return sum(type(sampler).__name__ in _SHARDING for sampler in self._samplers) > 1
+
+    @property
+    def pads_shards(self) -> bool:
+        """Whether a `DistributedSampler`, or one like it, will repeat examples to make the ranks' shards equal."""
+        padding = [sampler for sampler in self._samplers if hasattr(sampler, "total_size")]
+        return any(sampler.total_size > (_length(getattr(sampler, "dataset", None)) or math.inf) for sampler in padding)
 
     @property
     def draws_everything(self) -> bool:

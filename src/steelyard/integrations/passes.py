@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
+from steelyard.analysis.head_reports import HeadsReport
 from steelyard.analysis.report import Report
-from steelyard.arrays.examples import slice_examples
 from steelyard.errors import InputError
-from steelyard.evaluator import Evaluator, compute_all
-from steelyard.inputs.keywords import OPTIONS
+from steelyard.evaluator import Evaluator
 from steelyard.integrations.example_ids import ExampleIds
+from steelyard.integrations.fields import count_examples, examples_in_batch, first_examples
+from steelyard.integrations.head_evaluator import HeadsEvaluator, compute_set
 from steelyard.integrations.loaders import LoaderInfo, recording_indices
 from steelyard.integrations.reader import InferredFields
 from steelyard.integrations.repeats import BatchDigests, find_repeats
 from steelyard.stopping.ranks import RankGroup
 
-_USUAL = ("target", "values", "preds", "scores", "probs", "logits")
 _TWICE = (
     "The loader's sampler gives each rank a share, and the trainer shares that out again; build the loader without the"
     " sampler (or, in Lightning, pass use_distributed_sampler=False)"
@@ -61,11 +60,19 @@ class ValidationPass:
         can_repeat = info.may_repeat_unseen and (ranks.size > 1 or info.workers > 1)
         self._digests = BatchDigests() if can_repeat and not (distinct or counted) else None
         self._may_be_own_datasets = ranks.size > 1 and plan["offsets"] is None and info.draws_everything
+        self._heads = evaluator if isinstance(evaluator, HeadsEvaluator) else None
+        if self._heads is not None:
+            self._heads.will_repeat = info.pads_shards and not ranks.local
         self._has_callers_ids = False
         self._batch: Any = None
         self._recording = contextlib.ExitStack()
         recorder = self._recording.enter_context(recording_indices(loader))
         self._ids = ExampleIds(info, recorder, plan["offsets"][ranks.rank] if plan["offsets"] else 0)
+
+    @property
+    def has_heads(self) -> bool:
+        """Whether this set's metrics are `Heads`, so that each batch gives an entry for each head."""
+        return self._heads is not None
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +104,7 @@ class ValidationPass:
         """Return the report of all ranks' examples, and put it in the validation's `reports`."""
         self._recording.close()
         try:
-            report = compute_all({self.name: self._evaluator}, self._interval, self._ranks.local)[self.name]
+            report = compute_set(self.name, self._evaluator, self._interval, self._ranks.local)
         except InputError as error:
             if advice := self._advice(str(error)):
                 error.args = (f"{error}. {advice}",)
@@ -115,9 +122,9 @@ class ValidationPass:
         self._evaluator.__exit__(type(error), error, error.__traceback__)
 
     def _update(self, fields: Any, partly: bool) -> None:
-        keywords = fields
+        keywords, heads = fields, self._heads
         count = self._count_examples(fields)
-        if count is None:
+        if fields.get("ids") is not None:
             self._has_callers_ids, self._evaluator.distinct = True, self._declared_distinct
         else:
             if self._digests is not None:
@@ -127,29 +134,25 @@ class ValidationPass:
                 if len(ids) == 0:
                     return
                 # The filler is cut off, since a mask for it would clash with a caller's own mask of positions.
-                real = slice(len(ids))
-                keywords = {key: item if key in OPTIONS else slice_examples(item, real) for key, item in fields.items()}
+                count = len(ids)
+                keywords = first_examples(fields, count) if heads is None else heads.first_examples(fields, count)
             keywords = {**keywords, "ids": ids}
         try:
-            self._evaluator.update(**keywords)
+            if heads is None:
+                self._evaluator.update(**keywords)
+            else:
+                heads.add(keywords, count)
         except InputError as error:
             if isinstance(fields, InferredFields):
                 error.args = (f"{error}. {fields.advice}",)
             raise
 
-    def _count_examples(self, fields: Any) -> int | None:
-        """Return the number of examples that need ids, or None if the caller gave ids."""
-        rows = _per_example_field(fields)
-        if rows is None:
-            given = f"the keys {list(fields)}" if isinstance(fields, Mapping) else type(fields).__name__
-            raise InputError(
-                f"{self.name}: each batch must give a dict such as {{'logits': ..., 'target': ...}}, but gave {given}"
-            )
-        if fields.get("ids") is not None:
-            return None
-        if getattr(rows, "ndim", 1) == 0 or not hasattr(rows, "__len__"):
-            raise InputError(f"{self.name}: a batch gave one number; give one value an example, not their mean")
-        return len(rows)
+    def _count_examples(self, fields: Any) -> int:
+        try:
+            count = count_examples(fields) if self._heads is None else self._heads.count_examples(fields)
+            return examples_in_batch(self._batch) if count is None else count
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
 
     def _advice(self, error: str) -> str | None:
         """Return what to change about the loader, for an error of `Evaluator.compute` that it may have caused."""
@@ -162,7 +165,8 @@ class ValidationPass:
 
     def _refuse_differing(self, report: Report) -> None:
         """Refuse any repeat with other outputs, since no sampler has padded. Only the first rank has the record."""
-        if self._ranks.reduce("Validation.finish", lambda: report.record is not None and report.record.differing, any):
+        records = [own.record for own in (report.heads.values() if isinstance(report, HeadsReport) else [report])]
+        if self._ranks.reduce("Validation.finish", lambda: any(own and own.differing for own in records), any):
             raise InputError(f"{self.name}: the ranks gave different outputs for the same index. {_OWN_DATASETS}")
 
     def _refuse_repeats(self, digests: BatchDigests) -> None:
@@ -208,14 +212,3 @@ def _plan(ranks: list[dict[str, Any]], distinct: bool) -> dict[str, Any]:
         "size": size,
         "offsets": [0, *itertools.accumulate(lengths)] if own_datasets else None,
     }
-
-
-def _per_example_field(fields: Any) -> Any:
-    """Return a field with one value an example: a usual one, or else one that a user's own metric takes."""
-    if not isinstance(fields, Mapping):
-        return None
-    for key in (*_USUAL, *fields):
-        value = fields.get(key)
-        if value is not None and key not in OPTIONS:
-            return _per_example_field(value) if isinstance(value, Mapping) else value
-    return None

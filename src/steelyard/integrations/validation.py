@@ -12,10 +12,11 @@ from steelyard.analysis.report import Report
 from steelyard.analysis.scoring import check_level
 from steelyard.errors import InputError, suggest
 from steelyard.evaluator import Evaluator
+from steelyard.integrations.head_evaluator import evaluator_for
+from steelyard.integrations.heads import Heads, metrics_by_name
 from steelyard.integrations.loaders import LoaderInfo
 from steelyard.integrations.naming import logged_values, named
 from steelyard.integrations.passes import ValidationPass, refuse_omission
-from steelyard.metrics.registry import resolve
 from steelyard.stopping import BestCheckpoints, Decision, EarlyStopper
 from steelyard.stopping.monitor import Monitor, float_to_json
 from steelyard.stopping.ranks import RankGroup, exact_mean
@@ -29,7 +30,7 @@ _UNCHECKED = Decision(False, False, "nothing has been checked")
 class Validation:
     """Exact metrics over named validation sets, for a training loop in torch, Paddle or anything else.
 
-    - `metrics` is what `Evaluator` takes, or a dict of that by set. Further keywords go to `Evaluator`.
+    - `metrics` is what `Evaluator` takes or `Heads`, or a dict of those by set. Further keywords go to `Evaluator`.
     - `stopper` is stepped, and `checkpoints` is offered the model, after each evaluation. A stopper whose
       `dataloader_label` is `"train"` is stepped by `after_batch` and `after_epoch` instead.
     - `log` is a TensorBoard writer, or a function of `(values, step=)` such as `wandb.log`. Only rank 0 calls it.
@@ -63,7 +64,7 @@ class Validation:
         self.reports: dict[str, Report] = {}
         self._metrics, self._options, self._logger, self.partial = metrics, options, log, partial
         self._by_set = isinstance(metrics, Mapping) and all(
-            isinstance(entry, list | tuple | Mapping) for entry in metrics.values()
+            isinstance(entry, list | tuple | Mapping | Heads) for entry in metrics.values()
         )
         self._interval = interval
         check_level(interval)
@@ -71,7 +72,7 @@ class Validation:
         self._resumes_folder = checkpoints is not None and checkpoints.resume
         self._start_run()
         for entry in metrics.values() if self._by_set else [metrics]:
-            Evaluator(entry, **options)  # a misspelt metric is refused now, not after an epoch
+            evaluator_for(entry, **options)  # a misspelt metric is refused now, not after an epoch
 
     @property
     def stopped(self) -> bool:
@@ -111,7 +112,7 @@ class Validation:
 
         `limited` says that the trainer cuts the pass short on purpose, as in a sanity check.
         """
-        evaluator = Evaluator(self._metrics_of(name), partial=limited, **self._options)
+        evaluator = evaluator_for(self._metrics_of(name), partial=limited, **self._options)
         return ValidationPass(
             name, loader, evaluator, self._ranks, whole=not self.partial, interval=self._interval, reports=self.reports
         )
@@ -188,7 +189,7 @@ class Validation:
         return {
             pattern.format(set=name, metric=key): metric.greater_is_better
             for name in names
-            for key, metric in resolve(self._metrics_of(name)).items()
+            for key, metric in metrics_by_name(self._metrics_of(name)).items()
         }
 
     def after_batch(self, values: Any, *, epoch: Any = None, batch: Any = None) -> Decision:
@@ -266,7 +267,10 @@ class Validation:
         """Refuse a stopper or checkpoints that do not know which way is better, and that no report will tell."""
         entries = self._metrics.values() if self._by_set else [self._metrics]
         names = [
-            name for entry in entries for name, metric in resolve(entry).items() if metric.greater_is_better is not None
+            name
+            for entry in entries
+            for name, metric in metrics_by_name(entry).items()
+            if metric.greater_is_better is not None
         ]
         for watcher in (self.stopper, self.checkpoints):
             if watcher is not None and not any(name in watcher.monitored.name for name in names):

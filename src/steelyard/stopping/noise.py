@@ -9,8 +9,15 @@ from steelyard.errors import InputError
 from steelyard.stopping.monitor import MonitoredValue
 
 
+def _locate(current: MonitoredValue) -> tuple[Any, str]:
+    """Return the report whose record gave a value, and the value's name there. For a head, that is its own report."""
+    report: Any = current.container
+    own, name = report.locate(current.key) if hasattr(report, "locate") else (report, current.key)
+    return own, name
+
+
 def _record_of(current: MonitoredValue) -> Any:
-    record = getattr(current.container, "record", None)
+    record = getattr(_locate(current)[0], "record", None)
     if record is None or record.folded is not None:
         raise InputError(
             "beyond_noise compares examples, so step needs a report made with keep='rows', not a number;"
@@ -31,7 +38,8 @@ def p_value(serialized: str, current: MonitoredValue, metric: Any) -> float:
     from steelyard.record.record import Record
 
     before, now = Record.from_bytes(base64.b64decode(serialized)), _record_of(current)
-    metric = metric or stored_metrics(now).get(current.key)
+    name = _locate(current)[1]
+    metric = metric or stored_metrics(now).get(name)
     if metric is None:
-        raise InputError(f"a record holds no code, so for beyond_noise pass the metric {current.key} itself as monitor")
-    return float(compare_silently(before, now, {current.key: metric}).metrics[current.key].p)
+        raise InputError(f"a record holds no code, so for beyond_noise pass the metric {name} itself as monitor")
+    return float(compare_silently(before, now, {name: metric}).metrics[name].p)
