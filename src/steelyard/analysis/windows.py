@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,7 +15,7 @@ from steelyard.record.record import Record
 from steelyard.record.rows import UNIT, Rows
 
 _FEWEST_DOCUMENTS = 8  # by Kish's effective number, as for any other interval
-_MOST_STRETCHES = 100
+_FEWEST_STRETCHES, _MOST_STRETCHES = 12, 100
 _TOKENS = f"{WINDOWS}tokens"
 
 
@@ -27,9 +28,11 @@ def _has_enough_documents(tokens: Array) -> bool:
 def _stretches(windows: int) -> Array:
     """Return for each of so many consecutive windows the stretch of text that it is resampled with.
 
-    Neighbouring windows share a subject, so those of a long text are drawn together, as in the block bootstrap.
+    Neighbouring windows share a subject, so they are drawn together, as in the block bootstrap. A longer text gets both
+    longer stretches and more of them: twice the square root of its windows.
     """
-    return np.arange(windows) * min(windows, _MOST_STRETCHES) // windows
+    stretches = min(max(math.isqrt(4 * windows), _FEWEST_STRETCHES), _MOST_STRETCHES, windows)
+    return np.arange(windows) * stretches // windows
 
 
 def resampled_together(documents: Array, tokens: Array) -> Array:
