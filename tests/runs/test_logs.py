@@ -358,3 +358,33 @@ def test_the_real_harness_run_twice(tmp_path):
     fixed = [each for each in result["sets"]["pick"]["changed"] if each["change"] == "fixed"]
     assert fixed and all(f"{each['target']}: " in each["b"] for each in fixed)
     assert set(result["pooled"]["sets"]) == {"pick", "last", "say"}
+
+
+def clustered_log(grades, task="quiz"):
+    """Each grade is that of five questions on one passage, which the task declares as a cluster."""
+    log = inspect_log("".join(grade * 5 for grade in grades), grades.count("C") / len(grades))
+    log["results"]["scores"][0]["metrics"]["stderr"]["params"] = {"cluster": "passage"}
+    log["eval"]["task"] = task
+    for sample in log["samples"]:
+        sample["metadata"] = {"passage": (sample["id"] - 1) // 5}
+    return log
+
+
+def test_the_clusters_that_an_inspect_task_declares_are_resampled_whole(tmp_path):
+    report = sy.read_log(save_json(tmp_path / "a.json", clustered_log("CCI" * 20)), interval=0.95).sets["quiz"]
+    low, high = report.intervals["match/accuracy"]
+    assert high - low == pytest.approx(2 * 1.96 * math.sqrt(2 / 9 / 60), rel=0.15)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_pooled_test_keeps_each_tasks_clusters(tmp_path, shared):
+    for side, grades in {"a": "CCCI" * 15, "b": "CIIC" * 15}.items():
+        (tmp_path / side).mkdir()
+        for task in "xy":
+            log = clustered_log(grades, task)
+            for sample in log["samples"]:
+                sample["input"] += "" if shared else task
+            save_json(tmp_path / side / f"{task}.json", log)
+    low, high = command("compare", tmp_path / "a", tmp_path / "b", "--json")[1]["pooled"]["interval"]
+    error = np.std([0, -1, -1, 1]) / math.sqrt(60 if shared else 120)
+    assert high - low == pytest.approx(2 * 1.96 * error, rel=0.15)

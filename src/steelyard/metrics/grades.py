@@ -39,7 +39,7 @@ class MeanGrade(MeanOfValues):
         return Scale((0, 1)) if is_share else super().scale(rows)
 
     def grades(self, rows: Rows) -> Array | None:
-        is_plain = rows.offsets is None and rows.weight is None and rows.cluster is None
+        is_plain = rows.offsets is None and rows.weight is None
         return rows["value"] if is_plain and self.greater_is_better and self.scale(rows).bounds == (0, 1) else None
 
     def interval(self, rows: Rows, level: float) -> Interval | None:

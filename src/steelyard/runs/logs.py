@@ -21,7 +21,7 @@ from steelyard.evaluator import Evaluator
 from steelyard.files.logs import read_tasks
 from steelyard.files.logs.tasks import LoggedMetric, LoggedTask
 from steelyard.metrics.direction import given_directions, with_direction
-from steelyard.record.context import ID, INPUT_HASH
+from steelyard.record.context import CLUSTER, ID, INPUT_HASH
 from steelyard.record.digest import columns_of
 from steelyard.record.merging import deduplicate
 from steelyard.record.record import Record
@@ -141,7 +141,9 @@ def _record(task: LoggedTask, notes: list[str]) -> Record | None:
             notes.append(f"{task.source.name}: {name} of {task.name} was left out, since {error}")
     if not records:
         return None
-    columns = {name: records[0].table[name] for name in (ID, INPUT_HASH)}
+    columns = {
+        name: records[0].table[name] for name in (ID, INPUT_HASH, CLUSTER) if name in records[0].table.column_names
+    }
     for record in records:
         columns |= {name: record.table[name] for key in record.statistics for name in columns_of(record.table, key)}
 
@@ -163,6 +165,8 @@ def _measure(task: LoggedTask, name: str, logged: LoggedMetric, notes: list[str]
         fields = to_fields([logged.values.get(key) for key in task.documents])
     except (LookupError, OverflowError, TypeError, ValueError):
         raise InputError(f"its samples do not hold what {logged.aggregation} takes") from None
+    if task.clusters:
+        fields = {**fields, "cluster": [task.clusters[key] for key in task.documents]}
     evaluator.update(ids=_ids(task), inputs=[each.content for each in task.documents.values()], **fields)
     record = deduplicate(evaluator.record())
     score, whole = report_of(record)[name], task.samples >= (task.expected or 0)

@@ -18,6 +18,7 @@ from steelyard.arrays import Array
 from steelyard.metrics.grades import MeanGrade
 from steelyard.record.columns import from_column
 from steelyard.record.context import CLUSTER, ID, INPUT_HASH
+from steelyard.record.hashing import hash_column
 from steelyard.record.record import Record
 
 _POOLED = "pooled"
@@ -64,12 +65,31 @@ def _leading_grades(comparison: Comparison, sides: Sides) -> tuple[str, Array, A
 
 
 def _shared_inputs(records: Sequence[Record]) -> Array | None:
-    """Return a cluster for each example if some sets ask the same questions, as two prompts for one task do."""
+    """Return a group for each example if some sets ask the same questions, as two prompts for one task do."""
     if not all(INPUT_HASH in record.table.column_names for record in records):
         return None
     inputs = [from_column(record.table[INPUT_HASH])[0] for record in records]
-    distinct, cluster = np.unique(np.concatenate(inputs), return_inverse=True)
-    return cluster if len(distinct) < sum(len(np.unique(own)) for own in inputs) else None
+    distinct, group = np.unique(np.concatenate(inputs), return_inverse=True)
+    return group if len(distinct) < sum(len(np.unique(own)) for own in inputs) else None
+
+
+def _clusters(records: Sequence[Record]) -> Array | None:
+    """Return a cluster for each example of the sets. It joins those that share an input, or a cluster of their set."""
+    shared = _shared_inputs(records)
+    if not any(CLUSTER in record.table.column_names for record in records):
+        return shared
+    from scipy.sparse import coo_array, csgraph
+
+    own, count = [], 0
+    for record in records:
+        column = record.table[CLUSTER if CLUSTER in record.table.column_names else ID]
+        own.append(count + np.unique(hash_column(column), return_inverse=True)[1])
+        count += len(record)
+    clusters = np.concatenate(own)
+    if shared is None:
+        return clusters
+    links = coo_array((np.ones(count), (clusters, count + shared)), shape=(2 * count, 2 * count))
+    return np.asarray(csgraph.connected_components(links, directed=False)[1][clusters])
 
 
 def _record_of(grades: Array, cluster: Array | None) -> Record:
@@ -88,7 +108,7 @@ def pool(sets: Mapping[str, Comparison], records: Mapping[str, Sides], confidenc
     metrics, sizes = dict(zip(found, names, strict=True)), [grades.shape[1] for grades in olds]
     margins = [margin for name in found if (margin := sets[name].metrics[metrics[name]].margin) is not None]
     margin = float(np.average(margins, weights=sizes)) if len(margins) == len(found) else None
-    old, new, cluster = np.hstack(olds), np.hstack(news), _shared_inputs([records[name][0][0] for name in found])
+    old, new, cluster = np.hstack(olds), np.hstack(news), _clusters([records[name][0][0] for name in found])
     a, b = ([_record_of(grades, cluster) for grades in side] for side in (old, new))
     if len(a) == len(b) == 1:
         compared = compare_silently(a[0], b[0], {_POOLED: MeanGrade()}, margin, confidence=confidence)

@@ -69,7 +69,7 @@ def read(path: Path) -> list[LoggedTask]:
         signature = {"log": tool, "model": about["model"], "epochs": epochs, "task_version": about.get("task_version")}
         planned = len(about.get("dataset", {}).get("sample_ids") or ()) * epochs
         task = LoggedTask(str(about["task"]), path, signature, int(results.get("total_samples") or planned) or None)
-        scores = _read_samples(task, log.get("samples") or ())
+        scores = _read_samples(task, log.get("samples") or (), _cluster_keys(about, results))
         if not task.samples:
             raise InputError(
                 f"{path} holds no scored samples; if {_TOOL} ran with --no-score, run `inspect score` on it, and if "
@@ -80,15 +80,33 @@ def read(path: Path) -> list[LoggedTask]:
     return [task]
 
 
-def _read_samples(task: LoggedTask, samples: Iterable[Mapping[str, Any]]) -> dict[str, dict[Any, list[Any]]]:
-    """Add the scored documents to the task, and return the scores of their epochs by scorer and document."""
+def _cluster_keys(about: Mapping[str, Any], results: Mapping[str, Any]) -> list[str]:
+    """Return the keys of the samples' metadata that the metrics name, as `stderr(cluster="passage")` does."""
+    entries = results.get("scores") or _planned_scores(about, [each["name"] for each in about.get("scorers") or ()])
+    options = [
+        each.get("params") or each.get("options") or {} for entry in entries for each in entry["metrics"].values()
+    ]
+    return sorted({each["cluster"] for each in options if isinstance(each.get("cluster"), str)})
+
+
+def _read_samples(
+    task: LoggedTask, samples: Iterable[Mapping[str, Any]], cluster_keys: Iterable[str]
+) -> dict[str, dict[Any, list[Any]]]:
+    """Add the scored documents to the task, and return the scores of their epochs by scorer and document.
+
+    Of several ways to cluster the documents, the one with the fewest clusters is taken, as it claims the least.
+    """
     by_epoch = {}
+    clusters: dict[str, dict[Any, str]] = {key: {} for key in cluster_keys}
     for sample in samples:
         if sample.get("scores"):
             task.documents[sample["id"]] = _document(sample)
             kept = {name: (score["value"], score.get("answer")) for name, score in sample["scores"].items()}
             by_epoch[sample["id"], sample["epoch"]] = kept
+            for key, own in clusters.items():
+                own[sample["id"]] = json.dumps((sample.get("metadata") or {}).get(key, [sample["id"]]))
     task.samples = len(by_epoch)
+    task.clusters = min(clusters.values(), key=lambda own: len(set(own.values())), default={})
     scores: dict[str, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for key, epoch in sorted(by_epoch, key=lambda pair: pair[1]):
         for scorer, score in by_epoch[key, epoch].items():

@@ -58,6 +58,7 @@ class LoggedTask:
         signature: the tool, the `model`, and the settings that the scores depend on.
         samples: how many samples the log holds, with each epoch counted.
         expected: how many the run had, if the log says.
+        clusters: by id, the group of related documents that each belongs to, if the task declares such groups.
     """
 
     name: str
@@ -67,6 +68,7 @@ class LoggedTask:
     samples: int = 0
     documents: dict[Any, Document] = field(default_factory=dict)
     metrics: dict[str, LoggedMetric] = field(default_factory=dict)
+    clusters: dict[Any, str] = field(default_factory=dict)
 
 
 def json_opening(path: Path) -> bytes:
