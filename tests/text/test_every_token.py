@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from scipy import stats
 
 import steelyard as sy
 from tests.text import exports, tiny
@@ -74,11 +75,13 @@ def test_the_means_are_over_every_token(other):
 
 def test_the_interval_is_that_of_the_windows(other):
     found, rows = other
-    sums, counts = (np.bincount(rows["window"].astype(int), values) for values in (rows["kl"], None))
+    windows = rows["window"].astype(int)
+    stretches = windows * 12 // (windows.max() + 1)  # so few windows are drawn in 12 stretches
+    sums, counts = (np.bincount(stretches, values) for values in (rows["kl"], None))
     error = (sums - rows["kl"].mean() * counts).std(ddof=1) * math.sqrt(len(sums)) / counts.sum()
     low, high = found["kl_interval"]
     assert low < found["kl_divergence"] < high
-    assert 1.96 < (high - low) / 2 / error < 2.5
+    assert 0.97 < (high - low) / 2 / (stats.t.ppf(0.975, 11) * error) < 1.23
 
 
 def test_by_position_and_the_worst_tokens(other):
