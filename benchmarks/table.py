@@ -1,11 +1,13 @@
-"""Every job against its fastest peer, in one Markdown table. This is `make bench`.
+"""Every job against its fastest peer, as the Markdown tables of docs/benchmarks.md. This is `make bench`.
 
 Each argument is a family in jobs/, such as `metrics`, or a family and words of a job's title: `metrics:AUROC`.
+Jobs that fall short of their goal are listed at the end, on standard error.
 """
 
 import argparse
 import compileall
 import importlib
+import itertools
 import json
 import os
 import subprocess
@@ -16,23 +18,24 @@ from launch import launch
 
 import steelyard
 
-FAMILIES = (
-    "commands",
-    "models",
-    "divergence",
-    "generation",
-    "tasks",
-    "metrics",
-    "ranking_text",
-    "detection",
-    "fields",
-    "collecting",
-    "parity",
-    "comparing",
-    "adapters",
-    "gpu",
-)
-HEADINGS = ("Job", "Seconds", "Best peer", "Ratio", "Goal", "Peak MiB (peer's)", "At 10x the size", "Over the floor")
+# Each family of jobs/, and the heading of the table that its rows go in.
+FAMILIES = {
+    "commands": "Start-up and scoring files",
+    "models": "Running models",
+    "divergence": "Running models",
+    "generation": "Running models",
+    "tasks": "Running models",
+    "metrics": "Metrics in a loop",
+    "ranking_text": "Metrics in a loop",
+    "detection": "Detection, images and retrieval",
+    "fields": "Detection, images and retrieval",
+    "collecting": "Collecting outputs",
+    "parity": "Parity",
+    "comparing": "Intervals and comparisons",
+    "adapters": "Trainers",
+    "gpu": "GPUs",
+}
+HEADINGS = ("Job", "Seconds", "Fastest peer", "Ratio", "Peak MiB (peer's)", "At 10x the size", "Over the floor")
 MARK = "row "
 
 
@@ -60,32 +63,43 @@ def mebibytes(size):
 
 
 def cells(row):
-    peer = ratio = goal = growth = floor = ""
+    peer = ratio = growth = floor = ""
     memory = mebibytes(row["memory"])
     if "peer" in row:
         peer, ratio = row["peer"], short(row["ratio"])
         memory += f" ({mebibytes(row['peer_memory'])})"
-        if row["goal"]:
-            goal = short(row["goal"]) + ("" if row["ratio"] >= row["goal"] else ", **missed**")
     if "growth" in row:
         small, large = map(mebibytes, row["memories"])
         growth = f"{row['growth']:.1f}x the time, "
         growth += f"from a tenth in {small} MiB" if row["from_a_tenth"] else f"{large} MiB"
     if "floor" in row:
         floor = f"{row['over_floor']:.1f}x {row['floor']}"
-    return row["job"], short(row["seconds"]), peer, ratio, goal, memory, growth, floor
+    return row["job"], short(row["seconds"]), peer, ratio, memory, growth, floor
 
 
-def show(rows):
-    lines = [HEADINGS, *map(cells, rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in [lines[0], ["-" * width for width in widths], *lines[1:]]:
-        print("|", " | ".join(map(str.ljust, line, widths)), "|")
+def show(heading, rows):
+    """Print one table, without the columns that none of its rows fills."""
+    columns = [column for column in zip(HEADINGS, *map(cells, rows), strict=True) if any(column[1:])]
+    first, *lines = zip(*columns, strict=True)
+    print(f"### {heading}\n")
+    for line in [first, ["---"] * len(first), *lines]:
+        print("|", " | ".join(line), "|")
+    print(flush=True)
+
+
+def measured(choice):
+    """Return the rows of a family's jobs, which run in a process of their own, and whether all of them finished."""
+    one_thread = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, __file__, "--here", choice], stdout=subprocess.PIPE, text=True, env=one_thread
+    )
+    lines = [line.removeprefix(MARK) for line in done.stdout.splitlines() if line.startswith(MARK)]
+    return list(map(json.loads, lines)), done.returncode == 0
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Families: {', '.join(FAMILIES)}.")
-    parser.add_argument("choices", nargs="*", default=FAMILIES, metavar="FAMILY[:WORDS]")
+    parser.add_argument("choices", nargs="*", default=list(FAMILIES), metavar="FAMILY[:WORDS]")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
@@ -93,14 +107,15 @@ def main():
     if unknown := [choice for choice in options.choices if choice.partition(":")[0] not in FAMILIES]:
         parser.error(f"{unknown[0]} names no family; choose from {', '.join(FAMILIES)}")
     compileall.compile_dir(steelyard.__path__[0], quiet=1)  # as pip has done for the peers; a checkout may lack it
-    one_thread = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    rows, failed = [], []
-    for choice in options.choices:
-        command = [sys.executable, __file__, "--here", choice]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=one_thread)
-        rows += [json.loads(line.removeprefix(MARK)) for line in done.stdout.splitlines() if line.startswith(MARK)]
-        failed += [choice] if done.returncode else []
-    show(rows)
+    under_goal, failed = [], []
+    for heading, choices in itertools.groupby(options.choices, lambda choice: FAMILIES[choice.partition(":")[0]]):
+        results = {choice: measured(choice) for choice in choices}
+        failed += [choice for choice, (_, finished) in results.items() if not finished]
+        if rows := [row for own, _ in results.values() for row in own]:
+            show(heading, rows)
+            under_goal += [row for row in rows if row.get("goal") and row["ratio"] < row["goal"]]
+    for row in under_goal:
+        print(f"under its goal of {short(row['goal'])}: {row['job']}, at {short(row['ratio'])}", file=sys.stderr)
     return sys.exit(f"not finished, for the reasons above: {', '.join(failed)}" if failed else 0)
 
 
