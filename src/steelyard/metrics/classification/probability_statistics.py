@@ -26,7 +26,9 @@ def _read(batch: Batch) -> ClassOutputs:
 
 def _given_losses(batch: Batch) -> Rows:
     """Return losses that the caller worked out: one a position, or each the sum over a number of `tokens`."""
-    positions = batch.positions("target", "values", ignore=True) if "target" in batch else batch.positions("values")
+    # A target of text beside sums of tokens is another metric's, and may hold several references an example.
+    by_target = "target" in batch and not ("tokens" in batch and batch["target"].dtype.kind == "O")
+    positions = batch.positions("target", "values", ignore=True) if by_target else batch.positions("values")
     rows = summed(positions, positions.numbers("values").astype(np.float64))
     if "tokens" not in batch:
         return rows
