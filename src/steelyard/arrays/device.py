@@ -1,89 +1,116 @@
-"""torch tensors on an accelerator: reduced and moved to the host without ever waiting for the device."""
+"""torch tensors on an accelerator: which ones are worked on there, and the reductions of their class scores.
+
+Nothing here waits for the device.
+"""
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from steelyard.arrays.frameworks import Array, to_numpy
+from steelyard.arrays.frameworks import Array, from_numpy
 
-_WIDE_BLOCK = 1 << 24  # class scores widened to float64 at a time
-
-
-def on_device(value: object) -> bool:
-    """Return whether this is a torch tensor on an accelerator. Apple's GPU does not count, since it has no float64."""
-    return getattr(value, "is_cpu", None) is False and getattr(value, "is_mps", None) is False
+_WIDE_BLOCK = 1 << 24  # class scores that are compared or widened to float64 at a time
 
 
-def summarise(values: Any, target: Any, wanted: Collection[str], classes: Sequence[float] | None) -> dict[str, Any]:
-    """Return `top`, `largest` and the wanted reductions of `values` over its last axis, each shaped as `target`.
+@functools.cache
+def has_float64(device: Any) -> bool:
+    """Return whether a torch device is known to compute in float64.
 
-    The names are those of the host's reductions. A target that is no class is clamped, for the host to flag. With
-    `classes`, a target is one of those numbers, and otherwise it is a class's index.
+    Trying it would prove nothing, since some devices, such as Ascend's, accept float64 and compute in float32.
     """
-    torch = importlib.import_module("torch")
-    values = values.detach()
-    largest, top = values.max(dim=-1)  # a NaN wins, so the host finds it among the largest
-    found = {"top": top, "largest": largest}
-    if {"own", "place"} & set(wanted):
-        index = target.detach() if classes is None else _places_in(classes, target.detach())
-        index = index.long().clamp(0, values.shape[-1] - 1).reshape(*top.shape, 1)
-        own = values.gather(-1, index)
-        found["own"] = own.squeeze(-1)
-        if "place" in wanted:
-            earlier = torch.arange(values.shape[-1], device=values.device) < index
-            found["place"] = torch.where(earlier, values >= own, values > own).sum(dim=-1)
-    if "rest" in wanted:
-        found["rest"] = _rest(values, largest, top)
-    if "smallest" in wanted:
-        found["smallest"] = values.amin(dim=-1)
-    if "sum" in wanted:
-        found["sum"] = values.sum(dim=-1, dtype=torch.float32)
-    return {name: tensor.reshape(target.shape) for name, tensor in found.items()}
+    if device.type == "xpu":
+        return bool(importlib.import_module("torch").xpu.get_device_properties(device).has_fp64)
+    return device.type in ("cpu", "cuda", "meta")
 
 
-def _places_in(classes: Sequence[float], target: Any) -> Any:
+def float64_device(device: Any) -> Any:
+    """Return the device on which to do a device's float64 work: itself if it has float64, and otherwise the CPU."""
+    return device if has_float64(device) else importlib.import_module("torch").device("cpu")
+
+
+def on_device(value: Any) -> bool:
+    """Return whether this is a dense torch tensor on an accelerator that has float64. All else takes the host path."""
+    return getattr(value, "is_cpu", None) is False and has_float64(value.device) and is_dense(value)
+
+
+def is_dense(tensor: Any) -> bool:
+    """Return whether a torch tensor is an ordinary array, and not sparse, nested or quantised."""
+    return tensor.layout is sys.modules["torch"].strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def upload(array: Array, device: Any) -> Any:
+    """Return a copy of the array on the device. For a GPU it goes through pinned memory, so as not to wait."""
+    tensor = from_numpy(array, "torch")
+    staged = (
+        importlib.import_module("torch").empty_like(tensor, pin_memory=device.type in ("cuda", "xpu")).copy_(tensor)
+    )
+    return staged.to(device, non_blocking=has_float64(device))
+
+
+def class_indices(target: Any, classes: Sequence[float]) -> Any:
     """Return each target's index in `classes`, or any index for one that is not there."""
     torch = importlib.import_module("torch")
     whole = not target.is_floating_point() and all(isinstance(name, int) for name in classes)
     ordered = torch.tensor(classes, dtype=torch.int64 if whole else torch.float64).sort()
-    names, places = (tensor.to(target.device, non_blocking=True) for tensor in ordered)
+    names, places = (upload(tensor.numpy(), target.device) for tensor in ordered)
     return places[torch.searchsorted(names, target.to(names.dtype).contiguous()).clamp(max=len(classes) - 1)]
 
 
-def _rest(values: Any, largest: Any, top: Any) -> Any:
+def summarise(values: Any, wanted: Collection[str], target: Callable[[], Any]) -> dict[str, Any]:
+    """Return `top`, `largest` and the wanted reductions of `values` over its last axis, as new tensors.
+
+    The names are those of the host's reductions. `target` gives the targets' class indices, if they are needed. One
+    that is no class is clamped, for the host to flag.
+    """
     torch = importlib.import_module("torch")
-    if values.numel() > _WIDE_BLOCK and values.ndim > 1:
-        if len(values) == 1:
-            return _rest(values[0], largest[0], top[0]).unsqueeze(0)
-        step = max(1, _WIDE_BLOCK // values[0].numel())
-        return torch.cat([_rest(*part) for part in zip(*(t.split(step) for t in (values, largest, top)), strict=True)])
-    terms = values.to(torch.float64, copy=True).sub_(largest.unsqueeze(-1)).exp_()
-    return terms.scatter_(-1, top.unsqueeze(-1), 0.0).sum(dim=-1)
+    largest, top = values.max(dim=-1, keepdim=True)  # a NaN wins, so the host finds it among the largest
+    found = {"top": top, "largest": largest}
+    if "own" in wanted or "place" in wanted:
+        index = target().long().clamp(0, values.shape[-1] - 1).reshape(top.shape)
+        own = values.gather(-1, index)
+        if "own" in wanted:
+            found["own"] = own
+        if "place" in wanted:
+            found["place"] = _in_blocks(_place, values, own, index)
+    if "rest" in wanted:
+        found["rest"] = _in_blocks(_rest, values, largest.double(), top)
+    if "smallest" in wanted:
+        found["smallest"] = values.amin(dim=-1)
+    if "sum" in wanted:
+        found["sum"] = _in_blocks(lambda block: block.sum(dim=-1, dtype=torch.float32), values)
+    return found
 
 
-def keep(tensor: Any) -> Any:
-    """Return a copy on the same device that holds no graph and no larger tensor."""
-    return tensor.detach().clone(memory_format=importlib.import_module("torch").contiguous_format)
+def _in_blocks(reduce: Callable[..., Any], values: Any, *others: Any) -> Any:
+    """Apply a reduction over the last axis to one block of rows after another, so that its memory is a block's."""
+    if values.numel() <= _WIDE_BLOCK or values.ndim == 1:
+        return reduce(values, *others)
+    if len(values) == 1:
+        return _in_blocks(reduce, values[0], *(other[0] for other in others)).unsqueeze(0)
+    step = max(1, _WIDE_BLOCK * len(values) // values.numel())
+    blocks = zip(*(tensor.split(step) for tensor in (values, *others)), strict=True)
+    return importlib.import_module("torch").cat([_in_blocks(reduce, *block) for block in blocks])
 
 
-class Transfer:
-    """Tensors on their way to the host, those of each name joined into one."""
+def _place(values: Any, own: Any, index: Any) -> Any:
+    torch = importlib.import_module("torch")
+    earlier = torch.arange(values.shape[-1], device=values.device) < index
+    return torch.where(earlier, values >= own, values > own).sum(dim=-1, dtype=torch.int32)
 
-    def __init__(self, tensors: Mapping[str, Sequence[Any]]) -> None:
-        torch = importlib.import_module("torch")
-        joined = {name: torch.cat(list(parts)) for name, parts in tensors.items()}
-        self._copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in joined.items()}
-        devices = {tensor.device for tensor in joined.values() if not tensor.is_cpu}
-        self._events = [torch.get_device_module(device).current_stream(device).record_event() for device in devices]
 
-    def arrived(self) -> bool:
-        """Return whether all the tensors have reached the host."""
-        return all(event.query() for event in self._events)
+def _rest(values: Any, largest: Any, top: Any) -> Any:
+    """Return the sum of exp(value - largest) over all classes but the largest, in float64.
 
-    def arrays(self) -> dict[str, Array]:
-        """Return the tensors on the host, once they are there."""
-        for event in self._events:
-            event.synchronize()
-        return {name: to_numpy(tensor) for name, tensor in self._copies.items()}
+    The order in which a GPU's `sum` adds up a row depends on the number of rows, so a loss would change with the batch
+    size. Adding a row's second half to its first, until one value is left, has the same order in every batch.
+    """
+    terms = (values - largest).exp_().scatter_(-1, top, 0.0)
+    while (width := terms.shape[-1]) > 2:
+        half = width // 2
+        terms[..., :half].add_(terms[..., -half:])
+        terms = terms[..., :-half]
+    return terms[..., 0] + terms[..., 1]

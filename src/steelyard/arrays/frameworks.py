@@ -14,6 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from steelyard.errors import InputError
+
 Array: TypeAlias = npt.NDArray[Any]
 
 # Floats that NumPy lacks. torch, Paddle and ml_dtypes give them the same names.
@@ -31,10 +33,28 @@ def _narrow_dtype(dtype: object) -> np.dtype[Any] | None:
     return dtype_named(name) if name in _NARROW else None
 
 
+def plain_tensor(tensor: Any) -> Any:
+    """Return the ordinary torch tensor behind a replicated DTensor, or behind the result of a collective.
+
+    Any other DTensor is refused. Making it whole takes a collective, and that would hang a rank with fewer batches.
+    """
+    if hasattr(tensor, "placements"):
+        for placement, ranks in zip(tensor.placements, tensor.device_mesh.shape, strict=True):
+            if ranks > 1 and not placement.is_replicate():
+                by_example = ", or pass its to_local() with this rank's own targets and ids"
+                raise InputError(
+                    f"a DTensor of shape {tuple(tensor.shape)} is {placement!r}, so this rank has only a part of it; "
+                    f"call its full_tensor() on every rank, and pass that{by_example if placement.is_shard(0) else ''}"
+                )
+        tensor = tensor.detach().to_local()
+    return tensor.wait() if hasattr(tensor, "trigger_wait") else tensor  # torch's AsyncCollectiveTensor
+
+
 def _from_torch(tensor: Any) -> Array:
     try:
         array: Array = tensor.numpy()
-    except (TypeError, RuntimeError):  # it has a graph, lives on a device, or has a dtype that NumPy lacks
+    except (TypeError, RuntimeError):  # it has a graph, lives on a device or a mesh, or has a dtype that NumPy lacks
+        tensor = plain_tensor(tensor)
         narrow = _narrow_dtype(tensor.dtype)
         if narrow is not None:
             tensor = tensor.detach().view(getattr(importlib.import_module("torch"), f"int{8 * narrow.itemsize}"))

@@ -81,10 +81,11 @@ class Collector:
         return ExampleList(items)
 
     def add(self, batch: Any, ids: Any = None, *, mask: Any = None) -> None:
-        """Keep a copy of a batch, without waiting for any other rank. Threads may call it at the same time.
+        """Keep a copy of a batch, without waiting for any other rank, or for a GPU.
 
         `ids` are integers or strings, one an example. `mask` is False for filler examples, which are left out.
         A batch that is refused leaves the earlier ones as they were; with several ranks, it also fails their `gather`.
+        Threads may call it at the same time.
         """
         try:
             with self._buffer.lock:
@@ -115,7 +116,8 @@ class Collector:
         def payload() -> Buffer:
             ordering.check_options(order, total)
             with self._buffer.lock:
-                self._buffer.flush(self._spool)
+                self._buffer.close_chunk()
+                self._buffer.write(self._spool, wait=True)
                 return self._spool.contents()
 
         def read(parts: list[memoryview]) -> Collected:
@@ -143,7 +145,8 @@ class Collector:
         if self._gathered:
             raise InputError("these examples were already gathered; call reset(), or enter `with`, to collect anew")
         if self._buffer.nbytes > self._chunk_bytes:
-            self._buffer.flush(self._spool)  # first, so that a full disk refuses this batch whole
+            self._buffer.close_chunk()
+        self._buffer.write(self._spool, wait=False)  # first, so that a full disk refuses this batch whole
         self._buffer.add(batch, ids, mask)
 
     def _assemble(self, ranks: Sequence[int], parts: list[Buffer], order: str, total: int | None) -> Collected:

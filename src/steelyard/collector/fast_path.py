@@ -5,18 +5,22 @@ It decides nothing. Whatever it does not recognise goes to the `BatchReader`, wh
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from steelyard.arrays import Array, is_array, to_numpy
+import numpy as np
+
+from steelyard.arrays import Array, device, is_array, to_numpy
+from steelyard.arrays.download import Download
 from steelyard.arrays.tree import children
 from steelyard.collector.layout import FIELDS, ExampleLayout
 from steelyard.collector.reading import ARRAY_OVERHEAD, NodeValues
 
-# Whether a value is of the expected kind; if so, its arrays are appended to the list.
-_Matcher = Callable[[Any, list[Array]], bool]
+# Whether a value is of the expected kind; if so, its arrays, or its tensors on a device, are appended to the list.
+_Matcher = Callable[[Any, list[Any]], bool]
 
 
 class FastPath:
@@ -28,9 +32,9 @@ class FastPath:
         self._matches = self._matcher(template, layout)
         self._rows = 0
 
-    def take(self, batch: Any, rows: int | None) -> tuple[int, int] | None:
+    def take(self, batch: Any, rows: int | None, download: Download) -> tuple[int, int] | None:
         """Keep a copy of the batch and return its examples and bytes, or return None if it is unlike the template."""
-        arrays: list[Array] = []
+        arrays: list[Any] = []
         if self._matches is None or not self._matches(batch, arrays):
             return None
         for array in arrays:
@@ -42,8 +46,9 @@ class FastPath:
         if not rows:
             return None
         size = 0
-        for blocks, array in zip(self._blocks, arrays, strict=True):
-            block = array.copy() if array.ndim else array.repeat(rows)
+        copies = [array.copy() if isinstance(array, np.ndarray) else download.add(array) for array in arrays]
+        for blocks, copy in zip(self._blocks, copies, strict=True):
+            block = copy if copy.ndim else np.ndarray(rows, copy.dtype, copy, strides=(0,))  # a quick broadcast_to
             blocks.append(block)
             size += block.nbytes + ARRAY_OVERHEAD
         self._rows += rows
@@ -65,6 +70,9 @@ class FastPath:
         kind = type(template)
         if template is None:
             return _match_none
+        if layout.kind == "array" and device.on_device(template):
+            self._blocks.append([])
+            return functools.partial(_match_tensor, template.dtype, template.ndim)
         if layout.kind == "array" and is_array(template) and (sample := to_numpy(template)).dtype == layout.dtype:
             dtype, ndim = sample.dtype, sample.ndim
             self._blocks.append([])
@@ -91,6 +99,11 @@ class FastPath:
             return all(map(operator.call, matchers, fields[1].values(), itertools.repeat(arrays)))
 
         return match_container
+
+
+def _match_tensor(dtype: Any, ndim: int, value: Any, arrays: list[Any]) -> bool:
+    arrays.append(value)
+    return device.on_device(value) and value.dtype == dtype and value.ndim == ndim
 
 
 def _match_none(value: Any, arrays: list[Array]) -> bool:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import Array, is_array, to_numpy
+from steelyard.arrays import Array, device, is_array, to_numpy
+from steelyard.arrays.download import Download, numpy_dtype
+from steelyard.arrays.frameworks import plain_tensor
 from steelyard.collector.repeats import differing_copies
 from steelyard.errors import InputError, suggest
 from steelyard.record.columns import from_column
@@ -18,8 +20,10 @@ from steelyard.record.repeats import find_repeats, sort_keys
 ORDERS = ("strided", "batch", "rank")
 
 
-def read_ids(ids: Any) -> Any:
+def read_ids(ids: Any, download: Download) -> Any:
     """Return a copy of a batch's ids: an int64 array, or an Arrow array of strings."""
+    if device.on_device(ids) and ids.shape[1:] in ((), (1,)) and numpy_dtype(ids.dtype).kind == "i":
+        return download.add(plain_tensor(ids).long()).reshape(-1)
     if is_array(ids):
         array = to_numpy(ids)
         if array.ndim != 1 and array.shape[1:] in ((), (1,)):
@@ -38,8 +42,10 @@ def read_ids(ids: Any) -> Any:
     return pa.array(values, pa.large_string()) if text else np.array(values, np.int64)
 
 
-def read_mask(mask: Any) -> Array:
-    """Return a flag for each example of a batch, False for filler."""
+def read_mask(mask: Any, download: Download) -> Array:
+    """Return a flag for each example of a batch, False for filler. Only a mask of numbers needs its values checked."""
+    if device.on_device(mask) and mask.ndim == 1 and numpy_dtype(mask.dtype).kind == "b":
+        return download.add(mask)
     array = to_numpy(mask)
     if array.ndim != 1 or (array.dtype != bool and not np.isin(array, (0, 1)).all()):
         raise InputError(f"mask must hold one True or False an example; got shape {array.shape}")

@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from steelyard.arrays import Array, framework_of, has_rows, is_array, is_float, table_columns, to_numpy, tree
+from steelyard.arrays import Array, device, framework_of, has_rows, is_array, is_float, table_columns, to_numpy, tree
+from steelyard.arrays.download import Download
 from steelyard.arrays.examples import ExampleList, is_text_tuple
 from steelyard.collector.layout import FIELDS, MISSING, ExampleLayout, Names, merge, name_path
 from steelyard.errors import InputError
@@ -43,10 +44,13 @@ class NodeValues(NamedTuple):
 
 
 class BatchReader:
-    """Reads one batch. `names` learns its classes and keys, and `nbytes` counts what was copied."""
+    """Reads one batch. `names` learns its classes and keys, and `nbytes` counts what was copied.
 
-    def __init__(self, names: Names) -> None:
-        self._names = names
+    Tensors on an accelerator are read by their shape and dtype alone. Their values come when `download` has finished.
+    """
+
+    def __init__(self, names: Names, download: Download) -> None:
+        self._names, self._download = names, download
         self.nbytes = 0
 
     def count(self, batch: Any, known: ExampleLayout) -> int:
@@ -80,14 +84,13 @@ class BatchReader:
         return self._examples([value] * rows, path) if rows else (MISSING, NodeValues(0))
 
     def _dense(self, value: Any, rows: int, path: str) -> tuple[ExampleLayout, NodeValues]:
-        array = to_numpy(value)
+        array = value if device.on_device(value) else to_numpy(value)
         _check_rows(len(array), rows, path)
-        if array.dtype.kind in "OUST":
+        if isinstance(array, np.ndarray) and array.dtype.kind in "OUST":
             return self._examples(array.tolist(), path)
         block = self._copy(array, path)
-        return ExampleLayout("array", (), (), framework_of(value) or "", block.dtype, block.ndim - 1), NodeValues(
-            rows, [block]
-        )
+        layout = ExampleLayout("array", (), (), framework_of(value) or "", block.dtype, block.ndim - 1)
+        return layout, NodeValues(rows, [block])
 
     def _sizes(self, value: Any, known: ExampleLayout) -> set[int] | None:
         """Return the numbers of examples that a value could cover; None for any."""
@@ -110,7 +113,7 @@ class BatchReader:
         if known.kind == "list":
             return set(), self._common_sizes(dict(enumerate(items)), known)
         try:
-            BatchReader({})._examples(items, "")
+            BatchReader({}, Download())._examples(items, "")
         except InputError:
             return set(), self._common_sizes(dict(enumerate(items)), known) or set()
         if not any(has_rows(leaf) for _, leaf in tree.leaves(items)):
@@ -168,9 +171,11 @@ class BatchReader:
 
     def _arrays(self, values: Sequence[Any], path: str) -> tuple[ExampleLayout, NodeValues]:
         if all(value is values[0] for value in values):  # such as a batch's loss
-            blocks = [self._copy(to_numpy(values[0])[None].repeat(len(values), axis=0), path)]
+            one = self._copy(values[0], path)
+            blocks = [np.broadcast_to(one, (len(values), *one.shape))]
+            self.nbytes += blocks[0].nbytes - one.nbytes
         else:
-            blocks = [self._copy(to_numpy(value)[None], path) for value in values]
+            blocks = [self._copy(value, path)[None] for value in values]
         layouts = dict.fromkeys(
             ExampleLayout("array", (), (), framework_of(value) or "python", block.dtype, block.ndim - 1)
             for value, block in zip(values, blocks, strict=False)
@@ -210,7 +215,11 @@ class BatchReader:
         layout = ExampleLayout(kind, keys, tuple([layout for layout, _ in read]), origin)
         return layout, NodeValues(rows, {key: part for key, (_, part) in zip(keys, read, strict=True)})
 
-    def _copy(self, array: Array, path: str) -> Array:
+    def _copy(self, value: Any, path: str) -> Array:
+        if device.on_device(value):
+            self.nbytes += value.nbytes + ARRAY_OVERHEAD
+            return self._download.add(value)
+        array = to_numpy(value)
         if array.dtype.kind not in "biufcmM" and not is_float(array.dtype):
             raise InputError(f"{name_path(path)} has the dtype {array.dtype}; pass each of its fields as an array")
         self.nbytes += array.nbytes + ARRAY_OVERHEAD

@@ -42,7 +42,7 @@ class BatchBuffer:
         examples: int,
     ) -> None:
         self._measure, self._known, self._dict_keys, self._eager = measure, known, dict_keys, eager
-        self._staging = Staging(known, reductions)
+        self._staging = Staging(known, reductions, dict_keys, eager=eager)
         self._stack: Stack | None = None
         self.error: InputError | None = None
         self._examples = examples
