@@ -99,16 +99,23 @@ class HeadsEvaluator(Evaluator):
         """Take one batch of `count` examples, after `count_examples` has checked it."""
         if count == 0:
             return
-        shared = {key: fields[key] for key in SHARED if fields.get(key) is not None}
         means = {name for name in self._losses if self._is_batch_mean(name, fields[name])}
         sizes = {name: np.full(count, count if name in means else 0, np.int32) for name in self.metrics}
-        super().update(values=sizes, ids=shared.get("ids"), mask=shared.get("mask"))
-        for name, evaluator in self.heads.items():
+        super().update(values=sizes, ids=fields.get("ids"), mask=fields.get("mask"))
+        for name, keywords in self.by_head(fields, count).items():
             with _blaming(name):
-                if name in means:
-                    evaluator.update(**self._spread(fields[name], shared, count))
+                self.heads[name].update(**keywords)
+
+    def by_head(self, fields: Mapping[str, Any], count: int) -> dict[str, dict[str, Any]]:
+        """Return the keywords of `Evaluator.update` for each head that has anything in a batch of `count` examples."""
+        shared, found = {key: fields[key] for key in SHARED if fields.get(key) is not None}, {}
+        for name in self.heads:
+            with _blaming(name):
+                if self._is_batch_mean(name, fields[name]):
+                    found[name] = self._spread(fields[name], shared, count)
                 elif fields[name] is not None:
-                    evaluator.update(**_with_shared(self._keywords(name, fields[name]), shared))
+                    found[name] = _with_shared(self._keywords(name, fields[name]), shared)
+        return found
 
     def compute(self, interval: float | None = None, local: bool = False) -> Report:
         return compute_set("", self, interval, local)

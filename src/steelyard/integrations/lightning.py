@@ -14,10 +14,10 @@ from steelyard.analysis.report import Report
 from steelyard.errors import InputError, require
 from steelyard.inputs.keywords import OUTPUTS
 from steelyard.integrations.loaders import recording_indices
-from steelyard.integrations.naming import logged_values, named, numbered
+from steelyard.integrations.naming import TRAIN, logged_values, named, numbered
 from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.settings import check_mode
-from steelyard.integrations.validation import TRAIN, Validation
+from steelyard.integrations.validation import Validation
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 

@@ -89,6 +89,7 @@ class LoaderInfo:
         base: the framework's own loader, where Accelerate has wrapped one.
         is_dispatched: whether Accelerate reads the batches on one rank and sends each rank a part.
         is_split_in_order: whether Accelerate gives the ranks consecutive parts, by dispatching or by cutting a stream.
+        samplers: the loader's sampler, the one that it wraps, and so on.
         has_indices: whether this rank's sampler draws the index of each of its examples.
     """
 
@@ -98,11 +99,11 @@ class LoaderInfo:
         self.sampler_attribute = "sampler" if getattr(self.base, "batch_sampler", None) is None else "batch_sampler"
         self.workers: int = getattr(self.base, "num_workers", 0)
         self._dataset: Any = getattr(self.base, "dataset", None)
-        self._samplers = list(_nested_samplers(getattr(self.base, self.sampler_attribute, None)))
+        self.samplers = list(_nested_samplers(getattr(self.base, self.sampler_attribute, None)))
         self.is_stream = any(kind.__name__ == "IterableDataset" for kind in type(self._dataset).__mro__)
         self.is_dispatched = type(self.loader).__name__ == "DataLoaderDispatcher"
         self.is_split_in_order = self.is_dispatched or type(self._dataset).__name__ == "IterableDatasetShard"
-        self.has_indices = bool(self._samplers) and not self.is_stream and not self.is_split_in_order
+        self.has_indices = bool(self.samplers) and not self.is_stream and not self.is_split_in_order
 
     @property
     def gives_ids(self) -> bool:
@@ -121,18 +122,18 @@ class LoaderInfo:
 
     @property
     def shards_twice(self) -> bool:
-        return sum(type(sampler).__name__ in _SHARDING for sampler in self._samplers) > 1
+        return sum(type(sampler).__name__ in _SHARDING for sampler in self.samplers) > 1
 
     @property
     def pads_shards(self) -> bool:
         """Whether a `DistributedSampler`, or one like it, will repeat examples to make the ranks' shards equal."""
-        padding = [sampler for sampler in self._samplers if hasattr(sampler, "total_size")]
+        padding = [sampler for sampler in self.samplers if hasattr(sampler, "total_size")]
         return any(sampler.total_size > (_length(getattr(sampler, "dataset", None)) or math.inf) for sampler in padding)
 
     @property
     def draws_everything(self) -> bool:
         """Whether this rank draws the whole of its dataset, and not a share of it."""
-        names = [type(sampler).__name__ for sampler in self._samplers]
+        names = [type(sampler).__name__ for sampler in self.samplers]
         return self.has_indices and names[-1] in _DRAWING_ALL and _SHARDING.isdisjoint(names)
 
     @property
@@ -143,9 +144,9 @@ class LoaderInfo:
     @property
     def subset(self) -> list[Any] | None:
         """The distinct indices to which the caller has limited the sampler, or None."""
-        if self.is_stream or not self._samplers:
+        if self.is_stream or not self.samplers:
             return None
-        indices = getattr(self._samplers[-1], "indices", self._samplers[-1])
+        indices = getattr(self.samplers[-1], "indices", self.samplers[-1])
         if type(indices) not in (list, tuple, range) and not has_rows(indices):
             return None
         indices = to_numpy(indices) if has_rows(indices) else indices
@@ -158,8 +159,8 @@ class LoaderInfo:
         """The number of examples in the dataset, if that is known."""
         if self.is_split_in_order and not self.is_dispatched:
             return _length(self._dataset.dataset)
-        items_are_batches = self.sampler_attribute == "sampler" and len(self._samplers) == 1
-        if items_are_batches or not self._samplers:
+        items_are_batches = self.sampler_attribute == "sampler" and len(self.samplers) == 1
+        if items_are_batches or not self.samplers:
             return None
         # A stream's length is often an estimate, so it is relied on only where nothing else would show a loss.
         if self.is_stream and not (self._drops_last or (self.is_dispatched and self.workers > 1)):
@@ -169,15 +170,15 @@ class LoaderInfo:
     @property
     def omission(self) -> str | None:
         """Why this loader leaves examples out and how to mend it, if its settings show that before it is read."""
-        if any(getattr(sampler, "replacement", False) is True for sampler in self._samplers):
+        if any(getattr(sampler, "replacement", False) is True for sampler in self.samplers):
             return "the sampler draws with replacement, so it leaves examples out; build the loader without it"
         drops_unseen = self.is_stream and self._drops_last and self.size is None
-        drops = drops_unseen or any(map(_drops_a_batch, self._samplers))
+        drops = drops_unseen or any(map(_drops_a_batch, self.samplers))
         return "drop_last=True leaves examples out; build the loader without it" if drops else None
 
     @property
     def _drops_last(self) -> bool:
-        return any(getattr(part, "drop_last", False) for part in (self.base, *self._samplers))
+        return any(getattr(part, "drop_last", False) for part in (self.base, *self.samplers))
 
 
 def _length(data: Any) -> int | None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from steelyard.analysis.report import Report
+TRAIN = "train"  # the set of the training batches
+RUNNING = "train_running"  # the name under which a trainer logs the running values of that set
 
 
 def numbered(loaders: list[Any] | tuple[Any, ...], stem: str) -> dict[str, Any]:
@@ -23,15 +26,44 @@ def named(sets: Any, stem: str = "val") -> dict[str, Any]:
     return {stem: sets}
 
 
-def logged_values(reports: Mapping[str, Report], pattern: str = "{set}/{metric}") -> dict[str, float]:
+def logged_values(
+    reports: Mapping[str, Mapping[str, Any]],
+    pattern: str = "{set}/{metric}",
+    *,
+    slices: bool = False,
+    intervals: bool = False,
+) -> dict[str, float]:
     """Return the scores of these sets as floats for a logger, named by the pattern.
 
-    A score by class gives one value a class, as `metric/class`. Matrices and curves are left out.
+    A score by class gives one value a class, as `metric/class`. Matrices and curves are left out. With `slices`, each
+    slice's scores follow as `group=value/metric`. With `intervals`, so do the ends of each interval, as `metric.low`
+    and `metric.high`.
     """
     values = {}
     for name, report in reports.items():
-        for metric, value in report.items():
-            key = pattern.format(set=name, metric=metric)
-            parts = {f"{key}/{part}": item for part, item in value.items()} if isinstance(value, Mapping) else {}
-            values.update({key: value, **parts})
+        parts = {"": report}
+        for group, by_value in getattr(report, "slices", {}).items() if slices else ():
+            parts.update({f"{_spell(group)}={_spell(value)}/": part for value, part in by_value.items()})
+        for prefix, part in parts.items():
+            for metric, value in _numbers(part, intervals).items():
+                values[pattern.format(set=name, metric=prefix + metric)] = value
+    return values
+
+
+def _numbers(report: Mapping[str, Any], intervals: bool) -> dict[str, float]:
+    values = {}
+    for metric, value in report.items():
+        by_class = value.items() if isinstance(value, Mapping) else ()
+        values.update({metric: value, **{f"{metric}/{label}": item for label, item in by_class}})
+    for metric, ends in getattr(report, "intervals", {}).items() if intervals else ():
+        if not math.isnan(ends[0]):  # which stands for no interval
+            values.update({f"{metric}.low": ends[0], f"{metric}.high": ends[1]})
     return {key: float(value) for key, value in values.items() if isinstance(value, Real)}
+
+
+def _spell(value: Any) -> str:
+    """Return a group or its value as a part of a name. A text is quoted where it could be taken for something else."""
+    is_ambiguous = isinstance(value, str) and (
+        value == "None" or not value.isprintable() or re.search("[/='\"]", value)
+    )
+    return repr(value) if is_ambiguous else str(value)

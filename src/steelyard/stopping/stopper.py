@@ -135,6 +135,17 @@ class EarlyStopper:
             return f"no gain for {Duration(passed, counter)}, with a patience of {self.patience}"
         return None
 
+    def may_stop_at(self, batch: int | None) -> bool:
+        """Return whether some values, in the checks from now up to this batch, could call for a stop.
+
+        A gain only puts the end of the patience off, so a patience in batches cannot run out before it would with none.
+        """
+        start = self._state.patience_from and self._state.patience_from["batch"]
+        has_limits = self.stop_on_nan or self.good_enough is not None or self.diverged is not None
+        if has_limits or self.patience.counter != "batch" or batch is None or not isinstance(start, int):
+            return True
+        return self.patience.is_exhausted(batch - start)
+
     def step(self, value_or_report: Any, *, epoch: Any = None, batch: Any = None, sync: bool | None = None) -> Decision:
         """Take one check: a number, a 0-d tensor, a dict, a report, or a dict of these by set.
 
