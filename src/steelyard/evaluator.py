@@ -136,6 +136,8 @@ class Evaluator:
             class_axis: where the classes are, if not last.
             classes: the names of the classes, in the order of their ids.
             multilabel: whether the columns of a 2-D target are labels, rather than positions in a sequence.
+            missing: the target that stands for an unknown one, such as NaN or -1, or a list of these. Such targets are
+                left out, and the columns of a 2-D target are then labels or outputs.
             box_format: the layout of a detector's boxes: "xyxy" (the default), "xywh" or "cxcywh".
         """
         if self._computed:

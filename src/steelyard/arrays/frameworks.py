@@ -108,7 +108,10 @@ def _from_pandas(column: Any) -> Array:
         missing = np.asarray(column.isna())
         if missing.any():
             return _with_gaps(np.asarray(column[~missing]), missing)
-    return np.asarray(column)
+    array = np.asarray(column)
+    if array.ndim == 2 and array.dtype == object:  # a table of such columns
+        return np.where(column.isna(), np.array(None), array)
+    return array
 
 
 def _from_arrow(column: Any) -> Array:

@@ -15,9 +15,11 @@ import numpy as np
 from steelyard.arrays import Array, is_float, widen
 from steelyard.errors import InputError, option
 from steelyard.inputs.keywords import Inputs, is_uneven
+from steelyard.inputs.missing import is_missing
 from steelyard.record.rows import Rows, offsets_of
 
 MEND = "mend it, or leave it out with mask="
+_IF_MISSING = ". If NaN or None stands for an unknown class or number, pass missing=math.nan"
 
 
 class BadValue(InputError):
@@ -159,7 +161,7 @@ class Batch:
         return widen(array).tolist() if array.ndim == 1 else list(array)
 
     def positions(self, anchor: str, *others: str, ignore: bool = False) -> Positions:
-        """Return the positions of `anchor` that count: not masked, not padding and, if asked, not `ignore_index`."""
+        """Return the positions of `anchor` that count: not masked, padding, missing or, if asked, `ignore_index`."""
         if anchor in ("target", "values") and (flat := self.flattened()) is not self:
             return flat.positions(anchor, *others, ignore=ignore)
         values, keep = self[anchor], self.present.get(anchor)
@@ -180,6 +182,9 @@ class Batch:
             )
             mask = np.broadcast_to(mask, values.shape)
             keep = mask if keep is None else keep & mask
+        if anchor == "target" and self.inputs.missing:
+            known = ~is_missing(values, self.inputs.missing)
+            keep = known if keep is None else keep & known
         if ignore and self.ignore_index is not None:
             wanted = values != self._ignored_in(values)
             keep = wanted if keep is None else keep & wanted
@@ -243,10 +248,10 @@ class Positions:
 
     def numbers(self, name: str, *, finite: bool = False) -> Array:
         """Return a field's real numbers at these positions, in a dtype of 32 or 64 bits. NaN is flagged."""
-        values = self.take(name)
+        values, advice = self.take(name), MEND + (_IF_MISSING if name == "target" else "")
         if values.dtype.kind == "O":
             odd = np.array([not _is_number(item) for item in values], np.bool_)
-            self.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, which is not a number; {MEND}")
+            self.flag(odd, lambda at, who: f"{name} of {who} is {values[at]!r}, which is not a number; {advice}")
             values = values.astype(np.float64)
         if values.dtype.kind in "biu":
             return values.astype(np.int64 if values.itemsize == 8 and values.max(initial=0) < 2**63 else np.float64)
@@ -255,7 +260,7 @@ class Positions:
         values = widen(values) if values.itemsize <= 8 else values.astype(np.float64)
         if finite or np.isnan(values.max(initial=0)):  # the largest is NaN if any is, and takes no memory to find
             bad = ~np.isfinite(values) if finite else np.isnan(values)
-            self.flag(bad, lambda at, who: f"{name} of {who} is {spell(values[at])}; {MEND}")
+            self.flag(bad, lambda at, who: f"{name} of {who} is {spell(values[at])}; {advice}")
         return values
 
     def flag(self, bad: Array, describe: Callable[[int, str], str]) -> None:

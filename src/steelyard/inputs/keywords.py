@@ -13,12 +13,14 @@ import numpy as np
 
 from steelyard.arrays import Array, axis_labels, framework_of, has_rows, is_array, is_float, to_numpy
 from steelyard.errors import InputError, suggest
+from steelyard.inputs.missing import read_markers
 
 OUTPUTS = ("logits", "probs", "scores")
 FIELDS = frozenset(
     {"target", "preds", *OUTPUTS, "values", "ids", "mask", "weight", "groups", "query", "cluster", "inputs"}
 )
-OPTIONS = frozenset({"class_axis", "classes", "multilabel", "box_format"})  # these hold no value an example
+# These hold no value an example.
+OPTIONS = frozenset({"class_axis", "classes", "multilabel", "box_format", "missing"})
 # What other libraries call the keywords.
 _FOREIGN_KEYWORDS = {
     **dict.fromkeys(("labels", "label", "label_ids", "references", "targets", "y", "y_true", "gold"), "pass target="),
@@ -159,6 +161,7 @@ class Inputs:
 
     Attributes:
         arrays: by keyword; the entries of a dict stand under `keyword.key`. Text is in object arrays.
+        missing: the values that stand for an unknown target.
         present: for a keyword given as lists of unequal length, which positions of its array are not padding.
         frameworks: where the arrays came from, if a statistic asked.
         reduced: for class scores that a device has reduced, the number of classes. The keyword then has each
@@ -172,6 +175,7 @@ class Inputs:
     classes: tuple[Any, ...] | None = None
     multilabel: bool | None = None
     box_format: str | None = None
+    missing: tuple[Any, ...] = ()
     present: dict[str, Array] = field(default_factory=dict)
     frameworks: dict[str, str] = field(default_factory=dict)
     reduced: dict[str, int] = field(default_factory=dict)
@@ -194,6 +198,7 @@ class Inputs:
         if not OPTIONS.isdisjoint(keywords):
             inputs._apply_options(keywords.get("class_axis"), keywords.get("classes"), keywords.get("multilabel"))
             inputs.box_format = None if keywords.get("box_format") is None else str(keywords["box_format"])
+            inputs.missing = read_markers(keywords.get("missing"))
         if "target" in inputs.arrays:
             inputs._align_by_labels(keywords)
             inputs.target_is_lists = _came_as_lists(keywords["target"], inputs.arrays["target"])

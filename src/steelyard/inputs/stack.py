@@ -17,7 +17,7 @@ _BYTES = 1 << 20  # enough to spread the cost of measuring, and little enough to
 
 
 def _settings_of(inputs: Inputs) -> tuple[object, ...]:
-    return inputs.classes, inputs.multilabel, inputs.box_format, inputs.reduced, inputs.target_is_lists
+    return inputs.classes, inputs.multilabel, inputs.box_format, inputs.missing, inputs.reduced, inputs.target_is_lists
 
 
 class Stack:

@@ -73,6 +73,9 @@ class Measurer:
         for name, metric in self._metrics.items() if WEIGHT in batch else ():
             if refuses_weights(metric):
                 raise InputError(f"{name}: weights have no meaning here; leave out {option('weight')}, or this metric")
+        for name, metric in self._metrics.items() if inputs.missing else ():
+            if metric.target_kind not in ("classes", "numbers"):
+                raise InputError(f"{name}: missing= is for metrics of classes and numbers; pass mask= in its place")
         (rows, facts), as_sequences = self._readings(batch, first)
         eager_rows, eager_facts = self._read(batch, eager=True)
         rows, common = rows | eager_rows, common | eager_facts

@@ -69,7 +69,7 @@ _ELSEWHERE = {
 }
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _WITH_OPTIONS = re.compile(r"\s*([^()]+?)\s*\(([^()]*)\)\s*")
-_LIST = re.compile(r"\[[-+.,\deE\s]*\]")  # of numbers; a label such as [PAD] stays a word
+_LIST = re.compile(r"\[(?:[-+.,\deE\s]|inf)*\]")  # of numbers; a label such as [PAD] stays a word
 _OPTION = re.compile(rf"(?:{_LIST.pattern}|[^,])+")  # a comma within a list does not end it
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
@@ -144,7 +144,7 @@ def named(text: str) -> Metric:
             raise InputError(f"{name} has no option {key!r}; {suggest(key, types) if types else 'it takes none'}")
         if isinstance(value, tuple) and not any(kind.startswith("Sequence") for kind in types[key]):
             raise InputError(f"{text}: {key} takes no list; if this is its one value, put it in quotes")
-        if isinstance(value, str) and {*types[key]} <= {"bool", "int", "float", "None"}:
+        if isinstance(value, str) and {*types[key]} <= {"bool", "int", "float", "Sequence[float]", "None"}:
             raise InputError(f"{text}: {key} takes {'true or false' if 'bool' in types[key] else 'a number'}")
     chosen: Metric = dataclasses.replace(metric, **options) if options else metric
     return chosen

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,7 @@ class ChannelLabels(Statistic):
     """
 
     channels: str
-    threshold: float | None = None
+    threshold: float | Sequence[float] | None = None
 
     def measure(self, batch: Batch) -> Rows:
         kind = batch.choose(*(("preds",) if self.threshold is None else ()), "logits", "probs", "scores")
@@ -51,7 +52,8 @@ class ChannelLabels(Statistic):
         if batch.mask is not None:
             arrays["mask"] = _mask_of(batch, at, target.shape, axis)
         by_channel = {name: np.moveaxis(array, axis, 0).reshape(count, -1) for name, array in arrays.items()}
-        channels = _Channels(Inputs(by_channel, count, multilabel=False), batch.ignore_index, who)
+        inputs = Inputs(by_channel, count, multilabel=False, missing=batch.inputs.missing)
+        channels = _Channels(inputs, batch.ignore_index, who)
         rows = Labels(self.threshold).measure(channels)
         columns, channel = {"count": rows["count"]}, rows.spread(np.arange(count))
         for column, name in (("target", "target"), ("pred", kind)):

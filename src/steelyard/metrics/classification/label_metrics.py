@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, has_rows, to_numpy
 from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
 from steelyard.metrics.classification.classes import MISSING, class_name
@@ -54,15 +55,20 @@ class LabelMetric(ClassificationMetric):
     """A metric of `preds`, or of the labels that `logits`, `probs` or `scores` decide.
 
     `threshold` is for two classes or multilabel: the lowest score that counts as class 1. For `probs` and `logits` it
-    is a probability, and without it class 1 is above 0.5.
+    is a probability, and without it class 1 is above 0.5. With multilabel targets it may be a list, which has a
+    threshold for each label.
     """
 
-    threshold: float | None = None
+    threshold: float | Sequence[float] | None = None
     greater_is_better = True
     bounds = (0, 1)
 
     def __post_init__(self) -> None:
-        if self.threshold is not None:
+        if isinstance(self.threshold, list | tuple) or (
+            has_rows(self.threshold) and to_numpy(self.threshold).size != 1
+        ):
+            object.__setattr__(self, "threshold", _read_thresholds(self.threshold, type(self).__name__))
+        elif self.threshold is not None:
             check_number(self, "threshold", -math.inf)
 
     @property
@@ -83,6 +89,14 @@ class LabelMetric(ClassificationMetric):
     def example_errors(self, rows: Rows) -> ExampleErrors:
         wrong = rows["pred"] != rows["target"]
         return ExampleErrors("labels wrong", wrong.sum(axis=1) if is_multilabel(rows) else wrong * rows["count"])
+
+
+def _read_thresholds(given: Any, owner: str) -> tuple[float, ...]:
+    """Return a list or an array of one threshold a label as a tuple, which a frozen metric can hold."""
+    items = to_numpy(given).tolist() if has_rows(given) else given
+    if not (items and all(isinstance(item, Real) and not math.isnan(item) for item in items)):
+        raise InputError(f"{owner}: threshold={given!r} is neither a number nor a list with one number a label")
+    return tuple(map(float, items))
 
 
 def one_label_each(rows: Rows) -> bool:

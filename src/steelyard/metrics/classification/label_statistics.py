@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +39,11 @@ class Labels(Statistic):
 
     Multilabel examples have `target` and `pred` as rows of 0 and 1. Of equal class scores the first wins; one value a
     position means class 1 if it reaches the threshold, which for logits too is given as a probability. Without a
-    threshold it must be above 0.5, so that a tie goes to the first class here too.
+    threshold it must be above 0.5, so that a tie goes to the first class here too. Multilabel targets may have a
+    threshold for each label.
     """
 
-    threshold: float | None = None
+    threshold: float | Sequence[float] | None = None
 
     @property
     def reductions(self) -> tuple[str, ...] | None:
@@ -67,29 +69,53 @@ class Labels(Statistic):
         return rows
 
     def _is_class_one(self, outputs: ClassOutputs) -> Array:
-        limit = self.threshold
-        if outputs.kind == "scores" and limit is None:
+        given = self.threshold
+        if outputs.kind == "scores" and given is None:
             raise InputError(
                 f"{option('scores')} has no natural threshold; give the metric {option('threshold')}, "
                 f"or pass {option('probs')} or {option('logits')}"
             )
-        if outputs.kind != "scores" and limit is not None and not (0 <= limit <= 1 or limit == math.inf):
-            raise InputError(f"{option('threshold', limit)} must be a probability, for logits too")
         if outputs.width > 2:
             raise InputError(
                 f"a threshold decides between two classes, and {outputs.kind} has {outputs.width}; "
                 f"leave out {option('threshold')}"
             )
-        values = outputs.of_class_one()
-        if limit is None:
-            return values > (0 if outputs.kind == "logits" else 0.5)
-        if outputs.kind == "logits":
-            limit = _lowest_logit(limit)
-        elif widen(outputs.positions.batch[outputs.kind][:0]).dtype == np.float32 and 1e-37 < abs(limit) < 1e38:
-            limit = min(limit, float(np.float32(limit)))  # a score of 0.7 in float32 is a little less than 0.7
+        if given is None:
+            return outputs.of_class_one() > (0 if outputs.kind == "logits" else 0.5)
+        limit = _limits_by_position(given, outputs) if isinstance(given, Sequence) else _limit(given, outputs)
         if outputs.kind == "scores" and not outputs.width:
             outputs.positions.batch.note(ONE_SCORE, True)
-        return values >= np.float64(limit)
+        return np.asarray(outputs.of_class_one() >= limit)
+
+
+def _limit(threshold: float, outputs: ClassOutputs) -> np.float64:
+    """Return the lowest of these outputs that reaches the threshold."""
+    if outputs.kind != "scores" and not (0 <= threshold <= 1 or threshold == math.inf):
+        raise InputError(f"{option('threshold', threshold)} must be a probability, for logits too")
+    single_precision = widen(outputs.positions.batch[outputs.kind][:0]).dtype == np.float32
+    return np.float64(lowest_positive_score(threshold, outputs.kind, single_precision))
+
+
+def _limits_by_position(thresholds: Sequence[float], outputs: ClassOutputs) -> Array:
+    """Return for each position that counts the limit of its label."""
+    shape, keep = outputs.positions.shape, outputs.positions.keep
+    if not outputs.multilabel:
+        raise InputError(
+            f"a threshold for each label needs multilabel targets; give one threshold, or {option('multilabel', True)}"
+        )
+    if len(thresholds) != shape[1]:
+        raise InputError(f"there are {len(thresholds)} thresholds for {shape[1]} labels; give one for each")
+    limits = np.broadcast_to([_limit(threshold, outputs) for threshold in thresholds], shape)
+    return limits.reshape(-1) if keep is None else limits[keep]
+
+
+def lowest_positive_score(threshold: float, kind: str, single_precision: bool) -> float:
+    """Return the lowest logit, probability or score that this `threshold=` counts as class 1."""
+    if kind == "logits":
+        return _lowest_logit(threshold)
+    if single_precision and 1e-37 < abs(threshold) < 1e38:
+        return min(threshold, float(np.float32(threshold)))  # a score of 0.7 in float32 is a little less than 0.7
+    return threshold
 
 
 def _lowest_logit(probability: float) -> float:

@@ -47,6 +47,8 @@ def read_as_multilabel(batch: Batch, kind: str) -> bool:
         )
     if batch.inputs.multilabel is not None:
         return batch.inputs.multilabel
+    if fits and target.shape[1] > 1 and batch.inputs.missing:
+        return True
     if not (fits and target.shape[1] > 1 and batch.mask is None):
         return False
     if kind == "preds" and not target.dtype == values.dtype == bool:
@@ -58,7 +60,7 @@ def read_as_multilabel(batch: Batch, kind: str) -> bool:
 def note_evidence(positions: Positions, kind: str, labels: Array, multilabel: bool) -> None:
     """Note what a batch proves about the layout, if it has one output for each of its target's `labels`."""
     batch, shape, keep = positions.batch, positions.shape, positions.keep
-    if batch.inputs.multilabel is not None or len(shape) < 2:
+    if batch.inputs.multilabel is not None or len(shape) < 2 or (multilabel and batch.inputs.missing):
         return
     sides = ("target", "preds") if kind == "preds" else ("target",)
     classes = batch.inputs.classes

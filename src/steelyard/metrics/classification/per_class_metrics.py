@@ -75,8 +75,11 @@ class ClassMetric(LabelMetric):
         """Return the numerator and the denominator."""
 
     def _classes(self, rows: Rows) -> dict[Any, Counts]:
-        ignored = None if is_multilabel(rows) else ignored_class(rows)
-        return {label: counts for label, counts in counts_by_class(rows).items() if label != ignored}
+        classes = counts_by_class(rows)
+        if is_multilabel(rows):  # a label whose every target is missing has no part in an average
+            return {label: counts for label, counts in classes.items() if counts.total or self.average is None}
+        ignored = ignored_class(rows)
+        return {label: counts for label, counts in classes.items() if label != ignored}
 
     def _pooled(self, rows: Rows) -> Counts:
         """Return the counts of the "micro" or the "binary" average."""

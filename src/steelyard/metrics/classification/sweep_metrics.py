@@ -73,7 +73,8 @@ class SweepMetric(ClassificationMetric):
 
     With one value a position or two classes, it is that of the class `positive`, or 1; one probability or logit is
     class 1's. With more classes, each stands against the rest: `average` is `"macro"` or `"weighted"` over those that
-    occur as targets (over all labels, if multilabel), `"micro"` to pool them, or None for a dict by class.
+    occur as targets (if multilabel, over all labels with a known target), `"micro"` to pool them, or None for a dict by
+    class.
     """
 
     average: str | None = "macro"
@@ -157,7 +158,8 @@ class SweepMetric(ClassificationMetric):
         shares: list[Exact] = []
         for at, column, own in zip(classes, truth, scores, strict=True):
             name, support = class_name(at, rows), total(column == 1, weight)
-            shares.append(support if self.average == "weighted" else int(bool(support) or rows.facts["all count"]))
+            counts = bool(support) or (rows.facts["all count"] and bool(total(column == 0, weight)))
+            shares.append(support if self.average == "weighted" else int(counts))
             try:
                 values[name] = self._value(column, own, weight)
             except Undefined as reason:

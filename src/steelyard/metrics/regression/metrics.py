@@ -73,7 +73,7 @@ class RegressionMetric(Metric):
             totals = list(rows.totals(self.folds[0]).values())
             if pool:
                 totals = [functools.reduce(add_totals, totals, {})]
-            return [None if statistics.UNCLEAR_AXES in rows.facts and not own["count"] else own for own in totals]
+            return [None if own.get("count") == 0 else own for own in totals]
         sides = [output[:2] for output in statistics.each_output(rows)]
         if pool:
             sides = [(np.concatenate([own[0] for own in sides]), np.concatenate([own[1] for own in sides]))]
