@@ -78,6 +78,9 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
         keywords, work, name = keywords or {}, self.work, operator.overloadpacket.__name__
+        with self:  # in inference mode, operations such as `to` come before torch has taken them apart
+            if (result := operator.decompose(*arguments, **keywords)) is not NotImplemented:
+                return result
         inputs = _tensors([arguments, keywords])
         if name == "_to_copy" and keywords.get("device", inputs[0].device) != inputs[0].device:
             work.waits += not keywords.get("non_blocking")

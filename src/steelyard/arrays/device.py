@@ -32,6 +32,13 @@ def float64_device(device: Any) -> Any:
     return device if has_float64(device) else importlib.import_module("torch").device("cpu")
 
 
+def widen_module(module: Any) -> Any:
+    """Convert a torch module to float64 and return it. One on a device without float64 moves to the CPU."""
+    if not all(has_float64(tensor.device) for tensor in (*module.parameters(), *module.buffers())):
+        module.cpu()
+    return module.double()
+
+
 def on_device(value: Any) -> bool:
     """Return whether this is a dense torch tensor on an accelerator that has float64. All else takes the host path."""
     return getattr(value, "is_cpu", None) is False and has_float64(value.device) and is_dense(value)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from steelyard.arrays.device import on_device
+from steelyard.arrays.frameworks import plain_tensor
 from steelyard.errors import InputError, option
 from steelyard.parity.judging import judge_tensor
 from steelyard.parity.measures import Measures
@@ -100,6 +101,7 @@ def _measure(name: str, sides: Mapping[str, Mapping[str, Any]], policy: Policy, 
     if not policy.tolerances and all(map(on_device, leaves.values())):
         from steelyard.parity.measuring.device import measure_on_device
 
+        leaves = {word: plain_tensor(leaf) for word, leaf in leaves.items()}
         if (found := measure_on_device(name, leaves)) is not None:
             return found
     arrays = {word: as_tensor(leaf, f"{name} of the {word}") for word, leaf in leaves.items()}

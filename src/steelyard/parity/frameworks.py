@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, framework_of, from_numpy, to_numpy
+from steelyard.arrays.device import float64_device
 from steelyard.errors import InputError
 
 Weights = Callable[[Sequence[Any]], list[Array]]
@@ -57,7 +58,7 @@ def _torch_copy(tensor: Any, wide: bool) -> Any:
     tensor = tensor.detach().resolve_conj().resolve_neg()  # these flags are not in the storage
     if wide:
         dtype = torch.complex128 if tensor.is_complex() else torch.float64 if tensor.is_floating_point() else None
-        return tensor.to("cpu" if tensor.is_mps else tensor.device).to(dtype or tensor.dtype, copy=True)
+        return tensor.to(float64_device(tensor.device)).to(dtype or tensor.dtype, copy=True)
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_contiguous():
         return tensor.clone()
     storage = tensor.untyped_storage().clone()  # `clone` of the tensor would tidy its strides

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.arrays.device import widen_module
 from steelyard.errors import InputError
 from steelyard.parity.calling import ForwardResult, FunctionRunner, parameter_gradients
 from steelyard.parity.checking import check_named, matches
@@ -93,7 +94,7 @@ def _in_float64(reference: Callable[..., Any]) -> Callable[..., Any]:
     if module_of(reference) is None:
         return reference
     wide = copy.deepcopy(reference)
-    module_of(wide).double()
+    widen_module(module_of(wide))
     return wide
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
+from steelyard.arrays.device import widen_module
 from steelyard.models import machine
 from steelyard.models.calling import ModuleCaller
 from steelyard.models.protocol import Model
@@ -79,4 +80,4 @@ def check_layers(baseline: Model, candidate: Model, plan: Plan) -> Any:
     with machine.threads(old.spec.threads), old.head.calling(old.module), new.head.calling(new.module):
         if new.dtype != old.dtype or old.dtype == "float64" or old.quantised_share:
             return layers(new.module, golden=old.module, inputs=inputs)
-        return layers(new.module, baseline=old.module, golden=copy.deepcopy(old.module).double(), inputs=inputs)
+        return layers(new.module, baseline=old.module, golden=widen_module(copy.deepcopy(old.module)), inputs=inputs)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, to_numpy
+from steelyard.arrays.device import float64_device, on_device
 from steelyard.errors import require
 from steelyard.text.losses import Logits, RunningLosses
 
@@ -46,8 +47,11 @@ class _RunningSoftmax:
         """
         torch = require("torch", "text")
         top = block.amax(dim=1).clamp_(min=torch.finfo(block.dtype).min).to(wide.dtype)  # All may be minus infinity.
-        risen = (top > self._highest).nonzero()[:, 0]  # Finding a place is slow, and few rows need it.
-        self._highest[risen], self.likeliest[risen] = top[risen], first + block[risen].argmax(dim=1)
+        risen = top > self._highest
+        # On a CPU, finding a place is slow, and few rows need it. On a GPU, listing those rows would wait for it.
+        rows = slice(None) if on_device(block) else risen.nonzero()[:, 0]
+        self.likeliest[rows] = torch.where(risen[rows], first + block[rows].argmax(dim=1), self.likeliest[rows])
+        self._highest = torch.where(risen, top, self._highest)
         self.log_total = torch.logaddexp(self.log_total, top + wide.sub_(top[:, None]).exp_().sum(dim=1).log())
         return top
 
@@ -63,21 +67,22 @@ def compare_tokens(a: Logits, b: Logits, targets: Array, vocabulary: int) -> Tok
     """Return both models' losses and their distance. Each block of logits is made once, and serves both.
 
     KL(a || b) is the mean under a of the difference in logits, less the difference of the two normalisers. Those
-    can be a million times its size, so all are worked out in float64 wherever the device has it.
+    can be a million times its size, so all are worked out in float64, on the CPU if the device lacks it.
 
     A model may pad its output layer beyond the tokenizer's `vocabulary`. Whatever probability b gives to its padding
     counts against it, while padding that only a has is left out of the KL divergence.
     """
     torch = require("torch", "text")
     compared, step = max(b.width, min(a.width, vocabulary)), a.step
-    losses = RunningLosses(targets), RunningLosses(targets)
+    device = float64_device(a.states.device)
+    losses = RunningLosses(targets, device), RunningLosses(targets, device)
     with torch.inference_mode():
-        zeros = a.states.new_zeros(len(targets), dtype=torch.float32 if a.states.is_mps else torch.float64)
+        zeros = torch.zeros(len(targets), dtype=torch.float64, device=device)
         of_a, of_b, mean_gaps, largest = _RunningSoftmax(zeros), _RunningSoftmax(zeros), zeros, zeros
         # Fresh memory for each block would take twice as long as all the arithmetic in it.
         scratch = zeros.new_empty(3, len(targets) * min(step, compared))
         for first in range(0, max(a.width, b.width), step):
-            blocks = a.block(first, step), b.block(first, step).to(zeros.device)
+            blocks = a.block(first, step).to(device), b.block(first, step).to(device)
             if first < compared:
                 old, new = (_with_width(block, min(step, compared - first)) for block in blocks)
                 weights, wide_new, gaps = scratch[:, : old.numel()].unflatten(1, old.shape)
@@ -92,6 +97,6 @@ def compare_tokens(a: Logits, b: Logits, targets: Array, vocabulary: int) -> Tok
             for own, block in zip(losses, blocks, strict=True):
                 if block.shape[1]:
                     own.add(first, block)
-        kl = (mean_gaps - (of_a.log_total - of_b.log_total)).clamp_(min=0).cpu().double()
-        measured = (each.cpu().numpy() for each in (kl, of_a.likeliest, of_b.likeliest, largest))
+        kl = (mean_gaps - (of_a.log_total - of_b.log_total)).clamp_(min=0)
+        measured = map(to_numpy, (kl, of_a.likeliest, of_b.likeliest, largest))
         return TokenValues(losses[0].result(), losses[1].result(), *measured)

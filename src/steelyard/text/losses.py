@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array
+from steelyard.arrays import Array, to_numpy
+from steelyard.arrays.device import float64_device, upload
 from steelyard.errors import require
 from steelyard.models import arithmetic
 from steelyard.models.protocol import Arrays, Model, ModelSpec, TopTokens
@@ -69,7 +70,7 @@ def logits_at(model: Model, arrays: Arrays, positions: Array) -> Logits:
     output = split.body(arrays) if split else torch.as_tensor(model.forward(**arrays, logits_to_keep=needed)["logits"])
     if output.ndim != 3 or output.shape[:2] not in ((rows, width), (rows, needed)):
         raise wrong_shape(model, output, f"({rows}, {width}, vocabulary)")
-    marked = tuple(torch.tensor(axis, device=output.device) for axis in positions[:, -output.shape[1] :].nonzero())
+    marked = tuple(upload(axis, output.device) for axis in positions[:, -output.shape[1] :].nonzero())
     if split is None:
         return Logits(model.info.spec, output, rows=marked)
     return Logits(model.info.spec, output[marked], split.output_layer)
@@ -83,40 +84,38 @@ def logits_of(model: Model, arrays: Arrays, scored: Array) -> Logits:
 class RunningLosses:
     """The loss of each target, gathered from one block of logits after another.
 
-    `rows` has the row of the logits that predicts each target. By default, each row has one.
+    `rows` has the row of the logits that predicts each target. By default, each row has one. `device` is that of the
+    logits. Only `result` waits for a GPU.
     """
 
-    def __init__(self, targets: Array, rows: Array | None = None) -> None:
-        torch = require("torch", "text")
-        self._targets, self._rows = (
-            torch.tensor(targets),
-            torch.tensor(np.arange(len(targets)) if rows is None else rows),
-        )
+    def __init__(self, targets: Array, device: Any, rows: Array | None = None) -> None:
+        self._targets = upload(targets, device)
+        self._rows = upload(np.arange(len(targets)) if rows is None else rows, device)
+        self._wide = float64_device(device)
         self._chosen: Any = math.nan
         self._total: Any = None
 
     def add(self, first: int, block: Any) -> None:
         """Take the logits of the tokens from the id `first` on. They are overwritten."""
         torch = require("torch", "text")
-        columns = self._targets.to(block.device) - first
+        columns = self._targets - first
         inside = (columns >= 0) & (columns < block.shape[1])
         self._chosen = torch.where(inside, block[self._rows, columns * inside], self._chosen)
         top = block.amax(dim=1).clamp_(min=torch.finfo(block.dtype).min)  # a whole block may be minus infinity
         sums = block.sub_(top[:, None]).exp_().sum(dim=1)
-        # Logits can be a hundred times the loss, so they are taken from each other in float64. MPS has none.
-        part = top.cpu().double() + sums.cpu().double().log()
+        # Logits can be a hundred times the loss, so they are taken from each other in float64.
+        part = top.to(self._wide).double() + sums.to(self._wide).double().log()
         self._total = part if self._total is None else torch.logaddexp(self._total, part)
 
     def result(self) -> Array:
         """Return the losses, once the whole vocabulary has been added."""
-        losses: Array = (self._total[self._rows] - self._chosen.cpu()).numpy()
-        return losses
+        return to_numpy(self._total[self._rows.to(self._wide)] - self._chosen.to(self._wide))
 
 
 def token_losses(logits: Logits, targets: Array, rows: Array | None = None) -> Array:
     """Return the loss of each position's target, or of any number of targets, given the row that predicts each."""
     with require("torch", "text").inference_mode():
-        losses = RunningLosses(targets, rows)
+        losses = RunningLosses(targets, logits.states.device, rows)
         for first in range(0, logits.width, logits.step):
             losses.add(first, logits.block(first, logits.step))
         return losses.result()
