@@ -24,5 +24,6 @@ from .runs.logs import read_log as read_log
 from .runs.pages import page as page
 from .stopping import BestCheckpoints as BestCheckpoints
 from .stopping import EarlyStopper as EarlyStopper
+from .thresholds.choosing import choose_threshold as choose_threshold
 
 __version__: str

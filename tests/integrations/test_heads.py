@@ -60,6 +60,8 @@ def test_a_heads_report_is_that_of_the_head_alone():
     assert report.heads["age"].to_json() == alone.to_json()
     assert report.intervals["age/mse"] == alone.intervals["mse"]
     assert report.slices["language"]["de"]["age/mse"] == alone.slices["language"]["de"]["mse"]
+    with pytest.raises(sy.InputError, match=r"a has several heads.*a.heads\['topic'\]"):
+        sy.compare(report, report)
     assert "topic/accuracy" in str(report) and "Slices by language" in str(report)
     assert set(report.to_pandas()["metric"]) == set(report)
     assert pickle.loads(pickle.dumps(report)).to_json() == copy.deepcopy(report).to_json() == report.to_json()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from steelyard.analysis.head_reports import HeadsReport, join_heads
 from steelyard.analysis.report import Report
+from steelyard.analysis.values import blaming
 from steelyard.errors import InputError, suggest
 from steelyard.evaluator import Evaluator, compute_all
 from steelyard.integrations.fields import count_examples, first_examples, is_scalar
@@ -39,7 +39,7 @@ def compute_set(name: str, evaluator: Evaluator, interval: float | None = None, 
     paths = {head: f"{name}/{head}" if name else head for head in evaluator.heads}
     # The set's own name sorts first, so a wrong number of examples is the error that is raised.
     reports = compute_all({name: evaluator, **{paths[head]: evaluator.heads[head] for head in paths}}, interval, local)
-    with _blaming(name):
+    with blaming(name):
         return evaluator.join(reports[name], {head: reports[path] for head, path in paths.items()})
 
 
@@ -72,7 +72,7 @@ class HeadsEvaluator(Evaluator):
         counts = {}
         for name in (*self.heads, *SHARED):
             if fields.get(name) is not None and not self._is_batch_mean(name, fields[name]):
-                with _blaming(name):
+                with blaming(name):
                     counts[name] = count_examples(self._keywords(name, fields[name]))
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{name} has {count}" for name, count in counts.items())
@@ -103,14 +103,14 @@ class HeadsEvaluator(Evaluator):
         sizes = {name: np.full(count, count if name in means else 0, np.int32) for name in self.metrics}
         super().update(values=sizes, ids=fields.get("ids"), mask=fields.get("mask"))
         for name, keywords in self.by_head(fields, count).items():
-            with _blaming(name):
+            with blaming(name):
                 self.heads[name].update(**keywords)
 
     def by_head(self, fields: Mapping[str, Any], count: int) -> dict[str, dict[str, Any]]:
         """Return the keywords of `Evaluator.update` for each head that has anything in a batch of `count` examples."""
         shared, found = {key: fields[key] for key in SHARED if fields.get(key) is not None}, {}
         for name in self.heads:
-            with _blaming(name):
+            with blaming(name):
                 if self._is_batch_mean(name, fields[name]):
                     found[name] = self._spread(fields[name], shared, count)
                 elif fields[name] is not None:
@@ -203,12 +203,3 @@ def _of_batch_means(report: Report, name: str) -> Report:
         reason = "the loss was given as batches' means, and not by example"
         report = dataclasses.replace(report, intervals={name: (math.nan, math.nan)}, interval_reasons={name: reason})
     return dataclasses.replace(report, record=None)
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.args = (f"{name}: {error}" if name else str(error),)
-        raise

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from steelyard.analysis.comparing.runs import ComparedRun
     from steelyard.analysis.many_runs.standings import Leaderboard
     from steelyard.analysis.run import Run
+    from steelyard.thresholds.choice import ThresholdChoice
 
 _VERDICT_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _LONGEST_UNBROKEN = 12  # a column of cells this short holds numbers or single words
@@ -41,7 +42,7 @@ def show(document: Document) -> None:
     _print(document.advice, "dim")
 
 
-def show_result(result: Run | ComparedRun | Leaderboard, *, as_json: bool) -> None:
+def show_result(result: Run | ComparedRun | Leaderboard | ThresholdChoice, *, as_json: bool) -> None:
     """Print a command's result as tables or as JSON, after its warnings."""
     if as_json:
         warn(result.warnings)

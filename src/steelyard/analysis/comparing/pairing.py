@@ -29,6 +29,10 @@ _OTHER_DATA = "a and b are of different data"
 
 def _record_of(side: str, given: Any) -> Record:
     record = given.record if isinstance(given, Report) else given
+    if heads := getattr(given, "heads", None):
+        raise InputError(
+            f"{side} has several heads; compare one at a time, such as {side}.heads[{next(iter(heads))!r}]"
+        )
     if isinstance(given, Report) and record is None:
         raise InputError(f"the report {side} holds no record: with several ranks, compare on the group's first")
     if not isinstance(record, Record):

@@ -72,7 +72,7 @@ def _effort(timing: Mapping[str, float]) -> str:
     return line
 
 
-def _interval(report: Report, name: str) -> str:
+def interval_cell(report: Report, name: str) -> str:
     """Return a score's interval, or the reason why it has no interval or no value."""
     if name in report.interval_reasons:
         return f"no interval: {report.interval_reasons[name]}"
@@ -87,7 +87,7 @@ def _score_headers(report: Report) -> tuple[str, ...]:
 
 
 def _score_rows(report: Report) -> list[Row]:
-    return [(name, format_score(value), _interval(report, name)) for name, value in report.items()]
+    return [(name, format_score(value), interval_cell(report, name)) for name, value in report.items()]
 
 
 def _single_names(report: Report) -> list[str]:
@@ -171,5 +171,5 @@ def _wide_slices(report: Report, most: int) -> Iterator[Block]:
 def _slice_cell(part: Report, name: str) -> str:
     if not isinstance(part.get(name), float):
         return ""
-    interval = "" if name in part.reasons else _interval(part, name)
+    interval = "" if name in part.reasons else interval_cell(part, name)
     return f"{format_score(part[name])}\n{interval}".strip()

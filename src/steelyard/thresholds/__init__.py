@@ -1,0 +1,1 @@
+"""Choosing the threshold that turns a classifier's scores into labels."""
