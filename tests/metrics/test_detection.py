@@ -8,7 +8,7 @@ import torch
 from pycocotools import mask as rle
 
 import steelyard as sy
-from steelyard.analysis.bootstrap import resample
+from steelyard.analysis.resample_scores import ResampleScorer, resample
 from steelyard.metrics import BoxAP
 from steelyard.testing import check_metric
 from tests.metrics.oracles_detection import SIDE, boxes, masks, pycocotools
@@ -295,7 +295,8 @@ def test_a_resample_is_the_score_of_repeated_images():
     rows = report(**inputs).record.rows(metric.statistic)
     examples, times = np.arange(0, 20, 2), np.arange(10) % 3 + 1
     slow = metric.score(resample(rows, examples, times, as_weights=False))
-    assert metric.fast_resampler(rows)(examples, times) == pytest.approx(slow, rel=1e-12)
+    fast = ResampleScorer({"box_ap": metric}, rows, examples).scores(times[None].astype(float), slow)
+    assert fast[:, 0] == pytest.approx(list(slow.values()), rel=1e-12)
 
 
 def test_intervals_do_not_depend_on_the_order_of_the_images():

@@ -8,23 +8,24 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from steelyard.analysis.values import anything_scored, values_of_part
+from steelyard.analysis.resample_scores import ResampleScorer, without_rounding_errors
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
+from steelyard.metrics.resamples import weighted_sums
 from steelyard.record.columns import to_column
-from steelyard.record.exact import HEAVY
 from steelyard.record.hashing import hash_column, hash_rows
 from steelyard.record.rows import Rows
+from steelyard.render.counting import counting
 
 RESAMPLES = 1000
 _SEED = 20_011
+_BLOCK = 1 << 15  # entries times resamples that are scored at once
 _LEAST_DEFINED = 0.9  # with fewer of the resamples defined than this, the rest say little
 
 
@@ -65,86 +66,53 @@ class Resampler:
         order = np.argsort(kind[member][stands], kind="stable")
         return cls(scored[stands][order], kind[member][stands][order], copies)
 
+    def _entries(self, rows: Rows) -> Array:
+        return np.ones(len(self.examples)) if rows.offsets is None else np.diff(rows.offsets)[self.examples]
+
     def effective_size(self, rows: Rows, power: int = 1) -> float:
         """Return Kish's effective number of examples or clusters, by their weights and their numbers of entries.
 
         A `power` of 2 gives the effective number for estimating a variance, which heavy weights lower further.
         """
-        sizes = np.ones(len(self.examples)) if rows.offsets is None else np.diff(rows.offsets)[self.examples]
+        sizes = self._entries(rows)
         if rows.weight is not None:
             weight = rows.weight[self.examples].astype(np.float64)
             sizes = sizes * (weight / (weight.max(initial=0) or 1))
         weights = np.bincount(self.kinds, sizes, len(self.copies)) ** power
         return float((self.copies * weights).sum() ** 2 / ((self.copies * weights**2).sum() or 1))
 
-    def counts(self, resamples: int = RESAMPLES) -> Iterator[Array]:
-        """Yield for each resample how often each kind was drawn."""
-        random, size = np.random.default_rng(_SEED), int(self.copies.sum())
-        few = 16 * len(self.copies) < size
-        kind_of = None if few else np.repeat(np.arange(len(self.copies)), self.copies)
-        for _ in range(resamples):
-            if kind_of is None:
-                yield random.multinomial(size, self.copies / size)
-            else:
-                yield np.bincount(kind_of[random.integers(0, size, size)], minlength=len(self.copies))
+    def counts(self, resamples: int, *sides: Rows) -> Iterator[Array]:
+        """Yield blocks of resamples, each a row of how often each kind was drawn, in float64.
 
-    def examples_of(self, counts: Array) -> tuple[Array, Array]:
-        """Return the indices of the examples in a resample, and how often each was drawn."""
-        times = counts[self.kinds]
-        drawn = np.flatnonzero(times)
-        return self.examples[drawn], times[drawn]
+        A block has as many as can be scored on these rows within the cache. That does not change the draws.
+        """
+        random, size, kinds = np.random.default_rng(_SEED), int(self.copies.sum()), len(self.copies)
+        few = 16 * kinds < size
+        entries = max(int(self._entries(rows).sum()) for rows in sides)
+        step = max(_BLOCK // max(entries, kinds if few else size, 1), 1)
+        kind_of = None if few or kinds == size else np.repeat(np.arange(kinds), self.copies)
+        for start in range(0, resamples, step):
+            count = min(step, resamples - start)
+            if few:
+                yield random.multinomial(size, self.copies / size, count).astype(np.float64)
+                continue
+            drawn = random.integers(0, size, (count, size))
+            drawn = drawn if kind_of is None else kind_of.take(drawn)
+            drawn[1:] += kinds * np.arange(1, count)[:, None]
+            yield np.bincount(drawn.reshape(-1), minlength=count * kinds).reshape(count, kinds).astype(np.float64)
 
-    def draws(self, resamples: int = RESAMPLES) -> Iterator[tuple[Array, Array]]:
-        """Yield for each resample the indices of the examples drawn, and how often each was."""
-        return map(self.examples_of, self.counts(resamples))
-
-
-def resample(rows: Rows, examples: Array, times: Array, *, as_weights: bool) -> Rows:
-    """Return the rows of one draw: with weights for a metric that takes them, or else with examples repeated."""
-    if as_weights and (rows.weight is None or rows.weight.max() <= HEAVY):
-        return rows.take(examples, times)
-    return rows.take(np.repeat(examples, times))
+    def times(self, counts: Array) -> Array:
+        """Return how often each of the `examples` was drawn in each resample, given the counts of their kinds."""
+        return counts if len(self.kinds) == len(self.copies) else counts.take(self.kinds, axis=1)
 
 
-def scores_of(metrics: Mapping[str, Metric], rows: Rows) -> dict[str, Any]:
-    """Return the metrics' values on a part of a set, such as a resample, by their names in a report."""
-    scored = rows if anything_scored(rows) else None
-    values: dict[str, Any] = {}
-    for name, metric in metrics.items():
-        values |= values_of_part(name, metric, scored)[0]
-    return values
-
-
-def _scores_of_resample(metrics: Mapping[str, Metric], rows: Rows, examples: Array, times: Array) -> dict[str, Any]:
-    """Return the metrics' values on one resample, which is built once for all that take it in the same form."""
-    values: dict[str, Any] = {}
-    for as_weights in {metric.takes_weights for metric in metrics.values()}:
-        sharing = {name: metric for name, metric in metrics.items() if metric.takes_weights == as_weights}
-        values |= scores_of(sharing, resample(rows, examples, times, as_weights=as_weights))
-    return values
-
-
-def resample_scorer(metrics: Mapping[str, Metric], rows: Rows) -> Callable[[Array, Array], dict[str, Any]]:
-    """Return a function from a resample's examples, and how often each was drawn, to the metrics' values."""
-    fast = {name: scorer for name, metric in metrics.items() if (scorer := metric.fast_resampler(rows))}
-    others = {name: metric for name, metric in metrics.items() if name not in fast}
-
-    def score(examples: Array, times: Array) -> dict[str, Any]:
-        values = _scores_of_resample(others, rows, examples, times)
-        for name, scorer in fast.items():
-            values |= values_of_part(name, metrics[name], rows, partial(scorer, examples, times))[0]
-        return values
-
-    return score
-
-
-def percentiles(values: list[float], level: float, resamples: int = RESAMPLES) -> tuple[float, float]:
+def percentiles(values: Array, level: float) -> tuple[float, float]:
     """Return the middle `level` of the resamples' values; NaN if too many of them are undefined."""
-    defined = sorted(value for value in values if not math.isnan(value))
-    if len(defined) < _LEAST_DEFINED * resamples:
+    defined = np.sort(values[~np.isnan(values)])
+    if len(defined) < _LEAST_DEFINED * len(values):
         return math.nan, math.nan
     outside = max(int((len(defined) + 1) * (1 - level) / 2 + 1e-9) - 1, 0)
-    return defined[outside], defined[-1 - outside]
+    return float(defined[outside]), float(defined[-1 - outside])
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +150,9 @@ class Draws:
     @cached_property
     def error(self) -> float:
         """The standard error."""
-        return math.hypot(*((self.defined - self.estimate - self.bias) / math.sqrt(len(self.defined))).tolist())
+        moves = self.defined - self.estimate - self.bias
+        scale = float(np.abs(moves).max()) or 1.0  # so that no square overflows
+        return scale * math.sqrt(((moves / scale) ** 2).mean())
 
     @cached_property
     def influence(self) -> Array:
@@ -203,17 +173,25 @@ def draw_scores(
     metrics: Mapping[str, Metric], rows: Rows, resampler: Resampler, estimates: Mapping[str, float]
 ) -> dict[str, Draws]:
     """Score every resample of the rows, for each of the `estimates` that these metrics made of them."""
-    values = {key: np.full(RESAMPLES, math.nan) for key in estimates}
-    covariances = {key: np.zeros(len(resampler.copies)) for key in estimates}
-    score, mean_excess = resample_scorer(metrics, rows), np.zeros(len(resampler.copies))
-    for at, counts in enumerate(resampler.counts() if estimates else ()):
-        excess = (counts - resampler.copies) / RESAMPLES
-        mean_excess += excess
-        for key, value in score(*resampler.examples_of(counts)).items():
-            if key in estimates and isinstance(value, float) and math.isfinite(value - estimates[key]):
-                values[key][at] = value
-                covariances[key] += excess * (value - estimates[key])
+    if not estimates:
+        return {}
+    scorer, copies = ResampleScorer(metrics, rows, resampler.examples), resampler.copies
+    values = []
+    covariances, mean_excess = np.zeros((len(estimates), len(copies))), np.zeros(len(copies))
+    centres = np.array(list(estimates.values()))[:, None]
+    with counting(RESAMPLES, "resamples") as advance:
+        for counts in resampler.counts(RESAMPLES, rows):
+            scores = without_rounding_errors(scorer.scores(resampler.times(counts), estimates), centres)
+            with np.errstate(over="ignore", invalid="ignore"):
+                moves = scores - centres
+            undefined = ~np.isfinite(moves)
+            scores[undefined], moves[undefined] = math.nan, 0
+            excess = counts - copies
+            mean_excess += excess.sum(axis=0)
+            covariances += weighted_sums(excess, moves / RESAMPLES)
+            values.append(scores)
+            advance(len(counts))
     return {
-        key: Draws(estimate, values[key], covariances[key], resampler.copies, mean_excess)
-        for key, estimate in estimates.items()
+        key: Draws(estimate, own, covariance, copies, mean_excess / RESAMPLES)
+        for (key, estimate), own, covariance in zip(estimates.items(), np.hstack(values), covariances, strict=True)
     }

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steelyard.analysis.bootstrap import Resampler, example_hashes, resample_scorer
+from steelyard.analysis.bootstrap import Resampler, example_hashes
+from steelyard.analysis.resample_scores import ResampleScorer
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
+from steelyard.metrics.resamples import sums_by_key
 from steelyard.record.columns import to_column
 from steelyard.record.hashing import hash_rows
 from steelyard.record.rows import Rows
@@ -117,27 +119,21 @@ def _resampled_scores(name: str, keys: Sequence[str], runs: Runs, most: int) -> 
     scorers = [_scorer(name, keys, *run, own, resampler) for run, own in zip(runs, hashes, strict=True)]
     entries = len(resampler.examples) / len(first) * max(column.size for column in first.columns.values())
     resamples = max(min(int(_WORK / max(metric.resampling_cost * entries, 1)), most), _FEWEST_RESAMPLES)
-    draws = (counts[resampler.kinds].astype(np.float64) for counts in resampler.counts(resamples))
-    return np.array([[score(times) for score in scorers] for times in draws]).T, resampler.effective_size(first)
+    blocks = map(resampler.times, resampler.counts(resamples, *(rows for _, rows in runs)))
+    scores = [np.stack([score(times) for score in scorers], axis=1) for times in blocks]
+    return np.concatenate(scores, axis=2), resampler.effective_size(first)
 
 
 def _scorer(
     name: str, keys: Sequence[str], metric: Metric, rows: Rows, hashes: Array, resampler: Resampler
-) -> Callable[[Array], list[float]]:
-    """Return a function from how often each of the resampler's examples was drawn to this run's scores.
+) -> Callable[[Array], Array]:
+    """Return a function from how often each of the resampler's examples was drawn to this run's scores by key.
 
     Examples that differ only in other runs are scored as one, which leaves few for a metric of labels.
     """
     _, first, kind = np.unique(hashes[resampler.examples], return_index=True, return_inverse=True)
-    score = resample_scorer({name: metric}, rows.take(resampler.examples[first]))
-
-    def of_draw(times: Array) -> list[float]:
-        counts = np.bincount(kind, times, len(first)).astype(np.int64)
-        drawn = np.flatnonzero(counts)
-        values = map(score(drawn, counts[drawn]).get, keys)
-        return [value if isinstance(value, float) else math.nan for value in values]
-
-    return of_draw
+    scorer = ResampleScorer({name: metric}, rows, resampler.examples[first])
+    return lambda times: scorer.scores(sums_by_key(kind, len(first), times), keys)
 
 
 def covariance_of_mean(parts: Sequence[Covariance], repeats: Sequence[float]) -> Covariance:

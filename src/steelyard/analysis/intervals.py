@@ -132,7 +132,7 @@ def _too_few(units: int, effective: float, unit: str) -> str:
 
 
 def _percentile_interval(draws: Draws, level: float) -> Interval:
-    low, high = percentiles(draws.values.tolist(), level)
+    low, high = percentiles(draws.values, level)
     if math.isnan(low):
         raise Undefined("more than a tenth of the resamples have no score")
     return low, high

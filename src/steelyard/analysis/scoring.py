@@ -20,9 +20,10 @@ from steelyard.metrics.evidence import Interval
 from steelyard.metrics.protocol import Metric, refuses_weights
 from steelyard.metrics.registry import Metrics, resolve
 from steelyard.record.merging import deduplicate
-from steelyard.record.record import Record, slices_of
+from steelyard.record.record import Record, members_of_slices, slices_of
 from steelyard.record.rows import Rows
 from steelyard.record.sequences import check_lists
+from steelyard.render.counting import counting
 
 
 def check_level(interval: float | None) -> None:
@@ -82,10 +83,14 @@ def _slices(
     record: Record, metrics: Mapping[str, Metric], rows: Mapping[str, Rows | None], level: float | None
 ) -> dict[str, dict[Any, Report]]:
     record = with_facts_for_slices(record, metrics, rows)
-    return {
-        group: {value: _report(part, metrics, level, whole=False) for value, part in slices_of(record, group)}
-        for group in record.groups
-    }
+    members = {group: members_of_slices(record, group) for group in record.groups}
+    found: dict[str, dict[Any, Report]] = {group: {} for group in members}
+    with counting(sum(map(len, members.values())), "slices") as advance:
+        for group, own in members.items():
+            for value, part in slices_of(record, group, own):
+                found[group][value] = _report(part, metrics, level, whole=False)
+                advance(1)
+    return found
 
 
 def _report(record: Record, metrics: Mapping[str, Metric], level: float | None, *, whole: bool) -> Report:

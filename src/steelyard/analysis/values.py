@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,7 +35,7 @@ def _round(value: Any) -> Any:
     return math.nan if math.isnan(number) else number
 
 
-def _named(name: str, metric: Metric, value: Any) -> dict[str, Any]:
+def by_name(name: str, metric: Metric, value: Any) -> dict[str, Any]:
     """Return what a metric scored by the names in a report. Of several values, the main one has the metric's name."""
     if not isinstance(value, Several):
         return {name: value}
@@ -48,34 +48,27 @@ def _named(name: str, metric: Metric, value: Any) -> dict[str, Any]:
     return values
 
 
-def values_of(
-    name: str, metric: Metric, rows: Rows | None, score: Callable[[], Any] | None = None
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the values of condensed rows, and why any is not finite. None stands for nothing scored.
-
-    `score` is called in place of the metric's own, for a resample of the rows that has a quicker way.
-    """
+def values_of(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the values of condensed rows, and why any is not finite. None stands for nothing scored."""
     try:
         if rows is None and metric.of_nothing is None:
             raise Undefined("no example was scored")
-        value = metric.of_nothing if rows is None else score() if score else metric.score(rows)
+        value = metric.of_nothing if rows is None else metric.score(rows)
     except Undefined as reason:
         return {name: math.nan}, {name: str(reason)}
-    named = _named(name, metric, value)
+    named = by_name(name, metric, value)
     undefined = {key: str(item) for key, item in named.items() if isinstance(item, Undefined)}
     values = _round(named | dict.fromkeys(undefined, math.nan))
     return values, {key: why for key, item in values.items() if (why := _why_not_finite(item))} | undefined
 
 
-def values_of_part(
-    name: str, metric: Metric, rows: Rows | None, score: Callable[[], Any] | None = None
-) -> tuple[dict[str, Any], dict[str, str]]:
+def values_of_part(name: str, metric: Metric, rows: Rows | None) -> tuple[dict[str, Any], dict[str, str]]:
     """Do what `values_of` does, for a slice or a resample of examples whose whole was scored.
 
     These errors are how users' functions say that a part, of one class say, has no score.
     """
     try:
-        return values_of(name, metric, rows, score)
+        return values_of(name, metric, rows)
     except (ValueError, ArithmeticError) as error:
         return {name: math.nan}, {name: f"{type(error).__name__}: {error}"}
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from steelyard.arrays import Array
 from steelyard.metrics.evidence import ExampleErrors, Scale
 from steelyard.metrics.means import TOTAL_WEIGHT, MeanOfValues, Values, value_sum
 from steelyard.metrics.protocol import Metric, Undefined, check_number, ratio
 from steelyard.metrics.quantiles import quantile, quantile_interval
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
+from steelyard.metrics.resamples import Resamples, weighted_covariances
 from steelyard.metrics.sample_size import (
     one_entry_each,
 )
@@ -62,6 +65,9 @@ class Sum(Aggregate):
     def score(self, rows: Rows) -> Exact:
         return rows.totals(value_sum)["sum"]
 
+    def score_resamples(self, resamples: Resamples) -> Array:
+        return resamples.total(resamples.rows["value"])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Std(Aggregate):
@@ -76,6 +82,10 @@ class Std(Aggregate):
             raise Undefined("a value is infinite")
         count = totals[TOTAL_WEIGHT]
         return root(ratio(count * squares - totals["sum"] ** 2, count * (count - 1), "there are fewer than two values"))
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        values, counts = resamples.rows["value"], resamples.weights.sum(axis=1)
+        return (weighted_covariances(values, values, resamples.weights) * counts / (counts - 1)) ** 0.5
 
 
 @dataclass(frozen=True, kw_only=True)

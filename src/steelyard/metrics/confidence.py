@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from statistics import NormalDist
 
@@ -14,6 +15,7 @@ PAIRED_LEVEL = 0.95
 """The confidence level of the interval of a difference, unless the caller asks for another."""
 
 
+@functools.lru_cache
 def critical_value(level: float) -> float:
     """Return how many standard errors a two-sided normal interval reaches on each side."""
     return NormalDist().inv_cdf(0.5 + level / 2)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from steelyard.arrays import Array
 from steelyard.metrics.protocol import ratio
-from steelyard.metrics.sample_size import Trials, effective_sizes, trials_of_average, unseen_share
+from steelyard.metrics.sample_size import Trials, scaled_weights, trials_of_average, unseen_share
 from steelyard.record.exact import Exact, quotient, sum_of_quotients
 from steelyard.record.rows import Rows, Totals
 
@@ -16,7 +21,10 @@ TRUE_POSITIVES, SUPPORT, PREDICTED = "hit", "true", "said"
 
 
 class Counts(NamedTuple):
-    """How often a class was predicted rightly, was the target, and was predicted; and among how many decisions."""
+    """How often a class was predicted rightly, was the target, and was predicted; and among how many decisions.
+
+    The counts are exact numbers, or arrays of floats that hold those of many classes or resamples.
+    """
 
     true_positives: Exact = 0
     support: Exact = 0
@@ -63,10 +71,56 @@ def average_score(fraction: Quotient, classes: Iterable[Counts], average: str, r
     return ratio(weighted, sum(share for share, _, _ in parts), reason)
 
 
+def quotient_or_zero(above: Any, below: Any) -> Any:
+    """Return the quotient of two numbers or arrays, with 0/0 as 0."""
+    return above / (below + (below == 0))
+
+
+class ResampledCounts(NamedTuple):
+    """The counts of the classes in many resamples, as arrays with a row a resample and a column a class.
+
+    Attributes:
+        occurs: whether a class is one of a resample's. All its counts are 0 where it is not.
+    """
+
+    labels: list[Any]
+    counts: Counts
+    occurs: Array
+
+    def only(self, labels: Collection[Any]) -> ResampledCounts:
+        """Return the counts of these classes, which are among its own."""
+        if len(labels) == len(self.labels):
+            return self
+        kept = [at for at, label in enumerate(self.labels) if label in labels]
+        counts = Counts(*(count[:, kept] for count in self.counts))
+        return ResampledCounts([self.labels[at] for at in kept], counts, self.occurs[:, kept])
+
+    def pooled(self) -> Counts:
+        """Return the sums of the classes' counts."""
+        return Counts(*(count.sum(axis=1) for count in self.counts))
+
+    def average(self, fraction: Quotient, average: str) -> Array:
+        """Return the "micro", "macro" or "weighted" average of the classes' scores, or NaN if no class has a count."""
+        if average == "micro":
+            pooled_scores: Array = np.divide(*fraction(self.pooled()))
+            return pooled_scores
+        scores, support = quotient_or_zero(*fraction(self.counts)), self.counts.support
+        if average == "weighted":
+            weighted: Array = (scores * support).sum(axis=1) / support.sum(axis=1)
+            return weighted
+        counted = support.sum(axis=1) + self.counts.predicted.sum(axis=1) > 0
+        return np.where(counted, scores.sum(axis=1) / np.count_nonzero(self.occurs, axis=1), np.nan)
+
+
+def _side_by_side(classes: Collection[Counts]) -> Counts:
+    """Return the classes' counts as arrays of floats."""
+    counts = np.fromiter(itertools.chain.from_iterable(classes), np.float64)
+    return Counts(*counts.reshape(len(classes), len(Counts._fields)).T)
+
+
 def trials_of_f_score(counts: Counts) -> Exact:
     """Return the number of trials whose proportion varies as much as the F1 score of these counts."""
-    both = counts.support + counts.predicted
-    return quotient(both**2, 2 * counts.union) if both else 0
+    return quotient_or_zero((counts.support + counts.predicted) ** 2, 2 * counts.union)
 
 
 def trials_of_classes(
@@ -79,34 +133,32 @@ def trials_of_classes(
     independent: bool,
 ) -> Trials:
     """Return the trials behind an average over classes, given how many `trials` one class's counts are worth."""
-    sizes = effective_sizes(rows, lambda own: {label: trials(counts) for label, counts in classes_of(own).items()})
-    parts = []
-    for label, counts in classes_of(rows).items():
-        above, below = fraction(counts)
-        parts.append((_share(counts, average), quotient(above, below) if below else 0, sizes.get(label, 0)))
-    return trials_of_average(parts, independent=independent)
-
-
-def _unseen_change(fraction: Quotient, counts: Counts, others: Exact) -> float:
-    """Return how far one class's score could move, if examples too rare to be seen had other predictions."""
-
-    def value(more_right: float, more_wrong: float) -> float:
-        true_positives, predicted = counts.true_positives + more_right, counts.predicted + more_right + more_wrong
-        above, below = fraction(counts._replace(true_positives=true_positives, predicted=predicted))
-        return float(above / below) if below else 0.0
-
-    inside, outside = (unseen_share(count) * count for count in (counts.support, others))
-    found, missed = counts.true_positives, counts.support - counts.true_positives
-    moved = value(-min(inside, found), 0), value(min(inside, missed), 0), value(0, outside)
-    return max(abs(each - value(0, 0)) for each in moved)
+    weight = scaled_weights(rows)
+    classes = classes_of(rows if weight is None else dataclasses.replace(rows, weight=weight))
+    counts = _side_by_side(classes.values())
+    sizes = trials(counts)
+    if weight is not None:  # Kish's effective number
+        squared = classes_of(dataclasses.replace(rows, weight=weight * weight))
+        sizes = quotient_or_zero(sizes**2, trials(_side_by_side([squared.get(label, Counts()) for label in classes])))
+    shares = np.broadcast_to(_share(counts, average), len(classes))
+    return trials_of_average(shares, quotient_or_zero(*fraction(counts)), sizes, independent=independent)
 
 
 def rare_class_loss(
-    fraction: Quotient, classes: Iterable[Counts], average: str | None, others: Callable[[Counts], Exact]
+    fraction: Quotient, classes: Collection[Counts], average: str | None, others: Callable[[Counts], Exact]
 ) -> float:
     """Return the most that unseen errors in one class could move the average of these unweighted classes.
 
     `others` gives the number of examples outside a class, in which false positives could have gone unseen.
     """
-    parts = [(_share(counts, average), _unseen_change(fraction, counts, others(counts))) for counts in classes]
-    return float(max(share * change for share, change in parts) / sum(share for share, _ in parts))
+    counts = _side_by_side(classes)
+
+    def scores(more_right: Exact, more_wrong: Exact) -> Exact:
+        true_positives, predicted = counts.true_positives + more_right, counts.predicted + more_right + more_wrong
+        return quotient_or_zero(*fraction(counts._replace(true_positives=true_positives, predicted=predicted)))
+
+    inside, outside = (unseen_share(count) * count for count in (counts.support, others(counts)))
+    found, missed = counts.true_positives, counts.support - counts.true_positives
+    moved = np.array([scores(-np.minimum(inside, found), 0), scores(np.minimum(inside, missed), 0), scores(0, outside)])
+    shares = np.broadcast_to(_share(counts, average), len(classes))
+    return float((shares * np.abs(moved - scores(0, 0))).max() / shares.sum())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +13,8 @@ from steelyard.inputs.batch import Batch, Positions
 from steelyard.inputs.keywords import entry_name
 from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.evidence import Scale
-from steelyard.metrics.protocol import Metric, Statistic, ratio
+from steelyard.metrics.protocol import Metric, Statistic, Undefined, ratio
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     one_entry_each,
@@ -41,6 +43,17 @@ def sums(rows: Rows) -> Totals:
     return {name: total(column, rows.entry_weight) for name, column in rows.columns.items()}
 
 
+def scores_from_sums(metric: Metric, resamples: Resamples) -> Array:
+    """Return the metric's `score` of each resample, for a metric that reads nothing but the fold `sums`."""
+    rows, scores = resamples.rows, np.full(len(resamples.times), np.nan)
+    totals = zip(*(resamples.total(column).tolist() for column in rows.columns.values()), strict=True)
+    for at, own in enumerate(totals):
+        folded = {sums.__name__: dict(zip(rows.columns, own, strict=True))}
+        with contextlib.suppress(Undefined):
+            scores[at] = metric.score(Rows({}, np.zeros(1, np.int64), facts=rows.facts, folded=folded))
+    return scores
+
+
 def influences_on_mean(rows: Rows, values: Array) -> Array | None:
     """Return each example's influence on the mean of these values, or None unless each example has one of them."""
     if len(values) != len(rows) or not one_entry_each(rows):
@@ -60,6 +73,9 @@ class MeanOverPositions(Metric):
     def score(self, rows: Rows) -> Any:
         totals = rows.totals(sums)
         return ratio(totals["sum"], totals["count"])
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        return resamples.total(resamples.rows["sum"]) / resamples.total(resamples.rows["count"])
 
     def sample_size(self, rows: Rows) -> SampleSize:
         return SampleSize(value_counts=rows["count"])
@@ -107,6 +123,9 @@ class MeanOfValues(Metric):
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(value_sum)
         return ratio(totals["sum"], totals[TOTAL_WEIGHT])
+
+    def score_resamples(self, resamples: Resamples) -> Array:
+        return resamples.mean(resamples.rows["value"])
 
     def influences(self, rows: Rows) -> Array | None:
         return influences_on_mean(rows, rows["value"])

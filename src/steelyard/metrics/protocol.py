@@ -6,12 +6,13 @@ import dataclasses
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from steelyard.arrays import Array, is_array, to_numpy
 from steelyard.errors import InputError, on_command_line
 from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Predictions, RawOutputs, Scale
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import SampleSize
 from steelyard.record.exact import Exact, quotient
 from steelyard.record.rows import Fold, Rows
@@ -214,10 +215,11 @@ class Metric(ABC):
         """Test two runs on the same independent, unweighted examples in closed form; or return None, to resample."""
         return None
 
-    def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], Any] | None:
-        """Return a quicker way than `score` from a resample's examples, and how often each was drawn, to its score.
+    def score_resamples(self, resamples: Resamples) -> Any:
+        """Return an array of the score of each resample, or `Several` such arrays; or None, to call `score` for each.
 
-        Intervals and comparisons use it. It need agree with `score` only up to rounding.
+        Intervals and comparisons use it. It need agree with `score` only up to rounding, and gives a value that is not
+        finite for a resample without a score. It is not asked of a subclass that has replaced only `score`.
         """
         return None
 

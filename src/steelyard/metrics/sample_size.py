@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from steelyard.record.rows import Rows
 
 RISK = 0.05
 """How often a candidate whose loss is as large as the margin may pass."""
+_NEXT_TO_NONE = 1e-9  # so few draws miss every example
+
+Size = TypeVar("Size", float, Array)
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,15 @@ def unweighted(rows: Rows) -> Rows:
     return rows if rows.weight is None else dataclasses.replace(rows.take(np.flatnonzero(rows.weight)), weight=None)
 
 
+def scaled_weights(rows: Rows) -> Array | None:
+    """Return the rows' weights, if any, times a power of two that brings them below 1, so that no square overflows."""
+    return None if rows.weight is None else np.ldexp(rows.weight.astype(np.float64), -math.frexp(rows.weight.max())[1])
+
+
 def effective_sizes(rows: Rows, sizes: Callable[[Rows], Mapping[Any, Exact]]) -> dict[Any, float]:
     """Return Kish's effective sample size for each of the weighted counts that `sizes` makes of rows."""
-    if rows.weight is None:
+    if (weight := scaled_weights(rows)) is None:
         return {key: rounded(size) for key, size in sizes(rows).items()}
-    weight = np.ldexp(rows.weight.astype(np.float64), -math.frexp(rows.weight.max())[1])  # no square overflows
     sums, squares = (sizes(dataclasses.replace(rows, weight=own)) for own in (weight, weight * weight))
     return {key: rounded(quotient(size**2, squares[key])) if squares.get(key) else 0.0 for key, size in sums.items()}
 
@@ -89,18 +96,17 @@ def effective_size(rows: Rows, size: Callable[[Rows], Exact]) -> float:
     return max(effective_sizes(rows, lambda own: {None: size(own)})[None], 1.0)
 
 
-def trials_of_average(parts: Iterable[tuple[Exact, Exact, float]], *, independent: bool) -> Trials:
-    """Return the trials behind a weighted mean of proportions, from each one's weight, score and effective size.
+def trials_of_average(weights: Array, scores: Array, sizes: Array, *, independent: bool) -> Trials:
+    """Return the trials behind a weighted mean of proportions, from their weights, scores and effective sizes.
 
     A rare class decides them: the mean recall of 5 positives and 495 negatives is worth 20.
 
-    >>> round(trials_of_average([(1, 0.8, 5), (1, 0.9, 495)], independent=True).count)
+    >>> round(trials_of_average(*np.array([[1, 1], [0.8, 0.9], [5, 495]]), independent=True).count)
     20
     """
-    parts = list(parts)
-    whole = sum(weight for weight, _, _ in parts)
-    classes = tuple((rounded(quotient(weight, whole)), rounded(score), max(size, 1)) for weight, score, size in parts)
-    return Trials(1 / math.fsum(share**2 / size for share, _, size in classes), independent, classes)
+    shares, sizes = weights / weights.sum(), np.maximum(sizes, 1)
+    classes = zip(shares.tolist(), np.clip(scores, 0, 1).tolist(), sizes.tolist(), strict=True)
+    return Trials(1 / math.fsum((shares**2 / sizes).tolist()), independent, tuple(classes))
 
 
 def trials_of_flags(rows: Rows, values: Array, counted: Array | None = None) -> Trials | None:
@@ -111,10 +117,11 @@ def trials_of_flags(rows: Rows, values: Array, counted: Array | None = None) -> 
     return Trials(effective_size(rows, lambda own: total(counts, own.entry_weight)), one_entry_each(rows))
 
 
-def unseen_share(count: float) -> float:
+def unseen_share(count: Size) -> Size:
     """Return the largest share of examples that `count` draws miss with probability `RISK`. It is about 3 / count.
 
     >>> round(unseen_share(300), 4)
     0.0099
     """
-    return 1.0 if count <= 0 else float(1 - RISK ** (1 / count))
+    share = 1 - RISK ** (1 / np.maximum(count, _NEXT_TO_NONE))
+    return share if isinstance(count, np.ndarray) else float(share)

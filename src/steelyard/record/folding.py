@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from steelyard.record.columns import AS_SEQUENCES
 from steelyard.record.digest import hash_sums
-from steelyard.record.record import Record, slices_of
+from steelyard.record.record import Record, members_of_slices, slices_of
 from steelyard.record.rows import Totals, entries
 from steelyard.record.sequences import as_sequences, has_second_reading
 
@@ -32,9 +32,10 @@ def _fold_whole(record: Record, metrics: Iterable[Metric]) -> Totals:
 
 def fold_record(record: Record, metrics: Iterable[Metric]) -> Totals:
     """Return the number, hashes and totals of these rows, for the whole and each slice, as in `Record.folded`."""
+    members = {group: members_of_slices(record, group) for group in record.groups}
     slices = {
-        group: {value: _fold_whole(part, metrics) for value, part in slices_of(record, group)}
-        for group in record.groups
+        group: {value: _fold_whole(part, metrics) for value, part in slices_of(record, group, own)}
+        for group, own in members.items()
     }
     folded = {**_fold_whole(record, metrics), "slices": slices}
     if has_second_reading(record):

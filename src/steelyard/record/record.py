@@ -209,10 +209,16 @@ def members_by_value(record: Record, group: str) -> dict[Any, Array]:
     return dict(zip(values, np.split(np.argsort(codes, kind="stable"), ends[:-1]), strict=False))
 
 
-def slices_of(record: Record, group: str) -> Iterator[tuple[Any, Record]]:
-    """Yield each value of a group, in order, with the record of its examples, kept or folded."""
-    members = members_by_value(record, group)
+def members_of_slices(record: Record, group: str) -> dict[Any, Array]:
+    """Return what `members_by_value` does, and no rows for each value whose examples were all folded."""
     folded = (record.folded or {}).get("slices", {}).get(group, {})
-    for value in sorted({*members, *folded}, key=lambda value: (value is None, value)):
-        part = record.take(members.get(value, []))
+    members = dict.fromkeys(folded, np.zeros(0, np.int64)) | members_by_value(record, group)
+    return {value: members[value] for value in sorted(members, key=lambda value: (value is None, value))}
+
+
+def slices_of(record: Record, group: str, members: Mapping[Any, Array]) -> Iterator[tuple[Any, Record]]:
+    """Yield each value of a group with the record of its examples, kept or folded, given its `members_of_slices`."""
+    folded = (record.folded or {}).get("slices", {}).get(group, {})
+    for value, rows in members.items():
+        part = record.take(rows)
         yield value, part if record.folded is None else dataclasses.replace(part, folded=folded.get(value, {}))

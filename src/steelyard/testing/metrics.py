@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.bootstrap import resample
 from steelyard.analysis.report import Report
+from steelyard.analysis.resample_scores import resample
 from steelyard.analysis.scoring import condensed_rows, report_of
 from steelyard.analysis.values import values_of
 from steelyard.arrays import Array, framework_of, from_numpy, is_float, to_numpy

@@ -42,7 +42,7 @@ def estimate_from(
     from scipy.special import stdtr, stdtrit
 
     values = np.array([draw if math.isfinite(draw) else math.nan for draw in draws])
-    low, high = percentiles(values.tolist(), level, len(draws))
+    low, high = percentiles(values, level)
     if math.isnan(low):
         return no_estimate(method, units)
     values = values[~np.isnan(values)]

@@ -23,6 +23,7 @@ from steelyard.metrics.model_options import differing_options
 from steelyard.metrics.protocol import Metric
 from steelyard.record.record import Record, members_by_value
 from steelyard.record.rows import Rows
+from steelyard.render.counting import counting
 
 _MOST_SLICES = 500
 
@@ -163,7 +164,11 @@ def measure_slices(
     if len(parts) > _MOST_SLICES:
         notes.append(f"of the {len(parts):,} slices, the {_MOST_SLICES} largest were compared")
         parts = sorted(parts, key=lambda part: -len(part[2]))[:_MOST_SLICES]
-    measured = [measure(a.take(rows), b.take(rows), chosen, level, len(parts)) for *_, rows in parts]
+    measured = []
+    with counting(len(parts), "slices") as advance:
+        for *_, rows in parts:
+            measured.append(measure(a.take(rows), b.take(rows), chosen, level, len(parts)))
+            advance(1)
     kept = [(part, found[key].difference(higher)) for part, found in zip(parts, measured, strict=True) if key in found]
     slices = [
         SliceDifference(group, value, len(rows), key, change, p)

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes, resample_scorer, scores_of
+from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes
 from steelyard.analysis.comparing.estimates import estimate_from, point_estimate
+from steelyard.analysis.resample_scores import ResampleScorer, scores_of, side_by_side, without_rounding_errors
 from steelyard.arrays import Array
 from steelyard.metrics.confidence import no_estimate
 from steelyard.metrics.evidence import Estimate
 from steelyard.metrics.protocol import Metric
 from steelyard.record.rows import UNIT, Rows, Totals, add_totals, entries
+from steelyard.render.counting import counting
 
 _METHOD = "paired bootstrap"
 _WORK = 30_000_000  # entries scored on each side, over all resamples; a large set gets fewer resamples
@@ -43,6 +45,20 @@ def _blocks(rows: Rows, count: int) -> list[Array]:
     unit = np.arange(len(rows)) if rows.cluster is None else rows.cluster
     block = (np.random.default_rng(0).permutation(int(unit.max()) + 1) % count).astype(np.int16)[unit]
     return np.split(np.argsort(block, kind="stable"), np.cumsum(np.bincount(block, minlength=count))[:-1])
+
+
+def _resampled(
+    metrics: Iterable[Mapping[str, Metric]], a: Rows, b: Rows, keys: Collection[str], resampler: Resampler, count: int
+) -> tuple[Array, Array]:
+    """Return each side's scores on the same `count` resamples, with a row for each key."""
+    scorers = [ResampleScorer(own, rows, resampler.examples) for own, rows in zip(metrics, (a, b), strict=True)]
+    blocks = []
+    with counting(count, "resamples") as advance:
+        for times in map(resampler.times, resampler.counts(count, a, b)):
+            blocks.append([scorer.scores(times, keys) for scorer in scorers])
+            advance(len(times))
+    first, second = np.concatenate(blocks, axis=2)
+    return first, without_rounding_errors(second, first)
 
 
 def _has_long_tail(metric: Metric, rows: Rows) -> bool:
@@ -82,15 +98,15 @@ def paired_bootstrap(
     jackknife = resamples < 2 * count and units >= 100 * count and all(metric.folds for metric in everything)
     if jackknife:
         blocks = _blocks(a, count)
-        scores = list(zip(_each_left_out(ours, a, blocks), _each_left_out(theirs, b, blocks), strict=True))
+        first, second = (side_by_side(_each_left_out(*side, blocks), values) for side in ((ours, a), (theirs, b)))
     else:
-        of_a, of_b = resample_scorer(ours, a), resample_scorer(theirs, b)
-        scores = [(of_a(*draw), of_b(*draw)) for draw in resampler.draws(resamples)]
+        first, second = _resampled((ours, theirs), a, b, values, resampler, resamples)
+    with np.errstate(over="ignore", invalid="ignore"):
+        differences = second - first
     estimates = {}
     steps = None if a.facts.get(UNIT) == "window" and moved == units else moved or units
     bounded = {name for name, metric in ours.items() if not _has_long_tail(metric, a)}
-    for name, (old, new) in values.items():
-        draws = [second.get(name, math.nan) - first.get(name, math.nan) for first, second in scores]
+    for (name, (old, new)), draws in zip(values.items(), differences.tolist(), strict=True):
         if jackknife:  # leaving out one block moves a score this many times less than resampling does
             draws = [new - old + (draw - draws[0]) * (count - 1) / math.sqrt(count) for draw in draws]
         method = "paired block jackknife" if jackknife else _METHOD

@@ -15,6 +15,7 @@ from steelyard.arrays import Array, has_rows, to_numpy
 from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
 from steelyard.metrics.classification.classes import MISSING, class_name
+from steelyard.metrics.classification.label_resamples import class_indices, resampled_counts
 from steelyard.metrics.classification.label_statistics import (
     TEXT_LABELS,
     Labels,
@@ -37,6 +38,7 @@ from steelyard.metrics.evidence import Estimate, ExampleErrors, MatrixPlot, Plot
 from steelyard.metrics.means import influences_on_mean
 from steelyard.metrics.protocol import Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     Trials,
@@ -123,6 +125,25 @@ def _errors_by_chance(classes: Collection[Counts]) -> Exact:
     return pooled(classes).support ** 2 - sum(counts.support * counts.predicted for counts in classes)
 
 
+def _unequal_pairs(a: Array, b: Array) -> Exact:
+    """Return the pairs of one from `a` and one from `b` that are of two classes. The last axis has the classes."""
+    return (a * (b.sum(axis=-1, keepdims=True) - b)).sum(axis=-1)
+
+
+def _distances_of_pairs(a: Array, b: Array, places: Array, power: int) -> Exact:
+    """Return the sum, over all pairs of one from `a` and one from `b`, of a power of their classes' distance.
+
+    The last axis has the classes, whose `places` rise. The work is linear in their number. A gap between two
+    neighbouring classes counts once for each pair that lies across it, and a square expands into three products.
+    """
+    if power == 1:
+        a_below, b_below = np.cumsum(a, axis=-1), np.cumsum(b, axis=-1)
+        across = a_below * (b_below[..., -1:] - b_below) + b_below * (a_below[..., -1:] - a_below)
+        return (across[..., :-1] * np.diff(places)).sum(axis=-1)
+    (a0, a1, a2), (b0, b1, b2) = ([(side * places**k).sum(axis=-1) for k in range(3)] for side in (a, b))
+    return a2 * b0 - 2 * a1 * b1 + a0 * b2
+
+
 def _sample_size_beyond_chance(rows: Rows) -> SampleSize:
     """Return the sample size of a score from -1 to 1 that discounts chance.
 
@@ -162,6 +183,14 @@ class Accuracy(LabelMetric):
         totals = rows.totals(agreement)
         return ratio(totals["right"], totals["all"])
 
+    def score_resamples(self, resamples: Resamples) -> Any:
+        rows = resamples.rows
+        right = rows["target"] == rows["pred"]
+        if not is_multilabel(rows):
+            return resamples.total(right * rows["count"]) / resamples.total(rows["count"])
+        asked = (rows["target"] != MISSING).any(axis=1)
+        return resamples.total(asked & right.all(axis=1)) / resamples.total(asked)
+
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         totals = rows.totals(agreement)
         return None if totals["several"] else wilson(totals["right"], totals["all"], level)
@@ -189,6 +218,11 @@ class Hamming(LabelMetric):
         totals = rows.totals(agreement)
         return ratio(totals["wrong_cells"], totals["cells"])
 
+    def score_resamples(self, resamples: Resamples) -> Any:
+        rows = resamples.rows
+        cells = (rows["target"] != MISSING).sum(axis=1) if is_multilabel(rows) else rows["count"]
+        return resamples.total(self.example_errors(rows).sizes) / resamples.total(cells)
+
     def sample_size(self, rows: Rows) -> SampleSize:
         count = effective_size(rows, lambda own: own.totals(agreement)["cells"])
         independent = one_label_each(rows) and not is_multilabel(rows)
@@ -211,6 +245,10 @@ class BalancedAccuracy(LabelMetric):
 
     def score(self, rows: Rows) -> Exact:
         return average_score(_recall, _occurring(rows).values(), "macro", "no example was scored")
+
+    def score_resamples(self, resamples: Resamples) -> Array:
+        classes = resamples.shared(resampled_counts)
+        return classes._replace(occurs=classes.counts.support > 0).average(_recall, "macro")
 
     def sample_size(self, rows: Rows) -> SampleSize:
         independent = one_label_each(rows)
@@ -235,6 +273,12 @@ class MCC(LabelMetric):
         side = "prediction" if of_targets else "target"
         size = root(ratio(covariance**2, of_targets * of_predictions, f"every {side} is the same class"))
         return -size if covariance < 0 else size
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        true_positives, support, predicted, _ = resamples.shared(resampled_counts).counts
+        covariance = support.sum(axis=1) * true_positives.sum(axis=1) - (support * predicted).sum(axis=1)
+        spreads = _unequal_pairs(support, support) * _unequal_pairs(predicted, predicted)
+        return np.where(spreads > 0, np.clip(covariance / np.sqrt(spreads), -1, 1), np.nan)
 
     def sample_size(self, rows: Rows) -> SampleSize:
         return _sample_size_beyond_chance(rows)
@@ -261,19 +305,38 @@ class CohenKappa(LabelMetric):
         if self.weights is None:
             seen, expected = whole.support - whole.true_positives, _errors_by_chance(counts.values())
         else:
-            classes, power = rows.facts.get(self.key) or classes_of(rows), 1 + (self.weights == "quadratic")
-            if TEXT_LABELS in rows.facts and len(classes) > 2:
-                raise InputError(
-                    f"weights need the labels' order, and text has none; list them in order in {option('classes')}"
-                )
-            place = {label: at for at, label in enumerate(classes)}
-            seen = sum(abs(place[a] - place[b]) ** power * n for (a, b), n in rows.totals(pair_counts).items())
-            expected = sum(
-                abs(place[a] - place[b]) ** power * counts[a].support * counts[b].predicted
-                for a in counts
-                for b in counts
-            )
+            place = self._places(rows)
+            pairs = rows.totals(pair_counts).items()
+            seen = sum(abs(place[a] - place[b]) ** self._power * n for (a, b), n in pairs)
+            columns = np.array([(own.support, own.predicted, place[label]) for label, own in counts.items()], object).T
+            expected = _distances_of_pairs(columns[0], columns[1], columns[2], self._power)
         return 1 - ratio(seen * whole.support, expected, "targets and predictions are all one class")
+
+    def score_resamples(self, resamples: Resamples) -> Array:
+        labels, target, pred = class_indices(resamples.rows)
+        _, support, predicted, _ = resamples.shared(resampled_counts).counts
+        if self.weights is None:
+            distances, expected = target != pred, _unequal_pairs(support, predicted)
+        else:
+            places = np.array(list(map(self._places(resamples.rows).get, labels)), np.float64)
+            distances = np.abs(places[target] - places[pred]) ** self._power
+            expected = _distances_of_pairs(support, predicted, places - places[len(places) // 2], self._power)
+        seen = resamples.total(distances * resamples.rows["count"])
+        has_two_classes = np.count_nonzero(support + predicted, axis=1) > 1
+        return np.where(has_two_classes, 1 - seen * support.sum(axis=1) / expected, np.nan)
+
+    @property
+    def _power(self) -> int:
+        return 2 if self.weights == "quadratic" else 1
+
+    def _places(self, rows: Rows) -> dict[Any, int]:
+        """Return each label's place in the order of the classes."""
+        classes = rows.facts.get(self.key) or classes_of(rows)
+        if TEXT_LABELS in rows.facts and len(classes) > 2:
+            raise InputError(
+                f"weights need the labels' order, and text has none; list them in order in {option('classes')}"
+            )
+        return {label: at for at, label in enumerate(classes)}
 
     def facts_for_slices(self, rows: Rows) -> dict[str, Any]:
         return {self.key: classes_of(rows)}

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import functools
 from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
 
+import numpy as np
+
 from steelyard.errors import InputError
 from steelyard.metrics.classification.classes import CLASS_COUNT, check_positive, class_id, class_name, ignored_class
 from steelyard.metrics.classification.label_metrics import LabelMetric, one_label_each, position_counts
+from steelyard.metrics.classification.label_resamples import resampled_counts
 from steelyard.metrics.classification.label_statistics import (
     ONE_SCORE,
     agreement,
@@ -24,6 +28,7 @@ from steelyard.metrics.counts import (
     Counts,
     average_score,
     pooled,
+    quotient_or_zero,
     rare_class_loss,
     score_each,
     trials_of_classes,
@@ -31,13 +36,14 @@ from steelyard.metrics.counts import (
 )
 from steelyard.metrics.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     Trials,
     effective_size,
     unweighted,
 )
-from steelyard.record.exact import Exact, quotient
+from steelyard.record.exact import Exact
 from steelyard.record.rows import Rows
 
 _SUFFIXES = {"binary": "", "macro": "_macro", "micro": "_micro", "weighted": "_weighted", None: "_per_class"}
@@ -74,12 +80,16 @@ class ClassMetric(LabelMetric):
     def _fraction(self, counts: Counts) -> tuple[Exact, Exact]:
         """Return the numerator and the denominator."""
 
+    def _scored(self, labels: Iterable[Any], rows: Rows) -> list[Any]:
+        """Return those of the labels that take part in the score."""
+        ignored = None if is_multilabel(rows) else ignored_class(rows)
+        return [label for label in labels if label != ignored]
+
     def _classes(self, rows: Rows) -> dict[Any, Counts]:
         classes = counts_by_class(rows)
-        if is_multilabel(rows):  # a label whose every target is missing has no part in an average
-            return {label: counts for label, counts in classes.items() if counts.total or self.average is None}
-        ignored = ignored_class(rows)
-        return {label: counts for label, counts in classes.items() if label != ignored}
+        if is_multilabel(rows) and self.average is not None:  # a label whose every target is missing has no part
+            classes = {label: counts for label, counts in classes.items() if counts.total}
+        return {label: classes[label] for label in self._scored(classes, rows)}
 
     def _pooled(self, rows: Rows) -> Counts:
         """Return the counts of the "micro" or the "binary" average."""
@@ -89,8 +99,12 @@ class ClassMetric(LabelMetric):
         if (count := max(len(classes), rows.facts.get(CLASS_COUNT, 0))) > 2:
             name = self.default_name
             raise InputError(f"this is for two classes, and there are {count}; use {name}_macro, _micro or _weighted")
-        positive, everything = class_id(self.positive, rows), rows.totals(agreement)["all"]
-        check_positive(positive, list(classes), rows)
+        check_positive(class_id(self.positive, rows), list(classes), rows)
+        return self._of_positive(classes, rows.totals(agreement)["all"], rows)
+
+    def _of_positive(self, classes: Mapping[Any, Counts], everything: Exact, rows: Rows) -> Counts:
+        """Return the counts of the positive one of two classes, among so many decisions."""
+        positive = class_id(self.positive, rows)
         if ONE_SCORE in rows.facts and positive == 0:  # the high scores, which the rows hold as class 1, are class 0's
             high, support = classes.get(1, Counts()), classes.get(0, Counts()).support
             return Counts(high.predicted - high.true_positives, support, high.predicted, everything)
@@ -105,6 +119,20 @@ class ClassMetric(LabelMetric):
         if not any(counts.union for counts in classes.values()):
             raise Undefined("no class occurs")
         return average_score(self._fraction, classes.values(), self.average, "no class occurs as a target")
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        if self.average is None:
+            return None
+        rows, every_class = resamples.rows, resamples.shared(resampled_counts)
+        classes = every_class.only(set(self._scored(every_class.labels, rows)))
+        if self.average != "binary" or is_multilabel(rows):
+            return classes.average(self._fraction, "micro" if self.average == "binary" else self.average)
+        everything = every_class.pooled().support
+        each = {
+            label: Counts(*(count[:, at] for count in classes.counts))._replace(total=everything)
+            for at, label in enumerate(classes.labels)
+        }
+        return np.divide(*self._fraction(self._of_positive(each, everything, rows)), out=np.empty(len(everything)))
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         if self._is_proportion and self.average == "binary" and one_label_each(rows) and not is_multilabel(rows):
@@ -171,7 +199,7 @@ class F1(ClassMetric):
         return 2 * counts.true_positives, counts.support + counts.predicted
 
     def _trials(self, counts: Counts, *, linked: bool) -> Exact:
-        return quotient(counts.support + counts.predicted, 2) if linked else trials_of_f_score(counts)
+        return (counts.support + counts.predicted) / 2 if linked else trials_of_f_score(counts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,7 +232,7 @@ class Jaccard(ClassMetric):
 
     def _trials(self, counts: Counts, *, linked: bool) -> Exact:
         union = counts.union
-        return quotient(union**2, counts.support + counts.predicted) if linked and union else union
+        return quotient_or_zero(union**2, counts.support + counts.predicted) if linked else union
 
 
 for _average, _suffix in _SUFFIXES.items():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from steelyard.metrics.evidence import Estimate, ExampleErrors, Plot, Scale, XYP
 from steelyard.metrics.means import TOTAL_WEIGHT, MeanOverPositions, influences_on_mean, sums
 from steelyard.metrics.protocol import Statistic, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.resamples import Resamples, sums_by_key
 from steelyard.metrics.sample_size import (
     SampleSize,
     Trials,
@@ -42,11 +43,8 @@ class _OfMeanLoss(ClassificationMetric, MeanOverPositions):
     def score(self, rows: Rows) -> Exact:
         return self._of_mean(super().score(rows))
 
-    def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], Exact] | None:
-        if rows.offsets is not None or rows.weight is not None or not rows["count"].all():
-            return None
-        losses, counts = rows["sum"], rows["count"].astype(np.float64)
-        return lambda drawn, times: self._of_mean(float((losses[drawn] * times).sum() / (counts[drawn] * times).sum()))
+    def score_resamples(self, resamples: Resamples) -> Array:
+        return np.array(list(map(self._of_mean, super().score_resamples(resamples).tolist())))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +131,12 @@ class CalibrationError(ClassificationMetric):
     def score(self, rows: Rows) -> Exact:
         bins = rows.totals(calibration_bins).values()
         return ratio(sum(abs(b["confidence"] - b["right"]) for b in bins), sum(b[TOTAL_WEIGHT] for b in bins))
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        rows, weights = resamples.rows, resamples.weights
+        bins, place = np.unique(rows["bin"], return_inverse=True)
+        gaps = sums_by_key(place, len(bins), weights * (rows["confidence"] - rows["right"]))
+        return np.abs(gaps).sum(axis=1) / weights.sum(axis=1)
 
     def plots(self, rows: Rows) -> list[Plot]:
         bins = [totals for _, totals in sorted(self.condense(rows).totals(calibration_bins).items())]

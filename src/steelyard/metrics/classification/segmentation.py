@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from steelyard.metrics.counts import Counts
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic, check_choice, ratio
 from steelyard.metrics.registry import register
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import SampleSize, trials_of_flags
 from steelyard.metrics.sum_kernels import sums_by_example
 from steelyard.record.exact import quotient, total, totals_by
@@ -75,8 +77,8 @@ class OverlapMetric(ClassMetric):
             return False
         return label != class_id(self.background, rows) and (self.only is None or label == class_id(self.only, rows))
 
-    def _classes(self, rows: Rows) -> dict[Any, Counts]:
-        return {label: counts for label, counts in super()._classes(rows).items() if self._is_scored(label, rows)}
+    def _scored(self, labels: Iterable[Any], rows: Rows) -> list[Any]:
+        return [label for label in super()._scored(labels, rows) if self._is_scored(label, rows)]
 
     def _check_named_classes(self, rows: Rows) -> None:
         """Refuse a `background` or `only` that cannot be a class, since it would change nothing or leave nothing."""
@@ -125,6 +127,11 @@ class OverlapMetric(ClassMetric):
         sums, images = totals_by(keys, len(labels), values, weight), totals_by(keys, len(labels), weight)
         means = (quotient(above, below) if below else np.nan for above, below in zip(sums, images, strict=True))
         return {class_name(label, rows): mean for label, mean in zip(labels.tolist(), means, strict=True)}
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        if not self.per_image:
+            return super().score_resamples(resamples)
+        return None if self.average is None else resamples.mean(resamples.rows["value"])
 
     def notes(self, rows: Rows) -> list[str]:
         notes = super().notes(rows)

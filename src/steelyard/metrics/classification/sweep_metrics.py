@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,20 +22,22 @@ from steelyard.metrics.classification.classes import (
     check_positive,
     class_id,
     class_name,
-    ignored_class,
 )
 from steelyard.metrics.classification.delong import area_influences, area_interval, paired_areas, trials_of_area
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.classification.softmax_kernels import log_odds, sigmoid
+from steelyard.metrics.classification.sweep_resamples import Ranked, ranked_classes, scored_classes
 from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores, ScoreBins, Sweep, bin_counts
 from steelyard.metrics.evidence import SIDE_BY_SIDE, Estimate, Plot, XYPlot
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     Trials,
     effective_sizes,
     one_entry_each,
+    scaled_weights,
     trials_of_average,
     unseen_share,
     unweighted,
@@ -149,8 +152,7 @@ class SweepMetric(ClassificationMetric):
         truth, scores, weight = rows["truth"], rows["scores"], rows.entry_weight
         if truth.ndim == 1:
             return self._value(truth, scores, weight)
-        ignored = None if rows.facts["all count"] else ignored_class(rows)
-        classes = [at for at in range(truth.shape[1]) if at != ignored]
+        classes = scored_classes(rows)
         truth, scores = truth.T[classes], scores.T[classes]
         if self.average == "micro":
             return self._value(truth.ravel(), scores.ravel(), None if weight is None else np.tile(weight, len(classes)))
@@ -170,6 +172,22 @@ class SweepMetric(ClassificationMetric):
             return values
         weighed = ((share * value, 1) for share, value in zip(shares, values.values(), strict=True))
         return ratio(sum_of_quotients(weighed), sum(shares), "no target is positive")
+
+    def _resampled(self, read: Callable[[Ranked, Array], Array], resamples: Resamples) -> Any:
+        """Return the resamples' scores, given what `_read` is for resamples."""
+        rows, weights = resamples.rows, resamples.weights
+        classes = ranked_classes(rows)
+        if rows["truth"].ndim == 1:
+            return read(classes.pooled, weights)
+        if self.average == "micro":
+            return read(classes.pooled, np.repeat(weights, classes.truth.shape[1], axis=1))
+        if self.average is None:
+            return None
+        support, values = resamples.total(classes.truth == 1), np.array([read(own, weights) for own in classes.each]).T
+        occurs = resamples.total(classes.truth != MISSING) > 0 if rows.facts["all count"] else support > 0
+        shares = support if self.average == "weighted" else occurs
+        values[(shares if self._needs_negatives else support) == 0] = 0
+        return (shares * values).sum(axis=1) / shares.sum(axis=1)
 
     def sample_size(self, rows: Rows) -> SampleSize:
         return SampleSize(self._trials(rows), self._rare_class_loss(unweighted(rows)))
@@ -193,12 +211,12 @@ class SweepMetric(ClassificationMetric):
         if self.average == "micro" or truth.shape[1] == 1:
             count = max(self._trials_of_class(sum(positives), sum(negatives)), 1)
             return Trials(count, one_entry_each(rows) and not (rows.facts["all count"] and truth.shape[1] > 1))
-        parts, weight = [], rows.entry_weight
+        parts, weight, scaled = [], rows.entry_weight, dataclasses.replace(rows, weight=scaled_weights(rows))
         for column, scores, *sizes in zip(truth.T, rows["scores"].T, positives, negatives, strict=True):
-            share = total(column == 1, weight) if self.average == "weighted" else 1
+            share = total(column == 1, scaled.entry_weight) if self.average == "weighted" else 1
             with contextlib.suppress(Undefined):  # a class without a score has no trials
                 parts.append((share, self._value(column.copy(), scores, weight), self._trials_of_class(*sizes)))
-        return trials_of_average(parts, independent=one_entry_each(rows)) if parts else None
+        return trials_of_average(*np.array(parts, np.float64).T, independent=one_entry_each(rows)) if parts else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,6 +225,9 @@ class AUROC(SweepMetric):
 
     def _read(self, sweep: Sweep) -> Exact:
         return sweep.area()
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        return self._resampled(Ranked.area, resamples)
 
     def interval(self, rows: Rows, level: float) -> tuple[float, float] | None:
         if rows["truth"].ndim > 1 or not one_entry_each(rows):
@@ -236,6 +257,9 @@ class AveragePrecision(SweepMetric):
 
     def _read(self, sweep: Sweep) -> Exact:
         return sweep.average_precision()
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        return self._resampled(Ranked.average_precision, resamples)
 
 
 @dataclass(frozen=True, kw_only=True)

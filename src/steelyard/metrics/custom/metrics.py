@@ -25,6 +25,7 @@ from steelyard.metrics.custom.statistics import (
 from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.means import TOTAL_WEIGHT, sums
 from steelyard.metrics.protocol import Metric, Several, Statistic, ratio
+from steelyard.metrics.resamples import Resamples, weighted_sums
 from steelyard.metrics.stream import Stream
 from steelyard.record import codec
 from steelyard.record.rows import Rows
@@ -71,12 +72,21 @@ class PerExample(Metric):
 
     def score(self, rows: Rows) -> Any:
         weight = rows.totals(example_mass)[TOTAL_WEIGHT]
-        means = {name: ratio(total, weight) for name, total in rows.totals(sums).items()}
-        return means[ONLY] if ONLY in means else Several({k.removeprefix("values."): v for k, v in means.items()})
+        return _one_or_several({name: ratio(total, weight) for name, total in rows.totals(sums).items()})
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        rows = resamples.rows
+        weight = weighted_sums(np.ones(len(rows)) if rows.weight is None else rows.weight, resamples.times)
+        return _one_or_several({name: resamples.total(column) / weight for name, column in rows.columns.items()})
 
     def example_errors(self, rows: Rows) -> ExampleErrors | None:
         values = rows.columns.get(ONLY, rows.columns.get(f"values.{self.main_metric or self.default_name}"))
         return None if values is None else ExampleErrors(self.default_name, values, are_scores=True)
+
+
+def _one_or_several(means: dict[str, Any]) -> Any:
+    """Return the score that has these means of the columns of a `PerExample`."""
+    return means[ONLY] if ONLY in means else Several({k.removeprefix("values."): v for k, v in means.items()})
 
 
 def _float_dtype(cast: Any) -> np.dtype[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -26,6 +27,7 @@ from steelyard.metrics.detection.statistics import (
 from steelyard.metrics.evidence import SIDE_BY_SIDE, ExampleErrors, Plot
 from steelyard.metrics.protocol import Metric, Several, Undefined, check_choice
 from steelyard.metrics.registry import FAMILIES, Family, register
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import SampleSize, Trials, unseen_share
 from steelyard.record.rows import Rows
 
@@ -129,15 +131,19 @@ class DetectionAP(Metric):
         figures |= by_size("ar", curves.mean_recall)
         return Several({f"{self._prefix}_{name}": value for name, value in figures.items()})
 
-    def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], Any]:
+    def score_resamples(self, resamples: Resamples) -> Several | None:
         """Sort once for all resamples: an image that was drawn twice only counts twice."""
-
-        def score(examples: Array, times: Array) -> Any:
+        if self.average is None:
+            return None
+        rows, scores = resamples.whole, Several()  # equal scores are ranked by the order of the whole set
+        for at, times in enumerate(resamples.times):
             counts = np.zeros(len(rows), np.int64)
-            counts[examples] = times
-            return self._figures(Curves.of(rows, self._limits, counts))
-
-        return score
+            counts[resamples.examples] = times
+            with contextlib.suppress(Undefined):
+                for name, value in self._figures(Curves.of(rows, self._limits, counts)).items():
+                    own = scores.setdefault(name, np.full(len(resamples.times), np.nan))
+                    own[at] = np.nan if isinstance(value, Undefined) else value
+        return scores
 
     def sample_size(self, rows: Rows) -> SampleSize:
         """Take each true object for a trial of its class. The bootstrap allows for those that share an image."""

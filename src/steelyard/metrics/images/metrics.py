@@ -9,9 +9,10 @@ from typing import Any
 from steelyard.errors import InputError
 from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.images.statistics import FILLS_RANGE, WINDOWS, PixelErrors, Similarity, decibels
-from steelyard.metrics.means import MeanOverPositions, sums
+from steelyard.metrics.means import MeanOverPositions, scores_from_sums, sums
 from steelyard.metrics.protocol import Statistic, check_choice, check_number, ratio, spell_metric
 from steelyard.metrics.registry import register
+from steelyard.metrics.resamples import Resamples
 from steelyard.record.exact import rounded
 from steelyard.record.rows import Rows
 
@@ -77,6 +78,9 @@ class PSNR(ImageMetric):
             return super().score(rows)
         totals = rows.totals(sums)
         return decibels(self._range, rounded(ratio(totals["squared_error"], totals["values"])))
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        return scores_from_sums(self, resamples) if self.pooled else super().score_resamples(resamples)
 
     def notes(self, rows: Rows) -> list[str]:
         if self.pooled or rows.totals(sums)["sum"] != math.inf:

@@ -16,6 +16,7 @@ from steelyard.metrics.protocol import Metric, Undefined, check_choice, check_nu
 from steelyard.metrics.ranking import kernels
 from steelyard.metrics.ranking.statistics import PAST_EVERY_RANK, Candidates, Places, by_query
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     trials_of_flags,
@@ -92,6 +93,13 @@ class RankingMetric(Metric):
         if (self._needs_relevant or self.empty == "skip") and not rows["relevant"].any():
             raise Undefined(_NOTHING_RELEVANT)
         return ratio(total(rows["value"], rows.entry_weight), total(self._counted(rows), rows.entry_weight))
+
+    def score_resamples(self, resamples: Resamples) -> Array:
+        rows = resamples.rows
+        scores: Array = resamples.total(rows["value"]) / resamples.total(self._counted(rows))
+        if self._needs_relevant:
+            scores[~resamples.entry_times.any(axis=1, where=rows["relevant"] > 0)] = np.nan
+        return scores
 
     def influences(self, rows: Rows) -> Array | None:
         if rows.offsets is not None:

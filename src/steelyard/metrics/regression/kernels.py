@@ -1,4 +1,4 @@
-"""Spearman's correlation of a resample, without sorting it."""
+"""Spearman's correlation of resamples, without sorting them."""
 
 from __future__ import annotations
 
@@ -9,24 +9,24 @@ from steelyard.utils.jit import kernel
 
 
 @kernel
-def rank_correlation(places: Array, examples: Array, times: Array) -> float:
-    """Return Spearman's correlation of the `examples`, each taken so many `times`; NaN if a side is constant.
+def rank_correlations(places: Array, resamples: Array) -> Array:
+    """Return Spearman's correlation for each row of how often the entries were drawn; NaN if a side is constant.
 
-    `places` has a row an example: the place of its target among the distinct targets, and likewise of its prediction.
+    `places` has a row an entry: the place of its target among the distinct targets, and likewise of its prediction.
     """
-    drawn = np.empty((len(examples), 2), np.int32)
-    for i, example in enumerate(examples):
-        drawn[i, 0], drawn[i, 1] = places[example, 0], places[example, 1]
-    ranks, total = np.zeros((2, len(places)), np.int32), times.sum()
-    for side in range(2):
-        own = ranks[side]
-        for i in range(len(drawn)):
-            own[drawn[i, side]] += times[i]
-        below = 0
-        for place, count in enumerate(own):  # a count becomes twice its mean rank, centred
-            own[place], below = 2 * below + count - total, below + count
-    both = targets = preds = 0.0
-    for i in range(len(drawn)):
-        x, y = float(ranks[0, drawn[i, 0]]), float(ranks[1, drawn[i, 1]])
-        both, targets, preds = both + times[i] * x * y, targets + times[i] * x * x, preds + times[i] * y * y
-    return float(both / np.sqrt(targets * preds))
+    correlations = np.empty(len(resamples))
+    for resample, times in enumerate(resamples):
+        ranks, total = np.zeros((2, len(places)), np.int32), int(times.sum())
+        for side in range(2):
+            own = ranks[side]
+            for i in range(len(places)):
+                own[places[i, side]] += np.int32(times[i])
+            below = 0
+            for place, count in enumerate(own):  # a count becomes twice its mean rank, centred
+                own[place], below = 2 * below + count - total, below + count
+        both = targets = preds = 0.0
+        for i in range(len(places)):
+            x, y = float(ranks[0, places[i, 0]]), float(ranks[1, places[i, 1]])
+            both, targets, preds = both + times[i] * x * y, targets + times[i] * x * x, preds + times[i] * y * y
+        correlations[resample] = both / np.sqrt(targets * preds)
+    return correlations

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -20,9 +19,10 @@ from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choic
 from steelyard.metrics.quantiles import quantile
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.regression import statistics
-from steelyard.metrics.regression.kernels import rank_correlation
+from steelyard.metrics.regression.kernels import rank_correlations
+from steelyard.metrics.resamples import Resamples, weighted_covariances, weighted_means, weighted_sums
 from steelyard.record.exact import Exact, quotient, root
-from steelyard.record.rows import Rows, Totals, add_totals
+from steelyard.record.rows import Rows, Totals, add_totals, once_for_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +88,28 @@ class RegressionMetric(Metric):
         values = [quotient(self._of_output(output), 1) for output in outputs]
         return quotient(sum(values), len(values))
 
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        """Return one output's score for each row of weights, or None if each resample must be scored apart."""
+        return None
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        rows, weights = resamples.rows, resamples.weights
+        target, pred = rows["target"], rows["pred"]
+        if self.outputs == "each":
+            return None
+        if target.ndim == 1:
+            return self._of_resampled_output(target, pred, weights)
+        if self.outputs is None and statistics.UNCLEAR_AXES in rows.facts:
+            target, pred, weights = target.reshape(-1, 1), pred.reshape(-1, 1), weights.repeat(pred.shape[1], axis=1)
+        scores = []
+        for own_target, own_pred in zip(target.T, pred.T, strict=True):
+            known = np.flatnonzero(~np.isnan(own_target))
+            own = own_target[known], own_pred[known], weights.take(known, axis=1)
+            if not len(known) or (own_scores := self._of_resampled_output(*own)) is None:
+                return None
+            scores.append(own_scores)
+        return sum(scores) / len(scores)
+
     def _or_nan(self, output: Any) -> Exact:
         try:
             return self._of_output(output)
@@ -119,6 +141,9 @@ class MSE(RegressionMetric):
     def _of_output(self, output: Totals) -> Exact:
         return ratio(output["sum"], output[TOTAL_WEIGHT])
 
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        return weighted_means(statistics.errors(target, pred) ** 2, weights)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RMSE(MSE):
@@ -128,6 +153,9 @@ class RMSE(MSE):
 
     def _of_output(self, output: Totals) -> Exact:
         return root(super()._of_output(output))
+
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        return np.sqrt(super()._of_resampled_output(target, pred, weights))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +167,9 @@ class MAE(RegressionMetric):
 
     def _of_output(self, output: Totals) -> Exact:
         return ratio(output["over"] + output["under"], output[TOTAL_WEIGHT])
+
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        return weighted_means(np.abs(statistics.errors(target, pred)), weights)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +185,10 @@ class Pinball(MAE):
     def _of_output(self, output: Totals) -> Exact:
         return ratio((1 - Fraction(self.q)) * output["over"] + Fraction(self.q) * output["under"], output[TOTAL_WEIGHT])
 
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        error = statistics.errors(target, pred)
+        return weighted_means(np.maximum((1 - self.q) * error, -self.q * error), weights)
+
 
 @dataclass(frozen=True, kw_only=True)
 class MAPE(RegressionMetric):
@@ -166,6 +201,10 @@ class MAPE(RegressionMetric):
         if output["zero"]:
             raise Undefined("a target is zero")
         return ratio(output["sum"], output[TOTAL_WEIGHT])
+
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        relative = np.abs(statistics.errors(target, pred) / np.where(target == 0, 1, target))
+        return np.where(weighted_sums(target == 0, weights) > 0, np.nan, weighted_means(relative, weights))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,6 +253,10 @@ class R2(RegressionMetric):
     def _of_output(self, output: Totals) -> Exact:
         return 1 - ratio(self._unexplained(output), _spread(output, "t", "t"), "all targets are equal")
 
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        squared_error = weighted_means(statistics.errors(target, pred) ** 2, weights)
+        return 1 - squared_error / weighted_covariances(target, target, weights)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainedVariance(R2):
@@ -221,6 +264,10 @@ class ExplainedVariance(R2):
 
     def _unexplained(self, moments: Totals) -> Exact:
         return super()._unexplained(moments) - (moments["p"] - moments["t"]) ** 2
+
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        error = statistics.errors(target, pred)
+        return 1 - weighted_covariances(error, error, weights) / weighted_covariances(target, target, weights)
 
 
 def _correlation(moments: Totals) -> float:
@@ -241,11 +288,23 @@ class Pearson(RegressionMetric):
     def _of_output(self, output: Totals) -> Exact:
         return _correlation(output)
 
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        spreads = weighted_covariances(target, target, weights) * weighted_covariances(pred, pred, weights)
+        correlations = np.clip(weighted_covariances(target, pred, weights) / np.sqrt(spreads), -1, 1)
+        return np.where(spreads > 0, correlations, np.nan)
+
 
 def _doubled_ranks(values: Array) -> Array:
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks: Array = (2 * np.cumsum(counts) - counts)[place]
     return ranks
+
+
+@once_for_rows
+def _places(rows: Rows) -> Array:
+    """Return for each entry the place of its target among the distinct targets, and likewise of its prediction."""
+    places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
+    return np.stack(places, axis=1, dtype=np.int32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -265,12 +324,11 @@ class Spearman(RankCorrelation):
     def _of_output(self, output: tuple[Array, Array]) -> Exact:
         return _correlation(statistics.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
 
-    def fast_resampler(self, rows: Rows) -> Callable[[Array, Array], float] | None:
+    def score_resamples(self, resamples: Resamples) -> Any:
         """Sort once for all resamples: a value's rank in one follows from how often the smaller values were drawn."""
-        if rows.offsets is not None or rows["pred"].ndim > 1:
+        if resamples.rows["pred"].ndim > 1:
             return None
-        places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
-        return functools.partial(rank_correlation, np.stack(places, axis=1, dtype=np.int32))
+        return rank_correlations(_places(resamples.rows), resamples.weights)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.metrics.counts import (
     PREDICTED,
@@ -22,13 +23,22 @@ from steelyard.metrics.counts import (
 from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio, spell_metric
 from steelyard.metrics.registry import FAMILIES, Family, register
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     Trials,
     effective_size,
     unweighted,
 )
-from steelyard.metrics.spans.statistics import MAY_BE_SUFFIXED, PREFIXED, SCHEMES, Spans, span_counts, with_type_ids
+from steelyard.metrics.spans.statistics import (
+    MAY_BE_SUFFIXED,
+    PREFIXED,
+    SCHEMES,
+    Spans,
+    resampled_span_counts,
+    span_counts,
+    with_type_ids,
+)
 from steelyard.record.exact import Exact
 from steelyard.record.rows import PARTIAL, Rows
 
@@ -108,6 +118,11 @@ class SpanMetric(Metric):
         if self.average == "micro":
             return ratio(*self._fraction(pooled(types.values())), self._empty)
         return average_score(self._fraction, types.values(), self.average, _NO_TARGET_SPANS if types else _NO_SPANS)
+
+    def score_resamples(self, resamples: Resamples) -> Array | None:
+        if self.average is None:
+            return None
+        return resamples.shared(resampled_span_counts).average(self._fraction, self.average)
 
     def _trials(self, counts: Counts) -> Exact:
         """Return how many trials a score of these counts is worth."""

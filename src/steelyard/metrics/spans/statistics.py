@@ -20,8 +20,11 @@ from steelyard.metrics.counts import (
     PREDICTED,
     SUPPORT,
     TRUE_POSITIVES,
+    Counts,
+    ResampledCounts,
 )
 from steelyard.metrics.protocol import Statistic
+from steelyard.metrics.resamples import Resamples, sums_by_key
 from steelyard.metrics.spans.kernels import BAD, BEGIN, END, INSIDE, OUTSIDE, SINGLE, count_spans
 from steelyard.record.columns import distinct, to_column
 from steelyard.record.exact import totals_by
@@ -152,3 +155,10 @@ def span_counts(rows: Rows) -> Totals:
         for at, kind in enumerate(types)
         if sums[SUPPORT][at] or sums[PREDICTED][at]
     }
+
+
+def resampled_span_counts(resamples: Resamples) -> ResampledCounts:
+    """Return the counts of each type in each resample of rows that have `with_type_ids`."""
+    rows, types = resamples.rows, resamples.rows.facts[_TYPES]
+    found, support, predicted = (sums_by_key(rows["type"], len(types), resamples.weights * rows[n]) for n in _COUNTS)
+    return ResampledCounts(types, Counts(found, support, predicted, np.zeros_like(found)), support + predicted > 0)

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from steelyard.metrics.evidence import ExampleErrors, MarkedText
 from steelyard.metrics.means import MeanOverPositions, sums
 from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio, spell_metric
 from steelyard.metrics.registry import register
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.text.match_statistics import EXTRA, read_texts, unsplit_references
 from steelyard.metrics.text.normalizers import TRANSCRIPT_RULES, transcript_normalizer
 from steelyard.metrics.text.scripts import mixed_words
@@ -128,6 +130,9 @@ class ErrorRate(TranscriptMetric, MeanOverPositions):
     def score(self, rows: Rows) -> Exact:
         totals = rows.totals(sums)
         return ratio(totals[self.only or "sum"], totals["count"], NO_REFERENCES)
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        return resamples.total(resamples.rows[self.only or "sum"]) / resamples.total(resamples.rows["count"])
 
     def example_errors(self, rows: Rows) -> ExampleErrors:
         return ExampleErrors(self.only or "edits", rows[self.only or "sum"], mark=self.statistic.mark)

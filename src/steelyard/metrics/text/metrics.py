@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.arrays import Array
 from steelyard.errors import require
 from steelyard.metrics.confidence import wilson
 from steelyard.metrics.counts import (
@@ -15,9 +16,10 @@ from steelyard.metrics.counts import (
     TRUE_POSITIVES,
 )
 from steelyard.metrics.evidence import ExampleErrors
-from steelyard.metrics.means import MeanOverPositions, sums
+from steelyard.metrics.means import MeanOverPositions, scores_from_sums, sums
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, spell_metric
 from steelyard.metrics.registry import register, register_numbered
+from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
     SampleSize,
     trials_of_flags,
@@ -208,7 +210,7 @@ class BLEU(TokenizingMetric):
     def score(self, rows: Rows) -> float:
         self._check_script(rows)
         totals = rows.totals(sums)
-        lengths = totals[PREDICTION_LENGTH], totals[REFERENCE_LENGTH]
+        lengths = int(totals[PREDICTION_LENGTH]), int(totals[REFERENCE_LENGTH])
         if not any(lengths):
             raise Undefined(NO_REFERENCES)
         orders = range(1, self.order + 1)
@@ -217,6 +219,9 @@ class BLEU(TokenizingMetric):
             matched, predicted, *lengths, smooth_method="exp", max_ngram_order=self.order
         )
         return min(float(result.score), 100.0)  # its logarithms take a perfect score a few steps past 100
+
+    def score_resamples(self, resamples: Resamples) -> Array:
+        return scores_from_sums(self, resamples)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,6 +259,9 @@ class ChrF(Metric):
             raise Undefined(NO_REFERENCES)
         orders = range(1, self.order + self.word_order + 1)
         return chrf(([totals[f"{name}_{n}"] for name in CHRF_COUNTS] for n in orders), self.beta)
+
+    def score_resamples(self, resamples: Resamples) -> Array:
+        return scores_from_sums(self, resamples)
 
     def example_errors(self, rows: Rows) -> ExampleErrors:
         orders = range(1, self.order + self.word_order + 1)
