@@ -1,18 +1,34 @@
-"""How often `layers` names the module in which a fault was planted, and whether it names one in sound variants."""
+"""How often `layers` names the module in which a fault was planted, and whether it names one in sound variants.
+
+Arguments choose the models by a word of their names.
+"""
 
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 
 import torch
-from parity_cases import planted
+from parity_cases import decoders, planted
 
 from steelyard import parity
 
+# Between them, these give each family and each kind of batch a golden with either kind of attention.
+DECODERS = [
+    ("llama", "plain", "sdpa"),
+    ("llama", "padded", "eager"),
+    ("llama", "cached", "sdpa"),
+    ("mixtral", "plain", "eager"),
+    ("mixtral", "padded", "sdpa"),
+    ("qwen2_moe", "plain", "sdpa"),
+    ("qwen2_moe", "cached", "eager"),
+]
 MODELS = {
     "convolutional": (planted.convolutional, planted.CONVOLUTIONAL_FAULTS),
     "distilbert": (planted.distilbert, planted.DISTILBERT_FAULTS),
+    "mixture": (decoders.mixture, decoders.MIXTURE_FAULTS),
+    **{" ".join(each): (functools.partial(decoders.decoder, *each), decoders.faults(*each[:2])) for each in DECODERS},
 }
 
 
@@ -21,20 +37,19 @@ def culprits(build, faults, dtype):
     model, inputs = build()
     golden = copy.deepcopy(model).to(torch.float64 if dtype == torch.float32 else torch.float32)
     candidate, baseline = copy.deepcopy(model).to(dtype), model.to(dtype)
-    for name in planted.sound_variants(candidate):
-        yield name, None, parity.layers(candidate, baseline=baseline, golden=golden, inputs=inputs).culprit
+    judge = functools.partial(parity.layers, candidate, baseline=baseline, golden=golden, inputs=inputs)
+    for name in decoders.sound_variants(candidate):
+        yield name, None, judge().culprit
+    if hasattr(model, "layers"):  # a fault must be found even where the masks differ in form
+        candidate.set_attn_implementation("sdpa" if model.config._attn_implementation == "eager" else "eager")
     for path, fault in faults:
         with planted.replaced(candidate, path, fault):
-            yield (
-                fault.__name__,
-                path,
-                parity.layers(candidate, baseline=baseline, golden=golden, inputs=inputs).culprit,
-            )
+            yield fault.__name__, path, judge().culprit
 
 
 def main():
     torch.set_num_threads(1)
-    for model in sys.argv[1:] or MODELS:
+    for model in (name for name in MODELS if not sys.argv[1:] or set(sys.argv[1:]) & set(name.split())):
         for dtype in (torch.float32, torch.float16, torch.bfloat16):
             found = list(culprits(*MODELS[model], dtype))
             faults = [wanted == named for _, wanted, named in found if wanted is not None]

@@ -196,6 +196,7 @@ def sound_variants(model):
             if paths:
                 yield forward.__name__
     if hasattr(model, "set_attn_implementation"):
-        model.set_attn_implementation("sdpa")
-        yield "fused attention"
-        model.set_attn_implementation("eager")
+        usual = model.config._attn_implementation
+        model.set_attn_implementation(other := "sdpa" if usual == "eager" else "eager")
+        yield f"{other} attention"
+        model.set_attn_implementation(usual)

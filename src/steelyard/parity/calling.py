@@ -61,6 +61,7 @@ class FunctionRunner:
         root: what the paths of the outputs begin with.
         wide: whether floats are copied to float64.
         context: makes the context manager, such as one that sets the precision, within which the function runs.
+        arrange: lays the copy of an input out in memory.
     """
 
     function: Callable[..., Any]
@@ -69,17 +70,18 @@ class FunctionRunner:
     root: str
     wide: bool = False
     context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    arrange: Callable[[Any], Any] = lambda leaf: leaf
 
     def forward(self) -> ForwardResult:
         """Call the function once. An object that is passed twice stays one, since a kernel may depend on that."""
         given = map_leaves(lambda leaf: leaf, self.inputs)  # a lazy mapping would give new objects on each walk
         with self._running() as buffers:
-            copies = {id(leaf): _copy(leaf, self.wide) for _, leaf in leaves(given)}
+            copies = {id(leaf): self.arrange(_copy(leaf, self.wide)) for _, leaf in leaves(given)}
             inputs = map_leaves(lambda leaf: copies[id(leaf)], given)
             # A kernel may return one buffer that the next call fills again.
             outputs = {name: _copy(leaf) for name, leaf in self._call(inputs).items()}
-            state = {**_arrays(inputs), **_copy_buffers(module_of(self.function))}
-        before = {**_arrays(given), **buffers}
+            state = {**arrays_in(inputs), **_copy_buffers(module_of(self.function))}
+        before = {**arrays_in(given), **buffers}
         changed = (path for path in state if path not in before or _differ(state[path], before[path]))
         return ForwardResult(outputs, state, [] if self.wide else list(changed))
 
@@ -91,7 +93,8 @@ class FunctionRunner:
 
             def flat(values: Sequence[Any]) -> list[Any]:
                 remaining = iter(values)
-                found = self._call(map_leaves(lambda leaf: next(remaining) if is_inexact(leaf) else leaf, inputs))
+                replaced = map_leaves(lambda leaf: next(remaining) if is_inexact(leaf) else leaf, inputs)
+                found = self._call(map_leaves(self.arrange, replaced))
                 return [found[name] for name in outputs]
 
             of_inputs, of_parameters = self._support.gradients(flat, list(floats.values()), self._upstream)
@@ -105,7 +108,7 @@ class FunctionRunner:
     @property
     def _support(self) -> FrameworkSupport:
         """That of the first float input's framework, or else of the first array's."""
-        arrays = list(_arrays(self.inputs).values())
+        arrays = list(arrays_in(self.inputs).values())
         return support_for(next(iter([*filter(is_inexact, arrays), *arrays]), None))
 
     @contextlib.contextmanager
@@ -162,7 +165,7 @@ def _copy(leaf: Any, wide: bool = False) -> Any:
     if is_array(leaf):
         return support_for(leaf).copy(leaf, wide)
     # A trainable tensor is left to the deep copy, which keeps it trainable, so that its gradient is judged.
-    plain = (array for array in _arrays(leaf).values() if not _is_trainable(array))
+    plain = (array for array in arrays_in(leaf).values() if not _is_trainable(array))
     return copy_object(leaf, {id(array): _copy(array, wide) for array in plain})
 
 
@@ -170,7 +173,7 @@ def _is_trainable(array: Any) -> bool:
     return bool(getattr(array, "requires_grad", False) and array.is_leaf)
 
 
-def _arrays(inputs: Any, root: str = "input", seen: set[int] | None = None) -> dict[str, Any]:
+def arrays_in(inputs: Any, root: str = "input", seen: set[int] | None = None) -> dict[str, Any]:
     """Return the arrays among the inputs by path, with those in the attributes of objects such as a cache."""
     found, seen = {}, set() if seen is None else seen
     for path, leaf in leaves(inputs, root):
@@ -178,7 +181,7 @@ def _arrays(inputs: Any, root: str = "input", seen: set[int] | None = None) -> d
             found[path] = leaf
         elif hasattr(leaf, "__dict__") and not (callable(leaf) or inspect.ismodule(leaf) or id(leaf) in seen):
             seen.add(id(leaf))
-            found |= _arrays(vars(leaf), path, seen)
+            found |= arrays_in(vars(leaf), path, seen)
     return found
 
 

@@ -26,6 +26,7 @@ def layers(
 
     Error grows with depth, so the first large error is not the cause. Each module is therefore replayed on the inputs
     that it had in the golden run, rounded to the candidate's dtype, against a golden computed anew from those.
+    A module is named only if it also fails on the inputs that it had in the candidate's own run.
     Without a baseline of the candidate's precision there is no culprit, and `ranking` orders the modules instead.
 
     `inputs` is a tuple, a dict of keywords or one tensor; floats are cast to each model's dtype. The models run in

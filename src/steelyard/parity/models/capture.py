@@ -14,14 +14,13 @@ from typing import Any
 import torch
 
 from steelyard.arrays import Array
-from steelyard.arrays.tree import leaves, map_leaves
+from steelyard.arrays.tree import leaves
 from steelyard.errors import InputError
-from steelyard.parity.frameworks import arguments_of, copy_object, seeded
+from steelyard.parity.frameworks import arguments_of, seeded
+from steelyard.parity.models.arguments import Arguments, ByKey, cast, floats_in, forms_of
 from steelyard.parity.models.spool import TensorSpool
 from steelyard.parity.precision import MatmulPrecision, full_precision
 from steelyard.parity.tensors import as_tensor, named
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass
@@ -35,6 +34,8 @@ class Call:
     parent: Call | None
     dtypes: dict[str, Any]
     """The dtype of each float among the arguments."""
+    forms: ByKey
+    """The form of each argument."""
     autocast: Any
     """The dtype of the autocast region that the call is in, if any."""
     arguments: Arguments | None = None
@@ -80,9 +81,9 @@ class HookedModel:
             path, kind = paths[module], self.device.type
             counts[path] += 1
             name = (path or "(model)") + (f"#{counts[path]}" if counts[path] > 1 else "")
-            dtypes = {place: leaf.dtype for place, leaf in leaves(arguments) if _is_float(leaf)}
+            dtypes = {place: leaf.dtype for place, leaf in floats_in(arguments).items()}
             autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-            call = Call(path, name, module, stack[-1] if stack else None, dtypes, autocast)
+            call = Call(path, name, module, stack[-1] if stack else None, dtypes, forms_of(arguments), autocast)
             call.arguments = cast(arguments) if keep_arguments else None
             stack.append(call)
 
@@ -127,36 +128,6 @@ class HookedModel:
         finally:
             for module, training in modes.items():
                 module.training = training
-
-
-def cast(arguments: Any, dtype_at: Callable[[str], Any] = lambda _: None, device: Any = None) -> Arguments:
-    """Copy the arguments, with each float in the dtype given for its path. An object passed twice stays one."""
-    places = (place for place, _ in leaves(arguments))
-    copies: dict[int, Any] = {}
-
-    def convert(leaf: Any) -> Any:
-        dtype = dtype_at(next(places))
-        if id(leaf) not in copies:
-            copies[id(leaf)] = _cast_tensor(leaf, dtype, device) if torch.is_tensor(leaf) else copy_object(leaf)
-        return copies[id(leaf)]
-
-    converted: Arguments = map_leaves(convert, arguments)
-    return converted
-
-
-def _cast_tensor(tensor: Any, dtype: Any, device: Any) -> Any:
-    if not _is_float(tensor) or dtype in (None, tensor.dtype):
-        return tensor.to(device, copy=True)
-    # A mask holds the lowest value of its dtype, and must not become infinite in a narrower one.
-    lowest = torch.finfo(dtype).min
-    narrows = lowest > torch.finfo(tensor.dtype).min
-    return (tensor.masked_fill(tensor == torch.finfo(tensor.dtype).min, lowest) if narrows else tensor).to(
-        device, dtype
-    )
-
-
-def _is_float(leaf: Any) -> bool:
-    return bool(torch.is_tensor(leaf) and leaf.is_floating_point())
 
 
 def _plain_path(path: str) -> str:
