@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,11 +17,17 @@ from steelyard.parity.measuring.tensor import measure_tensor
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Limits
 from steelyard.parity.results import FORMAT, Result, TensorResult
-from steelyard.parity.tensors import as_tensor, named
+from steelyard.parity.stepwise import explain_stepwise
+from steelyard.parity.tensors import Sides, as_tensor, named
+from steelyard.parity.wider import is_wider, judge_wider
 
 _AS_TENSORS = (
     "the layers' outputs were judged as plain tensors, without the wider limits of modules that call others; "
     "for those and a culprit, call layers again with this policy"
+)
+_WITHOUT_SCHEME = (
+    "the quantised products were judged by their measures alone, against one convention and with no search for known "
+    "faults; for the rest, call check_function again with this policy"
 )
 _NO_GOLDEN = (
     "there is no golden. Make one by running the reference on the same inputs cast to float64 (float32 serves a "
@@ -36,6 +43,7 @@ def check(
     golden: Any = None,
     policy: str = "default",
     exclude: str | Iterable[str] = (),
+    round_wider: bool = False,
     warn: Limits | None = None,
     threads: int | None = None,
     **limits: float,
@@ -45,9 +53,11 @@ def check(
     The `baseline` is a trusted run at the candidate's precision, and the `golden` a run on the same inputs at a higher
     one. Each is an array of any framework, or any nesting of them. Every tensor is judged, whatever became of others.
 
-    `policy` is `default`, `classic`, `L0`, `L1` or `L2`. Further keywords override its limits, and `warn` gives lower
-    ones that only warn. `atol` or `rtol` choose explicit tolerances, against the golden or else the baseline.
+    `policy` is `default`, `quantized`, `classic`, `L0`, `L1` or `L2`. Further keywords override its limits, and `warn`
+    gives lower ones that only warn. `atol` or `rtol` choose explicit tolerances, against the golden or the baseline.
     `exclude` leaves tensors out by name or by a pattern such as `cache*`. `threads` never changes the result.
+    A candidate whose dtype is wider than the baseline's must be accurate in its own dtype, unless `round_wider` has it
+    rounded to the baseline's first.
 
     >>> import numpy as np
     >>> golden = np.linspace(1, 2, 100)
@@ -59,17 +69,23 @@ def check(
         raise InputError("the candidate is None; pass the tensors to judge")
     given = {"candidate": candidate, "baseline": baseline, "golden": golden}
     sides = {word: named(value) for word, value in given.items() if value is not None}
-    return check_named(sides, Policy.of(policy, limits, warn), exclude, threads)
+    return check_named(sides, Policy.of(policy, limits, warn), exclude, threads, round_wider=round_wider)
 
 
 def check_named(
-    sides: Mapping[str, Mapping[str, Any]],
+    sides: Sides,
     policy: Policy,
     exclude: str | Iterable[str] = (),
     threads: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    round_wider: bool = False,
+    error_in_float64: Callable[[str], float | None] = lambda name: None,
 ) -> Result:
-    """Judge tensors that already have names. Only one is loaded at a time."""
+    """Judge tensors that already have names. Only one is loaded at a time.
+
+    `error_in_float64` gives a tensor's RMS error when the candidate runs on float64 inputs, if it can.
+    """
     if "golden" not in sides and (policy.name != "tolerance" or "baseline" not in sides):
         raise InputError(_NO_GOLDEN.format(option("golden")))
     names = list(dict.fromkeys(name for tensors in sides.values() for name in tensors))
@@ -80,7 +96,8 @@ def check_named(
     unused = [pattern for pattern in patterns if not any(matches(name, pattern) for name in names)]
     tensors: list[TensorResult] = []
     for name in kept:
-        tensors.append(judge_tensor(_measure(name, sides, policy, threads), policy))
+        judged = _judge_named(name, sides, policy, threads, round_wider)
+        tensors.append(explain_stepwise(judged, functools.partial(error_in_float64, name)))
         progress(len(tensors), len(kept))
     warnings = (f"no tensor is named {pattern!r}, so it excludes nothing" for pattern in unused)
     return Result(tuple(tensors), policy, tuple(warnings))
@@ -92,12 +109,20 @@ def matches(name: str, pattern: str) -> bool:
     return any(fnmatch.fnmatchcase(name, literal + rest) for rest in ("", ".*", "/*", "[[]*"))
 
 
-def _measure(name: str, sides: Mapping[str, Mapping[str, Any]], policy: Policy, threads: int | None) -> Measures:
-    absent = [word for word, tensors in sides.items() if name not in tensors]
-    if absent:
+def _judge_named(name: str, sides: Sides, policy: Policy, threads: int | None, round_wider: bool) -> TensorResult:
+    def judge_leaves(leaves: Mapping[str, Any]) -> TensorResult:
+        return judge_tensor(_measure(name, leaves, policy, threads), policy)
+
+    if absent := [word for word, tensors in sides.items() if name not in tensors]:
         advice = "give it the same name on every side, or exclude it"
-        return Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; {advice}")
+        return judge_tensor(Measures(name, mismatch=f"missing from the {' and the '.join(absent)}; {advice}"), policy)
     leaves = {word: tensors[name] for word, tensors in sides.items()}
+    if is_wider(leaves["candidate"], leaves.get("baseline")):
+        return judge_wider(leaves, judge_leaves, round_wider, by_tolerance=bool(policy.tolerances))
+    return judge_leaves(leaves)
+
+
+def _measure(name: str, leaves: Mapping[str, Any], policy: Policy, threads: int | None) -> Measures:
     if not policy.tolerances and all(map(on_device, leaves.values())):
         from steelyard.parity.measuring.device import measure_on_device
 
@@ -120,9 +145,10 @@ def judge(
         measures = [tensor.measures for tensor in stored.tensors] if isinstance(stored, Result) else _restore(stored)
         if chosen.name != "tolerance" and not all(each.has_golden for each in measures):
             raise InputError(_NO_GOLDEN.format(option("golden")))
-        of_layers = hasattr(stored, "layers") or (isinstance(stored, Mapping) and "layers" in stored)
-        warnings = (_AS_TENSORS,) if of_layers else ()
-        return Result(tuple(judge_tensor(each, chosen) for each in measures), chosen, warnings)
+        fields = stored.to_json() if isinstance(stored, Result) else stored
+        lost = {"layers": _AS_TENSORS, "quantization": _WITHOUT_SCHEME}
+        warnings = tuple(warning for field, warning in lost.items() if field in fields)
+        return Result(tuple(explain_stepwise(judge_tensor(each, chosen)) for each in measures), chosen, warnings)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"this parity result is damaged ({error!r}); check the tensors again") from error
 

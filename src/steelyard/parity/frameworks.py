@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,14 @@ def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(inputs, Mapping):
         return (), dict(inputs)
     return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Return a function's parameters by name, or none for a built-in function that does not show them."""
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:
+        return {}
 
 
 def is_inexact(value: Any) -> bool:
@@ -169,6 +178,8 @@ def seeded(seed: int) -> Iterator[None]:
         stack.callback(np.random.set_state, state)
         np.random.seed(seed)
         if torch is not None:
-            stack.enter_context(torch.random.fork_rng(devices=range(torch.accelerator.device_count())))
-            torch.manual_seed(seed)
+            devices = range(torch.accelerator.device_count())
+            stack.enter_context(torch.random.fork_rng(devices=devices))
+            # For each kind of accelerator that is absent, `manual_seed` formats a stack trace, which takes long.
+            (torch if devices else torch.default_generator).manual_seed(seed)
         yield

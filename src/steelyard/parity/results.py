@@ -53,6 +53,8 @@ class Result(Displayable):
     tensors: tuple[TensorResult, ...]
     policy: Policy
     warnings: tuple[str, ...] = ()
+    quantization: str = dataclasses.field(default="", kw_only=True)
+    """The scheme from which the baseline was built, in words, if it was."""
 
     @property
     def verdict(self) -> Verdict:
@@ -84,6 +86,8 @@ class Result(Displayable):
             "tensors": [tensor.to_json() for tensor in self.tensors],
             "warnings": list(self.warnings),
         }
+        if self.quantization:
+            stored["quantization"] = self.quantization
         return dict(without_home(stored))
 
     def to_document(self, *, table: bool = False, details: bool = False) -> Document:

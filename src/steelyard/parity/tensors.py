@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
@@ -10,6 +12,9 @@ import numpy as np
 from steelyard.arrays import Array, is_array, is_float, to_numpy
 from steelyard.arrays.tree import leaves
 from steelyard.errors import InputError
+
+Sides = Mapping[str, Mapping[str, Any]]
+"""The tensors of the candidate, the baseline and the golden, each by name."""
 
 DEFAULT_NAME = "output"
 """The name of a tensor that is in no container."""
@@ -26,6 +31,12 @@ def named(value: Any, root: str = "") -> dict[str, Any]:
             name += "'"
         found[name] = leaf
     return found
+
+
+def rms(values: Array) -> float:
+    """Return the root mean square of the finite values."""
+    finite = values[np.isfinite(values)]
+    return math.sqrt(np.mean(np.square(finite))) if finite.size else 0.0
 
 
 def _shape_of_numbers(node: Any) -> tuple[int, ...] | None:

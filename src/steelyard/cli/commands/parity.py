@@ -30,12 +30,15 @@ def command(
     candidate: Annotated[Path | None, Option(help="The tensors to judge: a file or a folder.")] = None,
     baseline: Annotated[Path | None, Option(help="A trusted run at the same precision.")] = None,
     golden: Annotated[Path | None, Option(help="A run on the same inputs at a higher precision.")] = None,
-    policy: Annotated[str, Option(help="default, classic, L0, L1 or L2.")] = "default",
+    policy: Annotated[str, Option(help="default, quantized, classic, L0, L1 or L2.")] = "default",
     atol: Annotated[float | None, Option(help="An explicit absolute tolerance, in place of a policy.")] = None,
     rtol: Annotated[float | None, Option(help="An explicit relative tolerance, in place of a policy.")] = None,
     limit: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Override a limit of the policy.")] = None,
     warn: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A lower limit that only warns.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="NAME,...", help="Tensors or patterns to leave out.")] = None,
+    round_wider: Annotated[
+        bool, Option("--round-wider", help="Round a candidate of a wider dtype to the baseline's before judging it.")
+    ] = False,
     dtype: Annotated[str | None, Option(help="The dtype of raw candidate and baseline files.")] = None,
     golden_dtype: Annotated[str | None, Option(help="The dtype of raw golden files.")] = None,
     shape: Annotated[str | None, Option(help="The shape of raw files, such as 64,256, if no side has it.")] = None,
@@ -66,7 +69,7 @@ def command(
         from steelyard.runs.pages import page
 
         check_path(out)
-    if stored and not (candidate or baseline or golden or exclude):
+    if stored and not (candidate or baseline or golden or exclude or round_wider):
         result = judge(_read_json(stored), policy=policy, warn=chosen.warn, **limits)
     elif candidate and not stored:
         own = RawLayout(dtype, _shape(shape))
@@ -76,7 +79,7 @@ def command(
             progress.step("opening the files")
             sides = open_sides({word: (path, layout) for word, path, layout in given if path})
             progress.step("measuring")
-            result = check_named(sides, chosen, several(exclude), threads, progress)
+            result = check_named(sides, chosen, several(exclude), threads, progress, round_wider=round_wider)
         skipped = [f"{path} is not a tensor file, and was left out" for side in sides.values() for path in side.skipped]
         result = dataclasses.replace(result, warnings=(*result.warnings, *skipped))
     else:

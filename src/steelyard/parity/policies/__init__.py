@@ -11,7 +11,7 @@ from numbers import Real
 from steelyard.errors import InputError, suggest
 from steelyard.parity.formats import FLOAT8, FloatFormat, format_of
 from steelyard.parity.measures import Errors, Measures
-from steelyard.parity.policies import criteria, default
+from steelyard.parity.policies import criteria, default, quantized
 from steelyard.parity.policies.criteria import Criterion, Limits
 
 INTEGER_LIMIT = "max_integer_difference"
@@ -39,6 +39,7 @@ def _level(largest: float, others: float) -> _Rules:
 
 _POLICIES = {
     "default": _Rules(default.criteria, default.limits),
+    "quantized": _Rules(quantized.criteria, quantized.limits),
     "classic": _Rules(criteria.classic, _classic_limits, plain_floats_only=True),
     "L0": _level(10, 2),
     "L1": _level(5, 1.5),

@@ -66,7 +66,8 @@ def _headline(result: Json) -> str:
     if "layers" not in result:
         counts = Counter(tensor["verdict"] for tensor in result["tensors"])
         tally = ", ".join(f"{counts[each]:,} {each}" for each in _WORST_FIRST if counts[each])
-        return f"{verdict} under the {result['policy']['name']} policy (tensors: {tally or 'none on any side'})"
+        scheme = f", as a product of {result['quantization']}" if "quantization" in result else ""
+        return f"{verdict} under the {result['policy']['name']} policy (tensors: {tally or 'none on any side'}){scheme}"
     if result["culprit"] is not None:
         return f"fail: the first module at fault is {result['culprit'] or 'the model itself, outside its modules'}"
     if any(tensor["has_baseline"] for tensor in result["tensors"]):
@@ -179,22 +180,27 @@ def _worst_element(element: Json) -> str:
     return f"worst {element['index']}: {', '.join(values)}"
 
 
-def layer_section(result: Json, *, full: bool) -> Section:
-    """Return the error of each module call. A page folds them away, under a plot and the modules that add most."""
-    layers = result["layers"]
+def layer_section(result: Json, *, full: bool, verdicts: bool = True) -> Section:
+    """Return the error of each module call. A page folds them away, under a plot and the modules that add most.
+
+    Without `verdicts`, only faults are marked, so that no other verdict stands beside that of `verify`.
+    """
+    layers, word = result["layers"], "verdict" if verdicts else "remark"
+    marks = {verdict: verdict for verdict in _WORST_FIRST} if verdicts else {"fail": "at fault"}
     rows = {
         layer["name"]: (
             str(call),
             f"{layer['name']}\n  {layer['note']}" if layer["note"] else layer["name"],
             layer["type"],
-            layer["verdict"] or "",
+            marks.get(layer["verdict"], ""),
             *(_optional(layer[key], ".1e") for key in _LAYER_ERRORS),
         )
         for call, layer in enumerate(layers, 1)
     }
-    headers = ("call", "module", "type", "verdict", *_LAYER_ERRORS.values())
+    headers = ("call", "module", "type", word, *_LAYER_ERRORS.values())
     if not full:
-        return Section("", [TableBlock("", headers, list(rows.values())).without("call", "type")])
+        table = TableBlock("", headers, list(rows.values())).without("call", "type")
+        return Section("" if verdicts else "Relative error by module", [table])
     ranked = TableBlock(
         "Modules that add most error", headers, [rows[name] for name in result["ranking"][:_MOST_RANKED]]
     )

@@ -24,7 +24,7 @@ def step_sections(run: Json, *, full: bool) -> list[Section]:
     if run.get("high_precision"):
         sections.append(high_precision_section(run["high_precision"], full=full))
     if full and run.get("layers"):
-        sections.append(layer_section(run["layers"], full=True))
+        sections.append(layer_section(run["layers"], full=True, verdicts=False))
     return sections
 
 

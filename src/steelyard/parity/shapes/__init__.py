@@ -1,0 +1,1 @@
+"""Finding the smallest sizes, and the memory layout, at which a kernel fails."""
