@@ -68,7 +68,7 @@ class TextHead(Head):
 
         A decoder classifier refuses batches without one, even if they are not padded.
         """
-        config: Any = getattr(module, "config", None)
+        config = text_config(getattr(module, "config", None))
         with contextlib.ExitStack() as undo:
             if self.axes == 2 and getattr(config, "pad_token_id", 0) is None:
                 undo.callback(setattr, config, "pad_token_id", None)
@@ -113,6 +113,11 @@ class GenerationHead(TextHead):
             )
         else:
             self._check_endings(source, architectures)
+
+
+def text_config(config: Any) -> Any:
+    """Return the part of a configuration that is about text. A model that also takes images keeps it apart."""
+    return config.get_text_config() if hasattr(config, "text_config") else config
 
 
 def fixed_length(info: ModelInfo) -> int | None:

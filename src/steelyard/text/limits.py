@@ -7,7 +7,7 @@ from typing import Any
 
 from steelyard.errors import require
 from steelyard.models.protocol import ModelInfo
-from steelyard.text.heads import fixed_length
+from steelyard.text.heads import fixed_length, text_config
 
 # Tokenizers that know no limit state 10^30 or thereabouts.
 _NO_LIMIT = 10**8
@@ -67,6 +67,6 @@ def pads_safely(info: ModelInfo) -> bool:
         and (info.input_shapes is None or "attention_mask" in info.input_shapes)
         and tokenizer.padding_side == "right"
         and tokenizer.pad_token_id is not None
-        and getattr(config, "pad_token_id", None) == tokenizer.pad_token_id
+        and getattr(text_config(config), "pad_token_id", None) == tokenizer.pad_token_id
         and config.model_type not in _CHANGED_BY_PADDING
     )

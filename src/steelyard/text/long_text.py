@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
+from steelyard.text.tokenizer_kinds import gives_offsets
 
 BLOCK_CHARACTERS = 1 << 16
 _OVERLAP = 2048
@@ -23,7 +24,7 @@ def stream_tokens(tokenizer: Any, blocks: Iterable[str]) -> Iterator[Array]:
     with the end of the one before, and the two are spliced in the middle of that overlap, provided they agree there.
     Where they do not, as inside one very long word, the text is held until they do.
     """
-    if not tokenizer.is_fast:  # it gives no offsets to splice by
+    if not gives_offsets(tokenizer):  # blocks are spliced by them
         yield np.array(tokenizer("".join(blocks), add_special_tokens=False, verbose=False)["input_ids"], np.int32)
         return
 

@@ -18,6 +18,7 @@ from steelyard.record.columns import Table
 from steelyard.runner.task import Examples
 from steelyard.text import limits
 from steelyard.text.special_tokens import find_special_tokens
+from steelyard.text.tokenizer_kinds import is_mistral_common
 from steelyard.text.tokens import ABSENT, Tokens, tokenize
 
 NEW_TOKENS = 256
@@ -34,8 +35,8 @@ def encode_prompts(examples: Examples, info: ModelInfo, *, chat: bool, cut_to: i
         return tokenize(tokenizer, table["text"].to_pylist(), None, cut_to)
     # A template writes every special token that the model was trained with. An end token would end the prompt.
     start = [] if chat else list(find_special_tokens(tokenizer, start_token=False).start)
-    texts = _conversations(examples, info) if chat else (text.as_py() for text in table["text"])
-    rows = [np.array(ids if ids[: len(start)] == start else start + ids, np.int32) for ids in _ids(tokenizer, texts)]
+    prompts = _chat_ids(examples, info) if chat else _ids(tokenizer, (text.as_py() for text in table["text"]))
+    rows = [np.array(ids if ids[: len(start)] == start else start + ids, np.int32) for ids in prompts]
     lengths, ids = np.array([len(row) for row in rows]), np.concatenate(rows)
     return Tokens(lengths, lengths, None, ids, np.broadcast_to(0, len(ids)), np.broadcast_to(ABSENT, len(ids)))
 
@@ -76,20 +77,24 @@ def chat_messages(examples: Table) -> Iterator[Any]:
         yield [{"role": "user", "content": content}] if isinstance(content := cell.as_py(), str) else content
 
 
-def _conversations(examples: Examples, info: ModelInfo) -> Iterator[str]:
-    """Yield each prompt in the chat template, up to where the assistant's turn begins."""
+def _chat_ids(examples: Examples, info: ModelInfo) -> Iterator[list[int]]:
+    """Return the tokens of each prompt in the chat template, up to where the assistant's turn begins."""
     tokenizer = info.processor
+    if is_mistral_common(tokenizer):  # its control tokens have no spelling in a text
+        return _conversations(examples, tokenizer, tokenize=True, return_dict=False)
     if not tokenizer.chat_template:
         raise InputError(
             f"the tokenizer of {info.spec.source!r} has no chat template; leave {option('chat', True)} out, and write "
             f"the form that the model expects in {option('prompt')}"
         )
     template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
+    return _ids(tokenizer, _conversations(examples, tokenizer, tokenize=False, chat_template=template))
+
+
+def _conversations(examples: Examples, tokenizer: Any, **options: Any) -> Iterator[Any]:
     for row, messages in enumerate(chat_messages(examples.table)):
         try:
-            yield tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False, chat_template=template
-            )
+            yield tokenizer.apply_chat_template(messages, add_generation_prompt=True, **options)
         except Exception as error:  # A template may raise anything, as for roles in an order that it does not know.
             raise InputError(
                 f"{examples.where(row)}: the model's chat template refuses this prompt ({error}); correct the row"

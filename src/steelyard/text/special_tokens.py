@@ -11,6 +11,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError, option
+from steelyard.text.tokenizer_kinds import gives_offsets
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def unscored_bytes(tokenizer: Any, opening: str, special: SpecialTokens) -> int:
     if special.start:
         written = "".join(tokenizer.convert_ids_to_tokens(list(special.start)))
         return len(written.encode()) if opening.startswith(written) else 0
-    offsets = {"return_offsets_mapping": True} if tokenizer.is_fast else {}
+    offsets = {"return_offsets_mapping": True} if gives_offsets(tokenizer) else {}
     found = tokenizer(opening, add_special_tokens=False, verbose=False, **offsets)
     first = found["input_ids"][:1]
     spans = found.get("offset_mapping", [])[:2]

@@ -13,6 +13,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.text.special_tokens import find_special_tokens
+from steelyard.text.tokenizer_kinds import gives_offsets, is_mistral_common
 
 ABSENT = -1
 # The tokenizer keeps about a kilobyte of offsets and strings a token; this bounds how much of that exists at once.
@@ -120,15 +121,18 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
     if words:
         sides = [_with_leading_spaces(tokenizer, side) for side in sides]
 
+    settings = {"return_attention_mask": False, "verbose": False}
+    if not is_mistral_common(tokenizer):
+        settings |= {"return_token_type_ids": True, "is_split_into_words": words}
+
     def rows(chosen: Sequence[int], **options: Any) -> list[tuple[list[int], list[int], list[int | None]]]:
-        arguments = ([side[row] for row in chosen] for side in sides)
-        options |= {"return_token_type_ids": True, "return_attention_mask": False, "verbose": False}
-        batch = tokenizer(*arguments, is_split_into_words=words, **options)
+        batch = tokenizer(*([side[row] for row in chosen] for side in sides), **settings, **options)
         ids = batch["input_ids"]
         aligned: Any = (
-            [each.word_ids for each in batch.encodings] if tokenizer.is_fast else [[None] * len(i) for i in ids]
+            [each.word_ids for each in batch.encodings] if gives_offsets(tokenizer) else [[None] * len(i) for i in ids]
         )
-        return list(zip(ids, batch["token_type_ids"], aligned, strict=True))
+        segments = batch.get("token_type_ids") or [[0] * len(each) for each in ids]
+        return list(zip(ids, segments, aligned, strict=True))
 
     encoded: list[Any] = rows(range(len(sides[0])))
     if words and len(sides) == 1:
@@ -152,12 +156,17 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
 
 def require_alignment(tokenizer: Any) -> None:
     """Refuse a tokenizer that cannot align tokens with words."""
-    if not tokenizer.is_fast:
+    if not gives_offsets(tokenizer):
         raise InputError(f"{type(tokenizer).__name__} does not say which word a token comes from; use a fast tokenizer")
 
 
 def check_room(tokenizer: Any, limit: int | None, *, pair: bool = False) -> None:
-    """Refuse a length limit that the special tokens would fill."""
+    """Refuse a length limit that the special tokens would fill, and pairs of texts if the tokenizer takes none."""
+    if pair and is_mistral_common(tokenizer):
+        raise InputError(
+            f"{type(tokenizer).__name__} cannot encode pairs of texts; join them into one column, as they were joined "
+            "for training"
+        )
     if limit is not None and limit <= (special := tokenizer.num_special_tokens_to_add(pair=pair)):
         raise InputError(
             f"a length limit of {limit} leaves no room beside the model's {special} special tokens; raise it"
