@@ -107,12 +107,9 @@ def test_each_fold_is_scored_with_the_threshold_of_the_other_folds(extra):
         decided[fold == own] = probs[fold == own] >= others.threshold
     choice = sy.choose_threshold(report, folds=5)
     assert choice.held_out["f1"] == pytest.approx(sk.f1_score(TARGET, decided, sample_weight=extra.get("weight")))
-    assert (
-        choice.held_out.intervals
-        == report_of(
-            metrics=[f"{name}(threshold=0.5)" for name in choice.held_out], probs=decided * 1.0, interval=0.95, **extra
-        ).intervals
-    )
+    low, high = choice.held_out.intervals["precision"]
+    plain = report_of(metrics=["precision"], preds=decided, interval=0.95, **extra).intervals["precision"]
+    assert low <= plain[0] < plain[1] <= high and 1 < (high - low) / (plain[1] - plain[0]) < 1.5
     assert all(len(set(fold[extra.get("cluster", IDS) == cluster])) == 1 for cluster in range(13))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from numbers import Integral, Real
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from steelyard.analysis.scoring import check_level, score_deduplicated
 from steelyard.errors import InputError, option, warn
 from steelyard.metrics.classification.classes import class_id
 from steelyard.metrics.classification.count_scores import has_count_score
+from steelyard.metrics.confidence import critical_value
 from steelyard.metrics.protocol import Metric, options_of
 from steelyard.metrics.registry import resolve
 from steelyard.record.record import Record
@@ -23,6 +25,7 @@ from steelyard.thresholds.scores import LabelScores
 from steelyard.thresholds.search import CONSTRAINTS, Found, Goal, Search
 from steelyard.thresholds.sources import check_held_out, record_in
 
+_WIDENING = 1.2  # of the critical value
 _ANY = 0.5  # a threshold for where its value makes no difference
 
 
@@ -72,10 +75,11 @@ def choose_threshold(
     if held_out is None and score_on is None:
         record, folds_used = _cross_fit(scores, search, found, folds, warnings)
         decided_by: Any = _ANY
+        level = _widened(interval)
     else:
         other = LabelScores.of(record_in(run if held_out is None else held_out, score_on, "score_on"))
         check_held_out(scores, other)
-        record, folds_used, decided_by = other.record, None, threshold
+        record, folds_used, decided_by, level = other.record, None, threshold, interval
     chosen = _with_threshold(shown, threshold)
     for warning in warnings:
         warn(warning)
@@ -83,7 +87,7 @@ def choose_threshold(
         threshold,
         next(iter(chosen.values())),
         at_least,
-        _report(record, _with_threshold(shown, decided_by), interval),
+        dataclasses.replace(_report(record, _with_threshold(shown, decided_by), level), level=interval),
         _report(scores.record, chosen),
         folds_used,
         _by_label(scores, threshold, record, decided_by) if scores.multilabel else {},
@@ -178,6 +182,15 @@ def _cross_fit(
             " so the held-out scores count no prediction there"
         )
     return scores.with_decisions(decisions), len(used)
+
+
+def _widened(level: float | None) -> float | None:
+    """Return the level at which to compute a cross-fitted score's interval, so that it holds this one.
+
+    Each fold helps to choose the thresholds of the others, so their errors are not independent (Bates, Hastie and
+    Tibshirani, 2024). benchmarks/threshold_coverage.py measures the coverage.
+    """
+    return None if level is None else min(2 * NormalDist().cdf(_WIDENING * critical_value(level)) - 1, 1 - 1e-15)
 
 
 def _by_label(scores: LabelScores, threshold: Any, held_out: Record, decided_by: Any) -> dict[Any, LabelThreshold]:
