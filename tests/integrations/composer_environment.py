@@ -17,7 +17,7 @@ INSTALLS = [
     [
         *("numpy<2.3", "pyyaml<7", "tqdm<5", "torchmetrics<1.7.5", "torch_optimizer<0.4", "requests", "psutil<8"),
         *("coolname<3", "tabulate==0.9.0", "py-cpuinfo<10", "packaging<25.1", "importlib-metadata<9"),
-        *("mosaicml-cli<0.8", "pillow<12"),
+        *("mosaicml-cli<0.8", "pillow<12", "transformers<4.54"),
         # What Steelyard's evaluator and stopper import. The package itself comes from the checkout.
         *("lazy-loader", "ml_dtypes", "numba", "pyarrow", "scipy"),
     ],

@@ -33,9 +33,9 @@ def examples_in_batch(batch: Any) -> int:
     return lengths.pop()
 
 
-def first_examples(fields: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """Return the keywords of `Evaluator.update` for only the first `count` examples."""
-    return {key: item if key in OPTIONS else slice_examples(item, slice(count)) for key, item in fields.items()}
+def first_examples(fields: Mapping[str, Any], count: int, skip: int = 0) -> dict[str, Any]:
+    """Return the keywords of `Evaluator.update` for only the first `count` examples, less the first `skip` of them."""
+    return {key: item if key in OPTIONS else slice_examples(item, slice(skip, count)) for key, item in fields.items()}
 
 
 def is_scalar(value: Any) -> bool:

@@ -21,6 +21,7 @@ from steelyard.metrics.registry import Metrics
 from steelyard.stopping.monitor import as_number
 
 _BY_EXAMPLE = "give one value an example, as reduction='none' does"
+_RUN_AGAIN = f"some examples were run again, and they cannot be taken out of a batch's mean; {_BY_EXAMPLE}"
 _PADDED = (
     "the sampler pads its shards with repeated examples, which cannot be taken out of a batch's mean;"
     f" {_BY_EXAMPLE}, or share the set out with steelyard.ShardSampler, which does not pad"
@@ -79,13 +80,13 @@ class HeadsEvaluator(Evaluator):
             raise InputError(f"every head needs one row for each example of the batch, but {found}")
         return next(iter(counts.values()), None)
 
-    def first_examples(self, fields: Mapping[str, Any], count: int) -> dict[str, Any]:
-        """Return what a step returned, without the filler that follows its first `count` examples."""
-        cut = first_examples({key: fields[key] for key in SHARED if key in fields}, count)
+    def first_examples(self, fields: Mapping[str, Any], count: int, skip: int = 0) -> dict[str, Any]:
+        """Return what a step returned for only its first `count` examples, less the first `skip` of them."""
+        cut = first_examples({key: fields[key] for key in SHARED if key in fields}, count, skip)
         for name in self.heads:
-            if self._is_batch_mean(name, fields[name]):
-                raise InputError(f"{name}: {_PADDED}")
-            cut[name] = None if fields[name] is None else first_examples(self._keywords(name, fields[name]), count)
+            if self._is_batch_mean(name, entry := fields[name]):
+                raise InputError(f"{name}: {_RUN_AGAIN if skip else _PADDED}")
+            cut[name] = None if entry is None else first_examples(self._keywords(name, entry), count, skip)
         return cut
 
     def update(self, /, **fields: Any) -> None:

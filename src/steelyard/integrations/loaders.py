@@ -66,11 +66,22 @@ def recording_indices(loader: Any) -> Iterator[IndexRecorder | None]:
         yield sampler
     else:
         recorder = IndexRecorder(sampler)
+        _start_afresh(info.base)
         _set_sampler(info, recorder)
         try:
             yield recorder
         finally:
             _set_sampler(info, sampler)
+
+
+def _start_afresh(loader: Any) -> None:
+    """Have torchdata's `StatefulDataLoader` begin with its first batch, and draw it only when it is iterated.
+
+    It starts to draw as soon as its state is read, which Accelerate does at once, and it goes on from a loaded state.
+    """
+    if getattr(loader, "_initial_iter_for_state_dict", False) or getattr(loader, "next_iter_state", None):
+        loader.load_state_dict({})
+        loader.next_iter_state = None
 
 
 def _set_sampler(info: LoaderInfo, sampler: Any) -> None:

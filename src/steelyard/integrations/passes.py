@@ -65,6 +65,7 @@ class ValidationPass:
             self._heads.will_repeat = info.pads_shards and not ranks.local
         self._has_callers_ids = False
         self._batch: Any = None
+        self._given = self._scored = 0  # of the current batch's examples; after a restart, fewer were given than scored
         self._recording = contextlib.ExitStack()
         recorder = self._recording.enter_context(recording_indices(loader))
         self._ids = ExampleIds(info, recorder, plan["offsets"][ranks.rank] if plan["offsets"] else 0)
@@ -85,19 +86,26 @@ class ValidationPass:
     def add(self, batch: Any, fields: Any) -> None:
         """Add the batch that the loader has just given. `fields` is a dict of the keywords of `Evaluator.update`."""
         self.start_batch(batch)
-        self._update(fields, partly=False)
+        self._update(fields, self._count_examples(fields, self._batch), partly=False)
 
     def start_batch(self, batch: Any) -> None:
         """Move on to the batch that the loader has just given, whose outputs will come through `add_microbatch`."""
-        self._batch = batch
+        self._batch, self._given, self._scored = batch, 0, 0
         self._ids.next_batch()
 
     def add_microbatch(self, fields: Any) -> None:
         """Add the keywords of `Evaluator.update` for the next examples of the current batch."""
-        self._update(fields, partly=True)
+        count = self._count_examples(fields, None)
+        if again := min(count, self._scored - self._given):
+            self._ids.take(again, partly=True)
+        if again < count:
+            self._update(self._cut(fields, count, again) if again else fields, count - again, partly=True)
+        self._given += count
+        self._scored = max(self._scored, self._given)
 
     def restart_batch(self) -> None:
-        """Go back to the first example of the current batch, because the trainer runs it again."""
+        """Go back to the first example of the current batch, which the trainer runs again. None will count twice."""
+        self._given = 0
         self._ids.rewind()
 
     def finish(self) -> Report:
@@ -121,9 +129,8 @@ class ValidationPass:
         self._recording.close()
         self._evaluator.__exit__(type(error), error, error.__traceback__)
 
-    def _update(self, fields: Any, partly: bool) -> None:
+    def _update(self, fields: Any, count: int, partly: bool) -> None:
         keywords, heads = fields, self._heads
-        count = self._count_examples(fields)
         if fields.get("ids") is not None:
             self._has_callers_ids, self._evaluator.distinct = True, self._declared_distinct
         else:
@@ -135,7 +142,7 @@ class ValidationPass:
                     return
                 # The filler is cut off, since a mask for it would clash with a caller's own mask of positions.
                 count = len(ids)
-                keywords = first_examples(fields, count) if heads is None else heads.first_examples(fields, count)
+                keywords = self._cut(fields, count)
             keywords = {**keywords, "ids": ids}
         try:
             if heads is None:
@@ -147,10 +154,13 @@ class ValidationPass:
                 error.args = (f"{error}. {fields.advice}",)
             raise
 
-    def _count_examples(self, fields: Any) -> int:
+    def _cut(self, fields: Any, count: int, skip: int = 0) -> dict[str, Any]:
+        return (first_examples if self._heads is None else self._heads.first_examples)(fields, count, skip)
+
+    def _count_examples(self, fields: Any, batch: Any) -> int:
         try:
             count = count_examples(fields) if self._heads is None else self._heads.count_examples(fields)
-            return examples_in_batch(self._batch) if count is None else count
+            return examples_in_batch(batch) if count is None else count
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
