@@ -19,7 +19,7 @@ from steelyard.arrays.examples import ExampleList, is_text_tuple, slice_examples
 from steelyard.arrays.padding import concatenate
 from steelyard.distributed import exchange
 from steelyard.distributed.framing import pack, unpack
-from steelyard.distributed.rendezvous import MismatchError
+from steelyard.distributed.outcomes import MismatchError
 from steelyard.errors import InputError
 
 __all__ = [

@@ -4,6 +4,7 @@ import collections
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from steelyard.distributed.torch_store import TorchStore
 from steelyard.distributed.transport import Transport
 
 
@@ -49,9 +50,20 @@ class ThreadTransport(Transport):
         self._barrier.wait()
 
 
-def simulate(function, size):
-    """Call `function(rank, group)` on `size` threads; pass `group=` on. Returns each rank's value, or its exception."""
-    store, wire, barrier = MemoryStore(), [None] * size, threading.Barrier(size)
+def simulate(function, size, stores=None):
+    """Call `function(rank, group)` on `size` threads; pass `group=` on. Returns each rank's value, or its exception.
+
+    `stores` holds a torch store for each rank, to use in place of one in memory.
+    """
+    memory, wire, barrier = MemoryStore(), [None] * size, threading.Barrier(size)
+    groups = [ThreadTransport(rank, memory, wire, barrier) for rank in range(size)]
+    for group, client in zip(groups, stores or (), strict=False):
+        group.store = TorchStore(client, group.rank, size)
+        group.mailbox, group.attempt = group.store.mailbox, group.store.attempt
     with ThreadPoolExecutor(size) as pool:
-        futures = [pool.submit(function, rank, ThreadTransport(rank, store, wire, barrier)) for rank in range(size)]
-        return [future.exception() or future.result() for future in futures]
+        futures = [pool.submit(function, group.rank, group) for group in groups]
+        results = [future.exception() or future.result() for future in futures]
+    for group in groups:
+        if group.attempt is not None:
+            group.attempt.close(linger=0)
+    return results

@@ -20,7 +20,7 @@ from steelyard.collector.layout import MISSING, ExampleLayout, merge
 from steelyard.collector.spool import SpillSpace, Spool, unspool
 from steelyard.distributed import exchange
 from steelyard.distributed.framing import Buffer
-from steelyard.distributed.rendezvous import MismatchError
+from steelyard.distributed.outcomes import MismatchError
 from steelyard.errors import InputError
 
 _TOPIC = "Collector.gather"

@@ -42,10 +42,14 @@ class BackgroundCall(Generic[T]):
         return self._value
 
 
-def pauses(limit: float = math.inf, wait: Callable[[float], object] = time.sleep) -> Iterator[None]:
-    """Yield at once, then after each pause, for `limit` seconds. Pauses grow, so polling adds little delay or load."""
+def pauses(limit: float = math.inf, wait: Callable[[float], object] = time.sleep, pollers: int = 1) -> Iterator[None]:
+    """Yield at once, then after each pause, for `limit` seconds. Pauses grow, so polling adds little delay or load.
+
+    `pollers` is the number of processes that poll one server. The more there are, the longer each of them pauses.
+    """
+    shortest, longest = min(pollers * 0.0002, 1.0), min(max(pollers * 0.001, 0.1), 1.0)
     start = time.monotonic()
     yield
     while (waited := time.monotonic() - start) < limit:
-        wait(min(max(waited / 8, 0.0002), 0.1))
+        wait(min(max(waited / 8, shortest), longest))
         yield

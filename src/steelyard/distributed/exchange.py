@@ -25,7 +25,8 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.distributed.framing import Buffer, aligned, pack, unpack
-from steelyard.distributed.rendezvous import LEADER, MismatchError, Rendezvous, name_ranks, report_failure
+from steelyard.distributed.outcomes import MismatchError, name_ranks
+from steelyard.distributed.rendezvous import LEADER, Rendezvous, report_failure
 from steelyard.distributed.transport import find
 from steelyard.errors import InputError
 
@@ -138,6 +139,12 @@ def post_failure(error: BaseException, *, topic: str, group: Any = None, since: 
             report_failure(transport, error, topic, since)
             return True
     return False
+
+
+def working_alone(error: Exception, group: Any = None) -> contextlib.AbstractContextManager[Any]:
+    """Return a block for work that one rank does while the others wait. A collective in it raises `error`."""
+    transport = find(group)
+    return contextlib.nullcontext() if transport is None or transport.size == 1 else transport.working_alone(error)
 
 
 def _collect(

@@ -4,48 +4,54 @@ A collective that times out names no rank and breaks its group for good, so no r
 that all will. A rendezvous serves one exchange, and has steps. At each step every rank leaves a message. The first
 *outcome* that is written then stands for all: the leader's reply to the messages, one rank's error, or a list of the
 ranks that never came.
+
+| Key | Holds |
+|---|---|
+| `number/RANK` | The number N of the rank's latest rendezvous |
+| `N/STEP/messages`, `N/STEP/arrived` | The messages, and how many ranks beside the leader have left one |
+| `N/STEP/ready` | What the leader waits for: the last of those has arrived, or the step has failed |
+| `N/STEP/proposals`, `N/STEP/outcome` | The counter that picks the first outcome, and that outcome |
+| `N/STEP/broken` | That the ranks must stop moving data, perhaps with the cause |
+| `N/heartbeats` | How many signs of life the ranks have given |
+| `N/left`, `N/closed` | How many ranks beside the leader have left, and that all have |
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from steelyard.distributed.background import BackgroundCall, pauses
-from steelyard.distributed.framing import pack, unpack
+from steelyard.distributed.guarded_store import GuardedStore
 from steelyard.distributed.heartbeat import BEAT_SECONDS, Silence, heartbeat
-from steelyard.distributed.transport import KeyValueStore, LostRankError, Transport, first_line
+from steelyard.distributed.mailbox import KeyValueStore
+from steelyard.distributed.outcomes import (
+    MismatchError,
+    failure,
+    gave_up_before,
+    is_failure,
+    name_ranks,
+    reply_of,
+    success,
+)
+from steelyard.distributed.transport import LostRankError, Transport
 from steelyard.errors import InputError, RankError
-
-T = TypeVar("T")
 
 LEADER = 0
 _GRACE_SECONDS = 10.0  # the most that is spent on reporting an error, or on keeping the store up for its readers
 _LONGEST_CAUSE = 4000
+_POLLS_A_SECOND = 500  # from all ranks together, while data moves
+_LOOKS = 8  # how often in each timeout a waiting rank asks the store for heartbeats
 _REPORTED = "_steelyard_reported"  # an attribute of an exception: when it last ended a rendezvous, by group
 _ADVICE = (
     "Every rank of the group must make this call, so it cannot sit under `if rank == 0`; for one rank's examples "
     "alone, pass local=True. Otherwise the rank was killed, is stuck, or is slow and needs a longer `timeout`"
 )
-
-
-class MismatchError(InputError, RankError):
-    """The ranks came to one exchange with different calls or settings."""
-
-
-_ERRORS = {kind.__name__: kind for kind in (RankError, InputError, MismatchError)}
-
-
-def name_ranks(ranks: list[int]) -> str:
-    """Return `rank 3`, or `rank 1, rank 2 and rank 5`, cut short where there are many."""
-    names = [f"rank {rank}" for rank in ranks[:8]]
-    if len(ranks) > 8:
-        names.append(f"{len(ranks) - 8} more")
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def report_failure(transport: Transport, error: BaseException, topic: str, since: float | None) -> None:
@@ -55,7 +61,12 @@ def report_failure(transport: Transport, error: BaseException, topic: str, since
     So an exception that has ended a rendezvous after `since` is not reported again.
     """
     if vars(error).get(_REPORTED, {}).get(transport.name, -1) < (since or 0):
+        _mark_reported(error, transport)
         Rendezvous(transport, topic, _GRACE_SECONDS, since).__enter__().__exit__(type(error), error, None)
+
+
+def _mark_reported(error: BaseException, transport: Transport) -> None:
+    vars(error).setdefault(_REPORTED, {})[transport.name] = time.time()
 
 
 class Rendezvous:
@@ -69,110 +80,147 @@ class Rendezvous:
         self._name = f"rank {transport.members[transport.rank]}"
         self._number = 0
         self._step = 0
-        self._ended = False  # an error has ended it for all ranks, or the store is gone
-        self._store_error: BaseException | None = None
+        self._ended = False  # whether an error has ended it for all ranks
+        self._store = GuardedStore(transport.store, f"{topic}: {self._name}", timeout)
+        self._beat_seconds, self._last_beat = min(BEAT_SECONDS, timeout / 4), time.monotonic()
 
     def __enter__(self) -> Self:
-        self._with_store(self._take_number)
+        self._store.use(functools.partial(self._take_number, missed=self._join_attempt()))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
-            vars(error).setdefault(_REPORTED, {})[self.transport.name] = time.time()
+            _mark_reported(error, self.transport)
         with contextlib.suppress(RankError):
             if error is not None and not self._ended:
-                self._timeout = self._grace
+                self._timeout = self._store.timeout = self._grace
                 self._fail(error)
             self._leave(cleanly=error is None)
+        self._store.close()
 
-    def meet(self, message: bytes = b"", reply: Callable[[list[bytes]], bytes] = lambda messages: b"") -> memoryview:
-        """Wait for every rank, and return what `reply` makes of their messages. Only the leader calls `reply`."""
+    def meet(self, message: bytes | None = None, reply: Callable[[list[bytes]], bytes] | None = None) -> memoryview:
+        """Wait for every rank, and return what `reply` makes of their messages. Only the leader calls `reply`.
 
-        def arrive(store: KeyValueStore) -> None:
-            store.put(self._key(self.transport.rank), message)
-            store.add(self._key("arrived"), 1)
-
-        self._with_store(arrive)
-        for _ in self._until_silence():
-            if self.transport.rank == LEADER and self._count(self._key("arrived")) == self.transport.size:
-                return self._accept(self._peek("outcome") or self._propose(self._reply(reply)))
-            if outcome := self._peek("outcome"):
-                return self._accept(outcome)
-        return self._accept(self._propose(self._timeout_failure()))
+        Either all ranks bring a message or none does, and then `reply` gets an empty list.
+        """
+        self._store.use(functools.partial(self._arrive, message=message or b""))
+        if self.transport.rank == LEADER:
+            call: BackgroundCall[Any] = self._store.start_wait(self.transport.mailbox.wait, self._key("ready"))
+        else:
+            call = self._store.start_wait(self.transport.mailbox.read, self._key("outcome"))
+        if not any(call.done for _ in self._until_silence(call)):
+            return self._accept(self._propose(self._timeout_failure))
+        outcome = self._store.result(call)
+        if self.transport.rank != LEADER:
+            return self._accept(outcome)
+        if reply is None:
+            return self._accept(self._propose(success()))
+        return self._accept(self._peek("outcome") or self._propose(self._reply(reply, message is not None)))
 
     def move(self, work: Callable[[], None]) -> None:
-        """Move one piece of bulk data by calling `work`, and give up as soon as any rank has."""
+        """Move one piece of bulk data by calling `work`, and give up soon after any rank has."""
         call = BackgroundCall(work)
-        for _ in self._until_silence(wait=call.wait):
-            if call.done:
+        # Each look at the store is one request from every rank, so large groups look less often.
+        pause = min(max(self._beat_seconds, self.transport.size / _POLLS_A_SECOND), self._grace / 4)
+        for _ in self._until_silence(call, pause):
+            if call.done or self._peek("broken") is not None:
                 break
-            if outcome := self._peek("outcome"):
-                self._accept(outcome)
-            if self._peek("broken"):
-                break
+        if not call.done and (outcome := self._peek("outcome")):
+            self._accept(outcome)
         try:
             call.result()
         except LostRankError as error:
             lost = f"rank {self.transport.members[error.rank]} was killed or cut off while data moved"
-            self._accept(self._propose(_failure(f"{self._topic}: {lost} ({error.__cause__})")))
+            self._accept(self._propose(failure(f"{self._topic}: {lost} ({error.__cause__})")))
         except (RuntimeError, OSError, ValueError) as error:
             self._raise_for_lost_ranks(f"moving data failed on {self._name}: {error}")
-        self._with_store(self._beat)
+        if time.monotonic() - self._last_beat >= self._beat_seconds:
+            self._store.use(self._beat)
 
     def busy(self) -> contextlib.AbstractContextManager[None]:
         """Return a block in which this rank gives heartbeats, for local work that may outlast the timeout."""
-        self._with_store(self._beat)
-        return heartbeat(lambda: self._beat(self.transport.store), min(BEAT_SECONDS, self._timeout / 4))
+        return heartbeat(lambda: self._beat(self.transport.store), self._beat_seconds)
 
     @property
     def _grace(self) -> float:
         return min(self._timeout, _GRACE_SECONDS)
 
-    def _take_number(self, store: KeyValueStore) -> None:
-        """Find this rank's next rendezvous. One that gave up on it before its work began was never meant for it."""
-        while True:
-            self._number = store.add(f"number/{self.transport.rank}", 1)
-            outcome = store.peek(self._key("outcome")) if self._since is not None else None
-            if not outcome or unpack(outcome)[0].get("gave_up", math.inf) > self._since:
-                return
+    def _join_attempt(self) -> int:
+        """Wait until the keys of earlier attempts can be told from ours. Return the exchanges missed until then."""
+        attempt = self.transport.attempt
+        if attempt is None:
+            return 0
+        attempt.missed += 1
+        polls = pauses(self._timeout, pollers=self.transport.size)
+        if not any(self._store.use(lambda _: attempt.join()) for _ in polls):
+            raise RankError(self._never_came([self.transport.members[attempt.founder]]))
+        missed, attempt.missed = attempt.missed - 1, 0
+        return missed
 
-    def _reply(self, reply: Callable[[list[bytes]], bytes]) -> bytes:
+    def _take_number(self, store: KeyValueStore, missed: int) -> None:
+        """Find this rank's next rendezvous. One that gave up on it before its work began was never meant for it."""
+        key = f"number/{self.transport.rank}"
+        self._number = store.add(key, 1 + missed)
+        while self._since is not None and (outcome := store.peek(self._key("outcome"))):
+            if not gave_up_before(outcome, self._since):
+                return
+            self._number = store.add(key, 1)
+
+    def _arrive(self, store: KeyValueStore, message: bytes) -> None:
+        self.transport.mailbox.post(self._key("messages"), self.transport.rank, message)
+        if self.transport.rank != LEADER and store.add(self._key("arrived"), 1) == self.transport.size - 1:
+            store.put(self._key("ready"), b"")
+
+    def _reply(self, reply: Callable[[list[bytes]], bytes], with_messages: bool) -> bytes:
         """Return the leader's outcome of this step. An InputError in `reply` becomes one on every rank."""
+        if self._step == 0:  # the first rank to arrive may have used up nearly all of its timeout
+            self._store.use(self._beat)
         with self.busy():
-            messages = [message or b"" for message in self._with_store(self._messages)]
+            messages = [message or b"" for message in self._store.use(self._messages)] if with_messages else []
             try:
-                return pack({}, reply(messages))
+                return success(reply(messages))
             except InputError as error:
-                self._propose(_failure(str(error), MismatchError if isinstance(error, MismatchError) else InputError))
+                self._propose(failure(str(error), MismatchError if isinstance(error, MismatchError) else InputError))
                 self._ended = True
                 raise
 
-    def _propose(self, outcome: bytes) -> bytes:
-        """Propose this step's outcome, and return the one that stands."""
-        if self._with_store(lambda store: store.add(self._key("proposals"), 1)) == 1:
-            self._with_store(lambda store: store.put(self._key("outcome"), outcome))
-            return outcome
-        for _ in pauses(self._grace):
+    def _propose(self, outcome: bytes | Callable[[], bytes]) -> bytes:
+        """Propose this step's outcome, and return the one that stands.
+
+        An outcome that is costly to make is given as a function, which only the first rank to propose one calls.
+        """
+
+        def propose(store: KeyValueStore) -> bytes | None:
+            if store.add(self._key("proposals"), 1) > 1:
+                return None
+            made = outcome() if callable(outcome) else outcome
+            store.put(self._key("outcome"), made)
+            if is_failure(made):  # the leader must stop waiting, and so must the ranks that move data
+                store.put(self._key("ready"), b"")
+                store.put(self._key("broken"), b"")
+            return made
+
+        if standing := self._store.use(propose):
+            return standing
+        for _ in pauses(self._grace, pollers=self.transport.size):
             if standing := self._peek("outcome"):
                 return standing
-        return _failure(f"{self._topic}: a rank was killed or cut off in the middle of the exchange")
+        return failure(f"{self._topic}: a rank was killed or cut off in the middle of the exchange")
 
     def _accept(self, outcome: bytes) -> memoryview:
         """Go on to the next step and return the leader's reply, or raise the error that the outcome holds."""
-        failure, reply = unpack(outcome)
-        if failure:
-            self._ended = True
-            raise _ERRORS[failure["error"]](failure["message"])
+        self._ended = is_failure(outcome)
+        reply = reply_of(outcome)
         self._step += 1
-        return reply[0]
+        return reply
 
     def _fail(self, error: BaseException) -> None:
         """End the rendezvous for every rank, with this rank's error as the cause."""
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_CAUSE]
-        failure = _failure(f"{self._topic}: {self._name} failed with {cause}")
+        outcome = failure(f"{self._topic}: {self._name} failed with {cause}")
         if isinstance(error, MismatchError):  # which is no single rank's fault
-            failure = _failure(str(error), MismatchError)
-        while not unpack(self._propose(failure))[0]:
+            outcome = failure(str(error), MismatchError)
+        while not is_failure(self._propose(outcome)):
             self._step += 1  # the others have passed this step, so they are told at the next
         self._ended = True
 
@@ -182,97 +230,98 @@ class Rendezvous:
         def answer(store: KeyValueStore) -> None:
             if store.peek(self._key("broken")) is None:
                 store.put(self._key("broken"), problem.encode()[:_LONGEST_CAUSE])
-            store.put(self._key(self.transport.rank), b"")
+            self.transport.mailbox.post(self._key("messages"), self.transport.rank, b"")
 
-        self._with_store(answer)
-        for _ in pauses(self._grace / 2):
+        def blame() -> bytes:
+            cause = (self.transport.store.peek(self._key("broken")) or b"").decode(errors="replace")
+            if absent := self._absent():
+                cause = f"{name_ranks(absent)} was killed, stuck or cut off; {cause}"
+            return failure(f"{self._topic}: {cause}")
+
+        self._store.use(answer)
+        for _ in pauses(self._grace / 2, pollers=self.transport.size):
             if outcome := self._peek("outcome"):
                 self._accept(outcome)
-        cause = (self._peek("broken") or b"").decode(errors="replace")
-        if absent := self._absent():
-            cause = f"{name_ranks(absent)} was killed, stuck or cut off; {cause}"
-        self._accept(self._propose(_failure(f"{self._topic}: {cause}")))
+        self._accept(self._propose(blame))
 
     def _timeout_failure(self) -> bytes:
         absent = self._absent()
-        waited = f"{self._timeout:g} s"
         if absent and self._step == 0:
-            message = f"{self._topic}: {name_ranks(absent)} never came; {self._name} waited {waited}. {_ADVICE}."
-            return _failure(message, gave_up=time.time())
+            return failure(self._never_came(absent), gave_up=time.time())
         silent = name_ranks(absent or [self.transport.members[LEADER]])
-        return _failure(f"{self._topic}: {silent} came, then gave no sign for {waited}: killed, stuck or cut off")
+        return failure(
+            f"{self._topic}: {silent} came, then gave no sign for {self._timeout:g} s: killed, stuck or cut off"
+        )
+
+    def _never_came(self, absent: list[int]) -> str:
+        return f"{self._topic}: {name_ranks(absent)} never came; {self._name} waited {self._timeout:g} s. {_ADVICE}."
 
     def _leave(self, *, cleanly: bool) -> None:
         """Leave the rendezvous. The store may end with the leader, which therefore waits for the others to leave."""
-        left, size = f"{self._number}/left", self.transport.size
+        closed = f"{self._number}/closed"
+
+        def count_out(store: KeyValueStore) -> None:
+            if store.add(f"{self._number}/left", 1) == self.transport.size - 1:
+                if cleanly:
+                    self._drop_keys(store)
+                store.put(closed, b"")
 
         def linger() -> None:
             with contextlib.suppress(RuntimeError, OSError):  # no thread can start at exit; the store is our own
-                any(self.transport.store.add(left, 0) == size for _ in pauses(self._grace))
+                any(self.transport.store.peek(closed) is not None for _ in pauses(self._grace))
 
-        self._with_store(lambda store: store.add(left, 1))
-        if cleanly and self.transport.rank == LEADER:
-            if any(self._count(left) == size for _ in pauses(self._timeout)):
-                self._with_store(self._drop_keys)
-        elif not cleanly and self.transport.hosts_store:
+        if self.transport.rank != LEADER:
+            self._store.use(count_out)
+        elif cleanly:
+            call = self._store.start_wait(self.transport.mailbox.wait, closed)
+            call.wait(self._timeout)
+            # If a rank has died since the last outcome, the key is put only to end the wait.
+            self._store.use(lambda store: store.drop(closed) if call.done else store.put(closed, b""))
+        if not cleanly and self.transport.hosts_store:
             _at_exit[:] = [linger]
 
     def _drop_keys(self, store: KeyValueStore) -> None:
         for step in range(self._step):
-            for name in (*range(self.transport.size), "arrived", "proposals", "outcome"):
+            self.transport.mailbox.clear(f"{self._number}/{step}/messages")
+            for name in ("arrived", "ready", "proposals", "outcome"):
                 store.drop(f"{self._number}/{step}/{name}")
         for name in ("left", "heartbeats"):
             store.drop(f"{self._number}/{name}")
 
-    def _until_silence(self, wait: Callable[[float], object] = time.sleep) -> Iterator[None]:
-        """Yield, with pauses, until no rank has given a heartbeat for the length of the timeout."""
-        beats, silence = 0, Silence(self._timeout)
-        for _ in pauses(wait=wait):
-            yield
-            if (latest := self._count(f"{self._number}/heartbeats")) != beats:
-                beats = latest
-                silence.reset(self._timeout)
-            elif silence.is_too_long():
-                return
+    def _until_silence(self, call: BackgroundCall[Any], pause: float = math.inf) -> Iterator[None]:
+        """Yield when a call ends, and after each `pause` until then. Stop if no rank gives a heartbeat in time."""
+        beats, silence, next_look = 0, Silence(self._timeout), Silence(self._timeout / _LOOKS)
+        due = time.monotonic() + pause
+        while True:
+            call.wait(self._beat_seconds)
+            if call.done or time.monotonic() >= due:
+                yield
+                due = time.monotonic() + pause
+            expired = silence.is_too_long()
+            if expired or next_look.is_too_long():
+                next_look.reset(next_look.limit)
+                if (latest := self._store.use(lambda store: store.add(f"{self._number}/heartbeats", 0))) != beats:
+                    beats = latest
+                    silence.reset(self._timeout)
+                elif expired:
+                    return
 
     def _beat(self, store: KeyValueStore) -> None:
+        self._last_beat = time.monotonic()
         store.add(f"{self._number}/heartbeats", 1)
 
     def _messages(self, store: KeyValueStore) -> list[bytes | None]:
-        return [store.peek(self._key(rank)) for rank in range(self.transport.size)]
+        return self.transport.mailbox.messages(self._key("messages"))
 
     def _absent(self) -> list[int]:
-        messages = self._with_store(self._messages)
+        messages = self._messages(self.transport.store)
         return [member for member, message in zip(self.transport.members, messages, strict=True) if message is None]
 
     def _peek(self, name: str) -> bytes | None:
-        return self._with_store(lambda store: store.peek(self._key(name)))
-
-    def _count(self, key: str) -> int:
-        return self._with_store(lambda store: store.add(key, 0))
+        return self._store.use(lambda store: store.peek(self._key(name)))
 
     def _key(self, name: object) -> str:
         return f"{self._number}/{self._step}/{name}"
-
-    def _with_store(self, use: Callable[[KeyValueStore], T]) -> T:
-        """Use the store from another thread, since over a cut link its calls block far beyond our timeout."""
-        if self._store_error is None:
-            call = BackgroundCall(lambda: use(self.transport.store))
-            call.wait(max(self._timeout, 1.0))
-            try:
-                return call.result()
-            except (TimeoutError, RuntimeError, OSError, ValueError) as error:
-                self._store_error, self._ended = error, True
-        raise RankError(
-            f"{self._topic}: {self._name} lost the group's store, which rank 0 or its launcher hosts: rank 0 has "
-            f"exited, was killed or is cut off ({first_line(self._store_error)}). If it only skipped this "
-            "call: every rank must make it, or pass local=True."
-        ) from self._store_error
-
-
-def _failure(message: str, kind: type[Exception] = RankError, **more: Any) -> bytes:
-    """Return the outcome that raises this error on every rank."""
-    return pack({"message": message, "error": kind.__name__, **more})
 
 
 # After a failure, the process that hosts the store stays a moment at exit, so that the others learn the cause.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,47 +11,33 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array, from_numpy
+from steelyard.distributed.torch_store import is_hosted_by_torchrun, store_of
 from steelyard.distributed.transport import LostRankError, Transport, outside_group
 
 _TAG = 0x53544C59  # sets our messages apart from the program's own
 
 
-class _TorchStore:
-    def __init__(self, store: Any) -> None:
-        self._store = store
-        # torchrun's store outlives a restart, and would hold the last attempt's unfinished exchanges.
-        self._prefix = f"steelyard/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/"
-
-    def put(self, key: str, value: bytes) -> None:
-        self._store.set(self._prefix + key, value)
-
-    def peek(self, key: str) -> bytes | None:
-        return bytes(self._store.get(self._prefix + key)) if self._store.check([self._prefix + key]) else None
-
-    def add(self, key: str, amount: int) -> int:
-        return int(self._store.add(self._prefix + key, amount))
-
-    def drop(self, key: str) -> None:
-        self._store.delete_key(self._prefix + key)
-
-
 class _TorchTransport(Transport):
     def __init__(self, dist: Any, group: Any) -> None:
+        store = store_of(group)
         super().__init__(
             dist.get_rank(group),
             dist.get_process_group_ranks(group),
-            _TorchStore(group.get_group_store()),
+            store,
             name=f"torch {group.group_name}",
-            hosts_store=dist.get_rank() == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
+            hosts_store=dist.get_rank() == 0 and not is_hosted_by_torchrun(),
         )
+        self.mailbox, self.attempt, self._host = store.mailbox, store.attempt, store.host
         self._dist = dist
         self._group = group
 
     def store_host(self) -> str | None:
-        store = self._group.get_group_store()
-        while isinstance(store, self._dist.PrefixStore):
-            store = store.underlying_store
-        return str(store.host) if isinstance(store, self._dist.TCPStore) else None
+        return self._host
+
+    def working_alone(self, error: Exception) -> contextlib.AbstractContextManager[Any]:
+        from steelyard.distributed.torch_collectives import CollectiveGuard
+
+        return CollectiveGuard(set(self.members) - {self.members[self.rank]}, error)
 
 
 class TaggedTransport(_TorchTransport):
@@ -87,8 +74,14 @@ class CollectiveTransport(_TorchTransport):
     """For NCCL and other backends that move only device memory, and pay dearly for each pair that talks."""
 
     def __init__(self, dist: Any, group: Any, device: Any) -> None:
+        """`device` may be of a kind with no index, and `own_accelerator` then picks one when data first moves."""
         super().__init__(dist, group)
-        self._device = device
+        self._asked = device
+
+    @functools.cached_property
+    def _device(self) -> Any:
+        is_known = self._asked.type == "cpu" or self._asked.index is not None
+        return self._asked if is_known else own_accelerator(self._asked.type, self._dist.get_rank())
 
     def collect(self, piece: Array, into: Sequence[Array] | None, root: int, width: int) -> None:
         mine = self._upload(np.pad(piece, (0, width - piece.size)))
@@ -110,6 +103,19 @@ class CollectiveTransport(_TorchTransport):
         if self._device.type != "cpu":  # pieces move in a thread of their own, which starts on device 0
             torch.get_device_module(self._device).set_device(self._device)
         return from_numpy(piece, "torch").to(self._device)
+
+
+def own_accelerator(kind: str, rank: int) -> Any:
+    """Return the device of a rank that has not said which is its own, as after `model.to(rank)` with no `set_device`.
+
+    It is the one on which the rank holds memory. If that is none or several, its number on its host decides.
+    """
+    import torch
+
+    module = torch.get_device_module(kind)
+    held = [module.memory_reserved(index) for index in range(module.device_count())]
+    usual = int(os.environ.get("LOCAL_RANK") or rank) % len(held)
+    return torch.device(kind, usual if held[usual] or not any(held) else held.index(max(held)))
 
 
 @contextlib.contextmanager
@@ -138,5 +144,6 @@ def connect(dist: Any, group: Any) -> Transport | None:
     if backends.get("cpu") == "gloo":
         return TaggedTransport(dist, group)
     kind = "cpu" if "cpu" in backends else next(iter(backends))
-    index = None if kind == "cpu" else torch.get_device_module(kind).current_device()
+    # Device 0 is current in every process that has set none, so only another shows what the program has chosen.
+    index = None if kind == "cpu" else torch.get_device_module(kind).current_device() or None
     return CollectiveTransport(dist, group, group.bound_device_id or torch.device(kind, index))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from steelyard.arrays import Array
+from steelyard.distributed.attempt import Attempt
+from steelyard.distributed.mailbox import KeyValueStore, Mailbox
 from steelyard.errors import InputError
 
 # The framework's module, and ours. Ours is loaded only once the caller has loaded the framework's.
@@ -16,20 +19,6 @@ _FRAMEWORKS = {
     "torch.distributed": "steelyard.distributed.torch_transport",
     "paddle.distributed": "steelyard.distributed.paddle_transport",
 }
-
-
-class KeyValueStore(Protocol):
-    """A key-value store that every rank of a group reaches. No call waits for another rank."""
-
-    def put(self, key: str, value: bytes) -> None: ...
-
-    def peek(self, key: str) -> bytes | None:
-        """Return the value, or None if nobody has put one yet."""
-
-    def add(self, key: str, amount: int) -> int:
-        """Add to a counter that starts at 0, atomically, and return its new value."""
-
-    def drop(self, key: str) -> None: ...
 
 
 class Transport(abc.ABC):
@@ -47,11 +36,17 @@ class Transport(abc.ABC):
         self.members = members
         self.size = len(members)
         self.store = store
+        self.mailbox = Mailbox(store, self.size)
         self.hosts_store = hosts_store  # whether the store ends with this process
+        self.attempt: Attempt | None = None  # for a store that outlives a restart of the ranks
 
     def store_host(self) -> str | None:
         """Return the name by which this rank reaches the store, if that is served from the host of the job's rank 0."""
         return None
+
+    def working_alone(self, error: Exception) -> contextlib.AbstractContextManager[Any]:
+        """Return a block in which a collective that needs another member raises `error`, if the framework can tell."""
+        return contextlib.nullcontext()
 
     @abc.abstractmethod
     def collect(self, piece: Array, into: Sequence[Array] | None, root: int, width: int) -> None:
