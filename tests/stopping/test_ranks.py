@@ -66,11 +66,23 @@ def a_shard_that_fails(rank, size, folder):
     return attempt(best.offer, 0.0)["error"], best.restore(str).value, len(list(best.folder.iterdir()))
 
 
+def a_save_with_a_collective(rank, size, folder):
+    import torch.distributed as dist
+
+    own_group = [dist.new_group([member]) for member in range(size)][rank]
+
+    def offer(name, group, **options):
+        best = sy.BestCheckpoints(Path(folder, name), "loss", save=lambda _: dist.barrier(group), timeout=60, **options)
+        return attempt(best.offer, 0.5)["message"], len(best.kept)
+
+    return offer("all", None), offer("all", None, sharded=True), offer("own", own_group)
+
+
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     stoppers = [losses_that_part, one_rank_alone, a_name_missing_on_one_rank, state_loaded_on_one_rank]
     return run_scenarios(
-        [*stoppers, sync_left_out, gains_beyond_noise, checkpoints, a_shard_that_fails],
+        [*stoppers, sync_left_out, gains_beyond_noise, checkpoints, a_shard_that_fails, a_save_with_a_collective],
         2,
         tmp_path_factory.mktemp("ranks"),
     )
@@ -109,3 +121,9 @@ def test_one_rank_saves_or_all_do(outcomes):
 
 def test_a_failed_shard_raises_everywhere_and_loses_nothing(outcomes):
     assert values(outcomes["a_shard_that_fails"]) == [["RankError", 0.4375, 1], ["FileNotFoundError", 0.4375, 1]]
+
+
+def test_a_save_that_would_wait_for_the_other_ranks_is_refused_at_once(outcomes):
+    for (message, kept), sharded, without_the_others in values(outcomes["a_save_with_a_collective"]):
+        assert ("sharded=True" in message, kept) == (True, 0)
+        assert sharded == without_the_others == ["", 1]

@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import shutil
+import stat
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from steelyard.distributed.exchange import working_alone
 from steelyard.errors import InputError
 from steelyard.stopping.direction import Comp, Direction
 from steelyard.stopping.folder import Checkpoint, CheckpointFolder, flush_tree, from_metadata, read_checkpoint
@@ -17,6 +20,11 @@ from steelyard.stopping.ranks import RankGroup, exact_mean
 from steelyard.stopping.timestamps import Timestamp
 
 _RANKED_BY = {True: "higher", False: "lower", None: "function"}
+_NEEDS_ALL_RANKS = (
+    "save starts a collective, as Lightning's save_checkpoint and FSDP's state_dict do, but only rank 0 calls it; "
+    "pass BestCheckpoints(..., sharded=True), so that every rank does. It is given a folder, as in "
+    'save=lambda path: trainer.save_checkpoint(path / "model.ckpt")'
+)
 
 
 class BestCheckpoints:
@@ -152,10 +160,18 @@ class BestCheckpoints:
         return read_checkpoint(path)
 
     def _write(self, scratch: Path) -> None:
-        if self._save is not None and (self._sharded or self._ranks.is_first):
-            _call_with_folder(self._save, self._require_visible(scratch))
-            if not self._ranks.is_first:  # rank 0 cannot flush another host's cache
-                flush_tree(scratch)
+        if self._save is None or not (self._sharded or self._ranks.is_first):
+            return
+        others_wait = not self._sharded and self._ranks.size > 1
+        with working_alone(InputError(_NEEDS_ALL_RANKS), self._ranks.group) if others_wait else nullcontext():
+            mode = self._require_visible(scratch).stat().st_mode
+            try:
+                _call_with_folder(self._save, scratch)
+            finally:
+                if scratch.is_dir() and not scratch.stat().st_mode & stat.S_IXUSR:
+                    scratch.chmod(mode)  # given the folder itself, Lightning saves into it and gives it a file's mode
+        if not self._ranks.is_first:  # rank 0 cannot flush another host's cache
+            flush_tree(scratch)
 
     def _require_visible(self, path: Path) -> Path:
         if not path.is_dir():
