@@ -17,7 +17,7 @@ from steelyard.cli.startup import quick_imports
 from steelyard.distributed.group import launched_group
 from steelyard.distributed.pool import WorkerPool
 from steelyard.runner.options import Option
-from steelyard.runner.running import make_pool
+from steelyard.runner.running import follow, make_pool
 from steelyard.runner.settings import Settings, shared_options, task_options
 from steelyard.tasks import DEFAULT_TASK, TASKS
 
@@ -91,5 +91,5 @@ def leading_pool(settings: Settings) -> Iterator[WorkerPool]:
             yield pool
             gc.freeze()  # Or Python takes torch and transformers apart, piece by piece, as it exits.
             return
-        pool.follow()
+        follow(pool, settings)
     raise typer.Exit(Status.DONE)

@@ -8,7 +8,6 @@ import heapq
 import pkgutil
 import queue
 import socket
-import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -77,6 +76,7 @@ class WorkerPool:
             lost once it has given no heartbeat for a minute, or for `timeout` if that is less.
         alone: start no local workers, as for a model in memory.
         local: leave a running group out of it.
+        forks: start no local workers on entering, as the caller will call `fork_workers`.
     """
 
     def __init__(
@@ -88,13 +88,15 @@ class WorkerPool:
         timeout: float = 600,
         alone: bool = False,
         local: bool = False,
+        forks: bool = False,
     ) -> None:
         running = find()
         self._group = running if running is not None and running.size > 1 and not local else None
         self._loader, self._preload, self._workers, self._timeout = loader, preload, workers, check_timeout(timeout)
         self._size_is_open = running is None and not alone
+        self.forks = forks and self._size_is_open
         self._links: dict[int, Link] = {}
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._processes: dict[int, psutil.Process] = {}
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._descriptions: list[Any] = []
         self._cleanup = contextlib.ExitStack()
@@ -125,7 +127,8 @@ class WorkerPool:
                     self._add_link(rank, stream)
             elif self._size_is_open:
                 self._memory = usable_memory()  # before the early workers take any
-                self._resize(self._workers or min(_EARLY_SIZE, self._room_for(threads=1, weight_bytes=0)))
+                if not self.forks:
+                    self._resize(self._workers or min(_EARLY_SIZE, self._room_for(threads=1, weight_bytes=0)))
             self._cleanup = stack.pop_all()
         return self
 
@@ -139,14 +142,25 @@ class WorkerPool:
         """
         worker.serve(self._links[0], self._inbox, load or pkgutil.resolve_name(self._loader))
 
+    def fork_workers(self) -> None:
+        """Import what the workers need, and fork as many as may be of use. They share the memory of those imports."""
+        self.forks = False
+        worker.import_modules(self._loader, self._preload)
+        ranks = range(1, self._workers or self._room_for(threads=1, weight_bytes=0))
+        forked = {rank: worker.fork_process(rank, self._loader) for rank in ranks}  # before any link has threads
+        for rank, (process, stream) in forked.items():
+            self._processes[rank] = process
+            self._add_link(rank, stream)
+
     def reserve(self, batches: int, *, devices: int = 0, threads: int = 1, weight_bytes: int = 0) -> None:
         """Fix the number of local workers, unless an earlier call has.
 
         If that number was not given, there is a process for each of the `devices` (GPUs), or else for each `threads`
-        cores that memory has room for, and never more than `batches`.
+        cores. There are never more than `batches`, nor than the host has room for, if each needs `weight_bytes` there.
         """
         if self._size_is_open:
-            size = self._workers or min(batches, devices or self._room_for(threads, weight_bytes))
+            most = min(devices, self._memory_for(weight_bytes)) if devices else self._room_for(threads, weight_bytes)
+            size = self._workers or min(batches, most)
             self._resize(size if batches else 1)
             self._size_is_open = False
 
@@ -216,8 +230,11 @@ class WorkerPool:
             link.close()
 
     def _room_for(self, threads: int, weight_bytes: int) -> int:
+        return min(usable_cores() // threads, self._memory_for(weight_bytes))
+
+    def _memory_for(self, weight_bytes: int) -> int:
         free = self._memory - int(psutil.Process().memory_info().rss)
-        return min(usable_cores() // threads, free // (weight_bytes + _WORKER_BYTES))
+        return free // (weight_bytes + _WORKER_BYTES)
 
     def _resize(self, size: int) -> None:
         """Start or kill local workers, so that there are `size` processes with this one."""
@@ -226,7 +243,8 @@ class WorkerPool:
             self._add_link(rank, stream)
         surplus = [rank for rank in self._processes if rank >= size]
         for rank in surplus:
-            self._processes[rank].kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self._processes[rank].kill()
         for rank in surplus:
             self._processes.pop(rank).wait()
             self._links.pop(rank).close()

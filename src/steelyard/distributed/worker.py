@@ -1,6 +1,7 @@
 """What every process of a worker pool does, but for rank 0: load each job, and run the batches that it is sent.
 
 A local worker is a new interpreter that never imports the caller's script, which therefore needs no `__main__` guard.
+Where that is safe, it is a fork of rank 0 instead, and shares the memory that importing torch and transformers takes.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import psutil
 import pyarrow as pa
 
 from steelyard.distributed.exchange import position
@@ -40,8 +42,11 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def local_rank() -> int:
-    """Return this process's number among the workers or ranks on its host, by which it picks a device."""
-    return int(os.environ.get(_RANK_VARIABLE) or os.environ.get("LOCAL_RANK") or position()[0])
+    """Return this process's number among the workers or ranks on its host, by which it picks a device.
+
+    Local workers count on from the number of the process that started them, whose `LOCAL_RANK` they inherit.
+    """
+    return int(os.environ.get("LOCAL_RANK") or position()[0]) + int(os.environ.get(_RANK_VARIABLE, 0))
 
 
 def serve(link: Link, inbox: queue.SimpleQueue[Message], load: Loader) -> None:
@@ -69,14 +74,14 @@ def serve(link: Link, inbox: queue.SimpleQueue[Message], load: Loader) -> None:
         raise
 
 
-def start_process(rank: int, loader: str, preload: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """Start a local worker, and return it with this end of its connection."""
+def start_process(rank: int, loader: str, preload: Sequence[str]) -> tuple[psutil.Process, socket.socket]:
+    """Start a local worker as a new interpreter, and return it with this end of its connection."""
     ours, theirs = socket.socketpair()
     terms = "flags" if on_command_line() else "keywords"
     path = os.pathsep.join(entry or str(Path.cwd()) for entry in sys.path)
     arguments = [str(os.getpid()), str(theirs.fileno()), terms, loader, *preload]
     with theirs:
-        process = subprocess.Popen(
+        process = psutil.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.main()", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=2,  # what a model's code prints must not end up among the results
@@ -87,16 +92,54 @@ def start_process(rank: int, loader: str, preload: Sequence[str]) -> tuple[subpr
     return process, ours
 
 
-def describe_loss(process: subprocess.Popen[bytes], lost: Message) -> str:
+def fork_process(rank: int, loader: str) -> tuple[psutil.Process, socket.socket]:
+    """Start a local worker as a fork of this process, and return it with this end of its connection.
+
+    This process must not have started a GPU or torch's threads, which do not survive a fork.
+    """
+    import threadpoolctl
+
+    ours, theirs = socket.socketpair()
+    parent = os.getpid()
+    if child := os.fork():
+        theirs.close()
+        return psutil.Process(child), ours
+    try:  # The child gets what `start_process` gives a new interpreter.
+        os.setsid()
+        ours.close()
+        _end_with_parent(parent)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+        os.environ.update({**_ONE_THREAD, _RANK_VARIABLE: str(rank)})
+        threadpoolctl.threadpool_limits(1)
+        _work(theirs, loader)
+    finally:
+        os._exit(1)  # It must never return into rank 0's code.
+
+
+def import_modules(loader: str, preload: Sequence[str]) -> None:
+    """Import what a worker needs, and set it aside from garbage collection, which would write to every page of it."""
+    gc.disable()  # imports make many objects and little garbage
+    for module in (*preload, loader.partition(":")[0]):
+        with contextlib.suppress(ImportError):  # rank 0 will say what is missing
+            importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
+def describe_loss(process: psutil.Process, lost: Message) -> str:
     """Return how a local worker has ended, or else why its link was given up."""
     try:
-        status = process.wait(_EXIT_SECONDS)
-    except subprocess.TimeoutExpired:
+        status = int(process.wait(_EXIT_SECONDS))
+    except psutil.TimeoutExpired:
         return str(lost.value)
     if status >= 0:
         return f"exited with status {status}"
     if -status == signal.SIGKILL:
         return f"was killed by signal {-status} (out of memory? then lower {option('workers')})"
+    if -status == signal.SIGBUS:
+        return f"was killed by signal {-status} (were the model's files overwritten?)"
     return f"was killed by signal {-status}"
 
 
@@ -104,6 +147,13 @@ def main() -> None:
     """Be a local worker, with the arguments that `start_process` gives."""
     parent, descriptor, terms, loader, *preload = sys.argv[1:]
     _end_with_parent(int(parent))
+    stream = socket.socket(fileno=int(descriptor))
+    stream.set_inheritable(False)
+    with command_line(terms == "flags"):
+        _work(stream, loader, lambda: import_modules(loader, preload))
+
+
+def _work(stream: socket.socket, loader: str, prepare: Callable[[], None] = lambda: None) -> None:
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
 
     def deliver(message: Message) -> None:
@@ -111,17 +161,10 @@ def main() -> None:
             os._exit(1)
         inbox.put(message)
 
-    stream = socket.socket(fileno=int(descriptor))
-    stream.set_inheritable(False)
     link = Link(stream, 0, deliver, math.inf)
-    gc.disable()  # imports make many objects and little garbage
-    for module in (*preload, loader.partition(":")[0]):
-        with contextlib.suppress(ImportError):  # rank 0 will say what is missing
-            importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
+    prepare()
     link.beat()
-    with contextlib.suppress(BaseException), command_line(terms == "flags"), heartbeat(link.beat):
+    with contextlib.suppress(BaseException), heartbeat(link.beat):
         serve(link, inbox, lambda job: pkgutil.resolve_name(loader)(job))  # which reports any error to rank 0
     link.close()
 

@@ -1,7 +1,7 @@
 """Loading models.
 
 A backend is a module with `matches(source)` and `load(spec, head)`, named in `_BACKENDS`. It may have
-`check(source, head)`, which refuses what it can without loading anything.
+`check(source, head)`, which refuses what it can without loading anything, and `loads_onto_device(spec)`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from steelyard.models import torchao_noise  # noqa: F401 (it acts when it is imported)
+from steelyard.models import machine, torchao_noise  # noqa: F401 (the second acts when it is imported)
 from steelyard.models.protocol import Head, Model, ModelSpec
 
 _BACKENDS = ("server", "onnx", "gguf_file", "factory", "checkpoint")
@@ -33,5 +33,12 @@ def check_source(source: str, head: Head) -> None:
 
 def load_model(spec: ModelSpec, head: Head) -> Model:
     """Load a model with the first backend that matches its source."""
-    model: Model = _backend(spec.source).load(spec, head)
+    with machine.as_current(spec.device):
+        model: Model = _backend(spec.source).load(spec, head)
     return model
+
+
+def loads_onto_device(spec: ModelSpec) -> bool:
+    """Return whether a model's weights go straight to its accelerator, and take no room on the host."""
+    loads = getattr(_backend(spec.source), "loads_onto_device", None)
+    return loads is not None and bool(loads(spec))

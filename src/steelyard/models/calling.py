@@ -88,8 +88,9 @@ class ModuleCaller:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Set evaluation mode and the spec's arithmetic, for a block that calls the module or its parts."""
-        with self._evaluating(), require("torch", "text").inference_mode(), arithmetic.applied(self._spec):
+        """Set evaluation mode, the device and the arithmetic, for a block that calls the module or its parts."""
+        inference = require("torch", "text").inference_mode()
+        with self._evaluating(), inference, machine.as_current(self._device), arithmetic.applied(self._spec):
             yield
 
     def logits(self, arrays: Mapping[str, Any], *, gradients: bool = False) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import importlib.util
 import json
 from dataclasses import replace
@@ -9,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.errors import InputError, option, require
-from steelyard.models import hub, variants, weights
+from steelyard.models import hub, machine, variants, weights
 from steelyard.models.calling import ModuleCaller
+from steelyard.models.mapped_files import FileVersion, overwritten
 from steelyard.models.protocol import Head, Model, ModelSpec
 from steelyard.models.torch_module import wrap
 
@@ -38,11 +41,25 @@ def load(spec: ModelSpec, head: Head) -> Model:
         head, spec.tokenizer or spec.source, None if spec.tokenizer else commit, trust_remote_code=trust
     )
     head.check_architectures(spec.source, config.architectures or (), config)
-    module = _load_module(spec, head, config)
+    files = functools.partial(_stored_files, Path(spec.source), config)
+    before = [] if commit else list(map(FileVersion.of, files()))
     if (Path(spec.source) / _ADAPTER).is_file():
-        _check_adapter(module, processor, spec, head, config)
-    revision = commit or weights.hash_of_files(_stored_files(Path(spec.source), config))
-    return wrap(module, processor, spec, head, revision=revision)
+        module = _load_with_adapter(processor, spec, head, config)
+    else:
+        module = _load_module(spec, head, config)
+    model = wrap(module, processor, spec, head, revision=commit or weights.hash_of_files(files()))
+    if not commit and before != list(map(FileVersion.of, files())):  # The hash may be that of other weights.
+        raise overwritten(Path(spec.source))
+    return model
+
+
+def loads_onto_device(spec: ModelSpec) -> bool:
+    """Return whether each weight goes straight to the accelerator, so that the host never holds the whole model.
+
+    Our own variants are quantised on the host, as the device may have room for the result only.
+    """
+    quantises = spec.dtype is not None and variants.find(spec.dtype).quantise is not None
+    return spec.device != "cpu" and not quantises and importlib.util.find_spec("accelerate") is not None
 
 
 def _load_module(spec: ModelSpec, head: Head, config: Any) -> Any:
@@ -52,6 +69,7 @@ def _load_module(spec: ModelSpec, head: Head, config: Any) -> Any:
             config=config,
             revision=spec.revision,
             dtype=variants.find(spec.dtype).stored if spec.dtype else "auto",
+            device_map={"": machine.own_device(spec.device)} if loads_onto_device(spec) else None,
             trust_remote_code=spec.trust_remote_code,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are listed below
@@ -61,8 +79,8 @@ def _load_module(spec: ModelSpec, head: Head, config: Any) -> Any:
     return module
 
 
-def _check_adapter(module: Any, processor: Any, spec: ModelSpec, head: Head, config: Any) -> None:
-    """Refuse an adapter that was not applied, or that leaves a weight which the model needs random.
+def _load_with_adapter(processor: Any, spec: ModelSpec, head: Head, config: Any) -> Any:
+    """Load the module, unless its adapter cannot be applied, or leaves a weight which the model needs random.
 
     With an adapter, transformers does not list the weights that the checkpoint lacks. But they differ between loads.
     """
@@ -71,14 +89,17 @@ def _check_adapter(module: Any, processor: Any, spec: ModelSpec, head: Head, con
             f"{spec.source!r} holds an adapter ({_ADAPTER}), and without peft the model would be scored without it; "
             "install peft, or move the adapter's files away"
         )
-    sample, on_cpu = head.sample(processor), replace(spec, device="cpu")
-    modules = module, _load_module(spec, head, config)
-    first, second = (ModuleCaller(each, on_cpu, head).logits(sample) for each in modules)
+    sample, as_loaded = head.sample(processor), spec if loads_onto_device(spec) else replace(spec, device="cpu")
+    first = ModuleCaller(_load_module(spec, head, config), as_loaded, head).logits(sample)
+    gc.collect()  # The device may have room for one copy only.
+    module = _load_module(spec, head, config)
+    second = ModuleCaller(module, as_loaded, head).logits(sample)
     if not first.nan_to_num().equal(second.nan_to_num()):
         raise InputError(
             f"neither {spec.source!r} nor its adapter holds all the weights of this task's head: some would be freshly "
             "initialised, and the scores random. Name those layers in the adapter's modules_to_save when training it"
         )
+    return module
 
 
 def _stored_files(folder: Path, config: Any) -> list[Path]:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import platform
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from steelyard.distributed.worker import local_rank
 from steelyard.errors import InputError, option, require
+
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of Windows under WSL
 
 
 def choose_device(asked: str | None, module: Any = None) -> str:
@@ -44,6 +47,20 @@ def own_device(device: str) -> str:
     """Return the one device, among those named, for this process."""
     count = accelerators(device)
     return f"{device}:{local_rank() % count}" if count > 1 else device
+
+
+def as_current(device: str) -> contextlib.AbstractContextManager[Any]:
+    """Return a block in which this process's own device is the current one, which `.cuda()` and custom kernels use."""
+    own = own_device(device)
+    if ":" not in own:
+        return contextlib.nullcontext()
+    kind = require("torch", "text").get_device_module(own.partition(":")[0])
+    return kind.device(own) if hasattr(kind, "device") else contextlib.nullcontext()
+
+
+def may_use_gpu(asked: str | None) -> bool:
+    """Return whether `choose_device` may choose a GPU on Linux, as far as can be told without importing torch."""
+    return any(Path(driver).exists() for driver in _GPU_DRIVERS) if asked in (None, "auto") else asked != "cpu"
 
 
 def describe(device: str) -> str:

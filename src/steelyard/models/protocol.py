@@ -13,6 +13,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.arrays.frameworks import to_numpy, widen
 from steelyard.errors import InputError
+from steelyard.models.mapped_files import FileVersion
 
 Arrays: TypeAlias = Mapping[str, Array]
 Shapes: TypeAlias = Mapping[str, tuple[int | None, ...]]
@@ -116,6 +117,7 @@ class ModelInfo:
         multilabel: whether its configuration says that an example may have several labels.
         quantised_share: the share of its non-embedding parameters that are quantised, if the backend can tell.
         module: the torch module, if there is one.
+        mapped_files: the files whose pages are its weights, as they were when it was loaded.
         input_shapes: for an exported graph, the shape of each array that it takes, with None for any size.
         is_server: whether it is a server, which has no logits and may have no `processor`.
         top_tokens: if only its likeliest tokens are seen at each position, how many.
@@ -135,10 +137,16 @@ class ModelInfo:
     multilabel: bool = False
     quantised_share: float | None = None
     module: Any = None
+    mapped_files: tuple[FileVersion, ...] = ()
     input_shapes: Shapes | None = None
     is_server: bool = False
     top_tokens: int | None = None
     warnings: tuple[str, ...] = ()
+
+    def check_files(self) -> None:
+        """Refuse what the model has just computed if its weights were overwritten meanwhile."""
+        for file in self.mapped_files:
+            file.check()
 
     @property
     def is_seq2seq(self) -> bool:

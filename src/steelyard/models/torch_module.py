@@ -123,6 +123,7 @@ def wrap(module: Any, processor: Any, spec: ModelSpec, head: Head, *, revision: 
         multilabel=any(hub.is_multilabel(getattr(layer, "config", None)) for layer in module.modules()),
         quantised_share=formats.quantised_share,
         module=module,
+        mapped_files=weights.mapped_files(module),
     )
     return TorchModel(info, caller)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from steelyard.errors import require
 from steelyard.models import number_formats
+from steelyard.models.mapped_files import FileVersion, files_holding
 
 TRAINING_ONLY = ("masked_spec_embed",)
 """The endings of weights that no evaluation reads. wav2vec 2.0's own checkpoints lack this one, so it is random."""
@@ -28,6 +29,12 @@ def size_in_bytes(module: Any) -> int:
     """Return the memory that the weights take. Tied weights count once."""
     parts = (part for _, tensor in _tensors(module) for part in number_formats.parts(tensor))
     return sum({part.data_ptr(): part.nbytes for part in parts}.values())
+
+
+def mapped_files(module: Any) -> tuple[FileVersion, ...]:
+    """Return the files whose pages are the module's weights."""
+    parts = (part for _, tensor in _tensors(module) for part in number_formats.parts(tensor))
+    return files_holding(part.data_ptr() for part in parts if part.is_cpu)
 
 
 def packed_size_in_bytes(module: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -16,6 +17,12 @@ from steelyard.utils.escaping import escape_controls
 _BAR_SECONDS = 1.0
 _LINE_SECONDS = 5.0
 _QUIET_SECONDS = 60.0
+_REFRESH_SECONDS = 0.25
+
+# A worker that was forked while the display's thread wrote would inherit standard error locked for good.
+_WRITING = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_WRITING.acquire, after_in_parent=_WRITING.release, after_in_child=_WRITING.release)
 
 
 class Progress(ABC):
@@ -52,7 +59,7 @@ class _Bar(Progress):
             progress.TextColumn("{task.fields[left]}", markup=False),
             console=terminal,
             transient=True,
-            refresh_per_second=4,
+            auto_refresh=False,
             redirect_stdout=False,
         )
         self._step = escape_controls(label)
@@ -72,7 +79,9 @@ class _Bar(Progress):
     def _watch(self) -> None:
         if not (self._delay and self._over.wait(self._delay)):
             with self._bar:
-                self._over.wait()
+                while not self._over.wait(_REFRESH_SECONDS):
+                    with _WRITING:
+                        self._bar.refresh()
 
 
 class _Lines(Progress):
@@ -100,7 +109,8 @@ class _Lines(Progress):
         with contextlib.suppress(OSError):  # a closed pipe, which the main thread will report
             while not self._over.wait(pause):
                 if time.monotonic() - self._last >= pause:
-                    self._show(f", {_duration(time.monotonic() - self._started)} so far")
+                    with _WRITING:
+                        self._show(f", {_duration(time.monotonic() - self._started)} so far")
                 pause = min(2 * pause, _QUIET_SECONDS)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -62,7 +61,7 @@ def evaluate(
             sets, listener = read_sets(data, settings), running.ProgressCallback(progress)
             run = lead_evaluation(pool, model, sets, settings, listener, processor=processor, out=out)
         else:
-            pool.follow(functools.partial(worker.load_job, in_memory=(model, processor) if in_memory else None))
+            running.follow(pool, settings, (model, processor) if in_memory else None)
     for warning in run.warnings if run is not None else ():
         warn(warning)
     return run if run is not None and not shared else _share(run, settings.workers.timeout)
@@ -182,6 +181,7 @@ def lead_evaluation(
 ) -> Run:
     """Do rank 0's part of an evaluation, from the sets to the results. A `shard` needs a folder `out`."""
     progress.step("loading the model")
+    running.fork_workers(pool, settings)
     model = running.open_model(source, settings.task, settings.model, processor, autocast=True)
     progress.step("preparing the examples")
     plan = make_plan(settings.task, sets, model.info)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 from steelyard.distributed.pool import WorkerPool
-from steelyard.errors import InputError, require
-from steelyard.models import arithmetic, load_model, machine
+from steelyard.errors import InputError, on_command_line, require
+from steelyard.models import arithmetic, load_model, loads_onto_device, machine
 from steelyard.models.protocol import Model, ModelInfo, ModelSpec
 from steelyard.models.torch_module import wrap
 from steelyard.record.columns import Table
@@ -54,7 +56,31 @@ class ProgressCallback:
 def make_pool(settings: Settings, *, alone: bool = False, local: bool = False) -> WorkerPool:
     """Return the pool of the processes that run batches. Enter it before torch is imported."""
     loader, preload = f"{worker.__name__}:load_job", (*_PRELOAD, type(settings.task).__module__)
-    return WorkerPool(loader, preload=preload, **asdict(settings.workers), alone=alone, local=local)
+    forks = _can_fork(settings.model)
+    return WorkerPool(loader, preload=preload, **asdict(settings.workers), alone=alone, local=local, forks=forks)
+
+
+def _can_fork(options: ModelOptions) -> bool:
+    """Return whether local workers may be forks of this process.
+
+    A GPU and a pool of threads do not survive a fork, and only in our own command do we know what else has started.
+    """
+    is_untouched = on_command_line() and sys.platform == "linux" and "torch" not in sys.modules
+    return is_untouched and options.threads == 1 and not machine.may_use_gpu(options.device)
+
+
+def fork_workers(pool: WorkerPool, settings: Settings) -> None:
+    """Start the local workers that are forks, if the pool has such. Call this just before a model is opened."""
+    if pool.forks:
+        with _without_garbage_collection():
+            require("torch", settings.task.head.extra)
+        if machine.choose_device(settings.model.device) == "cpu":
+            pool.fork_workers()
+
+
+def follow(pool: WorkerPool, settings: Settings, in_memory: tuple[Any, Any] | None = None) -> None:
+    """On a rank that is not leading, run batches on its own device, with its own module and processor if given."""
+    pool.follow(functools.partial(worker.load_job, in_memory=in_memory, device=settings.model.device or "auto"))
 
 
 def is_named(model: Any) -> bool:
@@ -113,7 +139,8 @@ def _needs(job: Job, batches: int) -> dict[str, int]:
     if any(model.info.is_server for model in job.models):
         batches = min(batches, 1)  # So by default one process makes all requests, and can bound them.
     devices = machine.accelerators(spec.device)
-    return {"batches": batches, "devices": devices, "threads": spec.threads, "weight_bytes": job.weight_bytes}
+    on_host = 0 if all(loads_onto_device(model.info.spec) for model in job.models) else job.weight_bytes
+    return {"batches": batches, "devices": devices, "threads": spec.threads, "weight_bytes": on_host}
 
 
 def run_batches(

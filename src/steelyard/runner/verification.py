@@ -21,7 +21,7 @@ from steelyard.runner.margins import check_margin_suits, check_outputs_pair, rea
 from steelyard.runner.passes import make_passes
 from steelyard.runner.plan import Plan
 from steelyard.runner.rounding import Rounding
-from steelyard.runner.running import ProgressCallback, ProgressListener, is_named, make_pool
+from steelyard.runner.running import ProgressCallback, ProgressListener, fork_workers, is_named, make_pool
 from steelyard.runner.servers import repeat_server
 from steelyard.runner.sets import read_sets
 from steelyard.runner.settings import Settings
@@ -96,6 +96,7 @@ def lead_verification(
     check_margin_suits(margin, sets, settings)
 
     progress.step("loading the models")
+    fork_workers(pool, settings)
     models = candidates.open_models(*names, settings, False if request.layers else request.one_at_a_time)
     progress.step("preparing the examples")
     sides = make_sides(sets, models, settings, margin, variant=candidates.is_variant(names[1]))
@@ -118,7 +119,10 @@ def lead_verification(
         run = looks.run(sides, passes, pool, progress, judge, settings, margin)
     details = candidates.describe(models) | {**run.details, "timing": passes.timing}
     run = replace(run, warnings=[*notes, *run.warnings], details=details)
-    return _with_further_steps(run, sides, plans, progress, layers=request.layers)
+    run = _with_further_steps(run, sides, plans, progress, layers=request.layers)
+    for model in models:
+        model.info.check_files()
+    return run
 
 
 def _with_further_steps(

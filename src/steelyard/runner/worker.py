@@ -40,19 +40,25 @@ class Job:
 
     def run(self, items: Table) -> Table:
         """Return the outputs for one batch."""
-        paired, first = self.task.paired_pass(), self.models[0]
         try:
-            with machine.threads(first.info.spec.threads):
-                if paired is None or self.step == "predict":
-                    return self.task.predict(first, items)
-                if self.step == "store":
-                    return paired.hidden_states(first, items)
-                return paired.predict(first, self.models[1], items)
+            with machine.threads(self.models[0].info.spec.threads):
+                outputs = self._outputs(items)
         except RuntimeError as error:
             if not any(phrase in str(error) for phrase in _OUT_OF_MEMORY):
                 raise
             options = " or ".join(map(option, (*self.task.memory_options, "workers")))
             raise MemoryError(f"in a batch of {len(items)}: lower {options}") from error
+        for model in self.models:
+            model.info.check_files()
+        return outputs
+
+    def _outputs(self, items: Table) -> Table:
+        paired, first = self.task.paired_pass(), self.models[0]
+        if paired is None or self.step == "predict":
+            return self.task.predict(first, items)
+        if self.step == "store":
+            return paired.hidden_states(first, items)
+        return paired.predict(first, self.models[1], items)
 
     @property
     def weight_bytes(self) -> int:
@@ -84,15 +90,24 @@ def _load(spec: ModelSpec, task: Task) -> Model:
     return model
 
 
-def load_job(job: Mapping[str, Any], in_memory: tuple[Any, Any] | None = None) -> tuple[Callable[[Table], Table], Any]:
-    """Load a job's models, or take this rank's own module and processor. Return its `run` and its description."""
-    task, (first, *others) = task_class(job["task"]["name"])(**job["task"]), (ModelSpec(**s) for s in job["specs"])
+def _on_own_device(spec: ModelSpec, asked: str | None, module: Any) -> ModelSpec:
+    """Return rank 0's spec with the device that this rank asked for, such as `cuda:3` where rank 0 has `cuda:0`."""
+    if asked is None or spec.device == "cpu":
+        return spec
+    return replace(spec, device=machine.choose_device(asked, module if spec.in_memory else None))
+
+
+def load_job(
+    job: Mapping[str, Any], in_memory: tuple[Any, Any] | None = None, device: str | None = None
+) -> tuple[Callable[[Table], Table], Any]:
+    """Load a job's models, or take this rank's own module and processor. Return its `run` and its description.
+
+    A rank of a group gives its own option `device`. A local worker has none, and takes rank 0's.
+    """
+    task, module = task_class(job["task"]["name"])(**job["task"]), in_memory[0] if in_memory else None
+    first, *others = (_on_own_device(ModelSpec(**spec), device, module) for spec in job["specs"])
     gc.collect()  # The last job's models must not take memory beside these.
-    if in_memory is None or not first.in_memory:
-        model = _load(first, task)
-    else:
-        device = "cpu" if first.device == "cpu" else machine.choose_device(None, in_memory[0])
-        model = wrap(*in_memory, replace(first, device=device), task.head)
+    model = wrap(*in_memory, first, task.head) if in_memory and first.in_memory else _load(first, task)
     if job["step"] == "compare_stored":
         model = OutputLayerOnly(model)
         gc.collect()
