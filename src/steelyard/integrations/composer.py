@@ -8,10 +8,12 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.arrays import is_array
 from steelyard.errors import InputError
+from steelyard.integrations.evidence import ModelFacts, ObservedLoss
 from steelyard.integrations.naming import logged_values
 from steelyard.integrations.passes import ValidationPass
-from steelyard.integrations.reader import ModelFacts, ObservedLoss, OutputReader
+from steelyard.integrations.reader import OutputReader
 from steelyard.integrations.settings import check_direction
+from steelyard.integrations.unreadable import ask_for_fields
 from steelyard.integrations.validation import Validation
 
 try:
@@ -20,8 +22,6 @@ try:
     from composer.callbacks import EarlyStopper, ThresholdStopper
 except ModuleNotFoundError as error:  # it pins an older torch, so no extra can bring it
     raise InputError(f"this needs {error.name}, which is not installed; run: pip install mosaicml") from error
-
-_PASS_FIELDS = "pass fields=lambda outputs, batch: {...}"
 
 
 class Steelyard(Callback):
@@ -34,7 +34,7 @@ class Steelyard(Callback):
 
     def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] | None = None, **options: Any) -> None:
         self.validation = Validation(metrics, **options)
-        self._fields, self._reader = fields, OutputReader(_PASS_FIELDS)
+        self._fields, self._reader = fields, OutputReader()
         self._pass: ValidationPass | None = None
         self._reports: dict[str, Report] = {}
         self._fitting = False
@@ -74,7 +74,7 @@ class Steelyard(Callback):
         loader, limit = state.dataloader, state.dataloader_len
         whole = limit is None or (hasattr(loader, "__len__") and int(limit) >= len(loader))
         self._pass = self.validation.begin(state.dataloader_label, loader, limited=not whole)
-        self._reader = OutputReader(_PASS_FIELDS)
+        self._reader = OutputReader()
 
     def eval_batch_start(self, state: Any, logger: Any) -> None:
         if self._pass is not None:
@@ -113,12 +113,17 @@ class Steelyard(Callback):
 
     def _read(self, state: Any) -> dict[str, Any]:
         model = getattr(state.model, "module", state.model)
+        arguments = {"outputs": state.outputs, "batch": state.batch}
         if isinstance(state.batch, list | tuple) and len(state.batch) == 2:
-            return self._reader.read(state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state))
+            return self._reader.read(
+                state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state), arguments
+            )
         if getattr(model, "labels", None) is None:
-            raise InputError(f"cannot tell the target in this batch; {_PASS_FIELDS}")
+            raise InputError(f"cannot tell the target in this batch. {ask_for_fields(arguments)}")
         # A HuggingFaceModel has shifted its labels, and returns no loss in evaluation.
-        return self._reader.read(state.outputs, model.labels, ModelFacts(getattr(model, "config", None)), list)
+        return self._reader.read(
+            state.outputs, model.labels, ModelFacts(getattr(model, "config", None)), list, arguments
+        )
 
     def _own_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
         """Return the model's own metrics. Those that nothing watches are None, so that an error can list them."""

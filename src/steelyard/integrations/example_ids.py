@@ -33,7 +33,10 @@ class ExampleIds:
         There are fewer ids if the batch ends in filler, and None for a loader that gives no ids.
         """
         if self._info.is_split_in_order:
-            return self._by_position(count)
+            if self._indices is None:
+                self._indices = self._by_position((partly and self._info.base.batch_size) or count)
+            self._taken += count
+            return self._indices[self._taken - count : self._taken]
         if self._recorder is None:
             return None
         if self._indices is None or (not getattr(self._info.base, "in_order", True) and self._info.workers > 1):
@@ -62,7 +65,7 @@ class ExampleIds:
     def _dispatched_in_round(self, count: int, ranks: int) -> int:
         """Return the number of real examples in all ranks' current batches, with `dispatch_batches` on."""
         info = self._info
-        if info.loader.end_of_dataloader:
+        if info.loader.end_of_dataloader and ranks > 1:  # one rank needs no filler, and its rows may be packed
             return int(min(info.loader.remainder, count * ranks))
         full = (info.base.batch_size or 0) // (ranks if info.loader.split_batches else 1)
         if ranks > 1 and count < full and info.workers > 1 and info.size is None:

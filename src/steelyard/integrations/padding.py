@@ -49,7 +49,7 @@ class Padding:
     def in_batch(self, before: int, count: int) -> int:
         """Return how many of a batch's `count` rows are repeats, given the number of rows `before` it in the epoch.
 
-        If the rows do not add up to the loader's examples, they are something else, such as tokens, and all count.
+        If there are more rows than the loader has examples, they are something else, such as tokens, and all count.
         """
-        is_last = before + count == self.examples and count <= self.batch_size
-        return min(self.repeats, count) if is_last else 0
+        after = self.examples - before - count  # a packed batch comes one example at a time
+        return min(max(self.repeats - after, 0), count) if after >= 0 and count <= self.batch_size else 0

@@ -13,8 +13,9 @@ from typing import Any
 
 from steelyard.errors import InputError, require, warn
 from steelyard.integrations import readings
+from steelyard.integrations.evidence import ModelFacts, ObservedLoss
 from steelyard.integrations.naming import logged_values, named
-from steelyard.integrations.reader import ModelFacts, ObservedLoss, OutputReader
+from steelyard.integrations.reader import OutputReader
 from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
 from steelyard.utils import strict_json
@@ -22,7 +23,6 @@ from steelyard.utils.atomic import atomic_write
 
 paddle = require("paddle", "paddle")
 _Callback: Any = paddle.callbacks.Callback
-_PASS_FIELDS = "pass fields=lambda outputs, labels: {...}"
 _KIND_OF_LOSS = {
     "BCEWithLogitsLoss": readings.BINARY,
     "BCELoss": readings.BINARY_PROBABILITIES,
@@ -115,7 +115,7 @@ class _Adapter(_Callback):
     def _evaluate(self) -> None:
         """Score and check all sets. `paddle.Model` has no public names for its inputs and its loss."""
         network, inputs = self.model.network, len(self.model._inputs)
-        reader, loss = OutputReader(_PASS_FIELDS), self.model._loss
+        reader, loss = OutputReader(), self.model._loss
         facts = ModelFacts(kind=_KIND_OF_LOSS.get(type(loss).__name__))
 
         def step(batch: Any) -> Any:
@@ -124,7 +124,10 @@ class _Adapter(_Callback):
             if self._fields is not None:
                 return self._fields(outputs, labels)
             target = labels[0] if len(labels) == 1 else labels
-            return reader.read(outputs, target, facts, lambda: [ObservedLoss(loss(outputs, target))] if loss else [])
+            arguments = {"outputs": outputs, "labels": labels}
+            return reader.read(
+                outputs, target, facts, lambda: [ObservedLoss(loss(outputs, target))] if loss else [], arguments
+            )
 
         network.eval()
         with paddle.no_grad():

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array, to_numpy
+from steelyard.arrays import Array, framework_of, to_numpy
 from steelyard.inputs.batch import same_layout
 
 IGNORED = -100
+_VOID = 255  # the usual label of pixels that do not count
 PADDING = "padding"  # where the attention mask is 0
 CLASSES, CLASSES_FIRST, PROBABILITIES = "classes", "classes on axis 1", "class probabilities"
 NEXT_TOKEN, SHIFT_LABELS, ONE_HOT = "the next token", "shift_labels", "one-hot classes"
@@ -22,7 +24,8 @@ class OutputReading:
     """One reading of a batch. The arrays stay in their own framework, and on their own device.
 
     `keyword` is the one under which `Evaluator.update` takes the outputs. `padding` names the positions that `mask`
-    leaves out, if there is a mask.
+    leaves out, where that is a matter of choice. A reading `is_adapted` if the outputs had to be cut or resized to fit
+    the labels, which shapes alone cannot justify.
     """
 
     kind: str
@@ -31,6 +34,7 @@ class OutputReading:
     target: Any
     padding: str = ""
     mask: Any = None
+    is_adapted: bool = False
 
     @property
     def name(self) -> str:
@@ -53,7 +57,8 @@ class OutputReading:
         return self.padding not in ("", PADDING)
 
     def has_labels(self) -> bool:
-        return bool((self.target != IGNORED).any())
+        counted = self.target != IGNORED
+        return bool((counted if self.mask is None else counted & self.mask).any())
 
     def masks_a_label(self) -> bool:
         return self.mask is not None and bool((~self.mask & (self.target != IGNORED)).any())
@@ -95,11 +100,18 @@ class OutputReading:
 
 
 def possible_readings(
-    outputs: Any, labels: Any, inputs: dict[str, Any], padding_id: int, one_hot: bool
+    outputs: Any,
+    labels: Any,
+    inputs: Mapping[str, Any],
+    *,
+    padding_id: int = 0,
+    void: int | None = None,
+    one_hot: bool = False,
 ) -> list[OutputReading]:
     """Return every reading that the shapes allow.
 
-    `inputs` are the model's keywords, if the trainer shows them. Labels are searched for one-hot rows if `one_hot`.
+    `inputs` are the model's keywords, if the trainer shows them. `void` is the label of pixels that do not count, if
+    the model names one. Labels are searched for one-hot rows if `one_hot`.
     """
     shape, given = tuple(labels.shape), tuple(outputs.shape)
     if same_layout(given or (1,), shape):  # `squeeze` leaves no axis in a batch of one
@@ -121,7 +133,11 @@ def possible_readings(
             OutputReading(PROBABILITIES, "probs", outputs, target),
         ]
     if len(given) > 2 and same_layout(given[:1] + given[2:], shape):
-        readings.append(OutputReading(CLASSES_FIRST, "logits", outputs, labels.reshape(given[:1] + given[2:])))
+        readings.append(_classes_first(outputs, labels.reshape(given[:1] + given[2:]), void))
+    elif not readings and (len(given), len(shape)) == (4, 3) and given[0] == shape[0]:
+        return _resized(outputs, labels, void)
+    if inputs and (len(given), len(shape)) == (3, 2) and given[0] == shape[0] and given[1] > shape[1]:
+        return readings + _after_virtual_tokens(outputs, labels)
     if len(given) != 3 or given[:2] != shape:
         return readings
     if inputs:
@@ -131,7 +147,36 @@ def possible_readings(
     return readings + [masked for plain in readings for masked in _without_padding(plain, inputs, padding_id)]
 
 
-def _without_padding(reading: OutputReading, inputs: dict[str, Any], padding_id: int) -> list[OutputReading]:
+def _classes_first(outputs: Any, target: Any, void: int | None) -> OutputReading:
+    """Return the reading with the classes on axis 1, without an image's void pixels."""
+    if void is None and target.ndim > 2 and outputs.shape[1] <= _VOID:  # no loss can have counted it as a class
+        void = _VOID
+    return OutputReading(CLASSES_FIRST, "logits", outputs, target, mask=None if void is None else target != void)
+
+
+def _resized(outputs: Any, labels: Any, void: int | None) -> list[OutputReading]:
+    """Return the reading of a segmentation's logits after bilinear resizing to the labels, as in SegFormer's loss."""
+    if framework_of(outputs) != "torch" or not outputs.is_floating_point():
+        return []
+    from torch.nn.functional import interpolate
+
+    resized = interpolate(outputs, tuple(labels.shape[1:]), mode="bilinear", align_corners=False)
+    if outputs.shape[1] > 1:
+        return [replace(_classes_first(resized, labels, void), is_adapted=True)]
+    mask = (labels >= 0) & (labels != (_VOID if void is None else void))
+    return [OutputReading(BINARY, "logits", resized[:, 0], labels, mask=mask, is_adapted=True)]
+
+
+def _after_virtual_tokens(outputs: Any, labels: Any) -> list[OutputReading]:
+    """Return the readings of outputs that begin with positions of the model's own, as under prompt tuning."""
+    extra = outputs.shape[1] - labels.shape[1]
+    return [
+        OutputReading(CLASSES, "logits", outputs[:, extra:], labels, is_adapted=True),
+        OutputReading(NEXT_TOKEN, "logits", outputs[:, extra - 1 : -1], labels, is_adapted=True),
+    ]
+
+
+def _without_padding(reading: OutputReading, inputs: Mapping[str, Any], padding_id: int) -> list[OutputReading]:
     """Return the readings in which the loss skips padding that the labels do not mark as ignored."""
     if reading.kind == CLASSES_FIRST:
         return []
