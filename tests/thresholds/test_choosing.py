@@ -95,6 +95,8 @@ def test_a_precision_or_a_recall_is_reached_at_the_least_cost(least):
 def test_a_precision_out_of_reach_is_refused_with_the_highest_there_is():
     with pytest.raises(sy.InputError, match=r"no threshold reaches a precision of 0\.9; the highest is 0\.75"):
         choose(report_of([0, 1, 1, 1, 0], probs=[0.9, 0.8, 0.7, 0.6, 0.1]), precision=0.9)
+    with pytest.raises(sy.InputError, match=r"a recall of 1 with a precision of 0\.9; the highest is"):
+        choose(report_of(), precision=0.9, recall=1)
 
 
 @pytest.mark.parametrize("extra", [{}, {"weight": WEIGHT}, {"cluster": IDS // 7}], ids=["plain", "weights", "clusters"])
@@ -215,7 +217,9 @@ def test_what_no_threshold_can_be_chosen_or_scored_on_is_refused(run, options, m
         choose(run(), **options)
 
 
-def test_the_commands_threshold_gives_the_same_score_in_score(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("columns", ["probability", "prob_spam,prob_ham", "prob_ham,prob_spam"])
+@pytest.mark.parametrize("positive", ["spam", "ham"])
+def test_the_commands_threshold_gives_the_same_score_in_score(positive, columns, tmp_path, monkeypatch, capsys):
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["steelyard", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
@@ -224,11 +228,12 @@ def test_the_commands_threshold_gives_the_same_score_in_score(tmp_path, monkeypa
         return capsys.readouterr().out
 
     file, folder = tmp_path / "mail.csv", tmp_path / "run"
-    rows = (f"{'spam' if target else 'ham'},{prob}\n" for target, prob in zip(TARGET, PROBS, strict=True))
-    file.write_text("label,probability\n" + "".join(rows))
-    run("score", file, "--positive", "spam", "--out", folder)
+    other = {"spam": "ham", "ham": "spam"}[positive]
+    cells = [np.where(TARGET, positive, other), *(1 - PROBS if other in name else PROBS for name in columns.split(","))]
+    np.savetxt(file, np.stack(cells, axis=1), "%s", ",", header=f"label,{columns}", comments="")
+    run("score", file, "--positive", positive, "--out", folder)
     found = json.loads(run("threshold", folder, "--precision", 0.8, "--json"))
     assert found["threshold"] == choose(report_of(), precision=0.8).threshold
-    again = json.loads(run("score", file, "--positive", "spam", "--metrics", found["metric"], "--json"))
+    again = json.loads(run("score", file, "--positive", positive, "--metrics", found["metric"], "--json"))
     assert again["sets"]["mail"]["metrics"]["recall"]["value"] == found["in_sample"]["metrics"]["recall"]["value"]
     assert f"Threshold {found['threshold']}, for the best recall" in run("threshold", folder, "--precision", 0.8)

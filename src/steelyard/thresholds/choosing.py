@@ -17,11 +17,11 @@ from steelyard.errors import InputError, option, warn
 from steelyard.metrics.classification.classes import class_id
 from steelyard.metrics.classification.count_scores import has_count_score
 from steelyard.metrics.confidence import critical_value
-from steelyard.metrics.protocol import Metric, options_of
+from steelyard.metrics.protocol import Metric
 from steelyard.metrics.registry import resolve
 from steelyard.record.record import Record
 from steelyard.thresholds.choice import LabelThreshold, ThresholdChoice
-from steelyard.thresholds.scores import LabelScores
+from steelyard.thresholds.scores import LabelScores, positive_class
 from steelyard.thresholds.search import CONSTRAINTS, Found, Goal, Search
 from steelyard.thresholds.sources import check_held_out, record_in
 
@@ -119,7 +119,7 @@ def _goal_for(
             f"a threshold cannot be chosen for {name}; name f1 (which is Dice), f2, jaccard (which is IoU), precision,"
             f" recall or specificity, an average of one of them such as f1_macro, or {others}"
         )
-    label = _positive_class(metric, scores.record)
+    label = positive_class(metric, *built_in(scores.record).values())
     metric = _replaced(metric, positive=label) if hasattr(metric, "positive") else metric
     positive = 1 if scores.multilabel else class_id(label, scores.rows)
     if positive == 0 and scores.kind == "scores" and scores.rows["scores"].ndim == 1:
@@ -130,12 +130,6 @@ def _goal_for(
     if not scores.multilabel and len(np.unique(scores.truth)) < 2:
         raise InputError("every target is the same class, so no threshold can be judged; evaluate a set that has both")
     return Goal(metric, at_least, int(positive), per_label), shown
-
-
-def _positive_class(metric: Metric, record: Record) -> Any:
-    """Return the class that the metric names as positive, or else one of the record's own metrics does."""
-    named = (options_of(own) for own in (metric, *built_in(record).values()))
-    return next((options["positive"] for options in named if "positive" in options), 1)
 
 
 def _replaced(metric: Any, **options: Any) -> Metric:

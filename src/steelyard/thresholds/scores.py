@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from steelyard.analysis.bootstrap import example_hashes
+from steelyard.analysis.rescoring import built_in
 from steelyard.analysis.values import anything_scored
 from steelyard.arrays import Array
 from steelyard.errors import InputError, on_command_line, option
-from steelyard.metrics.classification.classes import class_name
+from steelyard.metrics.classification.classes import class_id, class_name
 from steelyard.metrics.classification.label_statistics import lowest_positive_score
 from steelyard.metrics.classification.softmax_kernels import sigmoid
 from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores
+from steelyard.metrics.evidence import CLASS_NAMES
+from steelyard.metrics.protocol import Metric, options_of
 from steelyard.record.columns import to_column
 from steelyard.record.context import CLUSTER, GROUP, ID
 from steelyard.record.hashing import hash_column
@@ -46,7 +49,7 @@ class LabelScores:
     @classmethod
     def of(cls, record: Record) -> LabelScores:
         """Read a record, or refuse it if no threshold can be applied to it."""
-        record = _in_fixed_order(_only_scores(record))
+        record = _in_fixed_order(_numbered_as_by_score(_only_scores(record)))
         rows = record.rows(_SCORES)
         target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
         if scores.ndim > target.ndim:
@@ -116,10 +119,9 @@ class LabelScores:
 
     def with_decisions(self, decisions: Array) -> Record:
         """Return the record with these flags as its probabilities, so that any threshold above 0 gives them."""
-        name, table = f"{_SCORES.key}.scores", self.record.table
-        column = to_column(decisions.astype(np.float32).reshape(self.rows["target"].shape), self.rows.offsets)
-        table = table.set_column(table.column_names.index(name), name, column)
-        return dataclasses.replace(self.record, table=table, facts={**self.record.facts, KIND: "probs"})
+        probs = decisions.astype(np.float32).reshape(self.rows["target"].shape)
+        record = _with_columns(self.record, self.rows, scores=probs)
+        return dataclasses.replace(record, facts={**record.facts, KIND: "probs"})
 
 
 def _only_scores(record: Record) -> Record:
@@ -140,6 +142,31 @@ def _only_scores(record: Record) -> Record:
     record = deduplicate(record)
     table = record.table.select([name for name in record.table.column_names if not name.startswith(others)])
     return dataclasses.replace(record, table=table, statistics={_SCORES.key: _SCORES.version})
+
+
+def positive_class(*metrics: Metric) -> Any:
+    """Return the first positive class that one of these metrics names, or else 1."""
+    return next((options["positive"] for options in map(options_of, metrics) if "positive" in options), 1)
+
+
+def _numbered_as_by_score(record: Record) -> Record:
+    """Return a record of `steelyard score` with its positive class as class 1, as that command does for a threshold."""
+    rows = record.rows(_SCORES)
+    of_two_columns = rows["scores"].shape[1:] == (2,) and rows["target"].ndim == 1
+    positive = class_id(positive_class(*built_in(record).values()), rows)
+    if not (record.signature.get("command") == "score" and of_two_columns and positive == 0):
+        return record
+    record = _with_columns(record, rows, target=1 - rows["target"], scores=rows["scores"][:, ::-1].copy())
+    names = {CLASS_NAMES: tuple(reversed(rows.facts[CLASS_NAMES]))} if CLASS_NAMES in rows.facts else {}
+    return dataclasses.replace(record, metrics={}, facts={**record.facts, **names})
+
+
+def _with_columns(record: Record, rows: Rows, **columns: Array) -> Record:
+    table = record.table
+    for name, values in columns.items():
+        key = f"{_SCORES.key}.{name}"
+        table = table.set_column(table.column_names.index(key), key, to_column(values, rows.offsets))
+    return dataclasses.replace(record, table=table)
 
 
 def _in_fixed_order(record: Record) -> Record:

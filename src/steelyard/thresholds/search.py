@@ -99,13 +99,14 @@ class Search:
         """Return the candidates that may be chosen. If none can meet the goal, it is the one that predicts nothing."""
         counts: Any = candidates.counts
         allowed = self._scores.can_part(candidates.edges[:-1], candidates.edges[1:])
-        reason = None if counts.support[0] else "no target is positive"
+        reason, beside = None if counts.support[0] else "no target is positive", ""
         for name, least in self._goal.at_least.items() if reason is None else ():
             rate = candidates.rate(name)
             if not (allowed & (rate >= least - _ROUNDING)).any():
-                reason = f"no threshold reaches a {name} of {least:g}; the highest is {rate[allowed].max():.4g}"
+                reason = f"no threshold reaches a {name} of {least:g}{beside}; the highest is {rate[allowed].max():.4g}"
                 break
             allowed &= rate >= least - _ROUNDING
+            beside += f" {'and' if beside else 'with'} a {name} of {least:g}"
         return (np.flatnonzero(allowed), None) if reason is None else (counts.predicted.argmin(keepdims=True), reason)
 
 
