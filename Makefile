@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+FIGURES ?= build/gpu.json
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-heavy test-all test-lowest lint bench
+.PHONY: demo test test-heavy test-all test-lowest lint bench gpu gpu-rehearsal
 
 demo: $(VENV)/has-text
 	$(BIN)/steelyard demo
@@ -31,6 +32,13 @@ lint: $(VENV)/has-dev
 
 bench: $(VENV)/has-dev
 	$(BIN)/python benchmarks/table.py $(JOBS)
+
+# These two install nothing: they run the source tree with the torch that $(PYTHON) has.
+gpu:
+	$(PYTHON) benchmarks/on_gpu.py --figures $(FIGURES)
+
+gpu-rehearsal:
+	$(PYTHON) benchmarks/on_gpu.py --figures $(FIGURES) --rehearse
 
 # torch goes in first, pinned: left to the resolver, it brings gigabytes of CUDA.
 $(VENV)/torch-installed:

@@ -27,7 +27,8 @@ def extra_memory():
     gc.collect()
     pa.default_memory_pool().release_unused()
     ctypes.CDLL(None).malloc_trim(0)  # or the block would reuse freed pages, and seem to need none
-    Path("/proc/self/clear_refs").write_text("5")
+    if (reset := Path("/proc/self/clear_refs")).exists():  # the sandboxes in which GPUs are rented may lack it
+        reset.write_text("5")
     before = _high_water()
     yield lambda: max(0, _high_water() - before)
 
