@@ -116,7 +116,7 @@ def main():
     start, packages = time.monotonic(), versions()
     if lacking := [name for name in ESSENTIAL if packages[name] is None]:
         parser.exit(
-            2, f"{sys.executable} lacks {', '.join(lacking)}; install them, or name another Python in PYTHON=\n"
+            2, f"{sys.executable} lacks {', '.join(lacking)}; install them, or pass make another PYTHON=\n"
         )
     source = [str(ROOT / "src"), str(ROOT)]
     sys.path[1:1] = source
