@@ -14,7 +14,11 @@ def batches(place, with_lists):
     generator = torch.Generator().manual_seed(0)
     for number, length in enumerate([3, 3, 5, 0, 2, 3]):
         logits = torch.randn(2, 4, length, generator=generator).requires_grad_()
-        batch = {"logits": logits.bfloat16().mT, "top": (logits.sum(-1).argmax(-1), None), "loss": logits.sum()}
+        batch = {
+            "logits": logits.bfloat16().mT,
+            "top": (logits.sum(-1).argmax(-1), None),
+            "loss": logits.sum().bfloat16(),
+        }
         if with_lists:
             batch["boxes"] = [{"box": torch.rand(count, 4, generator=generator)} for count in (length + 3, 1)]
         given = batch, torch.tensor([1, 0], dtype=torch.int32) + 2 * number, torch.tensor([True, number != 2])

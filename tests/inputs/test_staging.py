@@ -13,7 +13,7 @@ import torch
 import steelyard as sy
 from steelyard.arrays import device, download, tree
 from steelyard.inputs import staging
-from tests.devices import DEVICE, Stream, Streams, counting, device_path, waits_forbidden
+from tests.devices import DEVICE, Stream, Streams, counting, cpu_as_device, device_path, waits_forbidden
 
 REDUCED = ["accuracy", "f1_macro", "cross_entropy", "top_2_accuracy", "calibration_error"]
 ON_THE_DEVICE = {"class_scores": "reduced on the device"}
@@ -159,10 +159,10 @@ def test_top_k_takes_the_memory_of_one_block_and_copies_no_logits(busy_device, m
     assert work.waits == 0
 
 
-def test_copies_are_queued_on_the_stream_that_made_the_batch(busy_device, place):
+def test_copies_are_queued_on_the_stream_that_made_the_batch(busy_device):
     main, side = busy_device.current, Stream()
-    with busy_device.stream(side):
-        evaluator = run(["accuracy"], list(batches())[:2], place)
+    with cpu_as_device(), busy_device.stream(side):
+        evaluator = run(["accuracy"], list(batches())[:2], lambda tensor: tensor)
     evaluator.compute()
     assert side.waits == side.events > 0
     assert main.events == 0

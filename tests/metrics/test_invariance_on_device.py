@@ -13,7 +13,7 @@ import pytest
 import steelyard as sy
 from steelyard.arrays import device, from_numpy, is_float, tree
 from steelyard.inputs import staging
-from steelyard.inputs.keywords import OPTIONS, OUTPUTS
+from steelyard.inputs.keywords import FIELDS, OPTIONS, OUTPUTS
 from steelyard.testing import check_metric
 from tests.devices import DEVICE, device_path, waits_forbidden
 
@@ -109,7 +109,7 @@ def test_agrees_with_its_oracle_and_keeps_its_bits(place_inputs, case):
 
 
 NAMES = ["ant", "bee", "cat", "dog"]
-# Each changes the keywords of a batch of sequences, given the logits and the targets.
+# Each changes the keywords of a batch of sequences, given its logits and targets. Some name other `metrics`.
 INPUT_OPTIONS = {
     "class_axis": lambda x, y: {"logits": x.transpose(0, 2, 1), "class_axis": np.int64(1)},
     "negative class_axis": lambda x, y: {"logits": x.transpose(0, 2, 1), "class_axis": -2},
@@ -135,29 +135,54 @@ INPUT_OPTIONS = {
     "float16": lambda x, y: {"logits": x.astype(np.float16)},
     "float8": lambda x, y: {"logits": x.astype(ml_dtypes.float8_e4m3fn)},
     "ruled-out classes": lambda x, y: {"logits": np.where(np.arange(4) == (y[..., None] + 1) % 4, -np.inf, x)},
+    "missing targets": lambda x, y: {"target": np.where(y == 1, np.nan, y), "missing": np.nan},
+    "labels": lambda x, y: {"metrics": ["f1_macro"], "logits": None, "preds": x.argmax(-1)},
+    "multilabel": lambda x, y: {"metrics": ["f1_macro"], "logits": x[..., 0], "target": y > 1, "multilabel": True},
+    "values": lambda x, y: {"metrics": ["mean"], "logits": None, "target": None, "values": x},
+    "queries": lambda x, y: {
+        "metrics": ["ndcg"],
+        "logits": None,
+        "scores": x[:, 0, 0],
+        "target": y[:, 0],
+        "query": y[:, 1],
+    },
+    "box_format": lambda x, y: {
+        "metrics": ["box_ap"],
+        "logits": None,
+        "preds": [{"boxes": abs(row) + 3.5, "labels": own, "scores": row[:, 0]} for row, own in zip(x, y, strict=True)],
+        "target": [{"boxes": abs(row) + 3, "labels": own} for row, own in zip(x, y, strict=True)],
+        "box_format": "cxcywh",
+    },
     "totals": lambda x, y: {"keep": "totals"},
 }
 
 
 def inputs_with(option):
+    """Return the metrics and the inputs of an option."""
     random = np.random.default_rng(2)
     logits, target = random.normal(size=(9, 3, 4)).astype(np.float32), random.integers(0, 4, (9, 3))
-    return {"logits": logits, "target": target} | INPUT_OPTIONS[option](logits, target)
+    inputs = {"logits": logits, "target": target} | INPUT_OPTIONS[option](logits, target)
+    return inputs.pop("metrics", ["f1_macro", "cross_entropy", "top_2_accuracy"]), inputs
+
+
+def test_every_keyword_of_update_is_among_the_input_options():
+    assert (FIELDS | OPTIONS) - {name for option in INPUT_OPTIONS for name in inputs_with(option)[1]} == {"ids"}
 
 
 @pytest.mark.parametrize("option", INPUT_OPTIONS)
 def test_every_input_option_has_the_scores_of_the_host(place_inputs, option):
-    names, inputs = ["f1_macro", "cross_entropy", "top_2_accuracy"], inputs_with(option) | {"ids": np.arange(9)}
-    expected = sy.evaluate(names, **inputs)
+    names, inputs = inputs_with(option)
+    expected = sy.evaluate(names, **inputs, ids=np.arange(9))
     for placement in (everything, only_outputs, lists_of_outputs):
         place_inputs(placement)
-        assert_same(sy.evaluate(names, **inputs), expected)
+        assert_same(sy.evaluate(names, **inputs, ids=np.arange(9)), expected)
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("option", sorted(INPUT_OPTIONS.keys() - {"totals"}))
-@pytest.mark.parametrize("name", ["f1_macro", "cross_entropy", "top_2_accuracy"])
-def test_every_input_option_keeps_its_bits(place_inputs, name, option):
-    on_host = check_metric(name, **inputs_with(option))
+def test_every_input_option_keeps_its_bits(place_inputs, option):
+    names, inputs = inputs_with(option)
+    on_host = [check_metric(name, **inputs) for name in names]
     place_inputs(everything)
-    assert_same(check_metric(name, **inputs_with(option)), on_host)
+    for name, expected in zip(names, on_host, strict=True):
+        assert_same(check_metric(name, **inputs), expected)

@@ -25,7 +25,7 @@ def tiny():
 def test_evaluate_gives_the_score_of_the_host(tiny, tmp_path, model, task, metric):
     def score(device):
         run = sy.text.evaluate(tiny.saved(*model), {"dev": data}, task=task, device=device, workers=1)
-        return run.reports["dev"][metric]
+        return run.sets["dev"][metric]
 
     data = tiny.reviews(tmp_path / "dev.csv")
     expected = score("cpu")

@@ -9,7 +9,7 @@ from typing import Any
 from steelyard.errors import InputError
 from steelyard.inputs.batch import BadValue
 from steelyard.inputs.dict_stack import DictStack
-from steelyard.inputs.keywords import Inputs
+from steelyard.inputs.keywords import OPTIONS, Inputs
 from steelyard.inputs.stack import Stack
 from steelyard.inputs.staging import Staging, holds_device_tensors
 
@@ -85,11 +85,14 @@ class BatchBuffer:
             self.error = self.error or InputError(str(error))
 
     def _receive(self, *, wait: bool) -> None:
-        for arrival in self._staging.arrivals(wait=wait):
+        for keywords, reduced in self._staging.arrivals(wait=wait):
+            stack = self._stack
+            if stack is not None and stack.takes_keywords and not reduced and stack.offer(keywords):
+                continue
             with self._deferring_errors():
-                if isinstance(arrival, InputError):
-                    raise arrival
-                self._take(arrival)
+                inputs = Inputs.read(keywords, frozenset(keywords) - OPTIONS, note_frameworks=self._eager)
+                inputs.reduced = reduced
+                self._take(inputs)
 
     def _take(self, inputs: Inputs) -> None:
         if not inputs.size or self.error:

@@ -18,14 +18,16 @@ from steelyard.arrays.download import Download
 from steelyard.arrays.frameworks import plain_tensor
 from steelyard.errors import InputError
 from steelyard.inputs.batch import class_ids, same_layout
-from steelyard.inputs.keywords import OPTIONS, OUTPUTS, Inputs, check_names, named_values, read_classes
+from steelyard.inputs.keywords import OUTPUTS, Inputs, check_names, named_values, read_classes
 
 _BULK_BYTES, _BULK_BATCHES = 1 << 25, 512
 _FEW_CLASSES = 32  # up to so many scores an example, copying them costs less than the kernels that would reduce them
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
-class _Staged(NamedTuple):
+class StagedBatch(NamedTuple):
+    """One batch, with the entries of its dicts under their own names, as `named_values` gives them."""
+
     keywords: dict[str, Any]  # copies, of which those from the device are empty until their download has finished
     reduced: dict[str, int]  # as in `Inputs`
 
@@ -41,7 +43,7 @@ def holds_device_tensors(keywords: Mapping[str, Any]) -> bool:
 
 
 class Staging:
-    """Takes batches without waiting for the device, and gives them back as host inputs, in order.
+    """Takes batches without waiting for the device, and gives back their copies on the host, in order.
 
     The arguments are those of `BatchBuffer`.
 
@@ -53,9 +55,9 @@ class Staging:
         self, known: frozenset[str], reductions: Collection[str] | None, dict_keys: Collection[str], *, eager: bool
     ) -> None:
         self._known, self._reductions, self._dict_keys, self._eager = known, reductions, dict_keys, eager
-        self._waiting: list[_Staged] = []
+        self._waiting: list[StagedBatch] = []
         self._download = Download()
-        self._moving: deque[tuple[list[_Staged], Download]] = deque()
+        self._moving: deque[tuple[list[StagedBatch], Download]] = deque()
         self.pending = 0
 
     def add(self, keywords: Mapping[str, Any]) -> None:
@@ -65,27 +67,20 @@ class Staging:
         classes = None if keywords.get("classes") is None else read_classes(keywords["classes"])
         summary, reduced = self._reduce(values, classes)
         copies = {name: self._copy(name, value) for name, value in values.items()} | summary
-        self._waiting.append(_Staged(copies if classes is None else {**copies, "classes": classes}, reduced))
+        self._waiting.append(StagedBatch(copies if classes is None else {**copies, "classes": classes}, reduced))
         self.pending += 1
         if self._download.nbytes >= _BULK_BYTES or len(self._waiting) >= _BULK_BATCHES:
             self._send()
 
-    def arrivals(self, *, wait: bool) -> Iterator[Inputs | InputError]:
-        """Yield the inputs, or the error, of each batch that has reached the host; with `wait`, of every batch."""
+    def arrivals(self, *, wait: bool) -> Iterator[StagedBatch]:
+        """Yield each batch that has reached the host; with `wait`, every batch."""
         if wait and self._waiting:
             self._send()
         while self._moving and (wait or self._moving[0][1].arrived()):
             batches, download = self._moving.popleft()
             self.pending -= len(batches)
             download.finish()
-            for keywords, reduced in batches:
-                try:
-                    inputs = Inputs.read(keywords, frozenset(keywords) - OPTIONS, note_frameworks=self._eager)
-                except InputError as error:
-                    yield error
-                else:
-                    inputs.reduced = reduced
-                    yield inputs
+            yield from batches
 
     def _send(self) -> None:
         self._download.start()
