@@ -115,9 +115,7 @@ def main():
     options, for_pytest = parser.parse_known_args()
     start, packages = time.monotonic(), versions()
     if lacking := [name for name in ESSENTIAL if packages[name] is None]:
-        parser.exit(
-            2, f"{sys.executable} lacks {', '.join(lacking)}; install them, or pass make another PYTHON=\n"
-        )
+        parser.exit(2, f"{sys.executable} lacks {', '.join(lacking)}; install them, or pass make another PYTHON=\n")
     source = [str(ROOT / "src"), str(ROOT)]
     sys.path[1:1] = source
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*source, os.environ.get("PYTHONPATH")]))
