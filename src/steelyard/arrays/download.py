@@ -74,7 +74,7 @@ class Download:
         """Wait for the copies, and fill the arrays."""
         self.start()
         for event, copy, arrays in self._moving:
-            if event is not None:
+            if event is not None and not event.query():
                 event.synchronize()
             values, start = to_numpy(copy), 0
             for array in arrays:

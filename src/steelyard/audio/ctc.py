@@ -9,8 +9,7 @@ from steelyard.arrays import Array
 from steelyard.audio.head import features
 from steelyard.audio.recognizer import Recognizer, Transcript
 from steelyard.errors import InputError, option, require
-from steelyard.models.protocol import Arrays, Model, ModelInfo
-from steelyard.runner.classes import wrong_shape
+from steelyard.models.protocol import Arrays, Model, ModelInfo, wrong_shape
 
 
 class CTC(Recognizer):

@@ -12,7 +12,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.arrays.frameworks import to_numpy, widen
-from steelyard.errors import InputError
+from steelyard.errors import InputError, option
 from steelyard.models.mapped_files import FileVersion
 
 Arrays: TypeAlias = Mapping[str, Array]
@@ -270,3 +270,11 @@ class Model(ABC):
     def split(self) -> SplitModel | None:
         """Return the model's body and output layer, if calling them apart is proved to give its logits."""
         return None
+
+
+def wrong_shape(model: Model, logits: Any, expected: str) -> InputError:
+    """Return the error for logits that do not have the shape which the task needs."""
+    return InputError(
+        f"{model.info.spec.source!r} returned logits of shape {tuple(logits.shape)}, and the task needs {expected}; "
+        f"check {option('task')}, and what its forward returns"
+    )

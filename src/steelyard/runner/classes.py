@@ -14,7 +14,7 @@ from steelyard.arrays.frameworks import to_numpy, widen
 from steelyard.errors import InputError, option
 from steelyard.files import Column
 from steelyard.files.spellings import class_key
-from steelyard.models.protocol import Arrays, Model, ModelInfo
+from steelyard.models.protocol import Arrays, Model, ModelInfo, wrong_shape
 from steelyard.record.columns import Table, from_column
 from steelyard.runner.labels import match_labels, targets_by_name
 from steelyard.runner.metric_inputs import MetricInputs
@@ -112,14 +112,6 @@ def predict_logits(model: Model, arrays: Arrays) -> Array:
     if expected not in (logits.shape, (*logits.shape, 1)):
         raise wrong_shape(model, logits, str(expected))
     return logits.reshape(expected).copy()  # A view might keep all of the model's activations.
-
-
-def wrong_shape(model: Model, logits: Any, expected: str) -> InputError:
-    """Return the error for logits that do not have the shape which the task needs."""
-    return InputError(
-        f"{model.info.spec.source!r} returned logits of shape {tuple(logits.shape)}, and the task needs {expected}; "
-        f"check {option('task')}, and what its forward returns"
-    )
 
 
 def class_metric_inputs(examples: Table, outputs: Table, label_mapping: Mapping[str, Any]) -> MetricInputs:

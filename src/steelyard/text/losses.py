@@ -12,8 +12,7 @@ from steelyard.arrays import Array, to_numpy
 from steelyard.arrays.device import float64_device, upload
 from steelyard.errors import require
 from steelyard.models import arithmetic
-from steelyard.models.protocol import Arrays, Model, ModelSpec, TopTokens
-from steelyard.runner.classes import wrong_shape
+from steelyard.models.protocol import Arrays, Model, ModelSpec, TopTokens, wrong_shape
 
 # On a CPU, few enough that they stay in the cache.
 _LOGITS_AT_ONCE, _LOGITS_AT_ONCE_ON_A_DEVICE = 1 << 19, 1 << 26
