@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import re
 import sys
@@ -12,9 +13,19 @@ from typing import Any
 
 from steelyard.analysis.report import Report
 from steelyard.errors import InputError, require
-from steelyard.inputs.keywords import OUTPUTS
+from steelyard.integrations.lightning_facts import (
+    at_epoch_end,
+    has_label_columns,
+    is_limited,
+    is_logging_step,
+    is_multilabel,
+    logging_step,
+    sets_of,
+    timestamp,
+)
 from steelyard.integrations.loaders import recording_indices
-from steelyard.integrations.naming import TRAIN, logged_values, named, numbered
+from steelyard.integrations.loggers import renaming_for_mlflow
+from steelyard.integrations.naming import RUNNING, TRAIN
 from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.settings import check_mode
 from steelyard.integrations.validation import Validation
@@ -43,25 +54,42 @@ def _returned(outputs: Any, batch: Any) -> Any:
     return fields
 
 
+def _returned_in_training(outputs: Any, batch: Any) -> Any:
+    if not outputs.keys() - {"loss"}:
+        raise InputError(
+            "train_metrics needs the outputs, and training_step returned no more than the loss; return"
+            " {'loss': loss, 'logits': ..., 'target': ...} from it"
+        )
+    return outputs
+
+
 class Steelyard(_Callback):
     """Scores every validation and test loader, logs `set/metric`, and stops the trainer.
 
     `validation_step` returns the keywords of `Evaluator.update`, such as `{"logits": ..., "target": ...}`; or
     `fields(outputs, batch)` makes them from what it does return. Sets are named by the keys of a dict of loaders;
-    else `val`, or `val0`, `val1`, ..., and likewise `test`. `prog_bar` shows the values in the progress bar. Other
+    else `val`, or `val0`, `val1`, ..., and likewise `test`. With `train_metrics`, `training_step` returns those
+    keywords beside its `loss`, or `train_fields` makes them. `prog_bar` shows the values in the progress bar. Other
     keywords are those of `Validation`.
     """
 
     def __init__(
-        self, metrics: Any, *, fields: Callable[[Any, Any], Any] = _returned, prog_bar: bool = False, **options: Any
+        self,
+        metrics: Any,
+        *,
+        fields: Callable[[Any, Any], Any] = _returned,
+        train_fields: Callable[[Any, Any], Any] = _returned_in_training,
+        prog_bar: bool = False,
+        **options: Any,
     ) -> None:
         self.validation = Validation(metrics, **options)
-        self._fields, self._prog_bar = fields, prog_bar
+        self._fields, self._train_fields, self._prog_bar = fields, train_fields, prog_bar
+        self._renaming = contextlib.ExitStack()
         self._recordings: dict[int, contextlib.ExitStack] = {}  # by the id of the loader
         self._passes: list[ValidationPass] = []
         self._reports: dict[str, Report] = {}
         self._last_step = 0
-        self._sets_checked = self._multilabel = False
+        self._sets_checked = self._multilabel = self._failed = False
 
     def state_dict(self) -> dict[str, Any]:
         return self.validation.state_dict()
@@ -80,56 +108,74 @@ class Steelyard(_Callback):
             return process(loader)
 
         trainer.strategy.process_dataloader = record
+        rename = functools.partial(self.validation.for_mlflow, ascii_only=True)
+        self._renaming, self._failed = renaming_for_mlflow(trainer.loggers, "log_metrics", rename), False
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         vars(trainer.strategy).pop("process_dataloader", None)
+        self._renaming.close()
         while self._recordings:
             self._recordings.popitem()[1].close()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         if self._passes:
             self._passes[0].abort(exception)
-        self._passes = []
+        self._passes, self._failed = [], True
         self.teardown(trainer, pl_module, "")
 
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        # Lightning asks every rank for a checkpoint, and writes the first rank's. After an error, others may not come.
+        if not self._failed and self.state_key in checkpoint.get("callbacks", ()):
+            self.validation.synchronize()
+            checkpoint["callbacks"][self.state_key] = self.state_dict()
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._last_step = trainer.global_step
+        self._last_step, self._multilabel = trainer.global_step, is_multilabel(pl_module)
         if trainer.global_step == 0:
             self.validation.reset()
         self._check_settings(trainer)
         self._apply_decision(trainer)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        stopper = self.validation.stopper
-        if stopper is None or not self.validation.watches_training:
-            return
-        values = dict(outputs) if isinstance(outputs, Mapping) else {}
-        if "loss" in values and pl_module.automatic_optimization:
-            values["loss"] = values["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it
-        if stopper.patience.counter == "batch":
-            if trainer.global_step == self._last_step:  # gradients are still accumulating
-                return
-            self._last_step = trainer.global_step
-            values = {**trainer.callback_metrics, **values}
-        elif stopper.monitored.find(values) is None:
-            return  # a value from self.log, which Lightning itself reduces over the epoch
-        self.validation.after_batch(values, **_timestamp(trainer))
+        validation, outputs = self.validation, outputs if isinstance(outputs, Mapping) else {}
+        stepped, self._last_step = trainer.global_step != self._last_step, trainer.global_step  # or else it accumulates
+        if validation.scores_training and (outputs or not pl_module.automatic_optimization):  # None skips a batch
+            fields = self._with_layout(self._train_fields(outputs, batch))
+            validation.add_train_batch(fields, trainer.train_dataloader, batch=batch)
+        self._end_batch(trainer, dict(outputs), stepped)
+        scores: dict[str, Mapping[str, Any]] = {}
+        if (report := validation.pop_train_report()) is not None:
+            scores[TRAIN] = report
+        elif validation.scores_training and stepped and is_logging_step(trainer):
+            scores[RUNNING] = validation.running()
+        if scores:
+            pl_module.log_dict(self._log_now(trainer, scores), prog_bar=self._prog_bar, logger=False)
         self._apply_decision(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if self.validation.watches_training:
-            self.validation.after_epoch(trainer.callback_metrics, **_timestamp(trainer))
-            self._apply_decision(trainer)
+        if at_epoch_end(trainer):
+            self.validation.after_epoch(trainer.callback_metrics, **timestamp(trainer))
+        elif self.validation.train_every is None:
+            self.validation.after_training(**timestamp(trainer))
+        if (report := self.validation.pop_train_report()) is not None:
+            self._log_at_epoch_end(pl_module, {TRAIN: report})
+        self._apply_decision(trainer)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if self.validation.train_every is not None:
+            self.validation.after_training(**timestamp(trainer))
+        if (report := self.validation.pop_train_report()) is not None:
+            self._log_now(trainer, {TRAIN: report})
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         stage = "test" if trainer.testing else "val"
-        sets = _sets(trainer, stage)
+        sets = sets_of(trainer, stage)
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not self._sets_checked:
             self._check_settings(trainer)
-        self._multilabel = _is_multilabel(pl_module)
+        self._multilabel = is_multilabel(pl_module)
         for stale in self._recordings.keys() - map(id, sets.values()):  # Lightning has reloaded its loaders
             self._recordings.pop(stale).close()
-        limited = trainer.sanity_checking or _is_limited(trainer, stage)
+        limited = trainer.sanity_checking or is_limited(trainer, stage)
         self._passes = [
             self.validation.begin(name, loader if id(loader) in self._recordings else None, limited=limited)
             for name, loader in sets.items()
@@ -142,39 +188,64 @@ class Steelyard(_Callback):
             raise InputError("these loaders are nested, so their sets have no names; pass one flat dict or list")
         current = self._passes[dataloader_idx]
         fields = outputs if current.has_heads and self._fields is _returned else self._fields(outputs, batch)
-        if self._multilabel and _has_label_columns(fields):
-            fields = {"multilabel": True, **fields}
-        current.add(batch, fields)
+        current.add(batch, self._with_layout(fields))
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         passes, self._passes = self._passes, []
         self._reports = {current.name: current.finish() for current in passes}
-        for key, value in logged_values(self._reports).items():
-            # The value is final and equal on all ranks, so Lightning's advice to reduce it again is wrong.
-            warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({key!r}"))
-            pl_module.log(key, value, prog_bar=self._prog_bar, add_dataloader_idx=False)
+        self._log_at_epoch_end(pl_module, self._reports)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:
             self._check_monitors(trainer)
         elif trainer.state.fn == "fit":
-            self.validation.check(self._reports, trainer.callback_metrics, **_timestamp(trainer))
+            self.validation.check(self._reports, trainer.callback_metrics, **timestamp(trainer))
             self._apply_decision(trainer)
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
+    def _end_batch(self, trainer: Any, values: dict[str, Any], stepped: bool) -> None:
+        """Call `after_batch` after an optimizer step, and for each batch that has a value for the epoch's mean."""
+        validation, stopper = self.validation, self.validation.stopper
+        if stopper is not None and validation.watches_training:
+            if "loss" in values and trainer.lightning_module.automatic_optimization:
+                values["loss"] = values["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it
+            if stopper.patience.counter == "batch" or validation.train_every is not None:
+                values = {**trainer.callback_metrics, **values}
+            else:  # a value that is not among these comes from self.log, and Lightning reduces it over the epoch
+                stepped = stopper.monitored.find(values) is not None
+        if stepped:
+            validation.after_batch(values, **timestamp(trainer), defer=True)
+
+    def _with_layout(self, fields: Any) -> Any:
+        return {"multilabel": True, **fields} if self._multilabel and has_label_columns(fields) else fields
+
+    def _log_at_epoch_end(self, pl_module: Any, reports: Mapping[str, Report]) -> None:
+        for key, value in self.validation.logged_values(reports).items():
+            # The value is final and equal on all ranks, so Lightning's advice to reduce it again is wrong.
+            warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({key!r}"))
+            pl_module.log(key, value, prog_bar=self._prog_bar, add_dataloader_idx=False)
+
+    def _log_now(self, trainer: Any, scores: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
+        """Log at this step, and return the values. `self.log` would wait for a logging step, and repeat at each."""
+        values = self.validation.logged_values(scores)
+        for logger in trainer.loggers:
+            logger.log_metrics(dict(values), step=logging_step(trainer))
+        return values
+
     def _check_settings(self, trainer: Any) -> None:
         """Check the sets, and the mode of each callback and scheduler. Lightning may not have loaded the sets yet."""
         sets = None
         if trainer.val_dataloaders is not None:
-            sets = _sets(trainer, "val")
+            sets = sets_of(trainer, "val")
         elif not trainer.enable_validation and trainer.limit_val_batches:
             sets = {}
         self._sets_checked = sets is not None
-        self.validation.check_start(dict.fromkeys(sets) if sets and _is_limited(trainer, "val") else sets)
-        directions = self.validation.directions(sets or ())
+        self.validation.check_start(dict.fromkeys(sets) if sets and is_limited(trainer, "val") else sets)
+        names = [*(sets or ()), *([TRAIN] if self.validation.scores_training else [])]
+        directions = self.validation.directions(names)
         watchers = [(callback, getattr(callback, "monitor", None)) for callback in trainer.callbacks]
         watchers += [(config.scheduler, config.monitor) for config in trainer.lr_scheduler_configs]
         for watcher, monitor in watchers:
@@ -192,40 +263,3 @@ class Steelyard(_Callback):
 
     def _apply_decision(self, trainer: Any) -> None:
         trainer.should_stop |= self.validation.should_stop()
-
-
-def _sets(trainer: Any, stage: str) -> dict[str, Any]:
-    loaders = getattr(trainer, f"{stage}_dataloaders")
-    return numbered(loaders, stage) if isinstance(loaders, list | tuple) else named(loaders, stage)
-
-
-def _is_limited(trainer: Any, stage: str) -> bool:
-    limit = getattr(trainer, f"limit_{stage}_batches")
-    return not (isinstance(limit, float) and limit == 1)
-
-
-def _is_multilabel(module: Any) -> bool:
-    """Return whether the module's loss functions, or the config of a transformers model in it, say multilabel."""
-    parts = list(module.modules())
-    losses = {type(part).__name__ for part in parts if type(part).__name__.endswith("Loss")}
-    if losses and losses <= {"BCELoss", "BCEWithLogitsLoss", "MultiLabelSoftMarginLoss"}:
-        return True
-    configs = (getattr(part, "config", None) for part in parts)
-    return any(getattr(config, "problem_type", None) == "multi_label_classification" for config in configs)
-
-
-def _has_label_columns(fields: Any) -> bool:
-    """Return whether a batch has one output for each column of a 2-D target, with no mask to suggest sequences."""
-    if not isinstance(fields, Mapping) or fields.get("mask") is not None:
-        return False
-    shape = tuple(getattr(fields.get("target"), "shape", ()))
-    outputs = [fields[key] for key in ("preds", *OUTPUTS) if fields.get(key) is not None]
-    alike = all(tuple(getattr(output, "shape", ())) == shape for output in outputs)
-    return len(shape) == 2 and shape[1] > 1 and alike
-
-
-def _timestamp(trainer: Any) -> dict[str, int]:
-    """Return the numbers of completed epochs and optimizer steps."""
-    progress = trainer.fit_loop.epoch_loop.batch_progress
-    at_end = progress.is_last_batch or progress.current.ready >= trainer.num_training_batches
-    return {"epoch": trainer.fit_loop.epoch_progress.current.started - 1 + at_end, "batch": trainer.global_step}

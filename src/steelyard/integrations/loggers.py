@@ -86,10 +86,8 @@ def _with_hash(accepted: str, name: str) -> str:
 def is_mlflow(thing: Any) -> bool:
     """Return whether this is a function or an error of MLflow's, or a trainer's logger that writes to it."""
     thing = thing.func if isinstance(thing, functools.partial) else thing
-    kinds = [kind.__name__.lower() for kind in type(thing).__mro__]
-    return str(getattr(thing, "__module__", "")).startswith("mlflow") or any(
-        kind.startswith("mlflow") for kind in kinds
-    )
+    names = [str(getattr(thing, "__module__", "")), *(kind.__name__ for kind in type(thing).__mro__)]
+    return any(name.lower().partition(".")[0] in _MLFLOW for name in names)
 
 
 def renaming_for_mlflow(loggers: Iterable[Any], method: str, rename: Callable[[Any], Any]) -> contextlib.ExitStack:

@@ -63,7 +63,5 @@ def _numbers(report: Mapping[str, Any], intervals: bool) -> dict[str, float]:
 
 def _spell(value: Any) -> str:
     """Return a group or its value as a part of a name. A text is quoted where it could be taken for something else."""
-    is_ambiguous = isinstance(value, str) and (
-        value == "None" or not value.isprintable() or re.search("[/='\"]", value)
-    )
+    is_ambiguous = isinstance(value, str) and (not value.isprintable() or re.search("^None$|[/='\"]", value))
     return repr(value) if is_ambiguous else str(value)

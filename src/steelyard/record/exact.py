@@ -44,6 +44,8 @@ def is_wide(values: Array) -> bool:
 def total(*factors: Array | None) -> Exact:
     """Return the exact sum of the elementwise product of up to three flat arrays. A factor of None is left out."""
     arrays = [factor for factor in factors if factor is not None]
+    if len(arrays) == 1 and arrays[0].dtype.kind in "biu" and arrays[0].itemsize <= 2:  # counts, which cannot overflow
+        return int(arrays[0].sum(dtype=np.int64))
     for at, array in enumerate(arrays):
         if is_wide(array):
             low, others = array & 0xFFFFFFFF, arrays[:at] + arrays[at + 1 :]
@@ -100,6 +102,8 @@ def rounded(value: Exact) -> float:
 
 def quotient(above: Exact, below: Exact) -> Exact:
     """Return the exact quotient."""
+    if type(above) in (int, Fraction) and type(below) in (int, Fraction):
+        return Fraction(above, below)
     return above if isinstance(above, float) and not math.isfinite(above) else Fraction(above) / Fraction(below)
 
 

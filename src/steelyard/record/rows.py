@@ -35,7 +35,7 @@ class Largest(float):
 def add_totals(into: Totals, more: Mapping[Any, Any]) -> Totals:
     """Add `more` to `into`, in place, through nested dicts too."""
     for key, value in more.items():
-        if isinstance(value, Mapping):
+        if type(value) is not int and isinstance(value, Mapping):  # the second test is slow, and most are counts
             add_totals(into.setdefault(key, {}), value)
         else:
             into[key] = into[key] + value if key in into else value

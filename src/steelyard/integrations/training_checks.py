@@ -26,8 +26,8 @@ _INCOMPLETE = (
 )
 
 
-class Training:
-    """The training side of a `Validation`.
+class TrainingChecks:
+    """Reports the training metrics, and steps a stopper that watches training.
 
     Values are gathered over a *period*: an epoch, or `every` optimizer steps. Each rank keeps its own, and one exchange
     at the period's end brings them together. `publish` is then given the report of the training metrics.
@@ -231,7 +231,7 @@ def _watched(watcher: EarlyStopper | BestCheckpoints, report: Report) -> Mapping
     return reports if watcher.monitored.find(reports) else logged_values(reports, slices=True)
 
 
-def _check_settings(training: Training, stops_on_metric: bool) -> None:
+def _check_settings(training: TrainingChecks, stops_on_metric: bool) -> None:
     every = training.every
     if every is not None and (isinstance(every, bool) or not hasattr(every, "__index__") or every < 1):
         raise InputError(f"train_every must be a number of optimizer steps, such as 500, not {every!r}")
