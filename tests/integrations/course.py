@@ -76,6 +76,8 @@ def main(trainer, folder):
         dist = importlib.import_module("torch.distributed")
         dist.init_process_group("gloo")
     results = run(module.fit, folder)
+    if hasattr(module, "train"):
+        results["training"] = importlib.import_module("tests.integrations.training_course").run(module.train, folder)
     extras = module.extras(folder) if hasattr(module, "extras") else []
     results["extras"] = [{name: summary(report) for name, report in reports.items()} for reports in extras]
     Path(folder, f"rank{dist.get_rank()}.json").write_text(json.dumps(results))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.integrations import composer_environment, course
+from tests.integrations import composer_environment, course, training_course
 from tests.integrations.course import STEPS_AN_EPOCH
 from tests.ranks import ROOT, run_paddle, run_script
 
@@ -17,6 +17,7 @@ HEAVY = [
     "paddle_loop",
     "paddle_model",
 ]
+STOPPERS = ["checks", "epochs", "train_epochs", "train_batches"]
 EXTRAS = {"torch_loop": 1, "accelerate_loop": 5, "lightning_trainer": 2, "composer_trainer": 1}
 
 
@@ -48,7 +49,7 @@ def alone(table):
 # One test a trainer, so that test workers never launch the same one twice.
 def test_it_scores_logs_stops_and_resumes(trainer, ranks):
     for results in ranks:
-        steps = {name: [leg["steps"] for leg in legs] for name, legs in results.items() if name != "extras"}
+        steps = {name: [leg["steps"] for leg in legs] for name, legs in results.items() if name in STOPPERS}
         assert steps == {
             "checks": [3 * STEPS_AN_EPOCH, 4 * STEPS_AN_EPOCH, 4 * STEPS_AN_EPOCH],  # a stopped run stays stopped
             "epochs": [3 * STEPS_AN_EPOCH],
@@ -65,3 +66,15 @@ def test_it_scores_logs_stops_and_resumes(trainer, ranks):
     for name, report in course.in_one_process(last["table"]).items():
         for metric, value in report.items():
             assert last["logged"][f"{name}/{metric}"] == pytest.approx(value, rel=1e-7)  # Lightning logs float32
+
+    if trainer not in ("torch_loop", "paddle_loop"):  # test_training_ranks.py has a loop of one's own
+        check_training_metrics(ranks)
+
+
+def check_training_metrics(ranks):
+    expected, stopper = training_course.at_the_start(), ranks[0]["training"][0]["stopper"]
+    assert stopper["now"]["check"] == STEPS_AN_EPOCH
+    for results in ranks:
+        assert [(leg["report"], leg["stopper"]) for leg in results["training"]] == [([41, expected], stopper)] * 2
+    for metric, value in expected.items():
+        assert ranks[0]["training"][0]["logged"][f"train/{metric}"] == pytest.approx(value, rel=1e-7)

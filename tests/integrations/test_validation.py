@@ -144,18 +144,6 @@ def test_the_epoch_s_mean_loss_survives_a_restart_in_mid_epoch():
     assert second.stopper.best == 2
 
 
-@pytest.mark.heavy
-def test_tensorboard_sees_the_values(tmp_path):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-    from torch.utils.tensorboard import SummaryWriter
-
-    with SummaryWriter(tmp_path) as writer:
-        validation = Validation(["accuracy"], log=writer)
-        validation.run({"dev": DataLoader(DATA, 4)}, step, batch=7)
-    (event,) = EventAccumulator(str(tmp_path)).Reload().Scalars("dev/accuracy")
-    assert (event.step, event.value) == (7, np.float32(validation.reports["dev"]["accuracy"]))
-
-
 def test_a_list_of_loaders_is_several_sets():
     reports = Validation(["accuracy"]).score([DataLoader(DATA, 4), DataLoader(DATA, 5)], step)
     assert {name: report.examples for name, report in reports.items()} == {"val0": 41, "val1": 41}

@@ -89,7 +89,7 @@ class Steelyard(_Callback):
         self._passes: list[ValidationPass] = []
         self._reports: dict[str, Report] = {}
         self._last_step = 0
-        self._sets_checked = self._multilabel = self._failed = False
+        self._sets_checked = self._multilabel = self._failed = self._epoch_ended = False
 
     def state_dict(self) -> dict[str, Any]:
         return self.validation.state_dict()
@@ -153,6 +153,8 @@ class Steelyard(_Callback):
         self._apply_decision(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._epoch_ended:
+            return
         if at_epoch_end(trainer):
             self.validation.after_epoch(trainer.callback_metrics, **timestamp(trainer))
         elif self.validation.train_every is None:
@@ -218,6 +220,10 @@ class Steelyard(_Callback):
                 stepped = stopper.monitored.find(values) is not None
         if stepped:
             validation.after_batch(values, **timestamp(trainer), defer=True)
+        # Resumed from a checkpoint of the last batch, Lightning skips on_train_epoch_end. So the epoch ends before it.
+        self._epoch_ended = stepped and at_epoch_end(trainer)
+        if self._epoch_ended:
+            validation.after_epoch(**timestamp(trainer))
 
     def _with_layout(self, fields: Any) -> Any:
         return {"multilabel": True, **fields} if self._multilabel and has_label_columns(fields) else fields
@@ -232,7 +238,7 @@ class Steelyard(_Callback):
         """Log at this step, and return the values. `self.log` would wait for a logging step, and repeat at each."""
         values = self.validation.logged_values(scores)
         for logger in trainer.loggers:
-            logger.log_metrics(dict(values), step=logging_step(trainer))
+            logger.log_metrics({**values, "epoch": trainer.current_epoch}, step=logging_step(trainer))
         return values
 
     def _check_settings(self, trainer: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from steelyard.metrics.registry import Metrics, resolve
 from steelyard.metrics.running import LEFT_OUT, RunningTotals
 from steelyard.record.joining import join
 from steelyard.record.record import Record
+from steelyard.record.rows import add_totals
 
 _UNUSED = ("loss", "ids", "inputs", "cluster")  # the trainer's own, and what serves only repeats and intervals
 
@@ -78,8 +80,7 @@ class TrainingMetrics:
         values = {}
         with blaming(TRAIN):
             for head, own in self._own.items():
-                record = join([self._shared[head], own.record()]) if self._shared[head].folded else own.record()
-                scores = self._scorers[head].values(record)
+                scores = self._scorers[head].values(_together(self._shared[head], own.record()))
                 values.update({self._name(head, name): score for name, score in scores.items()})
         return values
 
@@ -145,6 +146,15 @@ class TrainingMetrics:
 
     def _keys(self) -> dict[str, str]:
         return {name: metric.key for name, metric in self.metrics.items()}
+
+
+def _together(shared: Record, own: Record) -> Record:
+    """Return the totals of both. Where they are alike, `own` keeps its table, which the scorer has already read."""
+    if not shared.folded:
+        return own
+    if shared.facts != own.facts or shared.table.column_names != own.table.column_names:
+        return join([shared, own])
+    return dataclasses.replace(own, folded=add_totals(add_totals({}, shared.folded), own.folded or {}))
 
 
 def _require_folds(metrics: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 
 from steelyard.integrations.accelerate import attach
 from tests.integrations import course
+from tests.integrations.training_course import SAVED_STEP
 
 
 class Tracker(GeneralTracker):
@@ -27,9 +28,9 @@ def fit(folder, stopper, epochs, resume):
     tracker, progress = Tracker(), Progress(epoch=0, batch=0)
     accelerator = Accelerator(cpu=True, log_with=[tracker])
     accelerator.init_trackers("course")
-    table, train, sets = course.torch_parts()
+    table, data, sets = course.torch_parts()
     optimizer = torch.optim.SGD(table.parameters(), 1.0)
-    model, optimizer, train = accelerator.prepare(table, optimizer, DataLoader(train, course.BATCH))
+    model, optimizer, train = accelerator.prepare(table, optimizer, DataLoader(data, course.BATCH))
     loaders = {name: accelerator.prepare(DataLoader(data, course.BATCH, shuffle=True)) for name, data in sets.items()}
     accelerator.register_for_checkpointing(progress)
     validation = attach(accelerator, course.METRICS, stopper=stopper)
@@ -51,6 +52,30 @@ def fit(folder, stopper, epochs, resume):
         accelerator.save_state(folder)
         accelerator.wait_for_everyone()
     return validation, progress["batch"], table.weight, tracker.logged
+
+
+def train(folder, options, resume):
+    tracker = Tracker()
+    accelerator = Accelerator(cpu=True, log_with=[tracker])
+    accelerator.init_trackers("course")
+    table, data, _ = course.torch_parts()
+    optimizer = torch.optim.SGD(table.parameters(), 1.0)
+    model, optimizer, loader = accelerator.prepare(table, optimizer, DataLoader(data, course.BATCH))
+    validation, done = attach(accelerator, course.METRICS, **options), SAVED_STEP if resume else 0
+    if resume:
+        accelerator.load_state(folder)
+    for step, (x, y) in enumerate(accelerator.skip_first_batches(loader, done), done + 1):
+        logits = model(x)
+        loss = torch.nn.functional.cross_entropy(logits, y)
+        optimizer.zero_grad()
+        accelerator.backward(loss)
+        optimizer.step()
+        validation.add_train_batch({"logits": logits, "target": y}, loader)
+        validation.after_batch({"loss": loss}, epoch=0, batch=step, defer=True)
+        if step == SAVED_STEP:
+            accelerator.save_state(folder)
+    validation.after_epoch(epoch=1, batch=step)
+    return validation, tracker.logged
 
 
 class Stream(torch.utils.data.IterableDataset):

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 
 from steelyard.integrations.lightning import Steelyard
 from tests.integrations import course
+from tests.integrations.training_course import SAVED_STEP, ResumableLoader
 
 QUIET = {"accelerator": "cpu", "devices": 2, "enable_progress_bar": False, "enable_model_summary": False}
 
@@ -29,15 +30,34 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 1.0)
 
 
+class Scored(Module):
+    def forward(self, rows):
+        return self.table(rows)
+
+    def training_step(self, batch, index):
+        logits = self(batch[0])
+        return {"loss": torch.nn.functional.cross_entropy(logits, batch[1]), "logits": logits, "target": batch[1]}
+
+
+def train(folder, options, resume):
+    table, data, _ = course.torch_parts()
+    callback = Steelyard(course.METRICS, **options)
+    saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=SAVED_STEP, save_top_k=-1)
+    trainer = lightning.Trainer(max_epochs=1, callbacks=[callback, saver], logger=False, **QUIET)
+    saved = folder / f"step={SAVED_STEP}.ckpt" if resume else None
+    trainer.fit(Scored(table), ResumableLoader(data, course.BATCH), ckpt_path=saved)
+    return callback.validation, {name: float(value) for name, value in trainer.callback_metrics.items()}
+
+
 def fit(folder, stopper, epochs, resume):
-    table, train, sets = course.torch_parts()
+    table, data, sets = course.torch_parts()
     callback = Steelyard(course.METRICS, stopper=stopper)
     saver = ModelCheckpoint(folder, "last", enable_version_counter=False)
     logger = CSVLogger(folder, version=f"{epochs}-{resume}")
     trainer = lightning.Trainer(max_epochs=epochs, callbacks=[callback, saver], logger=logger, **QUIET)
     loaders = {name: DataLoader(data, course.BATCH) for name, data in sets.items()}
     trainer.fit(
-        Module(table), DataLoader(train, course.BATCH), loaders, ckpt_path=(resume and folder / "last.ckpt") or None
+        Module(table), DataLoader(data, course.BATCH), loaders, ckpt_path=(resume and folder / "last.ckpt") or None
     )
     logged = {}
     for path in folder.glob(f"*/{epochs}-{resume}/metrics.csv") if trainer.is_global_zero else ():
