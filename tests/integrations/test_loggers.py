@@ -84,7 +84,7 @@ def check_mlflow(stored, validation, name, prefix, others=()):
     """Every value arrived under a name of its own, and a name that MLflow accepts is unchanged."""
     report = validation.reports[name]
     expected = validation.logged_values({name: report})
-    assert len(expected) > len(METRICS) * (len(TOPICS) + 1)
+    assert len(expected) == len(METRICS) * (len(TOPICS) + 1)
     ours = [value for key, value in stored.items() if key.startswith(prefix) and key not in others]
     assert sorted(ours) == pytest.approx(sorted(expected.values()))
     unchanged = ("ndcg_at_2", "ndcg2", "ndcg_2")
