@@ -196,7 +196,7 @@ def segmentation(scale):
 def jobs():
     torch.manual_seed(0)
     read = partial(Job, floor="a read")
-    yield read("Accuracy, macro F1, MCC: 2,000 batches of 256 x 10", labels, goal=6)
+    yield read("Accuracy, macro F1, MCC: 2,000 batches of 256 x 10", labels, goal=10)
     yield Job("The same, against one confusion matrix and formulas by hand", labels_by_hand, scale=None)
     yield Job("AUROC: 10 million float32 scores", auroc, goal=8, floor="a sort", rounds=2, scale=0.1)
     yield read("Perplexity: 3 batches of 4 x 256 x 50,000", perplexity, goal=1.5, rounds=2)

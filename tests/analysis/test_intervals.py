@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import steelyard as sy
+from steelyard.analysis import intervals
 from steelyard.metrics import WholeSet
 from steelyard.testing import check_metric
 
@@ -210,3 +211,22 @@ def test_clusters_that_pair_the_same_labels_differently_are_told_apart():
     preds = np.where(rare(140, 200), target, 1 - target)
     low, high = interval("accuracy", preds=preds, target=target, cluster=np.arange(200) // 2)
     assert (low, high) == pytest.approx(stats.binomtest(70, 100).proportion_ci(0.95, "wilson"), abs=0.02)
+
+
+def many_classes(classes, each):
+    random, target = np.random.default_rng(0), np.arange(classes * each) % classes
+    wrong = random.integers(0, classes, len(target))
+    return {"target": target, "preds": np.where(random.random(len(target)) < 0.8, target, wrong)}
+
+
+def test_a_mean_over_many_classes_has_the_interval_of_all_resamples(monkeypatch):
+    inputs = many_classes(250, 20)
+    low, high = interval("precision_macro", **inputs)
+    monkeypatch.setattr(intervals, "_MANY_CLASSES", 1000)
+    assert interval("precision_macro", **inputs) == pytest.approx((low, high), abs=(high - low) / 15)
+
+
+def test_a_mean_over_many_classes_has_one_interval_beside_other_metrics_and_in_any_order():
+    inputs = many_classes(250, 20)
+    together = sy.evaluate(["mcc", "f1_macro"], **{name: own[::-1] for name, own in inputs.items()}, interval=0.95)
+    assert together.intervals == {name: interval(name, **inputs) for name in together}

@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import cohen_kappa_score
 from torch.utils.data import DistributedSampler
 
 import steelyard as sy
@@ -225,3 +226,22 @@ def test_the_scale_of_the_weights_does_not_matter_up_to_the_largest_float(name):
     usual, heavy = (sy.evaluate([name], weight=np.ldexp([1.5, 1, 0.25] * 8, scale), **inputs) for scale in (0, 1023))
     assert heavy == usual
     assert all(0 < low < heavy[name] < high < 1 for low, high in heavy.intervals.values())
+
+
+@pytest.mark.parametrize("weights", ["linear", "quadratic"])
+def test_weighted_kappa_of_many_classes_with_gaps(weights):
+    random = np.random.default_rng(0)
+    target, preds, weight = random.integers(0, 400, 300), random.integers(0, 400, 300), random.random(300)
+    expected = cohen_kappa_score(target, preds, labels=range(400), weights=weights, sample_weight=weight)
+    report = sy.evaluate([f"cohen_kappa_{weights}"], preds=preds, target=target, weight=weight, classes=range(400))
+    assert report[f"cohen_kappa_{weights}"] == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("classes", [2, 10])
+def test_the_first_of_equal_scores_wins_in_a_large_batch(classes, dtype):
+    scores = np.random.default_rng(0).choice([-np.inf, -0.0, 0.0, 1.0], (2000, classes)).astype(dtype)
+    assert sy.evaluate(["accuracy"], scores=scores, target=scores.argmax(axis=1))["accuracy"] == 1
+    scores[1500, -1] = np.nan
+    with pytest.raises(sy.InputError, match=r"example 1500 .* NaN"):
+        sy.evaluate(["accuracy"], scores=scores, target=np.zeros(2000, int))

@@ -3,6 +3,8 @@ import queue
 
 from rich.console import Console
 
+import steelyard as sy
+from steelyard.render import counting
 from steelyard.render import progress as module
 from steelyard.render.progress import showing_progress
 
@@ -42,3 +44,21 @@ def test_a_terminal_gets_a_bar_in_which_names_stay_text(monkeypatch):
         progress.step("[bold]\x1b[2J")
         progress(1, 2)
     assert "[bold]\\x1b[2J: 1/2 tensors" in screen.getvalue()
+
+
+def test_long_scoring_counts_its_resamples_and_then_its_slices(capsys, monkeypatch):
+    monkeypatch.setattr(module, "_LINE_SECONDS", 1000)
+    inputs = {"values": range(60), "groups": {"two": [0, 1] * 30, "three": [0, 1, 2] * 20}, "interval": 0.95}
+    monkeypatch.setattr(counting, "_LONG_SECONDS", 0)
+    with showing_progress("eval") as progress:
+        progress.step("scoring")
+        sy.evaluate(["mean"], **inputs)
+    assert capsys.readouterr().err.splitlines()[-2:] == [
+        "eval: scoring, 1000/1000 resamples (100%)",
+        "eval: scoring, 5/5 slices (100%)",
+    ]
+    sy.evaluate(["mean"], **inputs)
+    monkeypatch.setattr(counting, "_LONG_SECONDS", 1000)
+    with showing_progress("eval"):
+        sy.evaluate(["mean"], **inputs)
+    assert capsys.readouterr() == ("", "")

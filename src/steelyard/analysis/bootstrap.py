@@ -25,7 +25,7 @@ from steelyard.render.counting import counting
 
 RESAMPLES = 1000
 _SEED = 20_011
-_BLOCK = 1 << 15  # entries times resamples that are scored at once
+_BLOCK = 1 << 15  # the draws, or the entries of all resamples, that are worked on at once
 _LEAST_DEFINED = 0.9  # with fewer of the resamples defined than this, the rest say little
 
 
@@ -89,17 +89,20 @@ class Resampler:
         random, size, kinds = np.random.default_rng(_SEED), int(self.copies.sum()), len(self.copies)
         few = 16 * kinds < size
         entries = max(int(self._entries(rows).sum()) for rows in sides)
-        step = max(_BLOCK // max(entries, kinds if few else size, 1), 1)
+        step = max(_BLOCK // max(entries, 1), 1)
         kind_of = None if few or kinds == size else np.repeat(np.arange(kinds), self.copies)
         for start in range(0, resamples, step):
             count = min(step, resamples - start)
             if few:
                 yield random.multinomial(size, self.copies / size, count).astype(np.float64)
                 continue
-            drawn = random.integers(0, size, (count, size))
-            drawn = drawn if kind_of is None else kind_of.take(drawn)
-            drawn[1:] += kinds * np.arange(1, count)[:, None]
-            yield np.bincount(drawn.reshape(-1), minlength=count * kinds).reshape(count, kinds).astype(np.float64)
+            counts, together = np.empty((count, kinds)), max(_BLOCK // size, 1)
+            for part in np.split(counts, range(together, count, together)):
+                drawn = random.integers(0, size, (len(part), size))
+                drawn = drawn if kind_of is None else kind_of.take(drawn)
+                drawn[1:] += kinds * np.arange(1, len(part))[:, None]
+                part[...] = np.bincount(drawn.reshape(-1), minlength=part.size).reshape(part.shape)
+            yield counts
 
     def times(self, counts: Array) -> Array:
         """Return how often each of the `examples` was drawn in each resample, given the counts of their kinds."""
@@ -170,17 +173,15 @@ class Draws:
 
 
 def draw_scores(
-    metrics: Mapping[str, Metric], rows: Rows, resampler: Resampler, estimates: Mapping[str, float]
+    metrics: Mapping[str, Metric], rows: Rows, resampler: Resampler, estimates: Mapping[str, float], resamples: int
 ) -> dict[str, Draws]:
-    """Score every resample of the rows, for each of the `estimates` that these metrics made of them."""
-    if not estimates:
-        return {}
+    """Score so many resamples of the rows, for each of the `estimates` that these metrics made of them."""
     scorer, copies = ResampleScorer(metrics, rows, resampler.examples), resampler.copies
     values = []
     covariances, mean_excess = np.zeros((len(estimates), len(copies))), np.zeros(len(copies))
     centres = np.array(list(estimates.values()))[:, None]
-    with counting(RESAMPLES, "resamples") as advance:
-        for counts in resampler.counts(RESAMPLES, rows):
+    with counting(resamples, "resamples") as advance:
+        for counts in resampler.counts(resamples, rows):
             scores = without_rounding_errors(scorer.scores(resampler.times(counts), estimates), centres)
             with np.errstate(over="ignore", invalid="ignore"):
                 moves = scores - centres
@@ -188,10 +189,10 @@ def draw_scores(
             scores[undefined], moves[undefined] = math.nan, 0
             excess = counts - copies
             mean_excess += excess.sum(axis=0)
-            covariances += weighted_sums(excess, moves / RESAMPLES)
+            covariances += weighted_sums(excess, moves / resamples)
             values.append(scores)
             advance(len(counts))
     return {
-        key: Draws(estimate, own, covariance, copies, mean_excess / RESAMPLES)
+        key: Draws(estimate, own, covariance, copies, mean_excess / resamples)
         for (key, estimate), own, covariance in zip(estimates.items(), np.hstack(values), covariances, strict=True)
     }

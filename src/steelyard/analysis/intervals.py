@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from steelyard.analysis.bootstrap import Draws, Resampler, draw_scores, example_hashes, percentiles
+from steelyard.analysis.bootstrap import RESAMPLES, Draws, Resampler, draw_scores, example_hashes, percentiles
 from steelyard.metrics.confidence import critical_value
 from steelyard.metrics.evidence import Interval
 from steelyard.metrics.protocol import Metric, Undefined
@@ -27,6 +27,8 @@ _LARGEST_SHARE = 2 / 3  # of the variance, from one example or cluster
 _FEW, _HEAVY_KURTOSIS = 4, 50  # a heavy tail whose variance comes, in effect, from fewer units than this
 _LARGEST_BIAS = 0.75  # in standard errors
 _SKEW_ALLOWANCE = 4 / 3  # a sample understates the skewness of an unbounded tail, most of all when it would miss
+# A mean over this many classes is close to normal, so its percentiles follow from the spread of fewer resamples.
+_MANY_CLASSES, _RESAMPLES_IF_NORMAL = 200, 200
 _ROUNDING = 1e-12
 _EXTREME = "the score is an extreme, and the next example may go beyond it"
 
@@ -84,8 +86,8 @@ def _of_rows(
     unit = rows.facts.get(UNIT, "example") if rows.cluster is None else "cluster"
     for_variance = max(resampler.effective_size(rows, power=2), 2)
     found: dict[str, Outcome] = {}
-    drawn: dict[str, Metric] = {}
-    estimates: dict[str, float] = {}
+    drawn: dict[int, dict[str, Metric]] = {}  # by their number of resamples
+    estimates: dict[int, dict[str, float]] = {}
     methods: dict[str, Callable[[Draws, float], Interval]] = {}
     for name, metric in metrics.items():
         numbers = {key: value for key, value in values[name].items() if _is_finite(value)}
@@ -96,12 +98,21 @@ def _of_rows(
             found |= dict.fromkeys(numbers, _too_few(units, effective, unit))
             continue
         method = _of_proportion if proportion else partial(_of_any_score, bounds, for_variance, unit)
-        drawn[name] = metric
-        estimates |= numbers
+        resamples = _RESAMPLES_IF_NORMAL if proportion and _is_near_normal(size, effective) else RESAMPLES
+        drawn.setdefault(resamples, {})[name] = metric
+        estimates.setdefault(resamples, {}).update(numbers)
         methods |= dict.fromkeys(numbers, partial(_interval, method, size, bounds))
-    for key, draws in draw_scores(drawn, rows, resampler, estimates).items():
-        found[key] = _or_reason(methods[key], draws, level)
+    for resamples, sharing in drawn.items():
+        for key, draws in draw_scores(sharing, rows, resampler, estimates[resamples], resamples).items():
+            found[key] = _or_reason(methods[key], draws, level)
     return found
+
+
+def _is_near_normal(size: SampleSize, examples: float) -> bool:
+    """Return whether the score is a mean over many classes and many examples, both by Kish's effective number."""
+    if size.trials is None or not size.trials.classes:
+        return False
+    return min(1 / math.fsum(share**2 for share, _, _ in size.trials.classes), examples) >= _MANY_CLASSES
 
 
 def _interval(
@@ -132,10 +143,14 @@ def _too_few(units: int, effective: float, unit: str) -> str:
 
 
 def _percentile_interval(draws: Draws, level: float) -> Interval:
+    """Return the middle of the resamples, or if they are few, that of the normal distribution that fits them."""
     low, high = percentiles(draws.values, level)
     if math.isnan(low):
         raise Undefined("more than a tenth of the resamples have no score")
-    return low, high
+    if len(draws.values) == RESAMPLES:
+        return low, high
+    reach = critical_value(level) * draws.error
+    return draws.estimate + draws.bias - reach, draws.estimate + draws.bias + reach
 
 
 def _of_proportion(draws: Draws, level: float) -> list[float]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import re
 from collections.abc import Mapping, Sequence
 
@@ -64,6 +65,7 @@ def _subject(words: str, prepositions: str) -> str:
     return before if _KNOWN.search(before) else words
 
 
+@functools.lru_cache
 def direction_of_name(name: str) -> bool | None:
     """Return whether higher is better, going by the whole words of a name; None if they do not say.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import re
 from abc import ABC, abstractmethod
@@ -65,6 +66,7 @@ def _spell(name: str, configuration: Any) -> str:
     return f"{name}({options})" if options else name
 
 
+@functools.cache
 def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from steelyard.render.console import console, tell
+from steelyard.render.counting import counts_shown_by
 from steelyard.utils.escaping import escape_controls
 
 _BAR_SECONDS = 1.0
@@ -37,8 +38,8 @@ class Progress(ABC):
         """Begin the next piece of work, such as 'reading dev.csv'. Any count starts afresh."""
 
     @abstractmethod
-    def __call__(self, done: int, total: int) -> None:
-        """Show how much of the current step is done."""
+    def __call__(self, done: int, total: int, unit: str | None = None) -> None:
+        """Show how much of the current step is done, in the display's own unit unless another is given."""
 
     @abstractmethod
     def _watch(self) -> None:
@@ -70,10 +71,10 @@ class _Bar(Progress):
         self._bar.remove_task(self._bar.task_ids[0])  # a task that had a total cannot go back to having none
         self._bar.add_task(self._step, total=None, left="")
 
-    def __call__(self, done: int, total: int) -> None:
+    def __call__(self, done: int, total: int, unit: str | None = None) -> None:
         [task] = self._bar.tasks
         left = f"about {_duration(task.time_remaining)} left" if task.time_remaining else ""
-        description = f"{self._step[-40:]}: {done}/{total} {self._unit}"
+        description = f"{self._step[-40:]}: {done}/{total} {unit or self._unit}"
         self._bar.update(task.id, completed=done, total=total, description=description, left=left)
 
     def _watch(self) -> None:
@@ -95,8 +96,8 @@ class _Lines(Progress):
     def step(self, what: str) -> None:
         self._step, self._count = what, ""
 
-    def __call__(self, done: int, total: int) -> None:
-        self._count = f"{done}/{total} {self._unit} ({100 * done // total if total else 100}%)"
+    def __call__(self, done: int, total: int, unit: str | None = None) -> None:
+        self._count = f"{done}/{total} {unit or self._unit} ({100 * done // total if total else 100}%)"
         if (done == total and self._shown) or time.monotonic() - self._last >= _LINE_SECONDS:
             self._show()
 
@@ -133,7 +134,8 @@ def showing_progress(label: str, unit: str = "batches", *, if_slow: bool = False
     watcher = threading.Thread(target=progress._watch, daemon=True)
     watcher.start()
     try:
-        yield progress
+        with counts_shown_by(progress):
+            yield progress
     finally:
         progress._over.set()
         watcher.join()

@@ -27,7 +27,7 @@ from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic
 from steelyard.record.columns import distinct, to_column
 from steelyard.record.exact import total, totals_by
-from steelyard.record.rows import Rows, Totals, offsets_of
+from steelyard.record.rows import Rows, Totals, offsets_of, once_for_rows
 
 TEXT_LABELS = "the labels are text, and classes= did not give their order"
 ONE_SCORE = "labels were decided by one score, which is higher for the positive class"
@@ -258,6 +258,7 @@ def class_counts(rows: Rows) -> Totals:
     }
 
 
+@once_for_rows
 def counts_by_class(rows: Rows) -> dict[Any, Counts]:
     """Return the counts of each class that occurs, in the order of the labels."""
     classes = rows.totals(class_counts)

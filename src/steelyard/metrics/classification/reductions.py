@@ -10,7 +10,6 @@ from steelyard.arrays import Array
 from steelyard.metrics.classification.softmax_kernels import rest_of_rows
 from steelyard.utils.jit import kernel, subroutine
 
-_SIDE_BY_SIDE = 256
 _FEW = 1024  # rows that NumPy has done before a kernel is loaded
 _NARROW = 32  # NumPy's vector argmax wins on wider rows, and pays for a call on each
 
@@ -30,17 +29,20 @@ def _challenge(column: Array, at: int, best: Array, where: Array) -> None:
 
 
 @kernel
-def _winners_of_rows(block: Array) -> tuple[Array, Array]:
-    rows, width = block.shape
-    top, largest = np.zeros(rows, np.int32), np.full(rows, -np.inf, block.dtype)
-    column = np.empty(_SIDE_BY_SIDE, block.dtype)
-    for start in range(0, rows, _SIDE_BY_SIDE):
-        stop = start + _SIDE_BY_SIDE
-        piece, best, where = block[start:stop].reshape(-1), largest[start:stop], top[start:stop]
-        for at in range(width):
-            for row in range(len(best)):
-                column[row] = piece[np.uint64(row * width + at)]  # unsigned, or each index is checked for a sign
-            _challenge(column, at, best, where)
+def _winners_of_rows(scores: Array, columns: tuple[int, ...]) -> tuple[Array, Array]:
+    """Return the winners of flat rows, which have a score for each of the `columns`.
+
+    A tuple's length is part of its type, so each width is compiled apart, with its loop unrolled and free of branches.
+    """
+    width = len(columns)
+    top, largest = np.empty(len(scores) // width, np.int32), np.empty(len(scores) // width, scores.dtype)
+    for row in range(len(top)):
+        best, where = scores[np.uint64(row * width)], np.int32(0)  # unsigned, or each index is checked for a sign
+        for at in range(1, width):
+            value = scores[np.uint64(row * width + at)]
+            wins = (value > best) | (value != value)
+            best, where = (value if wins else best), (np.int32(at) if wins else where)
+        top[row], largest[row] = where, best
     return top, largest
 
 
@@ -59,7 +61,7 @@ def winners(block: Array) -> tuple[Array, Array]:
         return _winners_of_planes(block.T)
     block = np.ascontiguousarray(block)
     if block.shape[1] <= _NARROW and len(block) > _FEW:
-        return _winners_of_rows(block)
+        return _winners_of_rows(block.reshape(-1), tuple(range(block.shape[1])))
     top = block.argmax(axis=1).astype(np.int32)
     return top, pick(block, top)
 

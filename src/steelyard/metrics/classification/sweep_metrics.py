@@ -175,8 +175,9 @@ class SweepMetric(ClassificationMetric):
 
     def _resampled(self, read: Callable[[Ranked, Array], Array], resamples: Resamples) -> Any:
         """Return the resamples' scores, given what `_read` is for resamples."""
-        rows, weights = resamples.rows, resamples.weights
-        classes = ranked_classes(rows)
+        rows, weights, classes = resamples.rows, resamples.weights, ranked_classes(resamples.rows)
+        if rows.weight is None:  # integers are gathered and accumulated several times as fast
+            weights = weights.astype(np.int32)
         if rows["truth"].ndim == 1:
             return read(classes.pooled, weights)
         if self.average == "micro":

@@ -13,21 +13,18 @@ from steelyard.record.rows import Rows, once_for_rows
 
 
 def _falling(scores: Array, chosen: Array) -> tuple[Array, Array]:
-    """Return the indices of the chosen scores from the highest down, and those scores negated, so that they rise.
-
-    Equal scores keep their order, so that their weights are added in one order on every machine.
-    """
+    """Return the indices of the chosen scores from the highest down, and those scores negated, so that they rise."""
     indices = np.flatnonzero(chosen)
     negated = -scores[indices].astype(np.result_type(scores, np.float32))
-    order = np.argsort(negated, kind="stable")
+    order = np.argsort(negated)
     return indices[order], negated[order]
 
 
 def _running(weights: Array) -> Array:
     """Return for each row the sum of its first 0, 1, 2, ... weights."""
-    sums = np.empty((len(weights), weights.shape[1] + 1))
+    sums = np.empty((len(weights), weights.shape[1] + 1), weights.dtype)
     sums[:, 0] = 0
-    np.cumsum(weights, axis=1, out=sums[:, 1:])
+    np.cumsum(weights, axis=1, dtype=sums.dtype, out=sums[:, 1:])
     return sums
 
 
@@ -57,8 +54,8 @@ class Ranked:
         """Return the area under the ROC curve, or NaN if a class is missing."""
         positives, false = weights.take(self._positives, axis=1), _running(weights.take(self._negatives, axis=1))
         doubled_losses = false.take(self._negatives_above, axis=1) + false.take(self._negatives_down_to, axis=1)
-        doubled_pairs = 2 * positives.sum(axis=1) * false[:, -1]
-        area: Array = (doubled_pairs - np.einsum("re,re->r", positives, doubled_losses)) / doubled_pairs
+        doubled_pairs = 2.0 * positives.sum(axis=1) * false[:, -1]
+        area: Array = 1 - np.multiply(positives, doubled_losses, dtype=np.float64).sum(axis=1) / doubled_pairs
         return area
 
     def average_precision(self, weights: Array) -> Array:
@@ -68,8 +65,7 @@ class Ranked:
         predicted = _running(weights.take(self._negatives, axis=1)).take(self._negatives_down_to, axis=1)
         predicted += found
         predicted[predicted == 0] = 1  # no positive was drawn down to here, so this precision has no weight
-        found /= predicted
-        precision: Array = np.einsum("re,re->r", positives, found) / positives.sum(axis=1)
+        precision: Array = (found / predicted * positives).sum(axis=1) / positives.sum(axis=1)
         return precision
 
 
