@@ -97,8 +97,7 @@ def routing(choose):
         weights, chosen = choose(logits.softmax(-1))
         if getattr(module, "norm_topk_prob", True):
             weights = weights / weights.sum(-1, keepdim=True)
-        usual = own(module, x)
-        return logits.to(usual[0].dtype), weights.to(usual[1].dtype), chosen
+        return logits.to(x.dtype), weights if "Mixtral" in type(module).__name__ else weights.to(x.dtype), chosen
 
     forward.__name__ = choose.__name__
     return forward

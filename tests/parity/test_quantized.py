@@ -57,6 +57,24 @@ def test_a_fault_in_the_activations_is_found_under_the_noise_of_int4_weights():
     assert "the activations are rounded toward zero" in check(torch.trunc)["output"].reasons[0]
 
 
+def test_only_the_operand_that_has_the_fault_is_named():
+    def kernel(x, w):
+        return linear(by_row(x), by_row(w, torch.trunc))
+
+    result = parity.check_function(
+        kernel, linear, lambda: (torch.randn(32, 256), torch.randn(64, 256)), quantization=W8A8
+    )
+    assert result["output"].reasons[0] == (
+        "the likely cause is truncation: the weights are rounded toward zero, and not to the nearest code"
+    )
+
+
+@pytest.mark.parametrize("shape", [(200, 1, 64), (200, 2, 3), (64, 64, 1)])
+def test_no_fault_is_fitted_to_a_sound_kernel_with_few_weights(shape):
+    inputs = quantized.inputs(shape, values="after ReLU", seed=1)
+    assert parity.check_function(lambda x, w: quantized.int8(x, w, top=128), linear, inputs, quantization=W8A8)
+
+
 def test_a_fault_of_another_kind_is_given_no_cause_but_its_place():
     def dropped_tail(x, w):
         return quantized.int8(x, w).index_fill(1, torch.tensor([14, 15]), 0)
@@ -162,5 +180,7 @@ def test_what_a_scheme_cannot_judge_is_refused():
         parity.check_function(torch.relu, torch.relu, x, quantization=W8)
     with pytest.raises(InputError, match="leave gradients= out"):
         parity.check_function(linear, linear, (x, w), quantization=W8, gradients=True)
+    with pytest.raises(InputError, match="built from the inputs"):
+        parity.check(x, golden=x, quantization=W8)
     with pytest.raises(InputError, match="takes a scheme"):
         parity.check_function(linear, linear, (x, w), quantization="int8")

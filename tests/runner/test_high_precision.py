@@ -80,6 +80,8 @@ def test_a_classifiers_plan_is_shown_in_the_terminal_and_on_the_page(tmp_path):
     data, options = tiny.reviews(tmp_path / "dev.tsv", 64), ["--candidate", "int4-weights", "--layers", "--workers", 1]
     done = call("verify", model, data, *options, "--out", tmp_path / "page.html")
     assert f"keep: {layers[1]}" in done.stdout
+    assert "Relative error by module" in done.stdout
+    assert "inconclusive" not in done.stdout
     assert "The modules to keep" in (tmp_path / "page.html").read_text()
 
 

@@ -41,8 +41,8 @@ def test_shrinking_finds_a_size_between_the_notable_ones_and_keeps_to_multiples(
     def short_buffer(x):
         return total(x[:, :203])
 
-    assert "is m=8, n=204," in failure(short_buffer, sizes={"m": (8, 9), "n": (1, 300)}, tries=10)
-    assert "is m=8, n=208," in failure(short_buffer, sizes={"m": 8, "n": range(8, 301, 8)}, tries=10)
+    assert "is m=64, n=204," in failure(short_buffer, sizes={"m": (64, 65), "n": (1, 300)}, tries=10)
+    assert "is m=64, n=208," in failure(short_buffer, sizes={"m": 64, "n": range(8, 301, 8)}, tries=10)
 
 
 def test_a_kernel_that_raises_fails_and_a_reference_that_raises_is_not_held_against_it():
@@ -125,6 +125,7 @@ def test_a_shape_without_a_right_answer_is_inconclusive_and_can_be_skipped():
     assert len(assert_parity(variance, variance, lambda n: make(n) if n > 1 else None, **options).tensors) == 2
 
 
+@pytest.mark.heavy
 def test_quantised_products_are_searched_too():
     def make(m, k, seed):
         return quantized.inputs((m, 4, k), seed=seed)

@@ -67,6 +67,11 @@ def check(
     """
     if candidate is None:
         raise InputError("the candidate is None; pass the tensors to judge")
+    if "quantization" in limits:
+        raise InputError(
+            "a scheme's baseline is built from the inputs; call check_function(lambda x, w: candidate, reference, "
+            "(x, w), quantization=...)"
+        )
     given = {"candidate": candidate, "baseline": baseline, "golden": golden}
     sides = {word: named(value) for word, value in given.items() if value is not None}
     return check_named(sides, Policy.of(policy, limits, warn), exclude, threads, round_wider=round_wider)

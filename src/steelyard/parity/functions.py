@@ -121,6 +121,8 @@ class FunctionCheck:
         threads: int | None = None,
         **limits: float,
     ) -> None:
+        if "sizes" in limits:
+            raise InputError("sizes= is an option of steelyard.testing.assert_parity, which finds the failing shape")
         self._policy = Policy.of(policy, limits, warn)
         if not (callable(candidate) and callable(reference)):
             raise InputError(

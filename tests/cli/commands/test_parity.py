@@ -124,3 +124,10 @@ def test_a_sharded_checkpoint_goes_with_the_same_weights_in_one_file(run, tmp_pa
     (tmp_path / "sharded/model-00002-of-00003.safetensors").unlink()
     status, _, error = run("--candidate sharded --baseline sharded --golden sharded")
     assert (status, "2 of the 3 shards" in error) == (2, True)
+
+
+def test_a_wider_file_is_rounded_on_request(run):
+    np.save("wider.npy", np.load("sound.npy").astype(np.float32))
+    code, out, _ = run(f"--candidate wider.npy {BOTH}")
+    assert (code, "with --round-wider" in " ".join(out.split())) == (1, True)
+    assert run(f"--candidate wider.npy {BOTH} --round-wider")[0] == 0

@@ -32,12 +32,16 @@ class Choice:
 
 
 class Choices(TorchFunctionMode):  # type: ignore[misc]
-    """Within this context, each choice among float scores is recorded in `made`, and replaced by that in `follow`."""
+    """Within this context, each choice among float scores is recorded in `made`.
+
+    If another model's choices are given to `follow`, the one that corresponds takes its place, and goes into `taken`.
+    """
 
     def __init__(self, follow: Sequence[Choice] = ()) -> None:
         super().__init__()
         self._follow = follow
         self.made: list[Choice] = []
+        self.taken: dict[int, Choice] = {}
 
     def __torch_function__(
         self,
@@ -57,23 +61,38 @@ class Choices(TorchFunctionMode):  # type: ignore[misc]
         indices = result if torch.is_tensor(result) else result.indices
         along = indices if indices.ndim == scores.ndim else indices.unsqueeze(dim)
         self.made.append(own := Choice(scores.movedim(dim, -1).clone(), along.movedim(dim, -1).clone()))
-        if len(self.made) > len(self._follow) or not _alike(own, theirs := self._follow[len(self.made) - 1]):
+        if (theirs := self._counterpart(own)) is None:
             return result
+        self.taken[len(self.made) - 1] = theirs
         along = theirs.indices.movedim(-1, dim).to(scores.device, copy=True)
         if torch.is_tensor(result):
             return along.reshape(indices.shape)
         return type(result)([each.reshape(indices.shape) for each in (scores.gather(dim, along), along)])
+
+    def _counterpart(self, own: Choice) -> Choice | None:
+        """Return the choice to follow that agrees most with this one. The other model may make more, or fewer."""
+
+        def rank(place: int) -> tuple[int, int]:
+            theirs = self._follow[place].indices.to(own.indices.device)
+            return int((theirs.sort().values == own.indices.sort().values).sum()), -abs(place + 1 - len(self.made))
+
+        places = [place for place, theirs in enumerate(self._follow) if _alike(own, theirs)]
+        return self._follow[max(places, key=rank)] if places and own.indices.numel() else None
 
 
 def _alike(a: Choice, b: Choice) -> bool:
     return bool(a.scores.shape == b.scores.shape and a.indices.shape == b.indices.shape)
 
 
-def are_near_ties(candidate: Sequence[Choice], trusted: Sequence[Choice], golden: Sequence[Choice]) -> bool:
-    """Return whether the golden scores each of the candidate's choices as its own, but for the trusted run's error."""
-    for ours, theirs, exact in zip(candidate, trusted, golden, strict=False):
-        if not (_alike(ours, exact) and _alike(theirs, exact) and exact.indices.numel()):
-            continue
+def are_near_ties(golden: Choices, baseline: Choices | None) -> bool:
+    """Return whether the golden scores each choice that it took as high as its own, but for the baseline's error.
+
+    Without a baseline, the error of the candidate's own scores is allowed.
+    """
+    trusted = dict(enumerate(baseline.made)) if baseline else {}
+    for place, ours in golden.taken.items():
+        exact, theirs = golden.made[place], trusted.get(place, ours)
+        theirs = theirs if _alike(theirs, exact) else ours
         best = exact.values(exact.indices)
         error = _largest(theirs.scores.to(exact.scores.device).double() - exact.scores.double())
         rounding = torch.finfo(ours.scores.dtype).eps * _largest(best)

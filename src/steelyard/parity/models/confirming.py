@@ -83,7 +83,12 @@ class OwnRun:
         assert call.arguments is not None
         ours = by_key(call.arguments)
         trial_on = functools.partial(self._trial, call, output, self._choices(call, call.arguments))
-        trials = [replay, trial_on(dict.fromkeys(unlike, call.arguments))]
+        trials = [replay]
+        # None may stand for something, as it does for SDPA's causal mask, which another module would take for nothing.
+        if not any(
+            ours.get(key) is None and each is not None for theirs in unlike.values() for key, each in theirs.items()
+        ):
+            trials.append(trial_on(dict.fromkeys(unlike, call.arguments)))
         keys = {key for role in unlike for key in self._unlike_keys(role, call.name)}
         differing = [*(ours.get(key) for key in keys), *(each.get(key) for each in unlike.values() for key in keys)]
         comparable = not carries_rounding(differing)
@@ -109,16 +114,21 @@ class OwnRun:
         self, call: Call, output: dict[str, Array], choices: Sequence[Choice], arguments: Mapping[str, Arguments]
     ) -> Trial:
         """Judge the candidate's own output against the other models' modules, which take its choices."""
-        outputs, following = {"candidate": output}, {role: Choices(choices) for role in arguments}
+        outputs = {"candidate": output}
+
+        def replay(role: str, follow: Sequence[Choice]) -> Choices:
+            following = Choices(follow)
+            # torch leaves some fused paths while it is being watched, so it is watched only if it must be.
+            with following if follow else contextlib.nullcontext():
+                outputs[role] = self.models[role].replay(self.calls[role][call.name], arguments[role])
+            return following
+
         try:
-            for role, given in arguments.items():
-                # torch leaves some fused paths while it is being watched, so it is watched only if it must be.
-                with following[role] if choices else contextlib.nullcontext():
-                    outputs[role] = self.models[role].replay(self.calls[role][call.name], given)
+            golden = replay("golden", choices)
+            baseline = replay("baseline", list(golden.taken.values())) if "baseline" in arguments else None
         except Exception:  # a module that cannot take these arguments shows nothing
             return Trial()
-        trusted = following["baseline"].made if "baseline" in following else choices
-        if not are_near_ties(choices, trusted, following["golden"].made):
+        if not are_near_ties(golden, baseline):
             return self._trial(call, output, (), arguments)
         return judge_call(self.calls["golden"][call.name], outputs, self.policy)
 

@@ -28,7 +28,8 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
     form = format_of(measures.dtype)
     assert form is not None
     roundings = _ROUNDINGS_IN_A_WIDE_SUM if form.wide else 1
-    floor = roundings * form.roundoff * measures.golden_rms / 2  # for operands that the scheme holds exactly
+    # Where the scheme holds the operands exactly, a few roundings in the result's own dtype are all that is left.
+    floor = roundings * form.roundoff * measures.golden_rms
     count = max(measures.live, 1)
     few = 1 + 2 / math.sqrt(count) + 8 / count
     lean = max(abs(ours.bias_units) - abs(theirs.bias_units) - _STANDARD_ERRORS * ours.bias_error, 0)
@@ -38,7 +39,7 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
     ]
     if not measures.shape or measures.shape[-1] < _LONG_ROW:
         return found
-    bias = lean / max(theirs.rms_units, roundings / 4)
+    bias = lean / max(theirs.rms_units, roundings / 2)
     return [
         *found,
         Criterion("bias_ratio", ours.bias_units, theirs.bias_units, bias, limits["bias_ratio"]),

@@ -1,8 +1,8 @@
 """Judging a quantised product against baselines that are built from its scheme.
 
 Sound kernels differ in their conventions, and so in each value's error, but hardly in the size of their errors. The
-candidate therefore passes if the policy accepts it against any sound convention. It fails all the same if a known fault
-reproduces its result far better than any of them, since the noise of a coarse format would hide that fault.
+candidate therefore passes if the policy accepts it against one of the sound conventions. It fails all the same if a
+known fault reproduces its result far better than any of them, since the noise of a coarse format would hide that fault.
 """
 
 from __future__ import annotations
@@ -27,9 +27,10 @@ from steelyard.parity.quantized.scheme import Quantization
 from steelyard.parity.results import Result, TensorResult
 from steelyard.parity.tensors import Sides, as_tensor, rms
 
-_FEWEST_FOR_PROOF = 64
+_FEWEST_RESULTS, _FEWEST_TERMS = 64, 16  # with fewer, one of the many faults may fit by chance
 _PROOF, _LIKELY = 0.4, 0.75  # the share of the distance to a sound result that an explanation may leave
 _MOST_SPREAD = 3.0
+_MOST_BASELINES = 6  # besides the nearest; those with the largest errors are the kindest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,11 @@ class _Emulation:
     quantizers: Mapping[str, Quantizer]
     from_candidate: float
     from_golden: float
+
+    @property
+    def misfit(self) -> float:
+        """The distance from the candidate, raised for each fault, so that one which changes little is not named."""
+        return self.from_candidate * 1.05 ** sum(each.fault is not None for each in self.quantizers.values())
 
 
 def judge_product(
@@ -61,7 +67,7 @@ def judge_product(
         return built, check(built, policy)
 
     nearest = judged(sound[0])
-    others = (judged(each) for each in sorted(sound[1:], key=lambda each: -each.from_golden))
+    others = map(judged, sorted(sound[1:], key=lambda each: -each.from_golden)[:_MOST_BASELINES])
     built, result = nearest if nearest[1] else next((other for other in others if other[1]), nearest)
     tensors = (_with_cause(each, evidence, sound[0]) if each.name == evidence.name else each for each in result.tensors)
     return built, dataclasses.replace(result, tensors=tuple(tensors), quantization=str(scheme))
@@ -114,11 +120,16 @@ class _Evidence:
         first = self._measured(usual, outputs[self.name])
         if self._reproduces(first):
             return [first]
-        return sorted(self._search(first, sound_quantizers), key=lambda each: each.from_candidate)
+        tried = self._search(first, sound_quantizers)
+        if len(usual) > 1 and not self._reproduces(nearest := _nearest(tried)):
+            # The error of the second operand may have hidden which convention the first has.
+            tried += self._search(nearest, sound_quantizers)[1:]
+        return sorted(tried, key=lambda each: each.from_candidate)
 
     def cause(self, sound: _Emulation, failed: bool) -> str | None:
         """Return the likely cause of a fail. For a candidate that has not failed, return only one that is proved."""
-        if not failed and (self._reproduces(sound) or np.count_nonzero(self._golden) < _FEWEST_FOR_PROOF):
+        provable = np.count_nonzero(self._golden) >= _FEWEST_RESULTS and self._product.terms >= _FEWEST_TERMS
+        if not failed and (self._reproduces(sound) or not provable):
             return None
         values, noise = self._output(sound.quantizers), math.hypot(sound.from_golden, self._rounding)
         unexplained = min(sound.from_candidate, rms(self._candidate - self._golden))
@@ -136,11 +147,13 @@ class _Evidence:
         return emulation.from_candidate <= 2 * self._rounding + emulation.from_golden / 100
 
     def _explanations(self, sound: _Emulation, values: Array) -> Iterator[Explanation]:
-        faulty = functools.partial(faulty_quantizers, scale_dtypes=self._scale_dtypes)
-        for emulation in self._search(sound, faulty):
+        def ways(scheme: Quantization) -> list[Quantizer]:
+            return [*sound_quantizers(scheme), *faulty_quantizers(scheme, self._scale_dtypes)]
+
+        for emulation in self._search(sound, ways):
             found = [each.fault.cause.format(operand) for operand, each in emulation.quantizers.items() if each.fault]
             if found:
-                yield Explanation("; and ".join(found), emulation.from_candidate)
+                yield Explanation("; and ".join(found), emulation.misfit)
         bias = self._output({"weights": np.zeros_like})
         # The golden serves where the candidate's own convention is none of those tried.
         for base in (values, self._golden):
@@ -157,10 +170,7 @@ class _Evidence:
         for operand, quantizer in start.quantizers.items():
             choices = ({**best.quantizers, operand: way} for way in ways(quantizer.scheme))
             found = [self._measured(choice, self._output(choice)) for choice in choices]
-            nearest = min(found, key=lambda each: each.from_candidate)
-            # A fault that changes next to nothing must not be named beside the one that matters.
-            if nearest.from_candidate < best.from_candidate * (0.95 if nearest.quantizers[operand].fault else 1):
-                best = nearest
+            best = _nearest([best, *found])
             tried += found
         return tried
 
@@ -169,6 +179,10 @@ class _Evidence:
 
     def _measured(self, quantizers: Mapping[str, Quantizer], values: Array) -> _Emulation:
         return _Emulation(quantizers, rms(values - self._candidate), rms(values - self._golden))
+
+
+def _nearest(emulations: Sequence[_Emulation]) -> _Emulation:
+    return min(emulations, key=lambda each: each.misfit)
 
 
 def _one_code_up(quantizer: Quantizer, values: Array) -> Array:

@@ -27,6 +27,8 @@ class Product:
 
     def __init__(self, golden: FunctionRunner, scheme: Quantization) -> None:
         self._golden, self._parameters = golden, list(parameters_of(golden.function))
+        self.terms = 0
+        """The length of the product's sums, once it has run."""
         positional, keywords = arguments_of(golden.inputs)
         self._arguments: dict[int | str, Any] = {**dict(enumerate(positional)), **keywords}
         activations = scheme.operands.get("activations")
@@ -61,6 +63,7 @@ class Product:
         if operand not in changes or 0 in tensor.shape:
             return tensor
         values, axis = to_numpy(tensor), self._axes[operand]
+        self.terms = values.shape[axis]
         with np.errstate(all="ignore"):
             changed = changes[operand](np.moveaxis(values.astype(np.float64), axis, -1))
         return like(np.ascontiguousarray(np.moveaxis(changed, -1, axis), values.dtype), tensor)
@@ -120,7 +123,8 @@ class Product:
                 return fitting[0]
         raise InputError(
             f"the reference does not show which axis of the weight, of shape {list(shape)}, the product sums over; "
-            "give axis=-1 for (outputs, inputs) as in a linear layer, or axis=-2 for (inputs, outputs) as in x @ w"
+            "give axis=-1 for (outputs, inputs) as in a linear layer, or axis=-2 for (inputs, outputs) as in x @ w. "
+            "A scheme describes only matrix products"
         )
 
     def _results_reached(self, axis: int) -> int:

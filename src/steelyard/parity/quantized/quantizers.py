@@ -75,7 +75,7 @@ def _is_integer(scheme: Quantization) -> bool:
 
 
 def _has_groups(scheme: Quantization) -> bool:
-    return isinstance(scheme.scales, int | tuple)
+    return scheme.scales not in ("tensor", "row", None)
 
 
 _TRUNCATION = "truncation: the {} are rounded toward zero, and not to the nearest code"

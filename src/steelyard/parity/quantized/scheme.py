@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import TypeAlias
 
 from steelyard.errors import InputError
@@ -65,7 +66,7 @@ class Quantization:
 
     def _check_scales(self, keyword: str, scales: Scales) -> None:
         lengths = scales if isinstance(scales, tuple) and len(scales) == 2 else (scales,)
-        is_size = all(type(length) is int and length > 0 for length in lengths)
+        is_size = all(isinstance(length, Integral) and length is not True and int(length) > 0 for length in lengths)
         if not (is_size or scales in ("tensor", "row") or (scales is None and self.float8)):
             raise InputError(
                 f'{keyword}={scales!r} does not say what shares a scale; give "tensor", "row" (for each channel or '
