@@ -9,14 +9,8 @@ from steelyard.metrics import logged as _logged  # noqa: F401
 from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
 from steelyard.metrics.classification import family as _family  # noqa: F401
 from steelyard.metrics.classification.choices import AccuracyNorm
-from steelyard.metrics.classification.label_metrics import (
-    MCC,
-    Accuracy,
-    BalancedAccuracy,
-    CohenKappa,
-    ConfusionMatrix,
-    Hamming,
-)
+from steelyard.metrics.classification.label_metrics import Accuracy, BalancedAccuracy, ConfusionMatrix, Hamming
+from steelyard.metrics.classification.mcc_kappa import MCC, CohenKappa
 from steelyard.metrics.classification.per_class_metrics import (
     F1,
     FBeta,
@@ -34,8 +28,9 @@ from steelyard.metrics.classification.probability_metrics import (
     TopKAccuracy,
 )
 from steelyard.metrics.classification.segmentation import Dice, MeanIoU
-from steelyard.metrics.classification.sweep_metrics import AUROC, AveragePrecision, BinnedAUROC, PRCurve, ROCCurve
+from steelyard.metrics.classification.sweep_metrics import AUROC, AveragePrecision, BinnedAUROC
 from steelyard.metrics.classification.sweep_statistics import ClassScores
+from steelyard.metrics.classification.threshold_curves import PRCurve, ROCCurve
 from steelyard.metrics.confidence import paired_proportions
 from steelyard.metrics.custom.metrics import PerExample, WholeSet
 from steelyard.metrics.detection.metrics import BoxAP, MaskAP
@@ -45,6 +40,7 @@ from steelyard.metrics.protocol import Metric, Several, Statistic, Undefined
 from steelyard.metrics.ranking.metrics import MAP, MRR, NDCG, HitRate, PrecisionAtK, RecallAtK
 from steelyard.metrics.ranking.runs import judge_run
 from steelyard.metrics.registry import names
+from steelyard.metrics.regression.correlations import Kendall, Pearson, Spearman
 from steelyard.metrics.regression.metrics import (
     MAE,
     MAPE,
@@ -52,12 +48,9 @@ from steelyard.metrics.regression.metrics import (
     R2,
     RMSE,
     ExplainedVariance,
-    Kendall,
     MaxError,
     MedianError,
-    Pearson,
     Pinball,
-    Spearman,
 )
 from steelyard.metrics.spans.metrics import SpanF1, SpanPrecision, SpanRecall
 from steelyard.metrics.text.error_rates import CER, WER, EditCounts

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.inputs.batch import Batch
-from steelyard.metrics.classification.label_metrics import MCC
+from steelyard.metrics.classification.mcc_kappa import MCC
 from steelyard.metrics.classification.per_class_metrics import F1
 from steelyard.metrics.classification.probability_metrics import BitsPerByte, Perplexity
 from steelyard.metrics.evidence import ExampleErrors, Predictions

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.metrics.classification.label_metrics import MCC, Accuracy, BalancedAccuracy, CohenKappa, Hamming
+from steelyard.metrics.classification.label_metrics import Accuracy, BalancedAccuracy, Hamming
+from steelyard.metrics.classification.mcc_kappa import MCC, CohenKappa
 from steelyard.metrics.classification.per_class_metrics import ClassMetric, Recall
 from steelyard.metrics.classification.segmentation import OverlapMetric
 from steelyard.metrics.counts import Counts

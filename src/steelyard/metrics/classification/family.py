@@ -2,8 +2,8 @@
 
 from steelyard.metrics.classification.label_metrics import ConfusionMatrix
 from steelyard.metrics.classification.probability_metrics import CalibrationError, CrossEntropy
-from steelyard.metrics.classification.sweep_metrics import PRCurve, ROCCurve
 from steelyard.metrics.classification.sweep_statistics import ClassScores
+from steelyard.metrics.classification.threshold_curves import PRCurve, ROCCurve
 from steelyard.metrics.registry import FAMILIES, Family
 
 FAMILIES["classes"] = Family(

@@ -1,10 +1,9 @@
-"""Scores of predicted labels as a whole: accuracy, Hamming loss, MCC, kappa and the confusion matrix."""
+"""Scores of predicted labels as a whole: accuracy, balanced accuracy, Hamming loss and the confusion matrix."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -15,9 +14,8 @@ from steelyard.arrays import Array, has_rows, to_numpy
 from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
 from steelyard.metrics.classification.classes import MISSING, class_name
-from steelyard.metrics.classification.label_resamples import class_indices, resampled_counts
+from steelyard.metrics.classification.label_resamples import resampled_counts
 from steelyard.metrics.classification.label_statistics import (
-    TEXT_LABELS,
     Labels,
     agreement,
     class_counts,
@@ -31,12 +29,11 @@ from steelyard.metrics.confidence import paired_proportions, wilson
 from steelyard.metrics.counts import (
     Counts,
     average_score,
-    pooled,
     trials_of_classes,
 )
 from steelyard.metrics.evidence import Estimate, ExampleErrors, MatrixPlot, Plot, Predictions, TablePlot
 from steelyard.metrics.means import influences_on_mean
-from steelyard.metrics.protocol import Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.protocol import Statistic, Undefined, check_number, ratio
 from steelyard.metrics.registry import register
 from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
@@ -46,7 +43,7 @@ from steelyard.metrics.sample_size import (
     unseen_share,
     unweighted,
 )
-from steelyard.record.exact import Exact, root, rounded
+from steelyard.record.exact import Exact, rounded
 from steelyard.record.rows import Rows
 
 _MOST_IN_MATRIX, _MOST_CONFUSIONS = 30, 15
@@ -111,52 +108,14 @@ def position_counts(rows: Rows) -> Array | None:
     return None if is_multilabel(rows) else rows["count"]
 
 
-def _single_label_counts(rows: Rows) -> dict[Any, Counts]:
+def single_label_counts(rows: Rows) -> dict[Any, Counts]:
+    """Return the counts of each class, for a metric that has no meaning for multilabel targets."""
     if is_multilabel(rows):
         raise InputError(
             "this has no meaning for multilabel targets; if their rows are sequences, "
             f"pass {option('multilabel', False)}"
         )
     return counts_by_class(rows)
-
-
-def _errors_by_chance(classes: Collection[Counts]) -> Exact:
-    """Return the errors of predictions made at random with these frequencies, times the number of decisions."""
-    return pooled(classes).support ** 2 - sum(counts.support * counts.predicted for counts in classes)
-
-
-def _unequal_pairs(a: Array, b: Array) -> Exact:
-    """Return the pairs of one from `a` and one from `b` that are of two classes. The last axis has the classes."""
-    return (a * (b.sum(axis=-1, keepdims=True) - b)).sum(axis=-1)
-
-
-def _distances_of_pairs(a: Array, b: Array, places: Array, power: int) -> Exact:
-    """Return the sum, over all pairs of one from `a` and one from `b`, of a power of their classes' distance.
-
-    The last axis has the classes, whose `places` rise. The work is linear in their number. A gap between two
-    neighbouring classes counts once for each pair that lies across it, and a square expands into three products.
-    """
-    if power == 1:
-        a_below, b_below = np.cumsum(a, axis=-1), np.cumsum(b, axis=-1)
-        across = a_below * (b_below[..., -1:] - b_below) + b_below * (a_below[..., -1:] - a_below)
-        return (across[..., :-1] * np.diff(places)).sum(axis=-1)
-    (a0, a1, a2), (b0, b1, b2) = ([(side * places**k).sum(axis=-1) for k in range(3)] for side in (a, b))
-    return a2 * b0 - 2 * a1 * b1 + a0 * b2
-
-
-def _sample_size_beyond_chance(rows: Rows) -> SampleSize:
-    """Return the sample size of a score from -1 to 1 that discounts chance.
-
-    It is worth twice the errors that chance would make, and rests on the examples outside the largest class.
-    """
-
-    def trials(own: Rows) -> Exact:
-        classes = counts_by_class(own).values()
-        return 2 * ratio(_errors_by_chance(classes), pooled(classes).support)
-
-    supports = [counts.support for counts in counts_by_class(unweighted(rows)).values()]
-    unseen = unseen_share(sum(supports) - max(supports))
-    return SampleSize(Trials(effective_size(rows, trials), one_label_each(rows)), unseen, rows["count"])
 
 
 def _wholly_right(rows: Rows) -> Array:
@@ -234,7 +193,7 @@ def _recall(counts: Counts) -> tuple[Exact, Exact]:
 
 
 def _occurring(rows: Rows) -> dict[Any, Counts]:
-    return {label: counts for label, counts in _single_label_counts(rows).items() if counts.support}
+    return {label: counts for label, counts in single_label_counts(rows).items() if counts.support}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,95 +214,6 @@ class BalancedAccuracy(LabelMetric):
         trials = trials_of_classes(_recall, lambda c: c.support, _occurring, rows, "macro", independent=independent)
         supports = [counts.support for counts in _occurring(unweighted(rows)).values()]
         return SampleSize(trials, unseen_share(min(supports)) / len(supports), rows["count"])
-
-
-@dataclass(frozen=True, kw_only=True)
-class MCC(LabelMetric):
-    """Matthews' correlation coefficient, for any number of classes. Undefined if either side has one class only."""
-
-    bounds = (-1, 1)
-    folds = (class_counts,)
-
-    def score(self, rows: Rows) -> float:
-        classes = _single_label_counts(rows).values()
-        whole = pooled(classes)
-        covariance = whole.support * whole.true_positives - sum(c.support * c.predicted for c in classes)
-        of_targets = whole.support**2 - sum(c.support**2 for c in classes)
-        of_predictions = whole.support**2 - sum(c.predicted**2 for c in classes)
-        side = "prediction" if of_targets else "target"
-        size = root(ratio(covariance**2, of_targets * of_predictions, f"every {side} is the same class"))
-        return -size if covariance < 0 else size
-
-    def score_resamples(self, resamples: Resamples) -> Any:
-        true_positives, support, predicted, _ = resamples.shared(resampled_counts).counts
-        covariance = support.sum(axis=1) * true_positives.sum(axis=1) - (support * predicted).sum(axis=1)
-        spreads = _unequal_pairs(support, support) * _unequal_pairs(predicted, predicted)
-        return np.where(spreads > 0, np.clip(covariance / np.sqrt(spreads), -1, 1), np.nan)
-
-    def sample_size(self, rows: Rows) -> SampleSize:
-        return _sample_size_beyond_chance(rows)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CohenKappa(LabelMetric):
-    """Agreement beyond chance. With `weights`, classes are as far apart as their places in the order of the classes.
-
-    The classes are those of `ConfusionMatrix`. Text has no order of its own, so it needs `classes=`.
-    """
-
-    weights: str | None = None
-    bounds = (-1, 1)
-    folds = (class_counts, pair_counts)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice(self, "weights", (None, "linear", "quadratic"))
-
-    def score(self, rows: Rows) -> Exact:
-        counts = _single_label_counts(rows)
-        whole = pooled(counts.values())
-        if self.weights is None:
-            seen, expected = whole.support - whole.true_positives, _errors_by_chance(counts.values())
-        else:
-            place = self._places(rows)
-            pairs = rows.totals(pair_counts).items()
-            seen = sum(abs(place[a] - place[b]) ** self._power * n for (a, b), n in pairs)
-            columns = np.array([(own.support, own.predicted, place[label]) for label, own in counts.items()], object).T
-            expected = _distances_of_pairs(columns[0], columns[1], columns[2], self._power)
-        return 1 - ratio(seen * whole.support, expected, "targets and predictions are all one class")
-
-    def score_resamples(self, resamples: Resamples) -> Array:
-        labels, target, pred = class_indices(resamples.rows)
-        _, support, predicted, _ = resamples.shared(resampled_counts).counts
-        if self.weights is None:
-            distances, expected = target != pred, _unequal_pairs(support, predicted)
-        else:
-            places = np.array(list(map(self._places(resamples.rows).get, labels)), np.float64)
-            distances = np.abs(places[target] - places[pred]) ** self._power
-            expected = _distances_of_pairs(support, predicted, places - places[len(places) // 2], self._power)
-        seen = resamples.total(distances * resamples.rows["count"])
-        has_two_classes = np.count_nonzero(support + predicted, axis=1) > 1
-        return np.where(has_two_classes, 1 - seen * support.sum(axis=1) / expected, np.nan)
-
-    @property
-    def _power(self) -> int:
-        return 2 if self.weights == "quadratic" else 1
-
-    def _places(self, rows: Rows) -> dict[Any, int]:
-        """Return each label's place in the order of the classes."""
-        classes = rows.facts.get(self.key) or classes_of(rows)
-        if TEXT_LABELS in rows.facts and len(classes) > 2:
-            raise InputError(
-                f"weights need the labels' order, and text has none; list them in order in {option('classes')}"
-            )
-        return {label: at for at, label in enumerate(classes)}
-
-    def facts_for_slices(self, rows: Rows) -> dict[str, Any]:
-        return {self.key: classes_of(rows)}
-
-    def sample_size(self, rows: Rows) -> SampleSize:
-        size = _sample_size_beyond_chance(rows)
-        return size if self.weights is None else dataclasses.replace(size, trials=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -398,9 +268,5 @@ register(
     token_accuracy=Accuracy(tokens=True),
     balanced_accuracy=BalancedAccuracy(),
     hamming=Hamming(),
-    mcc=MCC(),
-    cohen_kappa=CohenKappa(),
-    cohen_kappa_linear=CohenKappa(weights="linear"),
-    cohen_kappa_quadratic=CohenKappa(weights="quadratic"),
     confusion_matrix=ConfusionMatrix(),
 )

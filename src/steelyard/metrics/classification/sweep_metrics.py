@@ -1,4 +1,4 @@
-"""How well scores rank the classes: AUROC, average precision, and the ROC and PR curves."""
+"""How well scores rank the classes: AUROC and average precision."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from steelyard.arrays import Array
 from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
 from steelyard.metrics.classification.classes import (
-    CLASS_COUNT,
     MISSING,
     check_positive,
     class_id,
@@ -25,10 +24,10 @@ from steelyard.metrics.classification.classes import (
 )
 from steelyard.metrics.classification.delong import area_influences, area_interval, paired_areas, trials_of_area
 from steelyard.metrics.classification.layouts import RowsMatter
-from steelyard.metrics.classification.softmax_kernels import log_odds, sigmoid
+from steelyard.metrics.classification.softmax_kernels import log_odds
 from steelyard.metrics.classification.sweep_resamples import Ranked, ranked_classes, scored_classes
 from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores, ScoreBins, Sweep, bin_counts
-from steelyard.metrics.evidence import SIDE_BY_SIDE, Estimate, Plot, XYPlot
+from steelyard.metrics.evidence import Estimate
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register
 from steelyard.metrics.resamples import Resamples
@@ -42,12 +41,8 @@ from steelyard.metrics.sample_size import (
     unseen_share,
     unweighted,
 )
-from steelyard.metrics.sum_kernels import running
 from steelyard.record.exact import Exact, rounded, sum_of_quotients, total
 from steelyard.record.rows import Rows
-
-_MOST_CURVES = 10  # more classes than this are pooled into one curve
-_MOST_PLOTTED = 2e7  # class scores; beyond that, sorting them for a plot takes too long
 
 
 def _two_labels(target: Array) -> list[Any]:
@@ -264,94 +259,6 @@ class AveragePrecision(SweepMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Curve(SweepMetric):
-    """A dict of arrays, or such a dict for each class.
-
-    Its `thresholds` are scores as they were given, and log-odds for logits. Its `decision_thresholds` are the same
-    points as the `threshold=` of a metric of labels takes them.
-    """
-
-    def __post_init__(self) -> None:
-        check_choice(self, "average", ("macro", "micro", None))
-
-    def score(self, rows: Rows) -> Any:
-        each = rows["truth"].ndim > 1 and self.average == "macro"
-        found = SweepMetric.score(dataclasses.replace(self, average=None) if each else self, rows)
-        for curve in found.values() if rows["truth"].ndim > 1 and self.average != "micro" else [found]:
-            if isinstance(curve, dict):
-                curve["decision_thresholds"] = _decision_thresholds(curve["thresholds"], rows)
-        return found
-
-    def _lines(self, rows: Rows, x: str, y: str) -> dict[Any, tuple[Array, Array]]:
-        """Return the curves to plot: one for each of a few classes, or else one in all, under the label ""."""
-        classes = rows.facts.get(CLASS_COUNT, 2)
-        if classes > 2 and classes * len(rows) > _MOST_PLOTTED:
-            return {}
-        rows = self.condense(rows)
-        if rows["truth"].ndim == 1:
-            curves = {"": self.score(rows)}
-        elif self.average == "micro" or SIDE_BY_SIDE in rows.facts or rows["truth"].shape[1] > _MOST_CURVES:
-            curves = {"": dataclasses.replace(self, average="micro").score(rows)}
-        else:
-            curves = self.score(rows)
-        return {label: (curve[x], curve[y]) for label, curve in curves.items() if isinstance(curve, dict)}
-
-
-def _decision_thresholds(thresholds: Array, rows: Rows) -> Array:
-    """Return for each point of a curve the `threshold=` that decides the same labels."""
-    of_class_zero = rows.facts["of class 0"]
-    if of_class_zero is not None:
-        thresholds = -thresholds if of_class_zero == "negated" else 1 - thresholds
-    limits = thresholds.copy()
-    if rows.facts[KIND] == "logits":
-        limits = np.where(np.isfinite(thresholds) | (thresholds < 0), sigmoid(thresholds), np.inf)
-    if of_class_zero is None:
-        return limits
-    # Class 0 is what stays below the threshold, which must then lie between this point's score and the next one.
-    order = np.argsort(limits, kind="stable")
-    rising = limits[order]
-    limits[order] = np.append((rising[:-1] + rising[1:]) / 2, np.inf)
-    return np.where(thresholds == -np.inf, 0, limits)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ROCCurve(Curve):
-    """`fpr` and `tpr` when scores from each of the `thresholds` up count as positive, starting at (0, 0)."""
-
-    default_name = "roc_curve"
-
-    def _read(self, sweep: Sweep) -> dict[str, Array]:
-        thresholds, positives, negatives = sweep.steps
-        found, false = np.append(0, running(positives)), np.append(0, running(negatives))
-        return {"fpr": false / false[-1], "tpr": found / found[-1], "thresholds": np.append(np.inf, thresholds) + 0.0}
-
-    def plots(self, rows: Rows) -> list[Plot]:
-        lines, axes = self._lines(rows, "fpr", "tpr"), ("false positive rate", "true positive rate")
-        return [XYPlot("ROC curve", *axes, lines, diagonal=True, unit_square=True)] if lines else []
-
-
-@dataclass(frozen=True, kw_only=True)
-class PRCurve(Curve):
-    """`precision` and `recall` at each of the rising `thresholds`, and then the end point (1, 0)."""
-
-    default_name = "pr_curve"
-    _needs_negatives = False
-
-    def _read(self, sweep: Sweep) -> dict[str, Array]:
-        thresholds, positives, negatives = sweep.steps
-        found = running(positives)
-        return {
-            "precision": np.append(1, found / (found + running(negatives)))[::-1],
-            "recall": np.append(0, found / found[-1])[::-1],
-            "thresholds": thresholds[::-1].astype(np.float64) + 0.0,
-        }
-
-    def plots(self, rows: Rows) -> list[Plot]:
-        lines = self._lines(rows, "recall", "precision")
-        return [XYPlot("Precision and recall", "recall", "precision", lines, unit_square=True)] if lines else []
-
-
-@dataclass(frozen=True, kw_only=True)
 class BinnedAUROC(Metric):
     """AUROC for two classes in constant memory, with the scores in one bin taken as tied.
 
@@ -407,5 +314,4 @@ class BinnedAUROC(Metric):
 for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):
     register(**{_name: _kind(), f"{_name}_per_class": _kind(average=None)})
     register(**{f"{_name}_{average}": _kind(average=average) for average in ("macro", "weighted", "micro")})
-register(roc_curve=ROCCurve(), pr_curve=PRCurve())
 register(auroc_binned=BinnedAUROC())

@@ -1,4 +1,4 @@
-"""Errors and correlations of predicted values."""
+"""Errors of predicted values, and the share of the targets' variance that they leave."""
 
 from __future__ import annotations
 
@@ -19,10 +19,9 @@ from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choic
 from steelyard.metrics.quantiles import quantile
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.regression import statistics
-from steelyard.metrics.regression.kernels import rank_correlations
 from steelyard.metrics.resamples import Resamples, weighted_covariances, weighted_means, weighted_sums
 from steelyard.record.exact import Exact, quotient, root
-from steelyard.record.rows import Rows, Totals, add_totals, once_for_rows
+from steelyard.record.rows import Rows, Totals, add_totals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,11 +231,6 @@ class MedianError(RegressionMetric):
         return quantile(np.abs(statistics.errors(*output)), 0.5)
 
 
-def _spread(moments: Totals, a: str, b: str) -> Exact:
-    """Return the covariance, times the squared total weight."""
-    return moments[TOTAL_WEIGHT] * moments[a + b] - moments[a] * moments[b]
-
-
 @dataclass(frozen=True, kw_only=True)
 class R2(RegressionMetric):
     """One less the squared error over the targets' variance. Undefined if all targets are equal."""
@@ -251,7 +245,7 @@ class R2(RegressionMetric):
         return moments[TOTAL_WEIGHT] * (moments["tt"] - 2 * moments["tp"] + moments["pp"])
 
     def _of_output(self, output: Totals) -> Exact:
-        return 1 - ratio(self._unexplained(output), _spread(output, "t", "t"), "all targets are equal")
+        return 1 - ratio(self._unexplained(output), statistics.spread(output, "t", "t"), "all targets are equal")
 
     def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
         squared_error = weighted_means(statistics.errors(target, pred) ** 2, weights)
@@ -270,84 +264,8 @@ class ExplainedVariance(R2):
         return 1 - weighted_covariances(error, error, weights) / weighted_covariances(target, target, weights)
 
 
-def _correlation(moments: Totals) -> float:
-    both, targets, preds = _spread(moments, "t", "p"), _spread(moments, "t", "t"), _spread(moments, "p", "p")
-    size = root(ratio(both**2, targets * preds, f"all {'predictions' if targets else 'targets'} are equal"))
-    return -size if both < 0 else size
-
-
-@dataclass(frozen=True, kw_only=True)
-class Pearson(RegressionMetric):
-    """The linear correlation. Undefined if either side is constant."""
-
-    greater_is_better = True
-    _needs_its_own_mean = True
-    bounds = (-1, 1)
-    folds = (statistics.moments,)
-
-    def _of_output(self, output: Totals) -> Exact:
-        return _correlation(output)
-
-    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
-        spreads = weighted_covariances(target, target, weights) * weighted_covariances(pred, pred, weights)
-        correlations = np.clip(weighted_covariances(target, pred, weights) / np.sqrt(spreads), -1, 1)
-        return np.where(spreads > 0, correlations, np.nan)
-
-
-def _doubled_ranks(values: Array) -> Array:
-    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks: Array = (2 * np.cumsum(counts) - counts)[place]
-    return ranks
-
-
-@once_for_rows
-def _places(rows: Rows) -> Array:
-    """Return for each entry the place of its target among the distinct targets, and likewise of its prediction."""
-    places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
-    return np.stack(places, axis=1, dtype=np.int32)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RankCorrelation(RegressionMetric):
-    """A correlation that reads only the order of the values."""
-
-    greater_is_better = True
-    _needs_its_own_mean = True
-    bounds = (-1, 1)
-    takes_weights = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Spearman(RankCorrelation):
-    """The correlation of ranks, with equal values sharing their mean rank."""
-
-    def _of_output(self, output: tuple[Array, Array]) -> Exact:
-        return _correlation(statistics.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
-
-    def score_resamples(self, resamples: Resamples) -> Any:
-        """Sort once for all resamples: a value's rank in one follows from how often the smaller values were drawn."""
-        if resamples.rows["pred"].ndim > 1:
-            return None
-        return rank_correlations(_places(resamples.rows), resamples.weights)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Kendall(RankCorrelation):
-    """Kendall's tau-b: pairs in the same order less pairs in opposite order, corrected for ties."""
-
-    def _of_output(self, output: tuple[Array, Array]) -> Exact:
-        from scipy.stats import kendalltau
-
-        for name, values in zip(("targets", "predictions"), output, strict=True):
-            if values.min() == values.max():
-                raise Undefined(f"all {name} are equal")
-        ranks = [_doubled_ranks(values) for values in output]
-        return float(kendalltau(*ranks, method="asymptotic" if len(ranks[0]) > 2 else "auto").statistic)
-
-
 register(mse=MSE(), rmse=RMSE(), mae=MAE(), mape=MAPE(), median_error=MedianError(), max_error=MaxError())
 register(pinball=Pinball(), r2=R2(), explained_variance=ExplainedVariance())
-register(pearson=Pearson(), spearman=Spearman(), kendall=Kendall())
 register_numbered("pinball_{}", lambda q: Pinball(q=q))
 FAMILIES["numbers"] = Family(
     defaults=("mse", "rmse", "mae", "r2", "pearson", "spearman"),

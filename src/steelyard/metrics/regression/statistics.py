@@ -15,7 +15,7 @@ from steelyard.inputs.keywords import Inputs
 from steelyard.metrics.means import TOTAL_WEIGHT, total_weight
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.replay import inputs_from
-from steelyard.record.exact import is_wide, total
+from steelyard.record.exact import Exact, is_wide, total
 from steelyard.record.rows import Fold, Largest, Rows, Totals, offsets_of
 
 OUTPUT_COUNT = 'the number of outputs (for sequences pass outputs="pooled")'
@@ -157,3 +157,8 @@ def moments_of(target: Array, pred: Array, weight: Array | None) -> Totals:
 
 
 moments = _by_output(moments_of)
+
+
+def spread(totals: Totals, a: str, b: str) -> Exact:
+    """Return the covariance of `a` and `b` from the totals of `moments`, times the squared total weight."""
+    return totals[TOTAL_WEIGHT] * totals[a + b] - totals[a] * totals[b]
