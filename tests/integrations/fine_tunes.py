@@ -131,7 +131,8 @@ def own_compute_metrics_and_predict():
     )
     trainer.compute_metrics = lambda found: {"tokens": found.predictions.sum(), "inputs": found.inputs.sum()}
     before, unlabelled = trainer.predict(rows), [{"input_ids": row["input_ids"]} for row in rows]
-    texts = tokenizer.batch_decode(before.predictions.clip(0), skip_special_tokens=True)
+    generated = before.predictions[: len(rows)].clip(0)  # Seq2SeqTrainer keeps the filler of the last batch
+    texts = tokenizer.batch_decode(generated, skip_special_tokens=True)
     targets = [[tokenizer.decode(row["labels"], skip_special_tokens=True)] for row in rows]
     expected = logged(before.metrics, ["tokens", "inputs", "loss"], "test_") | text_scores(texts, targets)
     attach(trainer, ["bleu", "chrf", "rouge_lsum"])
@@ -164,6 +165,14 @@ def decoder_only_generation(adapter=None):
     return logged(trainer.evaluate(max_new_tokens=5), expected), expected
 
 
+def on_first_rank(save):
+    """Return the folder that it saves a model in, since transformers saves nothing on the other ranks."""
+    folder = [save()]
+    if torch.distributed.is_initialized():
+        torch.distributed.broadcast_object_list(folder)
+    return folder[0]
+
+
 class SpeechCollator:
     def __init__(self, processor, name):
         self.processor, self.name = processor, name
@@ -176,8 +185,9 @@ class SpeechCollator:
 
 @job(processor={}, feature_extractor={"whole": False})
 def whisper(whole=True):
-    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(tiny_audio.whisper())
-    processor = transformers.AutoProcessor.from_pretrained(tiny_audio.whisper())
+    folder = on_first_rank(tiny_audio.whisper)
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
     targets = [" ".join(["the", "cat", "sat", "on", "a", "mat"][start % 5 :]) for start in range(7)]
     rows = []
     for seed, target in enumerate(targets):
@@ -201,7 +211,7 @@ def whisper(whole=True):
 @job
 def ctc():
     processor = tiny_audio.ctc_processor(return_attention_mask=True)
-    config = transformers.AutoConfig.from_pretrained(tiny_audio.ctc(), feat_extract_norm="layer")
+    config = transformers.AutoConfig.from_pretrained(on_first_rank(tiny_audio.ctc), feat_extract_norm="layer")
     torch.manual_seed(0)
     model, targets = transformers.Wav2Vec2ForCTC(config).eval(), ["A TALL CAT", "ALL", "A CAT"] * 2 + ["TALL"]
     rows = [
