@@ -66,7 +66,7 @@ def benchmarks(device):
         else:
             if row["peer"] == READ:
                 goal = f"within {1 / job.goal:g} times {READ}"
-                found = f"{1 / row['ratio']:.3g} times {READ}"
+                found = f"{1 / row['ratio']:,.1f} times {READ}"
             else:
                 goal = f"at least {job.goal:g} times as fast as {row['peer']}, with no wait for the GPU"
                 found = f"{row['ratio']:.3g} times as fast"

@@ -35,6 +35,7 @@ def to_device(value):
     def move(leaf):
         if not (isinstance(leaf, np.ndarray) and (leaf.dtype.kind in "biu" or is_float(leaf.dtype))):
             return leaf
+        leaf = leaf.astype(leaf.dtype.newbyteorder("="))
         return from_numpy(leaf, "torch").to(DEVICE).requires_grad_(is_float(leaf.dtype))
 
     return tree.map_leaves(move, value)
@@ -129,6 +130,7 @@ INPUT_OPTIONS = {
     },
     "a column of targets": lambda x, y: {"logits": x[:, 0], "target": y[:, :1]},
     "bytes as targets": lambda x, y: {"target": y.astype(np.uint8)},
+    "big-endian targets": lambda x, y: {"target": y.astype(">i4")},
     "floats as targets": lambda x, y: {"target": y.astype(np.float32)},
     "probabilities": lambda x, y: {"logits": None, "probs": np.exp(x) / np.exp(x).sum(-1, keepdims=True)},
     "bfloat16": lambda x, y: {"logits": x.astype(ml_dtypes.bfloat16)},

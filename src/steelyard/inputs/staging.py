@@ -165,7 +165,9 @@ def _class_indices(target: Any, classes: tuple[Any, ...] | None, place: Any) -> 
     """Return the index of each target's class, on the device `place`. A target that is no class gets any index."""
     if isinstance(target, np.ndarray):
         labels = target.reshape(-1)
-        return device.upload(class_ids(labels, classes or ()) if classes or labels.dtype == object else labels, place)
+        indices = class_ids(labels, classes or ()) if classes or labels.dtype == object else labels
+        with np.errstate(invalid="ignore"):  # NaN may stand for a missing target
+            return device.upload(indices.astype(np.int64), place)
     target = target.to(place, non_blocking=True)
     if classes is None or any(isinstance(name, str) for name in classes) or classes == tuple(range(len(classes))):
         return target
