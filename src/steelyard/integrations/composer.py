@@ -91,7 +91,8 @@ class Steelyard(Callback):
             fields = self._read(state) if self._fields is None else self._fields(state.outputs, state.batch)
             self._pass.add_microbatch(fields)
         except BaseException as error:
-            self._pass.abort(error)
+            if not _will_retry(state, error):
+                self._pass.abort(error)
             raise
 
     def eval_end(self, state: Any, logger: Any) -> None:
@@ -118,12 +119,14 @@ class Steelyard(Callback):
             return self._reader.read(
                 state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state), arguments
             )
+        facts = ModelFacts(getattr(model, "config", None))
+        if _has_entry(state.outputs, "logits") and _has_entry(state.batch, "labels"):
+            logits, labels = state.outputs["logits"], state.batch["labels"]
+            return self._reader.read(logits, labels, facts, lambda: _losses(model, state), arguments, state.batch)
         if getattr(model, "labels", None) is None:
             raise InputError(f"cannot tell the target in this batch. {ask_for_fields(arguments)}")
-        # A HuggingFaceModel has shifted its labels, and returns no loss in evaluation.
-        return self._reader.read(
-            state.outputs, model.labels, ModelFacts(getattr(model, "config", None)), list, arguments
-        )
+        # With use_logits=True, a HuggingFaceModel takes the labels out of the batch, shifts them, and gives no loss.
+        return self._reader.read(state.outputs, model.labels, facts, list, arguments)
 
     def _own_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
         """Return the model's own metrics. Those that nothing watches are None, so that an error can list them."""
@@ -133,6 +136,16 @@ class Steelyard(Callback):
     def _apply_decision(self, state: Any) -> None:
         if self.validation.should_stop():
             state.stop_training()
+
+
+def _has_entry(values: Any, key: str) -> bool:
+    return isinstance(values, Mapping) and values.get(key) is not None
+
+
+def _will_retry(state: Any, error: BaseException) -> bool:
+    """Return whether Composer catches this error, and has all ranks run the batch again in smaller microbatches."""
+    is_automatic = any(one.auto_microbatching for one in state.evaluators if one.label == state.dataloader_label)
+    return is_automatic and isinstance(error, RuntimeError) and "out of memory" in str(error)
 
 
 def _losses(model: Any, state: Any) -> list[ObservedLoss]:

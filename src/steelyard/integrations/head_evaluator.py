@@ -23,7 +23,7 @@ from steelyard.stopping.monitor import as_number
 _BY_EXAMPLE = "give one value an example, as reduction='none' does"
 _RUN_AGAIN = f"some examples were run again, and they cannot be taken out of a batch's mean; {_BY_EXAMPLE}"
 _PADDED = (
-    "the sampler pads its shards with repeated examples, which cannot be taken out of a batch's mean;"
+    "the sampler repeats some examples, as it does to pad its shards, and they cannot be taken out of a batch's mean;"
     f" {_BY_EXAMPLE}, or share the set out with steelyard.ShardSampler, which does not pad"
 )
 

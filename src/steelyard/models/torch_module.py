@@ -129,7 +129,10 @@ def wrap(module: Any, processor: Any, spec: ModelSpec, head: Head, *, revision: 
 
 
 def _vocabulary_layer(module: Any, processor: Any, head: Head) -> Any:
-    return None if head.labelled else weights.vocabulary_layer(module, len(getattr(processor, "tokenizer", processor)))
+    if head.labelled:
+        return None
+    tokenizer = processor if hasattr(processor, "__len__") else processor.tokenizer  # a speech model's holds one
+    return weights.vocabulary_layer(module, len(tokenizer))
 
 
 def _formats(module: Any, processor: Any, head: Head) -> weights.Formats:
