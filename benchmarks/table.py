@@ -33,6 +33,7 @@ FAMILIES = {
     "parity": "Parity",
     "comparing": "Intervals and comparisons",
     "adapters": "Trainers",
+    "trainer": "Trainers",
     "gpu": "GPUs",
 }
 HEADINGS = ("Job", "Seconds", "Fastest peer", "Ratio", "Peak MiB (peer's)", "At 10x the size", "Over the floor")
