@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from steelyard.arrays import is_array
 from steelyard.errors import InputError
+from steelyard.inputs.keywords import OPTIONS
 from steelyard.integrations import readings as kinds
 from steelyard.integrations.evidence import ModelFacts, ObservedLoss, expected_kind
 from steelyard.integrations.readings import OutputReading
@@ -56,6 +58,9 @@ class OutputReader:
         self._possible: set[str] | None = None  # the names of the readings not yet ruled out
         self._relied_on: str | None = None  # the reading taken where the loss left several open
         self._matched_loss = False
+        self._latest = ""  # the name of the reading that the latest batch got
+        # Once the only reading left takes the arrays as they are: their shapes an example, its keyword and its options.
+        self._direct: tuple[Any, str, dict[str, Any]] | None = None
 
     def read(
         self,
@@ -76,7 +81,11 @@ class OutputReader:
         if not (is_array(outputs) and is_array(labels)):
             problem = "this model has several outputs or labels, or they are not arrays"
             raise InputError(f"{problem}. {ask_for_fields(arguments)}. Heads can score several outputs")
-        inputs = inputs or {}
+        inputs, layout = inputs or {}, (outputs.shape[1:], labels.shape[1:])
+        advise = functools.partial(self._advice, arguments, outputs, labels, inputs)
+        if self._direct is not None and self._direct[0] == layout:
+            _, keyword, options = self._direct
+            return InferredFields({keyword: outputs, "target": labels, **options}, advise)
         readings = self._open_readings(outputs, labels, model, inputs)
         if not readings:
             remedy = ask_for_fields(arguments, (), outputs, labels)
@@ -85,16 +94,20 @@ class OutputReader:
             chosen = self._narrow(readings, labels, model, losses, inputs)
         except _Undecided as doubt:
             raise InputError(f"{doubt}. {ask_for_fields(arguments, doubt.readings, outputs, labels)}") from None
-
-        def advise() -> str:
-            others = kinds.possible_readings(outputs, labels, inputs)
-            others = [one for one in others if one.kind != chosen.kind and not one.padding and one.keyword != "probs"]
-            remedy = ask_for_fields(arguments, others or [chosen], outputs, labels)
-            return f"The model's outputs were read as {chosen.name}. {remedy}"
-
         tokens: Any = inputs.get("input_ids")
         by_token = is_array(tokens) and tuple(tokens.shape) == tuple(labels.shape) and model.problem_type is None
-        return InferredFields(chosen.fields(multilabel=None if by_token else True), advise)
+        fields, self._latest = chosen.fields(multilabel=None if by_token else True), chosen.name
+        is_final = self._possible == {chosen.name} and (self._matched_loss or not model.needs_proof(chosen))
+        if is_final and chosen.outputs is outputs and chosen.target is labels and chosen.mask is None:
+            self._direct = layout, chosen.keyword, {key: fields[key] for key in fields.keys() & OPTIONS}
+        return InferredFields(fields, advise)
+
+    def _advice(self, arguments: Mapping[str, Any], outputs: Any, labels: Any, inputs: Mapping[str, Any]) -> str:
+        """Return how the latest batch was read, and the functions that would read it in another way."""
+        readings = [one for one in kinds.possible_readings(outputs, labels, inputs) if one.keyword != "probs"]
+        others = [one for one in readings if one.name != self._latest and not one.padding]
+        remedy = ask_for_fields(arguments, others or readings[:1], outputs, labels)
+        return f"The model's outputs were read as {self._latest}. {remedy}"
 
     def _open_readings(
         self, outputs: Any, labels: Any, model: ModelFacts, inputs: Mapping[str, Any]

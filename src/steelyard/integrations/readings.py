@@ -116,7 +116,7 @@ def possible_readings(
     shape, given = tuple(labels.shape), tuple(outputs.shape)
     if same_layout(given or (1,), shape):  # `squeeze` leaves no axis in a batch of one
         shape = shape[:1] if same_layout(shape, shape[:1]) else shape
-        values, labels = outputs.reshape(shape), labels.reshape(shape)
+        values, labels = _shaped(outputs, shape), _shaped(labels, shape)
         readings = [
             OutputReading(VALUES, "preds", values, labels),
             OutputReading(BINARY, "logits", values, labels),
@@ -127,7 +127,7 @@ def possible_readings(
         return readings
     readings = []
     if same_layout(given[:-1], shape):
-        target = labels.reshape(given[:-1])
+        target = _shaped(labels, given[:-1])
         readings += [
             OutputReading(CLASSES, "logits", outputs, target),
             OutputReading(PROBABILITIES, "probs", outputs, target),
@@ -145,6 +145,10 @@ def possible_readings(
     if inputs.get("shift_labels") is not None:
         readings.append(OutputReading(SHIFT_LABELS, "logits", outputs, inputs["shift_labels"].reshape(shape)))
     return readings + [masked for plain in readings for masked in _without_padding(plain, inputs, padding_id)]
+
+
+def _shaped(array: Any, shape: tuple[int, ...]) -> Any:
+    return array if tuple(array.shape) == shape else array.reshape(shape)
 
 
 def _classes_first(outputs: Any, target: Any, void: int | None) -> OutputReading:

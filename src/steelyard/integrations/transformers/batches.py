@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import transformers
 
 from steelyard.errors import InputError
@@ -39,7 +40,7 @@ class BatchReader:
         self._has_heads, metrics = isinstance(metrics, Heads), metrics_by_name(metrics)
         self._trainer, self._options, self._metrics, self._dataset = trainer, options, metrics, dataset
         self._trains, self._generates = trains, generates(trainer) and not trains
-        self._outputs = OutputReader()
+        self._outputs, self._is_checked = OutputReader(), False
         self._of_loss = [name for name, metric in metrics.items() if "tokens" in metric.statistic.fields]
         kinds = ("texts", None) if self._generates else ("texts",)  # a user's own metric has no kind
         self._of_text = [name for name, metric in metrics.items() if metric.target_kind in kinds]
@@ -51,10 +52,10 @@ class BatchReader:
         source = IndexedDataset(self._dataset)
         if source.is_table and self._dataset.format["type"] != "custom" and self._trainer.args.remove_unused_columns:
             for option, name in self._options.columns:
-                column_of(option, name, source.at([0]), {})
+                column_of(option, name, source.at(np.arange(1)), {})
 
     def _check_metrics(self) -> None:
-        if self._options.fields is not None:
+        if self._options.fields is not None or self._is_checked:
             return
         if self._has_heads:
             raise InputError("Heads need fields=lambda logits, labels: {...}, with an entry for each head")
@@ -75,6 +76,7 @@ class BatchReader:
             _ = self._decoder
         if self._of_tags:
             _ = self._tags
+        self._is_checked = True
 
     def predict(self, step: Step, model: Any, inputs: Any, columns: Columns, loss_only: bool) -> tuple[Prediction, Any]:
         """Run an evaluation batch. Return what the Trainer's loop expects, and the fields, or None without labels."""

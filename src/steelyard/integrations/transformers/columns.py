@@ -16,6 +16,7 @@ from typing import Any
 
 from accelerate.utils import broadcast_object_list, find_batch_size
 
+from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.integrations.loaders import IndexRecorder, LoaderInfo, recording_indices
 from steelyard.integrations.transformers.patching import overriding
@@ -44,16 +45,16 @@ class Columns(Mapping[str, list[Any]]):
 class _ColumnsAt(Columns):
     """The columns at some indices of a dataset. Each is read only when it is asked for."""
 
-    def __init__(self, source: IndexedDataset, indices: list[int]) -> None:
+    def __init__(self, source: IndexedDataset, indices: Array) -> None:
         self._source, self._indices, self.count = source, indices, len(indices)
 
     @cached_property
     def _rows(self) -> list[Mapping[str, Any]]:  # type: ignore[override]
-        return [_as_row(self._source.dataset[index]) for index in self._indices]
+        return [_as_row(self._source.dataset[index]) for index in self._indices.tolist()]
 
     def __getitem__(self, name: str) -> list[Any]:
         if name in self._source.stored_names:
-            return list(self._source.stored_column(name)[self._indices][name])
+            return list(self._source.stored_column(name)[self._indices.tolist()][name])
         return super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
@@ -69,7 +70,7 @@ class IndexedDataset:
         self.stored_names: list[str] = dataset.column_names if self.is_table else []
         self._stored: dict[str, Any] = {}
 
-    def at(self, indices: list[int]) -> Columns:
+    def at(self, indices: Array) -> Columns:
         return _ColumnsAt(self, indices)
 
     def stored_column(self, name: str) -> Any:
@@ -97,7 +98,8 @@ class ColumnSource:
 
     def __enter__(self) -> ColumnSource:
         info, wanted = self._info, bool(self._names or self._others)
-        self._recorder = self._undo.enter_context(recording_indices(info.loader))
+        if getattr(info.base, "in_order", True) or info.workers <= 1:  # or the indices are not those of the batch
+            self._recorder = self._undo.enter_context(recording_indices(info.loader))
         if info.has_indices:
             carries = wanted and not self._dataset.is_table
         else:  # even without names, since packed batches need the number of examples; but not at the cost of a message
@@ -119,9 +121,8 @@ class ColumnSource:
             return Columns(self._own_share(self._dispatched.waiting, batch))
         if _KEY in batch:
             return Columns(batch.pop(_KEY).rows)
-        in_order = getattr(self._info.base, "in_order", True) or self._info.workers <= 1
-        if self._recorder is not None and self._recorder.drawn and in_order and self._recorder.drawn[0].ndim:
-            return self._dataset.at(self._recorder.drawn[0].tolist())
+        if self._recorder is not None and self._recorder.drawn and self._recorder.drawn[0].ndim:
+            return self._dataset.at(self._recorder.drawn[0])
         return Columns([])
 
     def _own_share(self, waiting: collections.deque[_Parcel], batch: Any) -> list[Mapping[str, Any]]:

@@ -108,8 +108,10 @@ class Evaluation:
             return original(model, inputs, prediction_loss_only, **kwargs)
 
         def step(inputs: Any, loss_only: bool) -> tuple[Prediction, Forward]:
-            with overriding(self._trainer.args, "prediction_loss_only", False):  # Seq2SeqTrainer also looks there
-                prediction = original(model, inputs, loss_only, **kwargs)
+            if self._trainer.args.prediction_loss_only:  # Seq2SeqTrainer also looks there, and drops its tokens
+                with overriding(self._trainer.args, "prediction_loss_only", False):
+                    return step(inputs, loss_only)
+            prediction = original(model, inputs, loss_only, **kwargs)
             forward, self._forward = self._forward or Forward(prediction[0]), None
             return prediction, forward
 
