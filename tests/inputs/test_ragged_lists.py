@@ -120,3 +120,38 @@ def test_columns_of_an_array_do_not_become_sequences():
     with pytest.raises(sy.InputError, match="number of outputs"):
         evaluator.update(preds=[[1.0, 2, 3]], target=[[1.0, 2, 3]], ids=[2])
     assert evaluator.compute()["r2"] == pytest.approx(sk.r2_score([[1, 3], [2, 4]], [[1, 2], [2, 5]]))
+
+
+TAGGED = [["B-PER", "I-PER", "O"], ["B-LOC"]]
+
+
+def test_small_batches_of_lists_are_copied_before_they_wait():
+    evaluator, ids = sy.Evaluator(["span_f1"]), np.arange(2)
+    for _ in range(4):
+        preds = [list(tags) for tags in TAGGED]
+        evaluator.update(preds=preds, target=TAGGED, ids=ids)
+        preds[1][0] = "O"
+        ids += 2
+    report = evaluator.compute()
+    assert (report["span_f1"], report.examples) == (1, 8)
+
+
+def test_a_malformed_batch_of_lists_is_refused_at_once_and_a_bad_value_by_its_id():
+    evaluator = sy.Evaluator(["span_f1"])
+    for first in (0, 2):
+        evaluator.update(preds=TAGGED, target=TAGGED, ids=[first, first + 1])
+    with pytest.raises(sy.InputError, match="ids do not say where spans begin"):
+        evaluator.update(preds=[[1, 2, 0], [3]], target=TAGGED, ids=[4, 5])
+    evaluator.update(preds=[TAGGED[0], ["O", "O"]], target=TAGGED, ids=[4, 5])
+    with pytest.raises(sy.InputError, match="example 5 has 1 entries in target and 2 in preds"):
+        evaluator.compute()
+
+
+@pytest.mark.parametrize("low", [-1, 2**62])
+def test_lists_of_few_labels_hash_alike_in_large_batches_and_alone(low):
+    labels = ragged(low + np.random.default_rng(0).integers(0, 3, 30 * sum(LENGTHS)), 30 * LENGTHS)
+    inputs = {"values": np.zeros(len(labels)), "inputs": labels}
+    together = sy.evaluate(["mean"], **inputs).record.table["input_hash"]
+    for at in range(10):
+        alone = sy.evaluate(["mean"], **{name: own[at : at + 1] for name, own in inputs.items()})
+        assert alone.record.table["input_hash"][0] == together[at]

@@ -10,6 +10,7 @@ from steelyard.errors import InputError
 from steelyard.inputs.batch import BadValue
 from steelyard.inputs.dict_stack import DictStack
 from steelyard.inputs.keywords import OPTIONS, Inputs
+from steelyard.inputs.list_stack import ListStack
 from steelyard.inputs.stack import Stack
 from steelyard.inputs.staging import Staging, holds_device_tensors
 
@@ -97,16 +98,18 @@ class BatchBuffer:
     def _take(self, inputs: Inputs) -> None:
         if not inputs.size or self.error:
             return
-        stackable = not self._eager and (DictStack if self._dict_keys else Stack).suits(inputs)
-        stack = self._stack if stackable and self._stack is not None and self._stack.matches(inputs) else None
-        if stack is not None and stack.offer(inputs.arrays):
+        kind: Any = DictStack if self._dict_keys else ListStack if inputs.present else Stack
+        stackable, stack = not self._eager and kind.suits(inputs), self._stack
+        if not (stackable and stack is not None and type(stack) is kind and stack.matches(inputs)):
+            stack = None
+        if stack is not None and stack.take(inputs):
             return
         self._drain_stack()
-        if stack is not None and stack.offer(inputs.arrays):
+        if stack is not None and stack.take(inputs):
             return
         with self._deferring_errors(BadValue):
             if self._pass_on(inputs, inputs.size) and stackable:
-                self._stack = DictStack(inputs, self._dict_keys, stack) if self._dict_keys else Stack(inputs)
+                self._stack = DictStack(inputs, self._dict_keys, stack) if kind is DictStack else kind(inputs)
 
     def _drain_stack(self) -> None:
         if self._stack is not None and self._stack.size:

@@ -66,7 +66,7 @@ def _read_sequence(name: str, items: Sequence[Any]) -> tuple[Array, Array | None
         flat = list(itertools.chain.from_iterable(items))
         inner = set(map(type, flat))
         if inner == {str} or inner <= {bool, int, float}:
-            return _pad(_read_sequence(name, flat)[0], np.fromiter(map(len, items), np.intp, len(items)))
+            return pad(_read_sequence(name, flat)[0], np.fromiter(map(len, items), np.intp, len(items)))
     nested = [_is_sequence(item) for item in items]
     if not any(nested):
         scalars = [_plain_scalar(item) for item in items]
@@ -76,10 +76,11 @@ def _read_sequence(name: str, items: Sequence[Any]) -> tuple[Array, Array | None
     filled = [part for part, _ in parts if len(part)] or [parts[0][0]]
     if len({part.shape[1:] for part in filled}) > 1 or any(present is not None for _, present in parts):
         return _objects([to_numpy(item).copy() if is_array(item) else item for item in items]), None
-    return _pad(np.concatenate(filled), np.array([len(part) for part, _ in parts]))
+    return pad(np.concatenate(filled), np.array([len(part) for part, _ in parts]))
 
 
-def _pad(entries: Array, lengths: Array) -> tuple[Array, Array | None]:
+def pad(entries: Array, lengths: Array) -> tuple[Array, Array | None]:
+    """Return a row for each run of entries and, if their lengths differ, a flag for each entry among the padding."""
     if (lengths == lengths[0]).all():
         return entries.reshape(len(lengths), lengths[0], *entries.shape[1:]), None
     present = np.arange(lengths.max()) < lengths[:, None]
@@ -264,7 +265,7 @@ class Inputs:
                     f"the examples in {name} differ in their last axis; class_axis= says where classes are"
                 )
             lengths = np.array([len(row) for row in rows])
-            arrays[name] = _pad(np.concatenate(rows), lengths)[0]
+            arrays[name] = pad(np.concatenate(rows), lengths)[0]
             present[name] = np.arange(lengths.max()) < lengths[:, None]
         return replace(self, arrays=arrays, present=present)
 

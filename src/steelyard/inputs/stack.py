@@ -43,7 +43,7 @@ class Stack:
         """Return whether batches like this one are worth stacking, and safe to copy: objects could be changed later."""
         arrays = inputs.arrays.values()
         small = sum(array.nbytes for array in arrays) <= _LARGEST_BATCH
-        return small and not inputs.present and all(array.dtype.kind != "O" for array in arrays)
+        return small and all(array.dtype.kind != "O" for array in arrays)
 
     def matches(self, inputs: Inputs) -> bool:
         """Return whether the inputs came with the same options as the stacked ones."""
@@ -53,6 +53,10 @@ class Stack:
         """Let `offer` take these types of array too, but for pandas', whose labels must be checked in every batch."""
         unlabelled = (value for value in keywords.values() if framework_of(value) not in (None, "pandas"))
         self._readers.update({type(value): reader_of(value) for value in unlabelled})
+
+    def take(self, inputs: Inputs) -> bool:
+        """Do what `offer` does, for a batch that has been read."""
+        return self.offer(inputs.arrays)
 
     def offer(self, values: Mapping[str, Any]) -> bool:
         """Copy the batch in and return True, if it has the layout and there is room. Most updates cost only this."""

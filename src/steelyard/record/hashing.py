@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array
-from steelyard.record.columns import Column, from_column, whole
+from steelyard.record.columns import Column, from_column, to_column, whole
 from steelyard.utils.intrinsics import bits_of, high_product
 from steelyard.utils.jit import interpretable_kernel, subroutine
 
@@ -57,13 +57,35 @@ def _hash_bytes(data: Array, offsets: Array) -> Array:
     return hashes
 
 
+@subroutine
+def _at_place(item: Any, place: int) -> Any:
+    """Return what an item's hash adds to that of its list."""
+    return _mix(_mix(item + _U(place))) if place else item
+
+
 @interpretable_kernel()
 def _hash_lists(items: Array, offsets: Array) -> Array:
     """Hash each list of item hashes. An empty list gives 0, and a list of one gives that item's hash."""
     hashes = np.zeros(len(offsets) - 1, np.uint64)
     for i in range(len(hashes)):
         for at in range(offsets[i], offsets[i + 1]):
-            hashes[i] += items[at] if at == offsets[i] else _mix(_mix(items[at] + _U(at - offsets[i])))
+            hashes[i] += _at_place(items[at], at - offsets[i])
+    return hashes
+
+
+@interpretable_kernel()
+def _hash_lists_by_table(values: Array, offsets: Array, items: Array, low: int, longest: int) -> Array:
+    """Do what `_hash_lists` does, for whole numbers from `low` on whose hashes are `items`, by looking terms up."""
+    terms = np.empty((longest, len(items)), np.uint64)
+    for place in range(longest):
+        for item in range(len(items)):
+            terms[place, item] = _at_place(items[item], place)
+    hashes = np.zeros(len(offsets) - 1, np.uint64)
+    for i in range(len(hashes)):
+        own, total = values[offsets[i] : offsets[i + 1]], _U(0)
+        for place in range(len(own)):
+            total += terms[place, _U(np.int64(own[place]) - low)]
+        hashes[i] = total
     return hashes
 
 
@@ -84,6 +106,17 @@ def sum_hashes(hashes: Array) -> tuple[Any, Any]:
     return first, second
 
 
+def _hash_list_column(items: Column, offsets: Array) -> Array:
+    """Return the hash of each list. Labels repeat so often at each place that a table of their terms is quicker."""
+    if pa.types.is_signed_integer(items.type) and len(items) and not items.null_count:
+        values, longest = from_column(items)[0], int(np.diff(offsets).max())
+        low, high = int(values.min()), int(values.max())
+        if 4 * longest * (high - low + 1) < len(values):
+            labels = hash_column(to_column(low + np.arange(high - low + 1)))
+            return _hash_lists_by_table(values, offsets, labels, low, longest)
+    return _hash_lists(hash_column(items), offsets)
+
+
 def hash_column(column: Column) -> Array:
     """Return one hash an example; 0 for an empty list."""
     column = whole(column)
@@ -96,9 +129,9 @@ def hash_column(column: Column) -> Array:
         return hashes
     if pa.types.is_large_list(kind):
         offsets = from_column(column.offsets)[0]
-        return _hash_lists(hash_column(column.flatten()), offsets - offsets[0])
+        return _hash_list_column(column.flatten(), offsets - offsets[0])
     if pa.types.is_fixed_size_list(kind):
-        return _hash_lists(hash_column(column.flatten()), np.arange(len(column) + 1) * kind.list_size)
+        return _hash_list_column(column.flatten(), np.arange(len(column) + 1) * kind.list_size)
     if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
         _, ends, data = column.buffers()
         offsets = np.frombuffer(ends, np.int64, len(column) + 1, 8 * column.offset)

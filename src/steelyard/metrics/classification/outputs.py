@@ -18,7 +18,7 @@ from steelyard.metrics.classification.reductions import REDUCTIONS, pick, winner
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.record.rows import Rows, offsets_of
 
-_BLOCK = 1 << 16  # class scores worked on at a time, so that they stay in the cache and no large copy is made
+_BLOCK = 1 << 18  # class scores worked on at a time, so that they stay in the cache and no large copy is made
 _PLANE = 1 << 14  # rows at a time where nothing is copied
 
 
