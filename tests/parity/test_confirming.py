@@ -81,3 +81,13 @@ def test_faults_in_a_mixture_of_experts_are_named_and_sound_variants_are_not():
     for path, fault in decoders.faults("mixtral", "cached")[-4:]:
         with planted.replaced(candidate, path, fault):
             assert parity.layers(candidate, **sides, inputs=inputs).culprit == path
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("largest", "culprit"), [(True, None), (False, "0")])
+def test_a_compiled_candidate_is_judged(largest, culprit):
+    torch.manual_seed(0)
+    candidate, sides = trio(nn.Sequential(decoders.Mixture()), torch.float32)
+    candidate[0].largest = largest
+    compiled = torch.compile(candidate, backend="eager")
+    assert parity.layers(compiled, **sides, inputs=torch.randn(16, 32)).culprit == culprit

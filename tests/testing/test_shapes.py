@@ -100,6 +100,26 @@ def test_a_sound_kernel_passes_at_every_notable_size_although_single_seeds_are_r
         assert_parity(in_two_halves, total, lambda: rows(1, 64), seeds=100)
 
 
+def test_one_seed_fails_a_shape_only_if_it_is_far_past_a_limit():
+    def make(n, seed):
+        return np.random.uniform(1, 2, n).astype(np.float16), seed
+
+    def reference(x, seed):
+        return x * x
+
+    def off_on_one_seed(share):
+        def kernel(x, seed):
+            return x * x * np.where(np.arange(len(x)) == 5, 1 + share * (seed == 0), 1).astype(x.dtype)
+
+        return kernel
+
+    options = {"sizes": {"n": 256}, "layouts": "given", "stray_ratio": np.inf}
+    with pytest.raises(AssertionError):
+        assert_parity(off_on_one_seed(0.006), reference, lambda: make(256, 0), stray_ratio=np.inf)
+    assert_parity(off_on_one_seed(0.006), reference, make, **options)
+    assert "with seed 0" in failure(off_on_one_seed(0.1), reference, make, **options)
+
+
 def test_pooled_seeds_show_a_fault_that_a_few_values_hide():
     def truncating(x):
         exact = x.astype(np.float32) * np.float32(np.pi)

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -100,14 +101,17 @@ class HookedModel:
                 after(call, output)
             paused, call.arguments = False, None
 
+        # torch.compile would trace the hooks too. Saying so loads the compiler, which a compiled model has done.
+        compiled = "torch._dynamo" in sys.modules
+        before_call, after_call = map(torch.compiler.disable, (begin, end)) if compiled else (begin, end)
         with contextlib.ExitStack() as hooks, torch.no_grad(), seeded(0):
             if self._trusted:
                 hooks.enter_context(full_precision())
             for module in paths:
                 # A compiled module is a wrapper around the one that it was made from.
                 if not (isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules):
-                    hooks.enter_context(module.register_forward_pre_hook(begin, prepend=True, with_kwargs=True))
-                    hooks.enter_context(module.register_forward_hook(end))
+                    hooks.enter_context(module.register_forward_pre_hook(before_call, prepend=True, with_kwargs=True))
+                    hooks.enter_context(module.register_forward_hook(after_call))
             positional, keywords = cast(arguments_of(inputs), lambda _: self.dtype, self.device)
             self.module(*positional, **keywords)
 

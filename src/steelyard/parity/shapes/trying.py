@@ -31,6 +31,7 @@ from steelyard.parity.tensors import Sides, as_tensor
 _TO_JUDGE = (64, 1, 8)
 _TO_CONFIRM = (256, 4, 32)
 _SHORT_ROW = 8
+_NARROWLY = 3  # times a limit
 
 
 @dataclass(frozen=True)
@@ -130,15 +131,25 @@ class CaseRunner:
         if len(failing) > len(runs) / 2:
             result = next(iter(failing.values()))
         elif len(runs) > 1:
+            # One narrow failure may be chance, and would fail the pool too. The other seeds must bear it out.
+            chance = next((seed for seed, each in failing.items() if _fails_narrowly(each)), None)
+            kept = [each for seed, (each, _) in runs.items() if seed != chance]
             names = [name for name in result if all(name in other for _, other in runs.values())]
             pooled = {
-                side: {
-                    name: _joined([as_tensor(each[side][name], name) for each, _ in runs.values()]) for name in names
-                }
+                side: {name: _joined([as_tensor(each[side][name], name) for each in kept]) for name in names}
                 for side in sides
             }
             result = dataclasses.replace(result, tensors=self.check.judge(pooled, result.policy).tensors)
         return Outcome(case, tuple(runs), result, failing)
+
+
+def _fails_narrowly(result: Result) -> bool:
+    """Return whether all values are finite where they should be, and no measure is far past its limit."""
+    return all(
+        not tensor.measures.findings and all(each.value <= _NARROWLY * each.limit for each in tensor.criteria)
+        for tensor in result.tensors
+        if tensor.verdict == "fail"
+    )
 
 
 def _seeds_for(result: Result, values: int, fewest: int, most: int) -> int:
