@@ -113,7 +113,7 @@ def test_batch_means_have_no_interval_and_no_slices():
 def test_a_repeat_is_dropped_from_losses_by_example_and_refused_in_a_batchs_mean():
     padded = DataLoader(range(SIZE), 5, sampler=[*range(SIZE), 0], collate_fn=np.array)
     assert score(step, loader=padded) == score(step)
-    with pytest.raises(sy.InputError, match=r"val: kl: the sampler pads.*reduction='none'.*ShardSampler"):
+    with pytest.raises(sy.InputError, match=r"val: kl: the sampler repeats.*reduction='none'.*ShardSampler"):
         score(lambda rows: {**step(rows), "kl": token_mean(rows)}, loader=padded)
 
 

@@ -5,11 +5,13 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 from sklearn import metrics as sk
 
 import steelyard as sy
 from steelyard.metrics import F1, MSE, R2
+from tests.devices import cpu_as_device
 
 RANDOM = np.random.default_rng(0)
 SIZE, LABELS = 120, 4
@@ -161,3 +163,12 @@ def test_each_label_may_have_its_own_threshold(kind):
 def test_thresholds_that_do_not_suit_the_labels_are_refused(threshold, columns, message):
     with pytest.raises(sy.InputError, match=message):
         sy.evaluate([F1(threshold=threshold)], logits=LOGITS[:, columns], target=FLAGS[:, columns])
+
+
+def test_missing_targets_are_left_out_on_a_device_too():
+    classes = marked(LOGITS.argmax(1) * FLAGS[:, 0], known=KNOWN[:, 0])
+    for target in (marked(FLAGS), classes):
+        inputs = {"logits": torch.tensor(LOGITS), "target": torch.tensor(target), "missing": math.nan}
+        on_host = sy.evaluate(["accuracy", "cross_entropy"], **inputs)
+        with cpu_as_device():
+            assert dict(sy.evaluate(["accuracy", "cross_entropy"], **inputs)) == pytest.approx(dict(on_host))
