@@ -23,9 +23,9 @@ from steelyard.arrays import from_numpy
 RULES = ("default", "classic", "L2", "assert_close", "dynamo")
 
 
-def rejections(candidate, baseline, golden):
+def rejections(trial, candidate, baseline, golden):
     """Whether each rule rejects the candidate. The torch rules run with their default tolerances."""
-    result = parity.check(candidate, baseline=baseline, golden=golden)
+    result = trial.check(candidate, baseline, golden)
     ours = [result, *(parity.judge(result, policy=policy) for policy in RULES[1:3])]
     x, b, g = (from_numpy(np.asarray(array), "torch") for array in (candidate, baseline, golden))
     try:
@@ -49,7 +49,7 @@ def main():
     torch.set_num_threads(1)
     logging.disable(logging.ERROR)  # dynamo logs each rejection
     operators = SETS[options.set]
-    outcomes = [(trial, rejections(*tensors)) for trial, *tensors in trials(operators, range(options.seeds))]
+    outcomes = [(trial, rejections(trial, *tensors)) for trial, *tensors in trials(operators, range(options.seeds))]
 
     print(f"Rejected, of {', '.join(operators)}:\n\n| Results | Trials | {' | '.join(RULES)} |\n" + "|---" * 7 + "|")
     for kind, title in (("sound", "Sound"), ("fault", "Faults that exceed rounding")):

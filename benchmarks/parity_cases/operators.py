@@ -15,6 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 from torch.nn import functional
 
+from steelyard.parity import Quantization
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -31,8 +33,8 @@ class Operator:
     """Real torch kernels that are sound variants of the reference."""
     bugs: tuple[str, ...] = ()
     """Faults of this operator alone. `compute` finds the one to commit in `Machine.bug`."""
-    golden: Callable | None = None
-    """What makes the golden from float64 inputs, if the reference does not."""
+    quantization: Quantization | None = None
+    """If given, the operator is a quantised `linear`, whose golden is the product of the operands as they came."""
 
 
 def with_gradients(function):

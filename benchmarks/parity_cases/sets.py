@@ -12,7 +12,7 @@ from . import attention, training
 from .attention import Attention
 from .layers import LAYERS
 from .operators import BASIC, Operator
-from .quantized import Product
+from .products import Product
 
 _HEADS = ((4, 32, 32), (2, 96, 64), (2, 256, 16))
 _ROWS = ((8, 64), (64, 256), (12, 2048))

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from torch.nn import functional
 
+from steelyard import parity
 from steelyard.arrays import from_numpy, to_numpy
 
 from .machines import DTYPES, as_tuple, faulty, sound
@@ -28,6 +30,15 @@ class Trial:
     variant: str
     kind: str
     """`sound`, or what `kind_of_fault` says."""
+    inputs: tuple
+    quantization: parity.Quantization | None
+
+    def check(self, candidate, baseline, golden):
+        """Judge the candidate as a user would. For a quantised product, Steelyard builds the baseline itself."""
+        if self.quantization is None:
+            return parity.check(candidate, baseline=baseline, golden=golden)
+        result = from_numpy(candidate, "torch")
+        return parity.check_function(lambda *_: result, functional.linear, self.inputs, quantization=self.quantization)
 
 
 def trials(operators, seeds, sizes=None):
@@ -45,7 +56,9 @@ def _trials_of_case(operator, case, random):
     inputs = [array.astype(DTYPES[dtype]) for array in (first, *others)]
     tensors = [from_numpy(array, "torch") for array in inputs]
     baselines = _run(operator.reference, tensors)
-    goldens = _run(operator.golden or operator.reference, [tensor.double() for tensor in tensors])
+    goldens = _run(
+        functional.linear if operator.quantization else operator.reference, [tensor.double() for tensor in tensors]
+    )
     with np.errstate(all="ignore"):
         good = {key: machine.run(operator, inputs) for key, machine in sound(dtype, operator).items()}
         bad = {key: machine.run(operator, inputs) for key, machine in faulty(dtype, operator, random).items()}
@@ -56,7 +69,8 @@ def _trials_of_case(operator, case, random):
         )
         for variant, outputs in (good | bad).items():
             kind = "sound" if variant in good else kind_of_fault(variant, outputs[place], golden, sound_errors)
-            yield Trial(*case, output, variant, kind), outputs[place], baseline, golden
+            trial = Trial(*case, output, variant, kind, tuple(tensors), operator.quantization)
+            yield trial, outputs[place], baseline, golden
 
 
 def _run(function, tensors):
