@@ -19,3 +19,14 @@ def noisy(shape, dtype, seed=0, size=1.0):
     golden = random.standard_normal(shape) * size
     noise = float(ml_dtypes.finfo(dtype).eps) * size
     return *((golden + noise * random.standard_normal(shape)).astype(dtype) for _ in range(2)), golden
+
+
+def cancelling(shape, dtype, seed=0):
+    """Two runs whose errors have one size in all rows, though every ninth row of the golden nearly cancels."""
+    random = np.random.default_rng(seed)
+    golden = random.standard_normal(shape)
+    golden[1::9] *= 10 ** random.uniform(-4, -1, (len(golden[1::9]), 1))
+    golden[0] = 0
+    # A row's error is one rounding of a large term, times a vector: it may be small by chance on either side.
+    errors = (random.uniform(-1, 1, (shape[0], 1)) * random.standard_normal(shape) for _ in range(2))
+    return *((golden + float(ml_dtypes.finfo(dtype).eps) * error).astype(dtype) for error in errors), golden

@@ -1,7 +1,5 @@
 """Tensors on an accelerator. Without a GPU, CPU tensors go down its path, and the `meta` device shows what waits."""
 
-import dataclasses
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,9 +8,9 @@ import torch
 from steelyard import parity
 from steelyard.arrays import from_numpy, to_numpy
 from steelyard.parity import checking
-from steelyard.parity.measuring import device
-from tests.parity.samples import noisy
-from tests.parity.test_measuring import check
+from steelyard.parity.measuring import device, scan
+from tests.parity.samples import cancelling, noisy
+from tests.parity.test_measuring import assert_same_measures, check
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -39,12 +37,16 @@ def test_a_device_gives_the_measures_of_the_host(place, monkeypatch, dtype, shap
     monkeypatch.setattr(checking, "as_tensor", None)  # so nothing can be copied to the host
     (found,) = check(*map(place, sides)).tensors
     assert found.verdict == host.verdict
-    for field in dataclasses.fields(host.measures):
-        ours, theirs = getattr(found.measures, field.name), getattr(host.measures, field.name)
-        if dataclasses.is_dataclass(theirs):
-            assert ours.histogram == theirs.histogram
-            ours, theirs = (vars(errors) | {"histogram": 0} for errors in (ours, theirs))
-        assert ours == (pytest.approx(theirs, rel=1e-9) if isinstance(theirs, float | dict) else theirs), field.name
+    assert_same_measures(found.measures, host.measures, rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(300, 40), (140, 4099)])
+def test_a_device_raises_the_scales_of_the_rows_that_the_host_raises(place, monkeypatch, shape):
+    monkeypatch.setattr(device, "_CHUNK", 50 * shape[1])
+    monkeypatch.setattr(scan, "_SMALL", np.inf)  # so the host computes in float64 too
+    sides = cancelling(shape, np.float16)
+    (host,), (found,) = check(*sides).tensors, check(*map(place, sides)).tensors
+    assert_same_measures(found.measures, host.measures, rel=1e-9)
 
 
 def test_what_the_device_cannot_measure_goes_to_the_host(place):
@@ -61,4 +63,4 @@ def test_the_only_wait_is_for_the_sums_of_all_chunks(monkeypatch):
     half = torch.empty(3000, 4096, dtype=torch.float16, device="meta")
     with pytest.raises(NotImplementedError, match="meta"):
         parity.check(half, baseline=half, golden=half.float())
-    assert fetched == [(4, 100)]
+    assert fetched == [(4, 102)]

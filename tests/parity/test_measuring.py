@@ -1,5 +1,6 @@
 """The measures against plain float64 arithmetic."""
 
+import dataclasses
 import json
 import tracemalloc
 
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steelyard import parity
-from steelyard.parity.measuring import chunks
+from steelyard.parity.measuring import agreeing, chunks
 from tests.parity.samples import FLOATS, noisy, rounded
 
 LARGE = (700, 800)  # several chunks, and float32 arithmetic
@@ -105,8 +106,35 @@ def test_the_stand_in_baseline_is_the_rounded_golden():
         assert alone.baseline == check(candidate, baseline, golden).tensors[0].measures.baseline
 
 
+def assert_same_measures(found, expected, rel, absolute=1e-12):
+    for field in dataclasses.fields(expected):
+        ours, theirs = getattr(found, field.name), getattr(expected, field.name)
+        is_numeric = isinstance(theirs, float) or dataclasses.is_dataclass(theirs)
+        if dataclasses.is_dataclass(theirs):
+            assert ours.histogram == theirs.histogram
+            ours, theirs = (vars(errors) | {"histogram": 0} for errors in (ours, theirs))
+        assert ours == (pytest.approx(theirs, rel, absolute) if is_numeric else theirs), field.name
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [(np.float16, LARGE), (ml_dtypes.bfloat16, (20_001, 7)), (np.float16, (33, 4100))]
+)
+@pytest.mark.parametrize("spoilt", [0.0, 3.0, np.nan])
+def test_sides_that_mostly_agree_get_the_measures_of_the_general_pass(monkeypatch, dtype, shape, spoilt):
+    random = np.random.default_rng(0)
+    golden = random.standard_normal(shape, np.float32)
+    candidate, baseline = ((golden + 1e-6 * random.standard_normal(shape)).astype(dtype) for _ in range(2))
+    candidate[-1, -1] += spoilt
+    quick, finished = agreeing.measure, []
+    monkeypatch.setattr(agreeing, "measure", lambda *given: finished.append(quick(*given)) or finished[-1])
+    found = check(candidate, baseline, golden).tensors[0].measures
+    assert finished[-1] != np.isnan(spoilt)
+    monkeypatch.setattr(agreeing, "measure", lambda *given: False)
+    assert_same_measures(found, check(candidate, baseline, golden).tensors[0].measures, rel=1e-4, absolute=1e-8)
+
+
 def test_threads_and_strides_change_no_bit():
-    sides = noisy((3, 700, 601), np.float16)
+    sides = noisy((4, 700, 601), np.float16)
     sides[0][1, 5, 7] = 9
     expected = json.dumps(check(*sides, threads=1).to_json())
     assert json.dumps(check(*sides, threads=3).to_json()) == expected
@@ -141,6 +169,9 @@ def test_memory_does_not_grow_with_the_tensor():
         ((32, 64), np.s_[-1, -5:], "in the tail: the last 5 elements"),
         ((1000,), np.s_[-8:], "in the tail: the last 8 elements"),
         ((4, 8, 64), np.s_[2], "all in axis 0 position 2"),
+        ((2, 4, 8, 64), np.s_[0, 2, 1, :5], "5 errors stand out, all in row 1 of [0, 2]"),
+        ((2, 4, 8, 64), np.s_[0, 2, 1:3], "all in rows 1 to 2"),
+        ((2, 4, 8, 64), np.s_[:, :, 0], "all in row 0"),
         ((100, 32), np.s_[32:], "none in rows 0 to 31"),
         ((32, 64), np.s_[:, :56], "none in columns 56 to 63"),
         (LARGE, np.s_[:, 3], "700 errors stand out, all in column 3"),

@@ -117,6 +117,6 @@ def test_what_stored_measures_cannot_tell_is_refused():
         parity.judge(result, atol=1)
     with pytest.raises(InputError, match="no golden"):
         parity.judge(parity.check(candidate, baseline=baseline, atol=1))
-    for damage, words in (({"format": 2}, "format 2"), ({"kind": "x"}, "not a parity"), ({"tensors": [{}]}, "damaged")):
+    for damage, words in (({"format": 3}, "format 3"), ({"kind": "x"}, "not a parity"), ({"tensors": [{}]}, "damaged")):
         with pytest.raises(InputError, match=words):
             parity.judge(result.to_json() | damage)

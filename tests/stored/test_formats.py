@@ -64,3 +64,13 @@ def test_format_2_keeps_its_second_reading_and_its_folded_ids():
     assert sy.score(totals, expect=3000)["mean"] == 1499.5
     with pytest.raises(sy.InputError, match="id 1500 came twice"):
         sy.merge(totals, sy.evaluate(["mean"], values=[1], ids=[1500], keep="totals").record)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_parity_measures_are_judged_again(version):
+    stored = json.loads((Path(__file__).with_name("parity") / f"format-{version}.json").read_text())
+    result = sy.parity.judge(stored)
+    assert [result[name].verdict for name in ("sound", "wrong row", "stray")] == ["pass", "fail", "fail"]
+    assert result["stray"].reasons[0].startswith("stray_ratio is 73.46")
+    assert sy.parity.judge(stored, stray_ratio=80)["stray"].verdict == "pass"
+    assert "stray_ratio" in sy.page(stored).html

@@ -16,10 +16,11 @@ from steelyard.parity.measures import Measures
 from steelyard.parity.measuring.tensor import measure_tensor
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Limits
-from steelyard.parity.results import FORMAT, Result, TensorResult
+from steelyard.parity.results import Result, TensorResult
 from steelyard.parity.stepwise import explain_stepwise
 from steelyard.parity.tensors import Sides, as_tensor, named
 from steelyard.parity.wider import is_wider, judge_wider
+from steelyard.render.layouts.parity import PARITY_FORMAT
 
 _AS_TENSORS = (
     "the layers' outputs were judged as plain tensors, without the wider limits of modules that call others; "
@@ -161,6 +162,8 @@ def judge(
 def _restore(stored: Mapping[str, Any]) -> list[Measures]:
     if not isinstance(stored, Mapping) or stored.get("kind") != "parity":
         raise InputError("this is not a parity result; store one with `steelyard parity --json` or `result.to_json()`")
-    if (found := stored.get("format")) != FORMAT:
-        raise InputError(f"this parity result has format {found!r}, and this Steelyard reads {FORMAT}; upgrade it")
+    if (found := stored.get("format")) not in range(1, PARITY_FORMAT + 1):
+        raise InputError(
+            f"this parity result has format {found!r}, and this Steelyard reads up to {PARITY_FORMAT}; upgrade it"
+        )
     return [Measures.from_json(tensor) for tensor in stored["tensors"]]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from steelyard.analysis.verdicts import Verdict, overall
 from steelyard.parity.formats import format_of
-from steelyard.parity.measures import Measures
+from steelyard.parity.measures import Errors, Measures
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Criterion
 from steelyard.parity.results import TensorResult
@@ -91,6 +91,11 @@ def _likely_causes(measures: Measures) -> Iterator[str]:
             f"the golden is {measures.golden_dtype}, which is no finer than the candidate; check that the sides are "
             "not swapped, and that the reference does not cast its result"
         )
+    if (usual := measures.baseline) and _only_small_values_are_off(errors, usual):
+        yield (
+            "the errors that stand out are in small values, and none is over twice the baseline's largest; if terms "
+            "cancel there, this may be rounding inside the candidate, so take a baseline that rounds in the same steps"
+        )
     # Half the evenness is the mean of abs(g) over its unit's scale, so this turns units into a share of the value.
     change = 2 * errors.bias_units * form.roundoff / (measures.evenness or math.inf)
     leans = measures.live >= _FEWEST_TO_LEAN and abs(errors.bias_units) > _MOSTLY_ONE_WAY * errors.rms_units
@@ -100,6 +105,10 @@ def _likely_causes(measures: Measures) -> Iterator[str]:
             f"the errors lean {'away from' if change > 0 else 'toward'} zero, by {100 * abs(change):.3g}% of a value "
             f"on average; look for a wrong scale, divisor or constant{truncation}"
         )
+
+
+def _only_small_values_are_off(ours: Errors, theirs: Errors) -> bool:
+    return ours.max_units > 4 * max(theirs.max_units, 1) and ours.max_absolute <= 2 * theirs.max_absolute
 
 
 def _is_gross(measures: Measures) -> bool:

@@ -51,6 +51,11 @@ class Errors:
     """Elements under that floor that are off by more than Ascend allows them."""
     histogram: tuple[int, ...]
     """Counts of errors up to each of `EDGES` units, and beyond the last."""
+    max_lone: float = 0.0
+    """The most by which an error passes three roundoffs of its own element, over the mean error of the rest of its row.
+
+    Format 1 did not store it, so no result of that format fails by it.
+    """
 
 
 @dataclass(frozen=True)

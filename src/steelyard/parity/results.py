@@ -13,12 +13,10 @@ from steelyard.parity.measures import EDGES, Measures
 from steelyard.parity.policies import Policy
 from steelyard.parity.policies.criteria import Criterion
 from steelyard.render.blocks import Document
-from steelyard.render.layouts.parity import lay_out_parity, tensor_section
+from steelyard.render.layouts.parity import PARITY_FORMAT, lay_out_parity, tensor_section
 from steelyard.render.text import Displayable, to_text
 from steelyard.utils.home import without_home
 from steelyard.utils.strict_json import jsonable
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ class Result(Displayable):
     def to_json(self) -> dict[str, Any]:
         """Return plain values for strict JSON. `steelyard.parity.judge` can judge them again."""
         stored = {
-            "format": FORMAT,
+            "format": PARITY_FORMAT,
             "kind": "parity",
             "verdict": self.verdict,
             "policy": jsonable(dataclasses.asdict(self.policy)),

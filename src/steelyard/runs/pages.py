@@ -21,7 +21,7 @@ from steelyard.record.record import Record
 from steelyard.render.blocks import Document, Json
 from steelyard.render.layouts.comparisons import lay_out_comparison
 from steelyard.render.layouts.leaderboards import lay_out_leaderboard
-from steelyard.render.layouts.parity import lay_out_parity
+from steelyard.render.layouts.parity import PARITY_FORMAT, lay_out_parity
 from steelyard.render.layouts.runs import lay_out_run
 from steelyard.render.page import Page, to_page
 from steelyard.runs.loading import SCORE_FIRST, is_record, load_folder, load_json, load_record
@@ -85,8 +85,9 @@ def _stored_document(stored: Any, sides: dict[str, Side], where: object, metrics
     """Lay out a command's JSON output, with the records and predictions of its folder if it came from one."""
     if not (isinstance(stored, Mapping) and ("sets" in stored or stored.get("kind") in ("parity", "leaderboard"))):
         raise InputError(f"{where} is not the --json output of a Steelyard command, nor a result; {SCORE_FIRST}")
-    if stored.get("format") != FORMAT:
-        raise InputError(f"{where} has format {stored.get('format')!r}, and this Steelyard reads {FORMAT}; upgrade it")
+    newest = PARITY_FORMAT if stored.get("kind") == "parity" else FORMAT
+    if stored.get("format") not in range(1, newest + 1):
+        raise InputError(f"{where} has format {stored.get('format')!r}, and this Steelyard reads {newest}; upgrade it")
     stored, sides = without_home(stored), without_home(sides)  # so that both spell a set's name alike
     try:
         if stored.get("kind") == "parity":

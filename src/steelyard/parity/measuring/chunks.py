@@ -12,7 +12,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 
-CHUNK = 1 << 18
+CHUNK = 1 << 19
 _MOST_THREADS = 8  # more threads would only wait for memory
 
 Part = TypeVar("Part")

@@ -29,12 +29,24 @@ def describe(positions: Iterable[Array], shape: tuple[int, ...], what: str = "er
     if first is None or count < 2:
         return ()
     axes = list(enumerate(np.unravel_index(sample, shape)))
-    places = [place for axis, indices in axes if (place := _concentration(indices, axis, shape))]
+    places = _concentrations(sample, shape)
     tail = size - first
     if tail <= size // 2 and count >= 0.6 * tail and (tail % shape[-1] or not places):
         places = [f"in the tail: the last {tail:,} elements"]
     places = places or [place for axis, indices in axes if (place := _error_free_end(indices, axis, shape))]
     return tuple(f"{count:,} {what}, {place}" for place in places)
+
+
+def _concentrations(sample: Array, shape: tuple[int, ...]) -> list[str]:
+    """Describe the positions along each axis that hold most of the errors."""
+    indices = list(np.unravel_index(sample, shape))
+    if len(shape) > 2:
+        # A row often errs as a whole, so it is one piece of evidence against its head or batch, however long it is.
+        rows = np.unravel_index(np.unique(sample // shape[-1]), shape[:-1])
+        if len(rows[0]) == 1:
+            return [f"all in row {rows[-1][0]} of {[int(axis[0]) for axis in rows[:-1]]}"]
+        indices[:-2] = rows[:-1]
+    return [place for axis, along in enumerate(indices) if (place := _concentration(along, axis, shape))]
 
 
 def _span(low: int, high: int, axis: int, shape: tuple[int, ...]) -> str:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from steelyard.arrays import Array, dtype_named, to_numpy
 from steelyard.parity.measures import EDGES, Measures
+from steelyard.parity.measuring import cancellation as c
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.chunks import ChunkBounds
-from steelyard.parity.measuring.kernels import ENOUGH_INEXACT, MASK
+from steelyard.parity.measuring.chunks import CHUNK, ChunkBounds
+from steelyard.parity.measuring.rows import ENOUGH_INEXACT, FEWEST_FOR_LONE, LEAST_USUAL, MASK
 from steelyard.parity.measuring.scan import WORST, ErrorSums, Scan
 from steelyard.parity.measuring.tensor import measure_tensor
 
@@ -61,8 +64,8 @@ class _DeviceScan(Scan):
         self.spans = list(zip(starts, [*starts[1:], self.size], strict=True))
 
     def beyond(self, span: ChunkBounds, bound: float) -> Array:
-        x, _, g, weights, _ = self._weigh(span)
-        return span[0] + to_numpy((((x - g) * weights).abs() > bound).reshape(-1).nonzero()[:, 0])
+        x, _, g = self._rows(span)
+        return span[0] + to_numpy((((x - g) * self._weights(span, g)).abs() > bound).reshape(-1).nonzero()[:, 0])
 
     def _pass(self, threads: int | None) -> ErrorSums:
         totals = ErrorSums()
@@ -75,25 +78,46 @@ class _DeviceScan(Scan):
             totals.add(ErrorSums(golden, sums.reshape(2, -1), peaks.reshape(2, -1), least, 0, bool(differs), worst))
         return totals
 
-    def _weigh(self, span: ChunkBounds) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        """Return candidate, baseline, golden and weights as rows of float64, and what is known of each row."""
-        rows, constants = max((span[1] - span[0]) // self._width, 1), self._constants.tolist()
-        sides: Any = self._sides
+    def _rows(self, span: ChunkBounds) -> tuple[Any, Any, Any]:
+        """Return candidate, baseline and golden as rows of float64."""
+        rows, sides = max((span[1] - span[0]) // self._width, 1), cast(Any, self._sides)
         x, b, g = (None if side is None else side.flat[slice(*span)].double().view(rows, -1) for side in sides)
         assert x is not None and g is not None
         if b is None:
             step = self._step(g)
             b = (g / step).round() * step
-        inexact = (x != g) | (b != g)
-        moved, live = inexact.sum(1), (inexact | (g != 0)).sum(1).double()
-        square, moved_square = g.square().sum(1), (g * inexact).square().sum(1)
+        return x, b, g
+
+    def _survey(self, span: ChunkBounds) -> dict[str, Any]:
+        """Return what `rows.survey_row` finds of each row."""
+        x, b, g = self._rows(span)
+        constants, inexact, error = self._constants.tolist(), (x != g) | (b != g), (b - g).abs()
+        moved, live = inexact.sum(1).double(), (inexact | (g != 0)).sum(1).double()
+        square, moved_square, count = g.square().sum(1), (g * inexact).square().sum(1), live.clamp(min=1)
         own = moved_square / moved.clamp(min=1)
-        capped = torch.minimum(square / live.clamp(min=1), torch.where(own > 0, MASK**2 * own, math.inf))
-        own = torch.where(moved < min(g.shape[1] / 8, ENOUGH_INEXACT), capped, own)
-        scale = torch.maximum(own, (b - g).square().sum(1) / live.clamp(min=1) / constants[t.LOST] ** 2).sqrt()
+        capped = torch.minimum(square / count, torch.where(own > 0, MASK**2 * own, math.inf))
+        size = torch.where(moved < min(g.shape[1] / 8, ENOUGH_INEXACT), capped, own).sqrt()
+        scale = torch.maximum(size, (error.square().sum(1) / count).sqrt() / constants[t.LOST])
+        beyond = (error / constants[t.ROUNDOFF] - g.abs().clamp(min=constants[t.SMALLEST])).clamp(min=0)
+        inner = (beyond.square().sum(1) / count).sqrt()
+        return {"moved": moved, "live": live, "square": moved_square, "size": size, "inner": inner, "scale": scale}
+
+    @functools.cached_property
+    def _table(self) -> dict[str, Any]:
+        """What is known of each row of the tensor, with its raised scale."""
+        surveys = [*map(self._survey, self.spans)]
+        table = {key: torch.cat([survey[key] for survey in surveys]) for key in surveys[0]}
+        return {**table, "scale": _raised_scales(table, max(CHUNK // self._width, 1))}
+
+    def _of_rows(self, span: ChunkBounds, key: str) -> Any:
+        first = span[0] // self._width
+        return self._table[key][first : max(span[1] // self._width, first + 1)]
+
+    def _weights(self, span: ChunkBounds, golden: Any) -> Any:
+        scale = self._of_rows(span, "scale")
         used = torch.where(scale >= self._scales[0], scale, self._scales[1])
-        weights = (1 / constants[t.ROUNDOFF] / (g.abs() + used[:, None]).clamp(min=constants[t.SMALLEST])).copysign(g)
-        return x, b, g, weights, {"moved": moved, "live": live, "square": moved_square, "scale": scale}
+        sizes = (golden.abs() + used[:, None]).clamp(min=float(self._constants[t.SMALLEST]))
+        return (1 / self._form.roundoff / sizes).copysign(golden)
 
     def _step(self, golden: Any) -> Any:
         binade = (golden.view(torch.int64) & (0x7FF << 52)).view(torch.float64)
@@ -101,7 +125,8 @@ class _DeviceScan(Scan):
 
     def _reduce(self, span: ChunkBounds) -> Any:
         """Return a chunk's totals as one vector, still on the device."""
-        x, b, g, weights, rows = self._weigh(span)
+        x, b, g = self._rows(span)
+        weights, rows = self._weights(span, g), {key: self._of_rows(span, key) for key in self._table}
         form, live, step = self._form, rows["live"], self._step(g)
         rounding = g * weights * form.roundoff
         golden = {
@@ -120,15 +145,16 @@ class _DeviceScan(Scan):
         fits = ((x.abs() < form.overflow) & (b.abs() < form.overflow) & (g.abs() < form.overflow)).all()
         scalars = [*(golden[place].sum() for place in range(t.GOLDEN_SUMS)), *ours[0], *theirs[0], *ours[1], *theirs[1]]
         head = torch.stack([value.double() for value in (*scalars, least, (x != b).any(), fits)])
-        units = torch.nn.functional.pad(((x - g) * weights).abs().reshape(-1), (0, WORST))
-        errors, positions = units.topk(WORST)
-        return torch.cat([head, errors, positions.double()])
+        worst = ((x - g) * weights).abs().reshape(-1).topk(min(WORST, x.numel()))
+        return torch.cat([head, *(functional.pad(each.double(), (0, WORST - len(each))) for each in worst)])
 
     def _tally(self, x: Any, g: Any, weights: Any, step: Any, rounding: Any, live: Any) -> tuple[list[Any], list[Any]]:
         form, signed, size = self._form, x - g, g.abs()
         error, lean = signed.abs(), (signed * weights).sum(1)
         relative, large, steps, units = error / (size + 1e-7), size >= form.floor, error / step, error * weights.abs()
         excess = (units - rounding).clamp(min=0)
+        top = (units - float(self._constants[t.LONE_SLACK]) * rounding).amax(1).clamp(min=0)
+        usual = ((units.sum(1) - top) / live.clamp(min=1)).clamp(min=LEAST_USUAL)
         sums = {
             t.SQUARE: error.square().sum(),
             t.RELATIVE: relative.sum(),
@@ -156,5 +182,23 @@ class _DeviceScan(Scan):
             t.MAX_UNITS: units.max(),
             t.MAX_EXCESS: excess.max(),
             t.MAX_STRAY: (units - float(self._constants[t.SLACK]) * rounding).max().clamp(min=0),
+            t.MAX_LONE: (top / usual * (live >= FEWEST_FOR_LONE)).max(),
         }
         return [sums[place] for place in range(t.SUMS)], [peaks[place] for place in range(t.PEAKS)]
+
+
+def _raised_scales(table: Mapping[str, Any], rows: int) -> Any:
+    """Return what `cancellation.raise_scales` does, for each of the host's chunks of so many rows."""
+    count = len(table["scale"])
+    size, scale, inner, square, moved = (
+        functional.pad(table[key], (0, -count % rows)).view(-1, rows)
+        for key in ("size", "scale", "inner", "square", "moved")
+    )
+    typical = (square.sum(1, keepdim=True) / moved.sum(1, keepdim=True).clamp(min=1)).sqrt()
+    share = (inner.norm(dim=1, keepdim=True) / size.norm(dim=1, keepdim=True)).nan_to_num(0, posinf=0)
+    usual = share.clamp(min=c.ONE_ROUNDING)
+    shown_terms = (inner / usual * (inner > c.CANCELS * usual * size)).amax(1, keepdim=True)
+    most = torch.maximum(c.BY_CHANCE * torch.maximum(inner, share.clamp(max=1) * scale), shown_terms)
+    most = torch.where(scale < c.ALL_BUT_ZERO * typical, math.inf, most)
+    around = functional.pad(scale, (c.NEIGHBOURS, c.NEIGHBOURS)).unfold(1, 2 * c.NEIGHBOURS + 1, 1).amax(2)
+    return torch.maximum(scale, torch.minimum(torch.maximum(around, typical), most)).reshape(-1)[:count]

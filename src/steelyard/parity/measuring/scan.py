@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,14 +11,14 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.parity.formats import FloatFormat
-from steelyard.parity.measuring import chunks, kernels
+from steelyard.parity.measuring import agreeing, chunks, kernels
 from steelyard.parity.measuring import tallies as t
+from steelyard.parity.measuring.cancellation import ALL_BUT_ZERO
 from steelyard.parity.measuring.chunks import ChunkBounds
 
 WORST = 5
-_LONGEST_ROW = 1 << 18
 _SMALL = 1 << 17
-_STRAY_SLACK = 8
+_STRAY_SLACK, _LONE_SLACK = 8, 3  # roundoffs of an element itself, which do not count toward these errors
 _NO_UNITS = np.empty(0)
 
 
@@ -62,7 +63,7 @@ class Scan:
         row = next((length for length in reversed(candidate.shape) if length > 1), 1) * self.parts
         # Few values give a noisy scale, so short rows are taken several at a time. More rows show more of that noise.
         shortest = 8 if self.size <= 2048 else 32
-        self._splits_rows = row > _LONGEST_ROW
+        self._splits_rows = row > chunks.CHUNK
         self._width = chunks.CHUNK if self._splits_rows else row * -(-shortest // row)
         self.most_rows = self.size // row
         self.spans = chunks.spans(self.size, self._width)
@@ -85,7 +86,7 @@ class Scan:
             self._choose(quick=False)
             totals = self._pass(threads)
         # A row that is all but zero has no scale of its own, and neither has a piece of a row.
-        least = _scale(totals) * (0.5 if self._splits_rows else 2.0**-30)
+        least = _scale(totals) * (0.5 if self._splits_rows else ALL_BUT_ZERO)
         if totals.least_scale < least < math.inf:
             self._scales = np.array([least, _scale(totals)])
             totals = self._pass(threads)
@@ -108,7 +109,7 @@ class Scan:
         sizes = [size * self.gain for size in (form.smallest_normal, 1e-7, 1.0, form.floor, form.small_error)]
         sizes[0] = max(sizes[0], float(np.finfo(self._work).smallest_normal) / form.roundoff)  # so 1/unit is finite
         lost = form.roundoff * (8 if form.wide else 2)
-        self._constants = np.array([0, 1, form.roundoff, _STRAY_SLACK, lost, *sizes], self._work)
+        self._constants = np.array([0, 1, form.roundoff, _STRAY_SLACK, _LONE_SLACK, lost, *sizes], self._work)
 
     def _pass(self, threads: int | None) -> ErrorSums:
         totals = ErrorSums()
@@ -126,32 +127,28 @@ class Scan:
         with np.errstate(all="ignore"):
             x, g = self._read(candidate, span), self._read(golden, span).astype(self._exact, copy=False)
             b = x if baseline is None else self._read(baseline, span)
+            if self.gain == 1 and (totals := self._run_kernels(x, b, g, self._form.overflow, span[0], units)):
+                return totals
             totals = ErrorSums()
-            if self.gain != 1 or not self._run_kernel(x, b, g, self._form.overflow, span[0], totals, units):
-                totals = ErrorSums()
-                x, b, g = self._remove_non_finite(x.astype(self._work), b.astype(self._work), g, span[0], totals)
-                self._run_kernel(x * self.gain, b * self.gain, g * self.gain, math.inf, span[0], totals, units)
-        return totals
+            x, b, g = self._remove_non_finite(x.astype(self._work), b.astype(self._work), g, span[0], totals)
+            rest = self._run_kernels(x * self.gain, b * self.gain, g * self.gain, math.inf, span[0], units)
+        assert rest is not None
+        differs = totals.differs or rest.differs
+        return dataclasses.replace(rest, left_out=totals.left_out, non_finite=totals.non_finite, differs=differs)
 
-    def _run_kernel(
-        self, x: Array, b: Array, g: Array, overflow: float, start: int, totals: ErrorSums, units: Array
-    ) -> bool:
-        half = x.dtype == np.float16
-        if self._work is np.float32 and x.itemsize == 2 and x.dtype.isnative and b.dtype.isnative:
-            x, b = x.view(np.int16), b.view(np.int16)
-        else:
-            x, b = x.astype(self._work, copy=False), b.astype(self._work, copy=False)
-        notes, worst = np.array([math.inf, 0]), np.zeros((WORST, 2))
-        out = (totals.golden, totals.sums, totals.peaks, notes, worst, units)
-        sides, stand_in, limit = (
-            (_read_only(x), _read_only(b), _read_only(g)),
-            self._sides[1] is None,
-            np.array([overflow], g.dtype),
-        )
+    def _run_kernels(self, x: Array, b: Array, g: Array, overflow: float, start: int, units: Array) -> ErrorSums | None:
+        """Return a chunk's sums, or None if a value is NaN or reaches `overflow`."""
+        half, stand_in = x.dtype.type is np.float16, self._sides[1] is None
+        as_bits = self._work is np.float32 and x.itemsize == 2
+        x, b = (_bits(side) if as_bits else side.astype(self._work, copy=False) for side in (x, b))
+        sides = _read_only(x), _read_only(b), _read_only(g)
+        if as_bits and not (len(units) or self._scales[0]):
+            out = _outputs(units)
+            if agreeing.measure(sides, half, stand_in, overflow, self._width, self._constants, out):
+                return _error_sums(out, start)
+        out, limit = _outputs(units), np.array([overflow], g.dtype)
         done = kernels.measure(sides, half, stand_in, limit, self._width, self._scales, self._constants, out)
-        totals.least_scale, totals.differs = notes[kernels.LEAST_SCALE], totals.differs or bool(notes[kernels.DIFFERS])
-        totals.worst = [(error, start + int(position)) for error, position in worst.tolist() if error > 0]
-        return done
+        return _error_sums(out, start) if done else None
 
     def _remove_non_finite(
         self, x: Array, b: Array, g: Array, start: int, totals: ErrorSums
@@ -183,6 +180,22 @@ class Scan:
         totals.left_out, totals.differs = len(x) - int(np.count_nonzero(kept)), bool(lost.any())
         np.copyto(b, g, where=lost, casting="same_kind")
         return np.where(kept, x, 0), np.where(kept, b, 0), np.where(kept, g, 0)
+
+
+def _outputs(units: Array) -> t.Outputs:
+    sums = np.zeros(t.GOLDEN_SUMS), np.zeros((2, t.SUMS)), np.zeros((2, t.PEAKS))
+    return *sums, np.array([math.inf, 0]), np.zeros((WORST, 2)), units
+
+
+def _error_sums(out: t.Outputs, start: int) -> ErrorSums:
+    golden, sums, peaks, notes, worst, _ = out
+    found = [(error, start + int(position)) for error, position in worst.tolist() if error > 0]
+    return ErrorSums(golden, sums, peaks, notes[t.LEAST_SCALE], 0, bool(notes[t.DIFFERS]), found)
+
+
+def _bits(array: Array) -> Array:
+    """Return 16-bit floats as integers in the machine's byte order, for the kernels to decode."""
+    return array.view(np.int16) if array.dtype.isnative else array.view(np.int16).byteswap()
 
 
 def _read_only(array: Array) -> Array:

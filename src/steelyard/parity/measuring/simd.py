@@ -13,6 +13,8 @@ from numba import types
 from numba.extending import intrinsic
 
 _REGROUP = ("reassoc", "nsz", "contract")
+LANES = 64
+"""How many values `zero_bits` looks at."""
 
 
 def _add(context: Any, total: Any, term: Any) -> Any:
@@ -48,11 +50,67 @@ def _binade(context: Any, value: Any) -> Any:
     return value(value), emit
 
 
+def _over_binade(context: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = ir.IntType(32)
+        exponent = builder.and_(builder.bitcast(values[0], bits), bits(0x7F800000))
+        return builder.bitcast(builder.sub(bits(0x7F000000), exponent), values[0].type)
+
+    return types.float32(types.float32), emit
+
+
+def _times_sign(context: Any, value: Any, other: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = ir.IntType(32)
+        sign = builder.and_(builder.bitcast(values[1], bits), bits(1 << 31))
+        return builder.bitcast(builder.xor(builder.bitcast(values[0], bits), sign), values[0].type)
+
+    return types.float32(types.float32, types.float32), emit
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Return the address of a contiguous array's element, from the array and the flat index."""
+    return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
+
+
+def _zero_bits(context: Any, array: Any, start: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        address = builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
+        zeros = builder.fcmp_ordered("==", builder.load(address, align=4), vector(None))
+        return builder.bitcast(zeros, ir.IntType(LANES))
+
+    return types.int64(array, types.int64), emit
+
+
+def _lowest_bit(context: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), emit
+
+
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        number, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        address = builder.bitcast(_address(context, builder, signature, values), pointer)
+        for_reading, to_second_level, as_data = number(0), number(2), number(1)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [address, for_reading, to_second_level, as_data])
+
+    return types.void(array, types.int64), emit
+
+
 def _decode(context: Any, value: Any, half: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if isinstance(value, types.Float):
             return values[0]
         bits, single = ir.IntType(32), ir.FloatType()
+        if "+f16c" in context.codegen().magic_tuple()[2]:  # the processor converts float16 in one instruction
+            as_half = builder.fpext(builder.bitcast(values[0], ir.HalfType()), single)
+            as_bfloat = builder.bitcast(builder.shl(builder.zext(values[0], bits), bits(16)), single)
+            return builder.select(values[1], as_half, as_bfloat)
         moved = builder.shl(builder.sext(values[0], bits), builder.select(values[1], bits(13), bits(16)))
         kept = builder.and_(moved, builder.select(values[1], bits(~0x70000000), bits(-1)))
         return builder.fmul(builder.bitcast(kept, single), builder.select(values[1], single(2.0**112), single(1)))
@@ -68,8 +126,18 @@ larger: Callable[[Any, Any], Any] = intrinsic(_larger)
 """The larger of two floats, neither of them NaN."""
 binade: Callable[[Any], Any] = intrinsic(_binade)
 """The largest power of two that is no larger than the value's size; 0 for a subnormal."""
+over_binade: Callable[[Any], Any] = intrinsic(_over_binade)
+"""One over the binade of a float32, with no division. It is finite for zero."""
+times_sign: Callable[[Any, Any], Any] = intrinsic(_times_sign)
+"""The first float32, negated if the second is negative."""
+zero_bits: Callable[[Any, int], int] = intrinsic(_zero_bits)
+"""A bit for each of `LANES` values of a float32 array from a flat index on, set where the value is zero."""
+lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
+"""The place of the lowest bit that is set."""
+prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
+"""Start to fetch an array's element into the cache. An index past the end does no harm."""
 decode: Callable[[Any, bool], Any] = intrinsic(_decode)
 """A float as it is; an int16 as the float16 (if `half`) or bfloat16 with those bits.
 
-It needs no half-precision instruction. A float16 NaN or infinity comes out finite, but too large for float16.
+Without an instruction for it, a float16 NaN or infinity comes out finite, but too large for float16.
 """

@@ -16,7 +16,9 @@ from steelyard.utils.jit import subroutine
 BLOCK = 1024
 
 # Places in `constants`. The last five are multiplied by whatever the values are.
-ZERO, UNITY, ROUNDOFF, SLACK, LOST, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(10)
+ZERO, UNITY, ROUNDOFF, SLACK, LONE_SLACK, LOST, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(11)
+# Rows of `work`. A weight is sign(g) over the element's unit.
+OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)
 # Rows of `shared`: what both sides need of a block's golden.
 PER_SIZE, PER_BALANCE, PER_STEP, ROUNDING, UNITS, SHARED = range(6)
 # Places in the golden's sums.
@@ -27,11 +29,57 @@ GOLDEN_SQUARE, STEP_SQUARE, SHARE, LARGE, SCALE_SQUARE, SCALE_COUNT, LIVE, LIVE_
 SQUARE, RELATIVE, BALANCE, LARGE_SQUARE, LARGE_RELATIVE, SMALL_WRONG, ULPS, DOT, NORM, INEXACT, TRUNCATED = range(11)
 UNIT_SQUARE, EXCESS, LEAN, LEAN_SQUARE, LEAN_LIVE, OVER_EDGE = range(11, 17)
 SUMS = OVER_EDGE + len(EDGES)
-MAX_ABSOLUTE, MAX_RELATIVE, MAX_LARGE_RELATIVE, MAX_ULPS, MAX_UNITS, MAX_EXCESS, MAX_STRAY, PEAKS = range(8)
+MAX_ABSOLUTE, MAX_RELATIVE, MAX_LARGE_RELATIVE, MAX_ULPS, MAX_UNITS, MAX_EXCESS, MAX_STRAY, MAX_LONE, PEAKS = range(9)
+# Places in the notes.
+LEAST_SCALE, DIFFERS = range(2)
+
+Outputs = tuple[Array, ...]
+"""The golden's sums, both sides' sums and peaks, the notes, the (units, position) of the worst elements, and room for
+each of the candidate's errors in units, or none."""
 
 
 @subroutine
-def prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums: Array) -> bool:
+def buffers(size: int, constants: Array) -> tuple[Array, Array]:
+    """Return `work` for so many elements, and `shared`. Their odd lengths keep rows off the same lines of the cache."""
+    return np.empty((WORK, size // 16 * 16 + 80), constants.dtype), np.empty((SHARED, BLOCK + 48), constants.dtype)
+
+
+@subroutine
+def rounding_error(golden: float, constants: Array) -> float:
+    """Return the error of the golden rounded to nearest, which stands in for a baseline's where there is none."""
+    smallest, roundoff = constants[SMALLEST], constants[ROUNDOFF]
+    step = larger(binade(constants.dtype.type(golden)), smallest) * (roundoff + roundoff)
+    error: float = np.rint(golden / step) * step - golden
+    return error
+
+
+@subroutine
+def tally_block(work: Array, low: int, high: int, constants: Array, shared: Array, out: Outputs) -> float:
+    """Add a weighed block to both sides' sums. Leave the candidate's units in `shared`, and return the largest."""
+    golden_sums, sums, peaks = out[0], out[1], out[2]
+    golden, weights = work[GOLDEN, low:high], work[WEIGHTS, low:high]
+    small = _prepare(golden, weights, constants, shared, golden_sums)
+    for side in (THEIRS, OURS):
+        errors = work[side, low:high]
+        _tally_ascend(errors, golden, constants, shared, small, sums[side], peaks[side])
+        _tally_steps(errors, golden, constants, shared, sums[side], peaks[side])
+        top = _tally_units(errors, weights, constants, shared, sums[side], peaks[side])
+    return top
+
+
+@subroutine
+def keep_if_worst(units: float, position: int, worst: Array) -> None:
+    """Put an element in its place among the worst, if it has one."""
+    place = len(worst)
+    while place and units > worst[place - 1, 0]:
+        place -= 1
+        if place + 1 < len(worst):
+            worst[place + 1, 0], worst[place + 1, 1] = worst[place, 0], worst[place, 1]
+        worst[place, 0], worst[place, 1] = units, position
+
+
+@subroutine
+def _prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums: Array) -> bool:
     """Fill `shared`, and add to the golden's sums. Return whether any value is under Ascend's floor."""
     zero, unity, roundoff, smallest = constants[ZERO], constants[UNITY], constants[ROUNDOFF], constants[SMALLEST]
     epsilon, one, floor = constants[EPSILON], constants[ONE], constants[FLOOR]
@@ -53,7 +101,7 @@ def prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums
 
 
 @subroutine
-def tally_ascend(
+def _tally_ascend(
     errors: Array, golden: Array, constants: Array, shared: Array, small: bool, sums: Array, peaks: Array
 ) -> None:
     """Add a block to the sums of Ascend's policies."""
@@ -85,7 +133,7 @@ def tally_ascend(
 
 
 @subroutine
-def tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> None:
+def _tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> None:
     """Add a block to the sums of the errors in steps of the format, of their direction, and of the cosine."""
     zero, unity = constants[ZERO], constants[UNITY]
     ulps = dot = norm = top = zero
@@ -106,7 +154,7 @@ def tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, s
 
 
 @subroutine
-def tally_units(errors: Array, weights: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> float:
+def _tally_units(errors: Array, weights: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> float:
     """Add a block to the default policy's sums. Leave each error, in units, in `shared`, and return the largest."""
     zero, slack = constants[ZERO], -constants[SLACK]
     square = excess = top = top_excess = top_stray = zero

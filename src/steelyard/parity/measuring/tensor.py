@@ -144,6 +144,7 @@ def _errors(totals: ErrorSums, side: int, judged: int, gain: float) -> Errors:
         "bias_error": np.sqrt(max((square - bias**2) / live, between_rows / live**2, 0)),
         "mean_excess": max(sums[t.EXCESS] - peaks[t.MAX_EXCESS], 0) / live,
         "max_stray": peaks[t.MAX_STRAY],
+        "max_lone": peaks[t.MAX_LONE],
         "max_ulps": peaks[t.MAX_ULPS],
         "mean_ulps": sums[t.ULPS] / count,
         "cosine": min(sums[t.DOT] / np.sqrt(sums[t.NORM]) / np.sqrt(totals.golden[t.GOLDEN_SQUARE]), 1.0),

@@ -1,7 +1,8 @@
 """The `default` policy. benchmarks/parity_calibration.py measures what it lets through and what it rejects.
 
 Errors are in units of roundoff times (abs(g) + the RMS of g's row). So nothing explodes where the golden is near zero,
-every row counts whatever its scale, and no limit is absolute.
+every row counts whatever its scale, and no limit is absolute. A row that is small by cancellation takes the scale of
+the rows around it; `measuring.cancellation` says how.
 """
 
 from __future__ import annotations
@@ -24,7 +25,9 @@ _LIMITS = {
     "bias_ratio": (0.25, 0.25),
     "bias_floor": (0.0, 8.0),
     "stray_ratio": (4.0, 4.0),
-    "stray_floor": (1 / 64, 16.0),
+    "stray_floor": (1 / 64, 32.0),
+    "lone_ratio": (2.0, math.inf),
+    "lone_floor": (7.0, 7.0),
     "truncated_share": (0.95, 0.95),
 }
 _USUAL_ROUNDING = 0.2  # in units, for values of like size
@@ -47,12 +50,12 @@ def composite_limits(form: FloatFormat, count: int) -> dict[str, float]:
 
 
 def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    """Bound the size of the errors, their lean, a lone error among none, and rounding that only goes one way."""
+    """Bound the size of the errors, their lean, errors that stand alone, and rounding that only goes one way."""
     # The same error everywhere is one piece of evidence, however often it is repeated.
     repeated = ours.max_units <= abs(ours.bias_units) * (1 + 1e-5)
     count = 1 if repeated else max(measures.live, 1)
     # The RMS of few errors is noisy. So is that of many, if a few large values carry it.
-    carrying = max(count * min(measures.rounding_units / _USUAL_ROUNDING, 1) ** 2, 1)
+    carrying = max(count * min(max(measures.rounding_units, theirs.rms_units) / _USUAL_ROUNDING, 1) ** 2, 1)
     allowance = max(0.76 + 3 / math.sqrt(carrying) + 6 / carrying, 1)
     if measures.evenness > _EVEN and count >= _FEWEST_TO_BE_EVEN:
         # One more rounding costs 1.8 times the error where terms cancel, but 1.45 times where values are all alike.
@@ -68,6 +71,7 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
         *found,
         _bias(measures, ours, theirs, limits),
         _stray(ours, theirs, limits),
+        ratio("lone_ratio", ours.max_lone, theirs.max_lone, limits["lone_floor"], limits["lone_ratio"]),
         *_truncation(ours, theirs, limits),
     ]
 

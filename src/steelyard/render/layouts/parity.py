@@ -21,6 +21,9 @@ from steelyard.render.blocks import (
 )
 from steelyard.render.layouts.cells import cut_note, flattened
 
+PARITY_FORMAT = 2
+"""The version of the JSON form. Format 2 added `max_lone`, and raised the scale of rows that cancel."""
+
 _WORST_FIRST = ("fail", "inconclusive", "pass")
 _MOST_NOTABLE, _MOST_OTHERS = 3, 20
 _MOST_IN_FULL, _MOST_LISTED, _MOST_RANKED = 8, 500, 10  # on a page
