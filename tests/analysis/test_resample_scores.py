@@ -67,6 +67,13 @@ def test_a_class_that_is_ignored(name):
     assert_exact_scores(name, {"target": np.arange(12) % 4, "logits": random.normal(size=(12, 4))}, ignore_index=0)
 
 
+@pytest.mark.parametrize("name", ["rmse", "r2", "spearman"])
+def test_several_outputs_with_missing_targets(name):
+    target, preds = np.random.default_rng(0).normal(size=(2, 12, 3))
+    target[::4, 1] = np.nan
+    assert_exact_scores(name, {"target": target, "preds": preds, "missing": np.nan})
+
+
 def test_a_function_of_each_example_with_several_values():
     def errors(preds, target):
         return {"signed": preds - target, "absolute": abs(preds - target)}

@@ -52,11 +52,14 @@ def _doubled_ranks(values: Array) -> Array:
     return ranks
 
 
-@once_for_rows
-def _places(rows: Rows) -> Array:
+def _places(target: Array, pred: Array) -> Array:
     """Return for each entry the place of its target among the distinct targets, and likewise of its prediction."""
-    places = [np.unique(rows[name], return_inverse=True)[1] for name in ("target", "pred")]
-    return np.stack(places, axis=1, dtype=np.int32)
+    return np.stack([np.unique(side, return_inverse=True)[1] for side in (target, pred)], axis=1, dtype=np.int32)
+
+
+@once_for_rows
+def _places_of_one_output(rows: Rows) -> Array:
+    return _places(rows["target"], rows["pred"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +82,11 @@ class Spearman(RankCorrelation):
     def score_resamples(self, resamples: Resamples) -> Any:
         """Sort once for all resamples: a value's rank in one follows from how often the smaller values were drawn."""
         if resamples.rows["pred"].ndim > 1:
-            return None
-        return rank_correlations(_places(resamples.rows), resamples.weights)
+            return super().score_resamples(resamples)
+        return rank_correlations(_places_of_one_output(resamples.rows), resamples.weights)
+
+    def _of_resampled_output(self, target: Array, pred: Array, weights: Array) -> Any:
+        return rank_correlations(_places(target, pred), weights)
 
 
 @dataclass(frozen=True, kw_only=True)
