@@ -32,6 +32,7 @@ TESTS = (
     "tests/parity/test_device.py",
     "tests/text/test_divergence_on_device.py",
     "tests/runner/test_on_device.py",
+    "tests/runner/test_devices_on_gpus.py",
     "tests/distributed/test_torch_transport.py::test_an_nccl_group_moves_results_and_errors",
     "tests/metrics/test_invariance_on_device.py",
 )

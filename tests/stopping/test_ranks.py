@@ -72,7 +72,11 @@ def a_save_with_a_collective(rank, size, folder):
     own_group = [dist.new_group([member]) for member in range(size)][rank]
 
     def offer(name, group, **options):
-        best = sy.BestCheckpoints(Path(folder, name), "loss", save=lambda _: dist.barrier(group), timeout=60, **options)
+        def save(path):
+            (path / "model").touch()
+            dist.barrier(group)
+
+        best = sy.BestCheckpoints(Path(folder, name), "loss", save=save, timeout=60, **options)
         return attempt(best.offer, 0.5)["message"], len(best.kept)
 
     return offer("all", None), offer("all", None, sharded=True), offer("own", own_group)

@@ -142,12 +142,15 @@ class WorkerPool:
         """
         worker.serve(self._links[0], self._inbox, load or pkgutil.resolve_name(self._loader))
 
-    def fork_workers(self) -> None:
-        """Import what the workers need, and fork as many as may be of use. They share the memory of those imports."""
+    def fork_workers(self, reset: Callable[[], None]) -> None:
+        """Import what the workers need, and fork as many as may be of use. They share the memory of those imports.
+
+        Each calls `reset` first, to undo what it should not inherit.
+        """
         self.forks = False
         worker.import_modules(self._loader, self._preload)
         ranks = range(1, self._workers or self._room_for(threads=1, weight_bytes=0))
-        forked = {rank: worker.fork_process(rank, self._loader) for rank in ranks}  # before any link has threads
+        forked = {rank: worker.fork_process(rank, self._loader, reset) for rank in ranks}  # before links have threads
         for rank, (process, stream) in forked.items():
             self._processes[rank] = process
             self._add_link(rank, stream)

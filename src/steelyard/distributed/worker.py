@@ -92,13 +92,12 @@ def start_process(rank: int, loader: str, preload: Sequence[str]) -> tuple[psuti
     return process, ours
 
 
-def fork_process(rank: int, loader: str) -> tuple[psutil.Process, socket.socket]:
+def fork_process(rank: int, loader: str, reset: Callable[[], None]) -> tuple[psutil.Process, socket.socket]:
     """Start a local worker as a fork of this process, and return it with this end of its connection.
 
-    This process must not have started a GPU or torch's threads, which do not survive a fork.
+    This process must not have started a GPU or torch's threads, which do not survive a fork. The worker first calls
+    `reset`, to undo what it should not inherit.
     """
-    import threadpoolctl
-
     ours, theirs = socket.socketpair()
     parent = os.getpid()
     if child := os.fork():
@@ -112,8 +111,7 @@ def fork_process(rank: int, loader: str) -> tuple[psutil.Process, socket.socket]
         os.dup2(2, 1)
         sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
         os.environ.update({**_ONE_THREAD, _RANK_VARIABLE: str(rank)})
-        threadpoolctl.threadpool_limits(1)
-        _work(theirs, loader)
+        _work(theirs, loader, reset)
     finally:
         os._exit(1)  # It must never return into rank 0's code.
 
@@ -153,7 +151,7 @@ def main() -> None:
         _work(stream, loader, lambda: import_modules(loader, preload))
 
 
-def _work(stream: socket.socket, loader: str, prepare: Callable[[], None] = lambda: None) -> None:
+def _work(stream: socket.socket, loader: str, prepare: Callable[[], None]) -> None:
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
 
     def deliver(message: Message) -> None:

@@ -136,7 +136,10 @@ class Evaluation:
         running.start_workers(pool, job, len(left))
         self.dry_run()
         progress(next(done), len(self.numbers))
-        seconds = running.run_batches(pool, job, {n: self.plan.costs[n] for n in left}, self.plan.take, keep)
+        # The batch of the largest items stays first, so that a shortage of memory shows at once. After it the costliest
+        # go first, since each batch then fits into the memory that the last has freed.
+        order = left[:1] + sorted(left[1:], key=self.plan.costs.__getitem__, reverse=True)
+        seconds = running.run_batches(pool, job, {n: self.plan.costs[n] for n in order}, self.plan.take, keep)
         self.note_run(seconds, pool.size, len(left))
 
     def dry_run(self) -> None:

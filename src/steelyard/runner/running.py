@@ -75,7 +75,7 @@ def fork_workers(pool: WorkerPool, settings: Settings) -> None:
         with _without_garbage_collection():
             require("torch", settings.task.head.extra)
         if machine.choose_device(settings.model.device) == "cpu":
-            pool.fork_workers()
+            pool.fork_workers(worker.reset_after_fork)
 
 
 def follow(pool: WorkerPool, settings: Settings, in_memory: tuple[Any, Any] | None = None) -> None:

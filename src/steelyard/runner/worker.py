@@ -10,12 +10,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from steelyard.errors import option
 from steelyard.models import load_model, machine
 from steelyard.models.protocol import Model, ModelSpec
 from steelyard.models.torch_module import wrap
 from steelyard.models.turns import OutputLayerOnly
 from steelyard.record.columns import Table
+from steelyard.runner import heap
 from steelyard.runner.task import Task
 from steelyard.tasks import task_class
 
@@ -50,6 +53,8 @@ class Job:
             raise MemoryError(f"in a batch of {len(items)}: lower {options}") from error
         for model in self.models:
             model.info.check_files()
+        if self.models[0].info.spec.device == "cpu":
+            heap.trim_now_and_then()
         return outputs
 
     def _outputs(self, items: Table) -> Table:
@@ -81,6 +86,17 @@ class Job:
 def run_batch(task: Task, model: Model, items: Table) -> Table:
     """Return the task's outputs for one batch."""
     return Job(task, (model,)).run(items)
+
+
+def reset_after_fork() -> None:
+    """Give a forked worker what a new interpreter would have: one thread in each library, and its own random seeds."""
+    import threadpoolctl
+    import torch
+
+    threadpoolctl.threadpool_limits(1)
+    torch.set_num_threads(1)
+    torch.default_generator.seed()
+    np.random.seed()
 
 
 def _load(spec: ModelSpec, task: Task) -> Model:
