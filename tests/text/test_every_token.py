@@ -73,6 +73,11 @@ def test_the_means_are_over_every_token(other):
         assert list(quantiles.values()) == pytest.approx(np.quantile(values, list(map(float, quantiles))), rel=2e-3)
 
 
+def test_the_ratio_of_the_perplexities_has_the_interval_that_their_difference_rests_on(book):
+    result = verify(book, saved(1)).sets["book"]
+    assert tuple(result.to_json()["perplexity_ratio_interval"]) == result.metrics["perplexity"].ratio_interval
+
+
 def test_the_interval_is_that_of_the_windows(other):
     found, rows = other
     windows = rows["window"].astype(int)

@@ -22,10 +22,13 @@ class Scale:
     Attributes:
         bounds: the lowest and the highest score that there can be.
         tail: for a quantile, the share of the values beyond it, which is 0 for an extreme. None for other scores.
+        logarithmic: whether it is the exponential of a mean, as perplexity is. Two such scores are compared by their
+            ratio.
     """
 
     bounds: Interval
     tail: float | None = None
+    logarithmic: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Estimate:
         units: how many independent things were drawn: examples, or clusters.
         spread: False if the method saw no variation, so that its interval is a point and shows nothing.
         at_level: gives the same estimate at another confidence level. Without it, other levels are resampled.
+        ratio_interval: for a score on a logarithmic scale, the interval of b over a.
     """
 
     method: str
@@ -49,6 +53,7 @@ class Estimate:
     units: int
     spread: bool = True
     at_level: Callable[[float], Estimate] | None = None
+    ratio_interval: Interval | None = None
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ class Measured:
     def difference(self, greater_is_better: bool | None) -> Difference:
         """Return it as a result, with no verdict."""
         interval, p, method = self.estimate.interval, self.estimate.p, self.estimate.method
-        return Difference(self.a, self.b, self.b - self.a, interval, p, method, greater_is_better, reason=self.reason)
+        numbers = self.a, self.b, self.b - self.a, interval, p, method, greater_is_better
+        return Difference(*numbers, reason=self.reason, ratio_interval=self.estimate.ratio_interval)
 
     def why_incomparable(self) -> str | None:
         """Return why the two sides' values are not in the same units, if they are not."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from steelyard.analysis.bootstrap import RESAMPLES, Resampler, example_hashes
 from steelyard.analysis.comparing.estimates import estimate_from, point_estimate
+from steelyard.analysis.comparing.ratios import difference_by_ratio
 from steelyard.analysis.resample_scores import ResampleScorer, scores_of, side_by_side, without_rounding_errors
 from steelyard.arrays import Array
 from steelyard.metrics.confidence import no_estimate
@@ -101,15 +102,21 @@ def paired_bootstrap(
         first, second = (side_by_side(_each_left_out(*side, blocks), values) for side in ((ours, a), (theirs, b)))
     else:
         first, second = _resampled((ours, theirs), a, b, values, resampler, resamples)
-    with np.errstate(over="ignore", invalid="ignore"):
-        differences = second - first
     estimates = {}
+    method = "paired block jackknife" if jackknife else _METHOD
     steps = None if a.facts.get(UNIT) == "window" and moved == units else moved or units
     bounded = {name for name, metric in ours.items() if not _has_long_tail(metric, a)}
-    for (name, (old, new)), draws in zip(values.items(), differences.tolist(), strict=True):
-        if jackknife:  # leaving out one block moves a score this many times less than resampling does
-            draws = [new - old + (draw - draws[0]) * (count - 1) / math.sqrt(count) for draw in draws]
-        method = "paired block jackknife" if jackknife else _METHOD
-        size, long_tail = max(abs(old), abs(new)), name not in bounded
-        estimates[name] = estimate_from(method, new - old, size, draws, units, steps, long_tail=long_tail, level=level)
+    logarithmic = {name for name, metric in ours.items() if metric.scale(a).logarithmic}
+    for (name, (old, new)), scores in zip(values.items(), np.stack([first, second], axis=1), strict=True):
+        with np.errstate(over="ignore", invalid="ignore"):
+            own, draws = np.array([[old], [new]]), scores
+            if name in logarithmic:
+                own, draws = np.log(own), np.log(draws)
+            if jackknife:  # leaving out one block moves a score this many times less than resampling does
+                draws = own + (draws - draws[:, :1]) * (count - 1) / math.sqrt(count)
+            differences = (draws[1] - draws[0]).tolist()
+            difference, size = float(own[1, 0] - own[0, 0]), float(np.abs(own).max())
+        long_tail = name not in bounded
+        found = estimate_from(method, difference, size, differences, units, steps, long_tail=long_tail, level=level)
+        estimates[name] = difference_by_ratio(found, old, new, draws, level) if name in logarithmic else found
     return estimates

@@ -34,6 +34,7 @@ class Difference:
         greater_is_better: which way is better; None if nothing says.
         verdict: "pass", "fail" or "inconclusive" against `margin`; None if the verdict does not rest on this metric.
         needed: if inconclusive, about how many examples like these would settle it.
+        ratio_interval: for perplexity, the interval of b over a, from the same resamples. It is no part of the JSON.
     """
 
     a: float
@@ -47,11 +48,13 @@ class Difference:
     verdict: Verdict | None = None
     reason: str | None = None
     needed: int | None = None
+    ratio_interval: tuple[float, float] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values for strict JSON."""
         interval = None if math.isnan(self.interval[0]) else self.interval
-        return dict(jsonable({**dataclasses.asdict(self), "interval": interval}))
+        own = {name: value for name, value in dataclasses.asdict(self).items() if name != "ratio_interval"}
+        return dict(jsonable({**own, "interval": interval}))
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,9 @@ class Comparison(Displayable):
             whole["changed"] = changes.examples(_MOST_LISTED)
         if self.outputs is not None:
             whole |= self.outputs.to_json()
+            for name, metric in self.metrics.items():  # A ratio and its difference must rest on the same resamples.
+                if metric.ratio_interval and f"{name}_ratio" in whole:
+                    whole[f"{name}_ratio_interval"] = metric.ratio_interval
             if self.floor is not None and self.outputs.units is not None:
                 whole["rounding"] = self.floor.to_json(self.outputs.distance_name)
                 whole["times_rounding"] = self.outputs.units.mean / self.floor.mean if self.floor.mean else None

@@ -77,6 +77,9 @@ class Perplexity(CrossEntropy):
 
     bounds = (1, math.inf)
 
+    def scale(self, rows: Rows) -> Scale:
+        return Scale(self.bounds, logarithmic=True)
+
     def _of_mean(self, loss: Exact) -> float:
         try:
             return math.exp(rounded(loss))
