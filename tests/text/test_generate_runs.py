@@ -77,6 +77,7 @@ def test_verify_measures_kl_along_the_baselines_text_with_or_without_references(
     assert result["positions"] == len(expected)
     assert result["kl_divergence"] == pytest.approx(sum(expected) / len(expected), rel=1e-4)
     assert (found["verdict"], found["decoding"]["verdict"]) == ("fail", "pass")
+    assert result["flips_of"] == "prediction"
     assert result["flips"] > 0 and ("chrf" in result["metrics"]) == ("target" not in options)
 
 

@@ -34,7 +34,7 @@ class Changes:
 
     Attributes:
         ids: an array of their ids, in order.
-        kind: "label", or "prediction" where only a hash of each was compared, as of texts.
+        kind: "label", or "prediction" for texts and whatever else was compared only by its hash.
         gain: for each, 1 where b has fewer labels wrong than a, -1 where more, else 0; None without labels and targets.
         by_metric: where metrics decide other labels than each other, the changes by each. The rest is the first one's.
         flags: rows with a `value` for every example that has a prediction: 1 if it changed, and 0 if not.
@@ -163,6 +163,12 @@ def _from_texts(record: Record, table: Table | None) -> _Predicted | None:
     return None if texts is None else _Predicted(from_column(checksums(hash_column(texts["prediction"])))[0])
 
 
+def _stores_texts(record: Record) -> bool:
+    """Return whether a record without targets holds what a model wrote. A classifier's holds numbers or tag lists."""
+    stored = _STORED_PREDICTION in record.table.column_names
+    return stored and record.table[_STORED_PREDICTION].type in (pa.string(), pa.large_string())
+
+
 def _read_both(a: Record, b: Record, chosen: MetricPairs, tables: Tables) -> tuple[_Predicted, _Predicted, str] | None:
     """Return both sides' predictions from the first source that both have, and their kind."""
     first, second = (predicted_rows(r, (both[at] for both in chosen.values())) for at, r in enumerate((a, b)))
@@ -170,7 +176,7 @@ def _read_both(a: Record, b: Record, chosen: MetricPairs, tables: Tables) -> tup
         return _from_labels(a, first, second, None), _from_labels(b, second, first, class_places(a, b)), "label"
     written = written_predictions(a, b, tables, labelled=bool(chosen))
     if written and (old := _from_written(written[0])) and (new := _from_written(written[1])):
-        return old, new, "label"
+        return old, new, "prediction" if _stores_texts(a) else "label"
     if (old := _from_texts(a, tables[0])) and (new := _from_texts(b, tables[1])):
         return old, new, "prediction"
     return None
