@@ -5,7 +5,7 @@ from . import parity as parity
 from . import testing as testing
 from . import text as text
 from . import vision as vision
-from .analysis.comparing.comparison import compare as compare
+from .analysis.comparing.api import compare as compare
 from .analysis.many_runs.leaderboard import leaderboard as leaderboard
 from .analysis.report import Report as Report
 from .analysis.scoring import score as score

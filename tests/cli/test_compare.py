@@ -76,6 +76,13 @@ def test_out_keeps_the_page_and_every_changed_example(run, scored, tmp_path):
     assert len(pages) == 1
 
 
+def test_the_page_of_two_runs_takes_a_confidence(run, scored, tmp_path):
+    a, b = scored("a", ()), scored("b", range(70))
+    assert run("report", a, b, "--confidence", "0.99")[0] == 0
+    assert "99% interval" in (tmp_path / "comparison.html").read_text()
+    assert run("report", a, "--confidence", "0.99")[0] == 2
+
+
 def test_bad_input_gets_one_message_and_loses_nothing(run, scored, tmp_path):
     a, short = scored("a", ()), scored("short", (), size=398)
     (tmp_path / "mine.html").write_text("<p>mine</p>")

@@ -22,7 +22,8 @@ MarginOption = Annotated[
         "--margin",
         metavar="LOSS",
         help="The loss that is too large, which gives the verdict: 0.01 in the metric's units, 1% of the baseline's "
-        "value, or one for each, as in accuracy=0.01,kl_divergence=0.05. For verify, also: rounding.",
+        "value, or one for each, as in accuracy=0.01,kl_divergence=0.05. verify also takes rounding: "
+        "no further from the baseline than 16-bit rounding explains.",
     ),
 ]
 MetricsOption = Annotated[

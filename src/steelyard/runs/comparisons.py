@@ -9,18 +9,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from steelyard.analysis.comparing.choosing import options_of_task
-from steelyard.analysis.comparing.estimates import LEVEL
-from steelyard.analysis.comparing.pairing import same_sets
-from steelyard.analysis.comparing.pooling import pool
-from steelyard.analysis.comparing.runs import ComparedRun, Side, compare_runs
-from steelyard.analysis.many_runs.seeds import compare_recipes
+from steelyard.analysis.comparing.runs import ComparedRun, compare_runs_or_recipes
 from steelyard.analysis.many_runs.standings import Leaderboard
-from steelyard.analysis.values import blaming
-from steelyard.record.merging import deduplicate
 from steelyard.runs.export import write_csv
 from steelyard.runs.folder import PAGE, RunWriter, SetOutput, claim
-from steelyard.runs.loading import StoredRuns, load_recipe, records_of
+from steelyard.runs.loading import StoredRuns, load_recipe
 
 
 def compare_paths(
@@ -41,10 +34,7 @@ def compare_paths(
     digests = [] if out is None else digests_of([*old, *new])
     with comparison_writer(out, {"command": "compare", "records": digests}) as writer:
         step("pairing and resampling")
-        if len(old) == len(new) == 1:
-            run = compare_runs(old[0][1], new[0][1], names, **options)
-        else:
-            run = _compare_recipes(old, new, names, **options)
+        run = compare_runs_or_recipes(old, new, names, **options)
         step(f"writing {out}" if out else "summing up")
         writer.write(run)
     return run
@@ -53,21 +43,6 @@ def compare_paths(
 def digests_of(runs: StoredRuns) -> list[dict[str, str]]:
     """Return each run's digests by set, by which a folder knows what it holds a result of."""
     return [{name: side.record.digest for name, side in sides.items()} for _, sides in runs]
-
-
-def _compare_recipes(
-    a: StoredRuns, b: StoredRuns, names: tuple[str, str], confidence: float = LEVEL, **options: Any
-) -> ComparedRun:
-    by_set, sets, paired = same_sets(records_of([*a, *b])), {}, {}
-    firsts = {name: runs[0][1] for name, runs in by_set.items()}
-    for name, runs in by_set.items():
-        old, new = runs[: len(a)], runs[len(a) :]
-        with blaming(name):
-            sets[name] = compare_recipes(old, new, *options_of_task(firsts, name, **options), confidence)
-        paired[name] = [deduplicate(record) for _, record in old], [deduplicate(record) for _, record in new]
-    sides = {name: (Side(each.records[0]), Side(each.records[1])) for name, each in sets.items()}
-    warnings = dict.fromkeys(warning for each in sets.values() for warning in each.warnings)
-    return ComparedRun(sets, sides, names, list(warnings), pooled=pool(sets, paired, confidence))
 
 
 class ComparisonWriter(NamedTuple):

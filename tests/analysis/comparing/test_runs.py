@@ -7,6 +7,7 @@ import pytest
 import steelyard as sy
 from steelyard.analysis.comparing.comparison import compare_with_failure
 from steelyard.analysis.comparing.runs import Side, compare_runs
+from steelyard.analysis.run import Run
 
 
 def unlabelled(predictions):
@@ -57,3 +58,23 @@ def test_a_candidate_without_scores_fails_on_a_set_without_targets(predictions, 
     side = unlabelled(predictions)
     result = compare_with_failure(side.record, None, 0.01, "NaN", signature={}, predictions=side.predictions)
     assert {key: (each.verdict, each.reason) for key, each in result.metrics.items()} == {name: ("fail", "NaN")}
+
+
+def whole_run(wrong, sets=("dev", "test")):
+    preds, texts = (
+        [0] * wrong + [1] * (400 - wrong),
+        pa.table({"id": range(400), "text": [f"text {n}" for n in range(400)]}),
+    )
+    report = sy.evaluate(["accuracy"], preds=preds, target=[1] * 400, ids=range(400))
+    return Run(dict.fromkeys(sets, report), predictions=dict.fromkeys(sets, texts))
+
+
+def test_compare_takes_whole_runs_set_by_set():
+    result = sy.compare(whole_run(0), whole_run(40), margin=0.01, confidence=0.99)
+    assert (result.verdict, list(result.sets), result.sets["test"].confidence) == ("fail", ["dev", "test"], 0.99)
+    assert result.to_json()["sets"]["dev"]["changed"][0]["text"] == "text 0"
+    assert sy.compare(whole_run(0, ["dev"]), whole_run(4).sets["dev"]).sets["dev"].flips == 4
+    seeds = sy.compare([whole_run(0), whole_run(2)], [whole_run(40), whole_run(42)])
+    assert seeds.sets["dev"].metrics["accuracy"].difference == pytest.approx(-0.1)
+    with pytest.raises(sy.InputError, match=r"a has the sets dev, test, and b has dev; .*run\.sets"):
+        sy.compare(whole_run(0), whole_run(0, ["dev"]))

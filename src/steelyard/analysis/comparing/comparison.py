@@ -42,56 +42,13 @@ from steelyard.analysis.comparing.outputs import find_outputs
 from steelyard.analysis.comparing.pairing import pair
 from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.comparing.sameness import find_sameness
-from steelyard.analysis.many_runs.panel import runs_of
-from steelyard.analysis.many_runs.seeds import compare_recipes
 from steelyard.analysis.predictions import predicted_rows
 from steelyard.analysis.report import Report
-from steelyard.errors import InputError, warn
+from steelyard.errors import InputError
 from steelyard.metrics.confidence import no_estimate
 from steelyard.metrics.registry import Metrics
 from steelyard.record.columns import Column, Table, from_column
 from steelyard.record.record import Record
-
-
-def compare(
-    a: Record | Report | Sequence[Record | Report],
-    b: Record | Report | Sequence[Record | Report],
-    metrics: Metrics | None = None,
-    *,
-    margin: Margin = None,
-    confidence: float = LEVEL,
-    higher_is_better: str | Sequence[str] = (),
-    lower_is_better: str | Sequence[str] = (),
-) -> Comparison:
-    """Join two evaluations of one set by id, and say how far b is from a, and how surely.
-
-    >>> import steelyard as sy
-    >>> a = sy.evaluate(["accuracy"], preds=[1, 1, 0, 0], target=[1, 1, 0, 1], ids=range(4))
-    >>> b = sy.evaluate(["accuracy"], preds=[1, 0, 0, 0], target=[1, 1, 0, 1], ids=range(4))
-    >>> result = sy.compare(a, b, margin=0.01)
-    >>> result.metrics["accuracy"].difference, result.flips, result.verdict
-    (-0.25, 1, 'inconclusive')
-
-    Args:
-        a: the baseline: a record, or a report that holds one; or a list of these, one for each seed of a recipe.
-        b: the candidate, likewise. Records of other data than a's are refused.
-        metrics: what to compare, and to judge. By default, all that the records were made for is compared, and the
-            verdict rests on the task's official metrics, or on all where there is no task.
-        margin: the loss that is too large, as a number in the metric's units, or as a share of a's value such as
-            "1%"; or a dict with one for each metric to be judged, or for `kl_divergence`. Without targets, it
-            bounds the share of changed labels. Without a margin there is no verdict.
-        confidence: the level of the two-sided intervals, on which the verdict rests.
-        higher_is_better, lower_is_better: the names of metrics that have no direction of their own, such as `mean`.
-            A verdict needs one.
-    """
-    old, new, options = runs_of("a", a), runs_of("b", b), (metrics, margin, higher_is_better, lower_is_better)
-    if len(old) == len(new) == 1:
-        comparison = compare_silently(old[0][1], new[0][1], *options, confidence=confidence)
-    else:
-        comparison = compare_recipes(old, new, *options, confidence=confidence)
-    for warning in comparison.warnings:
-        warn(warning)
-    return comparison
 
 
 def _choose(a: Record, b: Record, metrics: Metrics | None, margin: Margin, notes: list[str]) -> MetricPairs:
@@ -129,7 +86,7 @@ def compare_silently(
     confidence: float = LEVEL,
     predictions: Tables = (None, None),
 ) -> Comparison:
-    """Do what `compare` does, and leave it to the caller to pass on the result's warnings.
+    """Compare two evaluations of one set as `steelyard.compare` does, but issue none of the result's warnings.
 
     The runs' tables of `predictions` tell which examples changed where the records do not, as for tags.
     """

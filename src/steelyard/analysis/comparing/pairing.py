@@ -13,7 +13,7 @@ from steelyard.analysis.coverage import SOURCE_NOTES
 from steelyard.analysis.predictions import raw_outputs, with_class_names
 from steelyard.analysis.report import Report
 from steelyard.arrays import Array
-from steelyard.errors import InputError, option
+from steelyard.errors import InputError, on_command_line, option
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.registry import FAMILIES
@@ -27,7 +27,8 @@ _SHOWN = 5
 _OTHER_DATA = "a and b are of different data"
 
 
-def _record_of(side: str, given: Any) -> Record:
+def record_to_pair(side: str, given: Any) -> Record:
+    """Return the record of a report or a record, without repeats, or say why this side cannot be compared."""
     record = given.record if isinstance(given, Report) else given
     if heads := getattr(given, "heads", None):
         raise InputError(
@@ -36,8 +37,10 @@ def _record_of(side: str, given: Any) -> Record:
     if isinstance(given, Report) and record is None:
         raise InputError(f"the report {side} holds no record: with several ranks, compare on the group's first")
     if not isinstance(record, Record):
-        source = "run.sets[NAME]" if hasattr(given, "sets") else "Record.load(path); `steelyard compare` takes folders"
-        raise InputError(f"{side} is a {type(given).__name__}; compare takes reports or records, as from {source}")
+        raise InputError(
+            f"{side} is a {type(given).__name__}; compare takes runs, reports or records, as from Record.load(path); "
+            "`steelyard compare` takes folders"
+        )
     if record.folded is not None:
         raise InputError(f'{side} was made with keep="totals", which holds no rows to pair; evaluate without it')
     if not len(record):
@@ -180,7 +183,7 @@ def _check_columns(a: Record, b: Record) -> None:
 
 def pair(a: Any, b: Any, notes: list[str]) -> tuple[Record, Record]:
     """Return the records behind two reports or records in id order, after checking that they are of the same data."""
-    first, second = _record_of("a", a), _record_of("b", b)
+    first, second = record_to_pair("a", a), record_to_pair("b", b)
     notes += [note for record in (first, second) for note in record.facts.get(SOURCE_NOTES, ())]
     if not (first.has_ids and second.has_ids):
         first, second = _by_position(first, second)
@@ -199,8 +202,9 @@ def same_sets(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, list[t
         return {next(iter(first)): [(label, run) for label, sets in runs for run in sets.values()]}
     for other, sets in runs:
         if sets.keys() != first.keys() or not sets:
+            remedy = "name those to compare with --sets" if on_command_line() else "give one set, as run.sets[NAME]"
             raise InputError(
                 f"{label} has the sets {', '.join(first) or '(none)'}, and {other} has {', '.join(sets) or '(none)'}; "
-                "name those to compare with --sets"
+                f"{remedy}"
             )
     return {name: [(label, sets[name]) for label, sets in runs] for name in first}

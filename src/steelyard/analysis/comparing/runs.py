@@ -16,6 +16,7 @@ from steelyard.analysis.comparing.margins import CHANGED, KL, MOVED, Margin
 from steelyard.analysis.comparing.pairing import same_sets
 from steelyard.analysis.comparing.pooling import Pooled, pool
 from steelyard.analysis.comparing.results import Comparison
+from steelyard.analysis.many_runs.seeds import compare_recipes
 from steelyard.analysis.predictions import rows_by_id
 from steelyard.analysis.run import FORMAT
 from steelyard.analysis.tidy import table_of_comparisons
@@ -25,6 +26,7 @@ from steelyard.errors import InputError
 from steelyard.metrics.registry import Metrics
 from steelyard.record.columns import Table
 from steelyard.record.context import ID, TARGET_HASH
+from steelyard.record.merging import deduplicate
 from steelyard.record.record import Record
 from steelyard.render.blocks import Document
 from steelyard.render.layouts.comparisons import lay_out_comparison
@@ -142,8 +144,8 @@ def compare_runs(
     names: tuple[str, str],
     metrics: Metrics | None,
     margin: Margin,
-    higher_is_better: Sequence[str] = (),
-    lower_is_better: Sequence[str] = (),
+    higher_is_better: str | Sequence[str] = (),
+    lower_is_better: str | Sequence[str] = (),
     confidence: float = LEVEL,
 ) -> ComparedRun:
     """Compare the sets of the same name. Two runs of one set each are compared whatever they call it."""
@@ -160,4 +162,30 @@ def compare_runs(
     warnings = dict.fromkeys(warning for comparison in sets.values() for warning in comparison.warnings)
     paired = {name: ([each.records[0]], [each.records[1]]) for name, each in sets.items()}
     sides = {name: (a[name], b[name]) for name in a}
+    return ComparedRun(sets, sides, names, list(warnings), pooled=pool(sets, paired, confidence))
+
+
+def compare_runs_or_recipes(
+    a: Sequence[tuple[str, Mapping[str, Side]]],
+    b: Sequence[tuple[str, Mapping[str, Side]]],
+    names: tuple[str, str],
+    metrics: Metrics | None,
+    margin: Margin,
+    higher_is_better: str | Sequence[str] = (),
+    lower_is_better: str | Sequence[str] = (),
+    confidence: float = LEVEL,
+) -> ComparedRun:
+    """Compare two lists of runs set by set. Each run is its label and its sets, and several are a recipe's seeds."""
+    options = metrics, margin, higher_is_better, lower_is_better
+    if len(a) == len(b) == 1:
+        return compare_runs(a[0][1], b[0][1], names, *options, confidence)
+    by_set = same_sets([(label, {name: side.record for name, side in run.items()}) for label, run in (*a, *b)])
+    sets, paired, firsts = {}, {}, {name: runs[0][1] for name, runs in by_set.items()}
+    for name, runs in by_set.items():
+        old, new = runs[: len(a)], runs[len(a) :]
+        with blaming(name):
+            sets[name] = compare_recipes(old, new, *options_of_task(firsts, name, *options), confidence)
+        paired[name] = [deduplicate(record) for _, record in old], [deduplicate(record) for _, record in new]
+    sides = {name: (Side(each.records[0]), Side(each.records[1])) for name, each in sets.items()}
+    warnings = dict.fromkeys(warning for each in sets.values() for warning in each.warnings)
     return ComparedRun(sets, sides, names, list(warnings), pooled=pool(sets, paired, confidence))

@@ -17,6 +17,7 @@ EXAMPLES = """
 steelyard report runs/a -o page.html
 steelyard report runs/a runs/b --margin 0.01  # their comparison
 """
+_USUAL_CONFIDENCE = 0.95
 
 
 def command(
@@ -27,6 +28,7 @@ def command(
     ] = None,
     metrics: comparing.MetricsOption = None,
     margin: comparing.MarginOption = None,
+    confidence: comparing.ConfidenceOption = _USUAL_CONFIDENCE,
     higher_is_better: HigherIsBetter = None,
     lower_is_better: LowerIsBetter = None,
     sets: comparing.SetsOption = None,
@@ -38,8 +40,11 @@ def command(
     from steelyard.runs.comparisons import compare_paths
     from steelyard.runs.pages import page
 
-    if other is None and (metrics or margin or sets or higher_is_better or lower_is_better):
-        raise InputError("--metrics, --margin, --sets and directions are for a comparison; give two evaluations")
+    for_two = metrics, margin, sets, higher_is_better, lower_is_better, confidence != _USUAL_CONFIDENCE
+    if other is None and any(for_two):
+        raise InputError(
+            "--metrics, --margin, --confidence, --sets and directions are for a comparison; give two evaluations"
+        )
     options = comparing.read_options(metrics, margin, higher_is_better, lower_is_better)
     out = _page_path(result, other, out)
     check_path(out)  # before the work
@@ -47,7 +52,7 @@ def command(
         shown: object = result
         if other is not None:
             recipes = comparing.recipe_paths(result), comparing.recipe_paths(other)
-            shown = compare_paths(*recipes, several(sets), None, progress.step, **options)
+            shown = compare_paths(*recipes, several(sets), None, progress.step, confidence=confidence, **options)
         progress.step(f"writing {out}")
         page(shown).save(out)
     tell(f"wrote {out}")

@@ -65,7 +65,7 @@ def command(
     """Run a model and a faster variant of it on the same batches: is it still the same model?
 
     With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive. Without labels, the margin bounds the
-    share of labels that change.
+    share of predictions that change. In the output, a is MODEL and b is the candidate.
     """
     from steelyard.runs.comparisons import comparison_writer
 

@@ -41,7 +41,10 @@ def decoding_section(found: Json, *, full: bool) -> Section:
         for each in samples
     ]
     headers = ("prompt tokens", "decoding", "one pass", "limit", "verdict", "first differing token")
-    note = f"The numbers are b's {measure} from a, in nats a token, on the {found['tokens']:,} tokens that b wrote."
+    note = (
+        f"The numbers are b's {measure} from a, in nats a token, on the {found['tokens']:,} tokens that b wrote. "
+        "Decoding is at fault only if it is much further off than one pass over the same tokens."
+    )
     blocks: list[Block] = [TableBlock("", headers, rows, note)]
     if not full:
         differing = [each for each in samples if each["first_difference"]]

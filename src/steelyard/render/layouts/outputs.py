@@ -191,7 +191,7 @@ def _worst_table(result: Json, *, full: bool) -> TableBlock:
             (text, format_magnitude(each["kl_divergence"]), *tops, " to ".join(chances), where, f"{each['position']:,}")
         )
     headers = ("text", "KL", "a expects", "b expects", "probability", "example", "context")
-    note = "The marked token is the one that came. Its probability is a's, and then b's."
+    note = "The marked token is the text's own. Its probability is given under a, and then under b."
     table = TableBlock("Worst tokens", headers, rows, note)
     return table if full else table.without("example", "context")
 
