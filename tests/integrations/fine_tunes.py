@@ -408,7 +408,7 @@ def columns(kind, ids="name", size=3, **arguments):
 
 @job(table={"kind": datasets.Dataset.from_list}, list={"kind": list}, stream={"kind": Stream, "max_steps": 1})
 def fields_see_the_batch(kind, **arguments):
-    def fields(logits, labels, batch):
+    def fields(logits, labels, *, batch):
         assert len(batch["input_ids"]) == len(labels)
         return {"logits": logits, "target": labels, "ids": batch["name"], "groups": {"lang": batch["lang"]}}
 

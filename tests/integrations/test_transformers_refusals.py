@@ -137,10 +137,19 @@ def test_a_missing_column_is_named_on_the_first_batch(jobs, kind):
     assert "did you mean 'name'" in refusal(jobs, jobs.trainer_of(model, data, max_steps=1), ["f1"], ids="names")
 
 
+def test_columns_that_cannot_be_read_say_what_to_change(jobs):
+    model, rows = jobs.classifier()
+    table = jobs.datasets.Dataset.from_list(jobs.named(rows))
+    trainer = jobs.trainer_of(model, table, accelerator_config={"dispatch_batches": True})
+    with pytest.raises(sy.InputError, match="by="):
+        jobs.attach(trainer, ["accuracy"], groups="lang")
+    assert "leave dispatch_batches unset" in refusal(jobs, trainer, ["accuracy"], by="lang")
+
+
 def test_ids_that_repeat_are_refused(jobs):
     model, rows = jobs.classifier()
     jobs.attach(trainer := jobs.trainer_of(model, jobs.named(rows)), ["cross_entropy"], ids="lang")
-    with pytest.raises(sy.InputError, match="id"):
+    with pytest.raises(sy.InputError, match="an id must name one example"):
         trainer.evaluate()
 
 
@@ -176,7 +185,7 @@ def test_predict_is_left_unscored_without_labels_or_metrics(jobs):
 
 @pytest.mark.parametrize("positions", [True, False])
 @pytest.mark.parametrize("kind", ["list", "stream"])
-def test_a_packed_row_keeps_examples_that_are_empty_short_or_packed_themselves(jobs, kind, positions):
+def test_a_packed_row_keeps_examples_that_are_empty_or_one_token_long(jobs, kind, positions):
     model, rows = jobs.tiny.module("llama", "CausalLM", use_cache=False), jobs.causal_rows()
     rows[1] = {"input_ids": [], "labels": []}
     collator = jobs.transformers.DataCollatorWithFlattening(return_position_ids=positions)

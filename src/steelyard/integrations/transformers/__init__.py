@@ -53,6 +53,8 @@ def attach(
     """
     if any(isinstance(callback, TrainingRun) for callback in trainer.callback_handler.callbacks):
         raise InputError("Steelyard is already attached to this trainer; give all the metrics in one call")
+    if "groups" in options:  # the nearest option by its spelling is the process group
+        raise InputError('there is no option groups=; to score slices, name their columns, as in by=["language"]')
     validation, ignored = Validation(metrics, **options), options.get("ignore_index", IGNORED)
     groups = tuple(by) if isinstance(by, list | tuple) else () if by is None else (by,)
     reading = BatchOptions(fields, tokenizer, ignored, ids, groups, cluster, references)

@@ -90,10 +90,9 @@ class BatchReader:
     def read(self, forward: Forward, kept: Any, labels: Any, batch: dict[str, Any], columns: Columns) -> Any:
         """Return the fields of a forward pass. `kept` and `labels` are as `prediction_step` returns them."""
         if (fields := self._options.fields) is not None:
-            kept = forward.with_names(kept)
-            if self._options.fields_take_batch:
-                return fields(kept, labels, collections.ChainMap(batch, columns))  # type: ignore[arg-type]
-            return fields(kept, labels)
+            name = self._options.batch_parameter
+            further = {name: collections.ChainMap(batch, columns)} if name else {}  # type: ignore[arg-type]
+            return fields(forward.with_names(kept), labels, **further)
         if isinstance(labels, tuple) and not labels:  # the model has a loss that needs no labels
             return None
         self._check_metrics()

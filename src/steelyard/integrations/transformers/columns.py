@@ -98,6 +98,12 @@ class ColumnSource:
 
     def __enter__(self) -> ColumnSource:
         info, wanted = self._info, bool(self._names or self._others)
+        if info.is_dispatched and self._dataset.is_table:
+            for name in self._names & {*self._dataset.stored_names} - {*info.base.dataset.column_names}:
+                raise InputError(
+                    f"the column {name!r} cannot be matched to batches that Accelerate dispatches; leave"
+                    " dispatch_batches unset, or pass remove_unused_columns=False to TrainingArguments"
+                )
         if getattr(info.base, "in_order", True) or info.workers <= 1:  # or the indices are not those of the batch
             self._recorder = self._undo.enter_context(recording_indices(info.loader))
         if info.has_indices:

@@ -89,7 +89,7 @@ class Evaluation:
         names = [name for _, name in self._options.columns]
         with (
             self._validation.begin(name, dataloader) as current,
-            ColumnSource(dataloader, dataset, names, others=self._options.fields_take_batch) as columns,
+            ColumnSource(dataloader, dataset, names, others=bool(self._options.batch_parameter)) as columns,
         ):
             reader = BatchReader(self._trainer, self._options, self._validation.metrics_of(name), dataset)
             scoring = _Scoring(current, self._options, reader, columns, is_optional=predicts)

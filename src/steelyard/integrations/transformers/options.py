@@ -27,6 +27,10 @@ class BatchOptions:
     references: str | None = None
 
     def __post_init__(self) -> None:
+        if not (self.fields is None or callable(self.fields)):
+            raise InputError(
+                f"fields= takes a function of (logits, labels) that returns a dict, not {self.fields!r:.60}"
+            )
         for option, name in self.columns:
             if not isinstance(name, str):
                 raise InputError(f"{option}= takes the name of a column of the dataset, not {name!r:.60}")
@@ -42,14 +46,11 @@ class BatchOptions:
         return [(option, name) for option, name in named if name is not None] + [("by", name) for name in self.by]
 
     @functools.cached_property
-    def fields_take_batch(self) -> bool:
-        """Whether `fields` has a third parameter for the batch. One that has a default must be named `batch`."""
-        if self.fields is None:
-            return False
-        later = list(inspect.signature(self.fields).parameters.values())[2:3]
-        return any(
-            one.kind is one.POSITIONAL_OR_KEYWORD and (one.default is one.empty or one.name == "batch") for one in later
-        )
+    def batch_parameter(self) -> str | None:
+        """The parameter of `fields` that takes the batch: one named `batch`, or a third that has no default."""
+        later = [] if self.fields is None else list(inspect.signature(self.fields).parameters.values())[2:]
+        named = [one for one in later if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+        return next((one.name for one in named if one.name == "batch" or one.default is one.empty), None)
 
     def add_columns(self, fields: Any, batch: Mapping[str, Any], columns: Columns) -> Any:
         """Return the fields with the ids, groups and clusters from the columns that are named."""
