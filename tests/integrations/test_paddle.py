@@ -72,3 +72,19 @@ def test_outputs_are_read_as_the_loss_reads_them(head, loss, metric):
     model.fit(data, data, 8, verbose=0)
     expected = loss(network(paddle.arange(41)), paddle.to_tensor(data.labels)).item()
     assert validation.reports["val"][metric] == pytest.approx(expected, rel=1e-5)
+
+
+def test_several_outputs_are_refused_with_their_shapes_and_the_function_to_write():
+    import paddle
+
+    from steelyard.integrations.paddle import attach
+    from tests.integrations.trainers.paddle_model import parts
+
+    table, optimizer, train, _ = parts()
+    table.register_forward_post_hook(lambda layer, inputs, logits: [logits.sum(), logits])
+    model = paddle.Model(table)
+    model.prepare(optimizer, lambda total, logits, labels: paddle.nn.functional.cross_entropy(logits, labels))
+    attach(model, ["accuracy"])
+    function = r'fields=lambda outputs, labels: {"logits": outputs\[1\], "target": labels\[0\]}'
+    with pytest.raises(sy.InputError, match=rf"outputs\[1\] \(8, \d\).*{function}"):
+        model.fit(train, train, 8, verbose=0)
