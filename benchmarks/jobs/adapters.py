@@ -1,4 +1,4 @@
-"""A validation pass through each adapter, against the same pass with torchmetrics.
+"""A validation pass through each adapter, and an epoch of training metrics, against the same with torchmetrics.
 
 The model is one linear layer and a batch is one slice of a tensor, so that little hides the metrics' own cost.
 torchmetrics runs with its argument checks off and its compute groups on.
@@ -64,11 +64,15 @@ class Peer:
         self.labels.update(logits, target)
         self.loss.update(torch.nn.functional.cross_entropy(logits, target, reduction="none"))
 
-    def finish(self):
+    def running(self):
         values = {**self.labels.compute(), "cross_entropy": self.loss.compute()}
+        return {name: float(value) for name, value in values.items()}
+
+    def finish(self):
+        values = self.running()
         self.labels.reset()
         self.loss.reset()
-        return {name: float(value) for name, value in values.items()}
+        return values
 
 
 def loop(model, loader, validation):
@@ -134,6 +138,67 @@ def in_transformers(model, data):
     return {OURS: ours.evaluate, PEER: trainer(compute_metrics=at_the_end).evaluate}
 
 
+def epoch_in_torch(model, data, read):
+    """Only the metrics' own work on outputs that have a graph: no backward pass hides it."""
+    peer, validation = Peer(), Validation(METRICS, train_metrics=METRICS)
+    loader = DataLoader(data, BATCH, collate_fn=only)
+    steps = [model.fields(batch) for batch in loader]
+
+    def ours():
+        for fields in steps:
+            validation.add_train_batch(fields, loader)
+            validation.after_batch()
+            if read:
+                validation.running()
+        validation.after_epoch()
+        return validation.reports["train"]
+
+    def theirs():
+        for fields in steps:
+            peer.update(fields["logits"].detach(), fields["target"])
+            if read:
+                peer.running()
+        return peer.finish()
+
+    return {OURS: ours, PEER: theirs}
+
+
+def epoch_in_lightning(model, data, read):
+    peer = Peer()
+
+    class Ours(lightning.LightningModule):
+        def training_step(self, batch, index):
+            fields = model.fields(batch)
+            return {"loss": fields["logits"].sum(), **fields}
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(model.parameters(), 0.0)
+
+    class Theirs(Ours):
+        def training_step(self, batch, index):
+            outputs = super().training_step(batch, index)
+            peer.update(outputs["logits"].detach(), outputs["target"])
+            if read:
+                self.log_dict({f"running/{name}": value for name, value in peer.running().items()})
+            return outputs["loss"]
+
+        def on_train_epoch_end(self):
+            self.log_dict({f"train/{name}": value for name, value in peer.finish().items()})
+
+    def fit(module, callbacks):
+        quiet = dict.fromkeys(("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"), False)
+        schedule = {"max_epochs": 1, "log_every_n_steps": 1 if read else 10**6}
+        trainer = lightning.Trainer(accelerator="cpu", callbacks=callbacks, **schedule, **quiet)
+        trainer.fit(module, DataLoader(data, BATCH, collate_fn=only))
+        return {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("train/")}
+
+    return {OURS: lambda: fit(Ours(), [Steelyard(METRICS, train_metrics=METRICS)]), PEER: lambda: fit(Theirs(), [])}
+
+
+def epoch(build, read, scale):
+    return build(Model(), Data(int(200 * BATCH * scale)), read)
+
+
 def agree(ours, theirs):
     names = [name for name in theirs if name.endswith(tuple(METRICS))]
     assert len(names) == len(METRICS), theirs
@@ -151,3 +216,7 @@ def jobs():
     builds = {"a torch loop": in_torch, "Accelerate": in_accelerate, "Lightning": in_lightning}
     for name, build in (builds | {"transformers": in_transformers}).items():
         yield Job(f"A pass of 1,000 examples in {name}", partial(passes, build), rounds=7, agree=agree)
+    for name, build in {"a torch loop": epoch_in_torch, "Lightning": epoch_in_lightning}.items():
+        for read, when in ((False, "read at the end"), (True, "read at each step")):
+            title = f"Training metrics of 200 steps in {name}, {when}"
+            yield Job(title, partial(epoch, build, read), scale=0.1, agree=agree)

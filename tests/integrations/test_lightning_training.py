@@ -8,7 +8,7 @@ import torch
 
 import steelyard as sy
 from tests.integrations import course
-from tests.integrations.training_course import ResumableLoader, at_the_start
+from tests.integrations.training_course import at_the_start
 
 pytestmark = pytest.mark.heavy
 
@@ -19,7 +19,7 @@ def fit(folder, ours=None, resume=None, module=None, **options):
     from lightning.pytorch.loggers import Logger
 
     from steelyard.integrations.lightning import Steelyard
-    from tests.integrations.trainers.lightning_trainer import QUIET, Scored
+    from tests.integrations.trainers.lightning_trainer import QUIET, ResumableLoader, Scored
 
     class Kept(Logger):
         name = version = "kept"

@@ -162,3 +162,31 @@ def test_lightning_s_loggers_get_names_that_they_accept_and_a_monitor_keeps_the_
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert best.best_model_score == pytest.approx(validation.reports["val"]["ndcg@2"])
     assert "log_metrics" not in vars(both[0])
+
+
+@pytest.mark.heavy
+def test_the_trainer_reports_to_both_and_its_best_model_keeps_the_real_name(mlflow, tmp_path, monkeypatch):
+    from transformers import Trainer, TrainingArguments
+
+    from steelyard.integrations.transformers import attach
+
+    class Ranker(torch.nn.Linear):
+        def forward(self, rows, labels):
+            return {"loss": super().forward(SCORES[rows]).sum(), "logits": rows.float()}
+
+    monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", str(tmp_path / "board"))
+    schedule = {"num_train_epochs": 1, "eval_strategy": "epoch", "save_strategy": "epoch", "logging_steps": 7}
+    logging = {"report_to": ["mlflow", "tensorboard"], "metric_for_best_model": "dev_ndcg@2", "disable_tqdm": True}
+    rows = [{"rows": row, "labels": row} for row in range(len(SCORES))]
+    arguments = TrainingArguments(tmp_path, use_cpu=True, **schedule, **logging)
+    trainer = Trainer(Ranker(4, 1), arguments, train_dataset=rows, eval_dataset={"dev": rows})
+    training = {"train_metrics": {"top@1": "max"}, "train_fields": lambda logits, labels: {"values": labels}}
+    validation = attach(trainer, METRICS, fields=lambda logits, labels: step(labels), log_slices=True, **training)
+    trainer.train()
+    stored, found = in_mlflow(mlflow), in_tensorboard(tmp_path)
+    own = [f"eval_dev_{name}" for name in ("loss", "runtime", "samples_per_second", "steps_per_second")]
+    check_mlflow(stored, validation, "dev", "eval_dev_", others=own)
+    assert (stored["train_top_at_1"], stored["train_running_top_at_1"], found["train/train_top@1"]) == (55, 55, 55)
+    expected = validation.logged_values({"dev": validation.reports["dev"]}, "eval/{set}_{metric}")
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert trainer.state.best_metric == validation.reports["dev"]["ndcg@2"]

@@ -53,6 +53,7 @@ def test_running_values_cover_the_epoch_so_far_and_each_epoch_starts_afresh():
     whole = sy.evaluate(METRICS, **fields(slice(None)))
     assert (validation.reports["train"], validation.reports["train"].examples) == (whole, 41)
     assert logged == [(1, {f"train/{name}": value for name, value in whole.items()})]
+    assert whole == validation.running()
     feed(validation, BATCHES[:2])
     validation.after_epoch(epoch=2)
     assert dict(validation.reports["train"]) == oracle(np.arange(12))

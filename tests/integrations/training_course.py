@@ -6,8 +6,6 @@ Only a sampler's padding would have other outputs.
 
 from pathlib import Path
 
-import torch
-
 import steelyard as sy
 from tests.integrations import course
 
@@ -29,21 +27,3 @@ def run(train, folder):
         report = validation.reports["train"]
         legs.append({"report": [report.examples, dict(report)], "stopper": stopper.state_dict(), "logged": logged})
     return legs
-
-
-class ResumableLoader(torch.utils.data.DataLoader):
-    """Lightning starts any other loader from its beginning when it resumes."""
-
-    given = skip = 0
-
-    def __iter__(self):
-        skip, self.skip = self.skip % len(self), 0
-        for self.given, batch in enumerate(super().__iter__(), 1):
-            if self.given > skip:
-                yield batch
-
-    def state_dict(self):
-        return {"given": self.given}
-
-    def load_state_dict(self, state):
-        self.skip = state["given"]

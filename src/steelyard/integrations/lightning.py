@@ -28,6 +28,7 @@ from steelyard.integrations.loggers import renaming_for_mlflow
 from steelyard.integrations.naming import RUNNING, TRAIN
 from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.settings import check_mode
+from steelyard.integrations.unreadable import ask_for_fields
 from steelyard.integrations.validation import Validation
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -48,8 +49,8 @@ def _returned(outputs: Any, batch: Any) -> Any:
     if not fields:
         given = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else type(outputs).__name__
         raise InputError(
-            f"validation_step or test_step returned {given}; return {{'logits': ..., 'target': ...}} from it, or pass"
-            " Steelyard(..., fields=lambda outputs, batch: {...})"
+            f"validation_step or test_step returned {given}; return {{'logits': ..., 'target': ...}} from it."
+            f" {ask_for_fields({'outputs': outputs, 'batch': batch})}"
         )
     return fields
 

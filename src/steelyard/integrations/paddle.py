@@ -14,7 +14,7 @@ from typing import Any
 from steelyard.errors import InputError, require, warn
 from steelyard.integrations import readings
 from steelyard.integrations.evidence import ModelFacts, ObservedLoss
-from steelyard.integrations.naming import logged_values, named
+from steelyard.integrations.naming import TRAIN, named
 from steelyard.integrations.reader import OutputReader
 from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
@@ -37,19 +37,19 @@ def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] | None
     `eval_data` may then be a dict of datasets or loaders by name. This takes the place of Paddle's own evaluation in
     `fit`; the other callbacks get the values in `on_eval_end`. `model.save` and `model.load` carry the stopper's state
     in a file beside Paddle's. `fields(outputs, labels)` gives the keywords of `Evaluator.update`, where `labels` is
-    the list of a batch's items after the inputs; left out, the outputs are read as the model's loss reads them. Other
-    keywords are those of `Validation`.
+    the list of a batch's items after the inputs; left out, the outputs are read as the model's loss reads them.
+    Training batches are read in the same way for `train_metrics`. Other keywords are those of `Validation`.
     """
     adapter = _Adapter(Validation(metrics, **options), fields)
     adapter.set_model(model)
-    for name in ("fit", "save", "load"):
+    for name in ("fit", "train_batch", "save", "load"):
         original = getattr(model, name)
         setattr(model, name, functools.wraps(original)(functools.partial(getattr(adapter, name), original)))
     return adapter.validation
 
 
 class _Adapter(_Callback):
-    """A callback, with wrappers for the model's `fit`, `save` and `load` that take the original first."""
+    """A callback, with wrappers for four of the model's methods. Each wrapper takes the original method first."""
 
     def __init__(self, validation: Validation, fields: Callable[[Any, Any], Any] | None) -> None:
         super().__init__()
@@ -58,6 +58,8 @@ class _Adapter(_Callback):
         self._sets: dict[str, Any] = {}
         self._callbacks: list[Any] = []
         self._eval_freq = 1
+        self._train_loader: Any = None  # while `fit` runs
+        self._train_reader = OutputReader()
 
     def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
         if self.validation.stopped:
@@ -78,9 +80,29 @@ class _Adapter(_Callback):
             self._callbacks.insert(0, paddle.callbacks.ProgBarLogger(given["log_freq"], verbose=given["verbose"]))
         # A checkpoint written at an epoch's end must hold that epoch's check.
         savers = [other for other in self._callbacks if isinstance(other, paddle.callbacks.ModelCheckpoint)]
-        callbacks = [*(other for other in self._callbacks if other not in savers), self, *savers]
+        callbacks = [_EpochEnd(self), *(other for other in self._callbacks if other not in savers), self, *savers]
         self.model.stop_training = False
-        original(**{**given, "eval_data": None, "callbacks": callbacks})
+        self._train_loader, self._train_reader = _like_train_loader(given), OutputReader()
+        try:
+            original(**{**given, "eval_data": None, "callbacks": callbacks})
+        finally:
+            self._train_loader = None
+
+    def train_batch(self, original: Any, inputs: Any, labels: Any = None, update: bool = True) -> Any:
+        if self._train_loader is None or not self.validation.scores_training:
+            return original(inputs, labels, update)
+        seen: list[Any] = []  # Paddle's callbacks never get the outputs
+        hook = self.model.network.register_forward_post_hook(lambda layer, given, outputs: seen.append(outputs))
+        try:
+            result = original(inputs, labels, update)
+        finally:
+            hook.remove()
+        if not seen:
+            raise InputError("train_metrics need the network's outputs, which a static graph does not show")
+        with paddle.no_grad():
+            fields = self._read(self._train_reader, seen[0], list(labels or ()))
+        self.validation.add_train_batch(fields, self._train_loader, batch=inputs)
+        return result
 
     def save(self, original: Any, path: str, training: bool = True) -> None:
         original(path, training)
@@ -105,35 +127,47 @@ class _Adapter(_Callback):
         if self.validation.after_batch(values, **self._done).stop:
             self.model.num_iters = 0  # the only way out of an epoch
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def end_epoch(self) -> dict[str, float]:
+        """Check the epoch, and return the values of the training metrics that have been reported in it."""
         self._done["epoch"] += 1
         self.validation.after_epoch(**self._done)
+        report = self.validation.pop_train_report()
+        return {} if report is None else self.validation.logged_values({TRAIN: report})
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.validation.after_training(**self._done)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._sets and (self._done["epoch"] - 1) % self._eval_freq == 0:
             self._evaluate()
         self.model.stop_training |= self.validation.should_stop()
 
+    def _read(self, reader: OutputReader, outputs: Any, labels: list[Any]) -> Any:
+        """Return the keywords of `Evaluator.update` for a batch. `paddle.Model` has no public name for its loss."""
+        if self._fields is not None:
+            return self._fields(outputs, labels)
+        loss, target = self.model._loss, labels[0] if len(labels) == 1 else labels
+        facts, arguments = (
+            ModelFacts(kind=_KIND_OF_LOSS.get(type(loss).__name__)),
+            {"outputs": outputs, "labels": labels},
+        )
+        return reader.read(
+            outputs, target, facts, lambda: [ObservedLoss(loss(outputs, target))] if loss else [], arguments
+        )
+
     def _evaluate(self) -> None:
-        """Score and check all sets. `paddle.Model` has no public names for its inputs and its loss."""
-        network, inputs = self.model.network, len(self.model._inputs)
-        reader, loss = OutputReader(), self.model._loss
-        facts = ModelFacts(kind=_KIND_OF_LOSS.get(type(loss).__name__))
+        """Score and check all sets. `paddle.Model` has no public name for its inputs."""
+        network, inputs, reader = self.model.network, len(self.model._inputs), OutputReader()
 
         def step(batch: Any) -> Any:
             items = paddle.utils.flatten(batch)
-            outputs, labels = network(*items[:inputs]), items[inputs:]
-            if self._fields is not None:
-                return self._fields(outputs, labels)
-            target = labels[0] if len(labels) == 1 else labels
-            arguments = {"outputs": outputs, "labels": labels}
-            return reader.read(
-                outputs, target, facts, lambda: [ObservedLoss(loss(outputs, target))] if loss else [], arguments
-            )
+            return self._read(reader, network(*items[:inputs]), items[inputs:])
 
         network.eval()
         with paddle.no_grad():
             self.validation.run(self._sets, step, **self._done)
         reports = {name: self.validation.reports[name] for name in self._sets}
-        values = logged_values(reports)
+        values = self.validation.logged_values(reports)
         # The other callbacks see the whole evaluation as one batch.
         logs = {**values, "step": 0, "batch_size": sum(report.examples for report in reports.values())}
         for callback in self._callbacks:
@@ -141,6 +175,27 @@ class _Adapter(_Callback):
             callback.on_eval_batch_begin(0, logs)
             callback.on_eval_batch_end(0, logs)
             callback.on_eval_end(logs)
+
+
+class _EpochEnd(_Callback):
+    """Ends the epoch before the other callbacks hear of it, so that their `logs` hold its training metrics."""
+
+    def __init__(self, adapter: _Adapter) -> None:
+        super().__init__()
+        self._adapter = adapter
+        self._values: dict[str, float] = {}
+        self._logs: dict[str, Any] = {}
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._values, self._logs = self._adapter.end_epoch(), logs
+        logs.update(self._values)
+
+    def _take_back(self, *args: Any) -> None:
+        """Remove the values again, since Paddle has one dict for every epoch of every model."""
+        for name in self._values:
+            self._logs.pop(name, None)
+
+    on_epoch_begin = on_train_end = _take_back
 
 
 def _check_callbacks(callbacks: list[Any], directions: dict[str, bool | None]) -> None:
@@ -168,6 +223,16 @@ def _loader(data: Any, batch_size: Any, workers: int) -> Any:
         return data
     size = batch_size if isinstance(batch_size, int) else batch_size[1]
     return paddle.io.DataLoader(data, batch_sampler=paddle.io.DistributedBatchSampler(data, size), num_workers=workers)
+
+
+def _like_train_loader(given: dict[str, Any]) -> Any:
+    """Return a loader that shares the data out as the one does that `fit` builds from these arguments."""
+    data, size = given["train_data"], given["batch_size"]
+    if not isinstance(data, paddle.io.Dataset):
+        return data
+    options = {"shuffle": given["shuffle"], "drop_last": given["drop_last"]}
+    sampler = paddle.io.DistributedBatchSampler(data, size if isinstance(size, int) else size[0], **options)
+    return paddle.io.DataLoader(data, batch_sampler=sampler)
 
 
 def _state_file(path: str) -> Path:

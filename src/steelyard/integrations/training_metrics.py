@@ -35,6 +35,7 @@ class TrainingMetrics:
 
     Attributes:
         metrics: each metric by its name in the report.
+        is_fresh: whether nothing has been added or loaded since the last `restart`.
     """
 
     def __init__(self, metrics: Metrics | Heads, ignore_index: Any) -> None:
@@ -53,6 +54,7 @@ class TrainingMetrics:
 
     def restart(self) -> None:
         """Forget all totals."""
+        self.is_fresh = True
         self._shared = {head: own.empty for head, own in self._own.items()}
         self._restart_own(self._shared)
 
@@ -73,7 +75,7 @@ class TrainingMetrics:
         except InputError as error:
             advice = f". {fields.advice}" if isinstance(fields, InferredFields) else ""
             raise InputError(f"{TRAIN}: {error}{advice}") from None
-        self._rows += count
+        self._rows, self.is_fresh = self._rows + count, False
 
     def running(self) -> dict[str, Any]:
         """Return the scores of the shared totals and this rank's own together."""
@@ -125,7 +127,7 @@ class TrainingMetrics:
         self._rows, shared, own = state["rows"], _from_json(state["shared"]), _from_json(state["own"])
         if state["metrics"] != self._keys():
             return not any(record.folded for record in (*shared.values(), *own.values()))
-        self._shared = shared
+        self._shared, self.is_fresh = shared, False
         self._restart_own(own)
         return True
 

@@ -17,14 +17,14 @@ from steelyard.integrations.loggers import Loggers
 from steelyard.integrations.naming import TRAIN, named
 from steelyard.integrations.passes import ValidationPass, refuse_omission
 from steelyard.integrations.sets import MetricsBySet
+from steelyard.integrations.training_calls import TrainingCalls
 from steelyard.integrations.training_metrics import TrainingMetrics
-from steelyard.integrations.training_run import TrainingRun
 from steelyard.stopping import BestCheckpoints, Decision, EarlyStopper
 from steelyard.stopping.ranks import RankGroup
 from steelyard.stopping.timestamps import Timestamp
 
 
-class Validation(TrainingRun):
+class Validation(TrainingCalls):
     """Exact metrics over named validation sets and training batches, for a loop in torch, Paddle or anything else.
 
     - `metrics` is what `Evaluator` takes or `Heads`, or a dict of those by set. Further keywords go to `Evaluator`.
@@ -39,7 +39,7 @@ class Validation(TrainingRun):
     - `interval` and `local` are those of `Evaluator.compute`.
 
     `reports` holds each set's latest report. A loop of your own calls `run`. The adapter of a trainer that owns the
-    loop calls `begin`, `check` and `should_stop` in its place. The calls during training are those of `TrainingRun`.
+    loop calls `begin`, `check` and `should_stop` in its place. The calls during training are those of `TrainingCalls`.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from steelyard.integrations.lightning import Steelyard
 from tests.integrations import course
-from tests.integrations.training_course import SAVED_STEP, ResumableLoader
+from tests.integrations.training_course import SAVED_STEP
 
 QUIET = {"accelerator": "cpu", "devices": 2, "enable_progress_bar": False, "enable_model_summary": False}
 
@@ -37,6 +37,24 @@ class Scored(Module):
     def training_step(self, batch, index):
         logits = self(batch[0])
         return {"loss": torch.nn.functional.cross_entropy(logits, batch[1]), "logits": logits, "target": batch[1]}
+
+
+class ResumableLoader(DataLoader):
+    """Lightning starts any other loader from its beginning when it resumes."""
+
+    given = skip = 0
+
+    def __iter__(self):
+        skip, self.skip = self.skip % len(self), 0
+        for self.given, batch in enumerate(super().__iter__(), 1):
+            if self.given > skip:
+                yield batch
+
+    def state_dict(self):
+        return {"given": self.given}
+
+    def load_state_dict(self, state):
+        self.skip = state["given"]
 
 
 def train(folder, options, resume):

@@ -33,6 +33,9 @@ class Listener(paddle.callbacks.Callback):
     def on_train_batch_end(self, step, logs):
         self.steps += 1
 
+    def on_epoch_end(self, epoch, logs):
+        self.logged.update({name: value for name, value in logs.items() if name.startswith("train/")})
+
     def on_eval_begin(self, logs):
         self.names = logs["metrics"]
 
@@ -40,17 +43,27 @@ class Listener(paddle.callbacks.Callback):
         self.logged.update({name: logs[name] for name in self.names})
 
 
+def train(folder, options, resume):
+    """Paddle cannot resume within an epoch, so both legs run all of it."""
+    table, optimizer, data, _ = parts()
+    model = paddle.Model(table)
+    model.prepare(optimizer, paddle.nn.CrossEntropyLoss())
+    validation, listener = attach(model, course.METRICS, **options), Listener()
+    model.fit(data, batch_size=course.BATCH, shuffle=False, callbacks=listener)
+    return validation, listener.logged
+
+
 STEPS = {}  # Paddle keeps no count across a restart
 
 
 def fit(folder, stopper, epochs, resume):
-    table, optimizer, train, sets = parts()
+    table, optimizer, data, sets = parts()
     model = paddle.Model(table)
     model.prepare(optimizer, paddle.nn.CrossEntropyLoss())
     validation, listener = attach(model, course.METRICS, stopper=stopper), Listener()
     if resume:
         model.load(f"{folder}/final")
-    model.fit(train, sets, course.BATCH, epochs, save_dir=str(folder), callbacks=listener)
+    model.fit(data, sets, course.BATCH, epochs, save_dir=str(folder), callbacks=listener)
     paddle.distributed.barrier()
     STEPS[folder] = STEPS.get(folder, 0) + listener.steps
     return validation, STEPS[folder], table.weight.numpy(), listener.logged

@@ -19,7 +19,7 @@ from steelyard.stopping.ranks import RankGroup
 from steelyard.stopping.timestamps import Timestamp
 
 
-class TrainingRun:
+class TrainingCalls:
     """The part of `Validation` that needs no validation set: training metrics, logging, stopping and saving.
 
     Attributes:
@@ -84,8 +84,14 @@ class TrainingRun:
         self._training.add(fields, loader, batch)
 
     def running(self) -> dict[str, Any]:
-        """Return the training metrics of the epoch so far, as far as this rank knows it. It never communicates."""
-        return {} if self._training.metrics is None else self._training.metrics.running()
+        """Return the training metrics of the epoch so far, as far as this rank knows it. It never communicates.
+
+        Between an epoch's end and the next batch, they are that epoch's.
+        """
+        metrics = self._training.metrics
+        if metrics is None:
+            return {}
+        return dict(self.reports[TRAIN]) if metrics.is_fresh and TRAIN in self.reports else metrics.running()
 
     def after_batch(self, values: Any = None, *, epoch: Any = None, batch: Any = None, defer: bool = False) -> Decision:
         """End an optimizer step, on every rank. `values` holds the stopper's, if it `watches_training`.
