@@ -75,6 +75,9 @@ def check_training_metrics(ranks):
     expected, stopper = training_course.at_the_start(), ranks[0]["training"][0]["stopper"]
     assert stopper["now"]["check"] == STEPS_AN_EPOCH
     for results in ranks:
-        assert [(leg["report"], leg["stopper"]) for leg in results["training"]] == [([41, expected], stopper)] * 2
+        for leg in results["training"]:
+            assert (leg["report"], leg["stopper"]["now"]) == ([41, expected], stopper["now"])
+            assert leg["stopper"]["best_occurred"] == stopper["best_occurred"]
+            assert leg["stopper"]["best"] == pytest.approx(stopper["best"], rel=1e-6)  # microbatches round otherwise
     for metric, value in expected.items():
         assert ranks[0]["training"][0]["logged"][f"train/{metric}"] == pytest.approx(value, rel=1e-7)

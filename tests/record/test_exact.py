@@ -18,7 +18,9 @@ FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 @settings(max_examples=200)
 @given(st.integers(1, 3).flatmap(lambda n: st.lists(st.tuples(*[FLOATS] * n), min_size=1, max_size=20)))
 def test_sums_of_products_are_exact_over_the_whole_range_of_float64(rows):
-    assert total(*np.array(rows).T) == sum(math.prod(map(Fraction, row)) for row in rows)
+    exact = sum(math.prod(map(Fraction, row)) for row in rows)
+    assert total(*np.array(rows).T) == exact
+    assert total(*np.pad(rows, ((0, 300), (0, 0))).T) == exact  # a few values are added in another way
 
 
 @pytest.mark.parametrize("factors", [1, 2, 3])

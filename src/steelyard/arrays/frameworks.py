@@ -52,8 +52,8 @@ def plain_tensor(tensor: Any) -> Any:
 
 def _from_torch(tensor: Any) -> Array:
     try:
-        array: Array = tensor.numpy()
-    except (TypeError, RuntimeError):  # it has a graph, lives on a device or a mesh, or has a dtype that NumPy lacks
+        array: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    except (TypeError, RuntimeError):  # it lives on a device or a mesh, or has a dtype that NumPy lacks
         tensor = plain_tensor(tensor)
         narrow = _narrow_dtype(tensor.dtype)
         if narrow is not None:

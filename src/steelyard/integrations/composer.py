@@ -8,8 +8,10 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.arrays import is_array
 from steelyard.errors import InputError
+from steelyard.integrations.composer_training import Microbatches
 from steelyard.integrations.evidence import ModelFacts, ObservedLoss
-from steelyard.integrations.naming import logged_values
+from steelyard.integrations.loggers import renaming_for_mlflow
+from steelyard.integrations.naming import RUNNING, TRAIN
 from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.reader import OutputReader
 from steelyard.integrations.settings import check_direction
@@ -29,18 +31,29 @@ class Steelyard(Callback):
 
     `fields(outputs, batch)` gives the keywords of `Evaluator.update`. Left out, the outputs are read as the model's
     loss reads them, and the target is a pair's second item or a `HuggingFaceModel`'s labels. The stopper may also watch
-    one of the model's own metrics, or on `"train"` its `loss`. Other keywords are those of `Validation`.
+    one of the model's own metrics, or on `"train"` its `loss`. For `train_metrics`, the outputs of `forward` are read
+    in the same way, or by `train_fields`. Other keywords are those of `Validation`.
     """
 
-    def __init__(self, metrics: Any, *, fields: Callable[[Any, Any], Any] | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        metrics: Any,
+        *,
+        fields: Callable[[Any, Any], Any] | None = None,
+        train_fields: Callable[[Any, Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
         self.validation = Validation(metrics, **options)
         self._fields, self._reader = fields, OutputReader()
+        self._train_fields, self._train_reader = train_fields or fields, OutputReader()
+        self._microbatches = Microbatches(self.validation)
         self._pass: ValidationPass | None = None
         self._reports: dict[str, Report] = {}
         self._fitting = False
         self._microbatch_size: Any = None
 
     def state_dict(self) -> dict[str, Any]:
+        self.validation.synchronize()  # Composer asks every rank for its state, and saves the first rank's
         return self.validation.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -56,15 +69,33 @@ class Steelyard(Callback):
 
     def fit_end(self, state: Any, logger: Any) -> None:
         self._fitting = False
+        self.validation.after_training(**_timestamp(state))
+        self._log_train_report(logger)
+
+    def batch_start(self, state: Any, logger: Any) -> None:
+        self._microbatches.start_batch()
+
+    def before_train_batch(self, state: Any, logger: Any) -> None:
+        self._microbatches.start_attempt()
+
+    def after_loss(self, state: Any, logger: Any) -> None:
+        if self.validation.scores_training:
+            with torch.no_grad():
+                self._microbatches.add(state, lambda: self._read(state, self._train_fields, self._train_reader))
 
     def batch_end(self, state: Any, logger: Any) -> None:
+        values = {}
         if self.validation.watches_training:
             values = {**state.total_loss_dict, **self._own_metrics(state.train_metrics)}
-            self.validation.after_batch({"loss": values.get("loss/train/total"), **values}, **_timestamp(state))
-            self._apply_decision(state)
+        self.validation.after_batch({"loss": values.get("loss/train/total"), **values}, **_timestamp(state), defer=True)
+        if self.validation.scores_training:
+            self._log(logger, {RUNNING: self.validation.running()})
+        self._log_train_report(logger)
+        self._apply_decision(state)
 
     def epoch_end(self, state: Any, logger: Any) -> None:
         self.validation.after_epoch(**_timestamp(state))
+        self._log_train_report(logger)
         self._apply_decision(state)
 
     def eval_before_all(self, state: Any, logger: Any) -> None:
@@ -88,8 +119,7 @@ class Steelyard(Callback):
             self._microbatch_size = _microbatch_size(state)
             self._pass.restart_batch()
         try:
-            fields = self._read(state) if self._fields is None else self._fields(state.outputs, state.batch)
-            self._pass.add_microbatch(fields)
+            self._pass.add_microbatch(self._read(state, self._fields, self._reader))
         except BaseException as error:
             if not _will_retry(state, error):
                 self._pass.abort(error)
@@ -99,7 +129,7 @@ class Steelyard(Callback):
         current, self._pass = self._pass, None
         if current is not None:
             self._reports[current.name] = current.finish()
-            logger.log_metrics(logged_values({current.name: self._reports[current.name]}, "metrics/{set}/{metric}"))
+            self._log(logger, {current.name: self._reports[current.name]})
 
     def eval_after_all(self, state: Any, logger: Any) -> None:
         not_due = {evaluator.label for evaluator in state.evaluators} - set(self._reports)  # each has its own interval
@@ -112,21 +142,29 @@ class Steelyard(Callback):
             self.validation.check(self._reports, own, **_timestamp(state))
             self._apply_decision(state)
 
-    def _read(self, state: Any) -> dict[str, Any]:
+    def _log(self, logger: Any, scores: Mapping[str, Mapping[str, Any]]) -> None:
+        with renaming_for_mlflow(logger.destinations, "log_metrics", self.validation.for_mlflow):
+            logger.log_metrics(self.validation.logged_values(scores, "metrics/{set}/{metric}"))
+
+    def _log_train_report(self, logger: Any) -> None:
+        if (report := self.validation.pop_train_report()) is not None:
+            self._log(logger, {TRAIN: report})
+
+    def _read(self, state: Any, fields: Callable[[Any, Any], Any] | None, reader: OutputReader) -> Any:
+        if fields is not None:
+            return fields(state.outputs, state.batch)
         model = getattr(state.model, "module", state.model)
         arguments = {"outputs": state.outputs, "batch": state.batch}
         if isinstance(state.batch, list | tuple) and len(state.batch) == 2:
-            return self._reader.read(
-                state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state), arguments
-            )
+            return reader.read(state.outputs, state.batch[1], ModelFacts(), lambda: _losses(model, state), arguments)
         facts = ModelFacts(getattr(model, "config", None))
         if _has_entry(state.outputs, "logits") and _has_entry(state.batch, "labels"):
             logits, labels = state.outputs["logits"], state.batch["labels"]
-            return self._reader.read(logits, labels, facts, lambda: _losses(model, state), arguments, state.batch)
+            return reader.read(logits, labels, facts, lambda: _losses(model, state), arguments, state.batch)
         if getattr(model, "labels", None) is None:
             raise InputError(f"cannot tell the target in this batch. {ask_for_fields(arguments)}")
         # With use_logits=True, a HuggingFaceModel takes the labels out of the batch, shifts them, and gives no loss.
-        return self._reader.read(state.outputs, model.labels, facts, list, arguments)
+        return reader.read(state.outputs, model.labels, facts, list, arguments)
 
     def _own_metrics(self, metrics: Mapping[str, Any] | None) -> dict[str, Any]:
         """Return the model's own metrics. Those that nothing watches are None, so that an error can list them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable
 from fractions import Fraction
@@ -17,6 +18,7 @@ from steelyard.record import exact_kernels as kernels
 Exact: TypeAlias = Any
 
 HEAVY = 2.0**900  # a weight up to this, times any count, is within the range of float64
+_FEW = 256  # values, up to which emptying and reading the bins would be most of the work
 _BLOCK = 1 << 15  # narrower values are widened in pieces that stay in the cache
 
 
@@ -46,6 +48,9 @@ def total(*factors: Array | None) -> Exact:
     arrays = [factor for factor in factors if factor is not None]
     if len(arrays) == 1 and arrays[0].dtype.kind in "biu" and arrays[0].itemsize <= 2:  # counts, which cannot overflow
         return int(arrays[0].sum(dtype=np.int64))
+    if len(arrays) == 1 and arrays[0].dtype == np.float64 and len(arrays[0]) <= _FEW:
+        with contextlib.suppress(OverflowError, ValueError):  # which the bins are made for
+            return _total_of_few(arrays[0].tolist())
     for at, array in enumerate(arrays):
         if is_wide(array):
             low, others = array & 0xFFFFFFFF, arrays[:at] + arrays[at + 1 :]
@@ -62,6 +67,17 @@ def total(*factors: Array | None) -> Exact:
         return _total_with_infinities(np.array(arrays, np.float64))
     positive, negative = kernels.digits_of(bins)
     return _scaled(_integer(positive) - _integer(negative), -kernels.BIAS * len(arrays))
+
+
+def _total_of_few(values: list[float]) -> Exact:
+    """Return the exact sum, as the rounded sum and then the rounded sums of what is left, which is soon nothing."""
+    numerator, denominator = 0, 1
+    while part := math.fsum(values):
+        above, below = part.as_integer_ratio()  # it refuses NaN and infinities
+        common = max(denominator, below)
+        numerator, denominator = numerator * (common // denominator) + above * (common // below), common
+        values.append(-part)
+    return _scaled(numerator, 1 - denominator.bit_length())
 
 
 def _total_with_infinities(factors: Array) -> Exact:

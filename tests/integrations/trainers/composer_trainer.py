@@ -14,20 +14,21 @@ from torch.utils.data import DataLoader, DistributedSampler  # noqa: E402
 import steelyard as sy  # noqa: E402
 from steelyard.integrations.composer import Steelyard  # noqa: E402
 from tests.integrations import course  # noqa: E402
+from tests.integrations.training_course import SAVED_STEP  # noqa: E402
 from tests.ranks import attempt  # noqa: E402
 
 
 def build(*callbacks, **options):
-    table, train, sets = course.torch_parts()
+    table, data, sets = course.torch_parts()
 
-    def loader(data):
-        return DataLoader(data, course.BATCH, sampler=DistributedSampler(data))
+    def loader(own):
+        return DataLoader(own, course.BATCH, sampler=DistributedSampler(own))
 
     trainer = Trainer(
         model=ComposerClassifier(table, num_classes=3),
-        train_dataloader=loader(train),
+        train_dataloader=loader(data),
         eval_dataloader=[
-            Evaluator(label=name, dataloader=loader(data), device_eval_microbatch_size=3) for name, data in sets.items()
+            Evaluator(label=name, dataloader=loader(own), device_eval_microbatch_size=3) for name, own in sets.items()
         ],
         optimizers=torch.optim.SGD(table.parameters(), 1.0),
         callbacks=list(callbacks),
@@ -50,6 +51,35 @@ def fit(folder, stopper, epochs, resume):
     trainer.close()
     logged = {key.removeprefix("metrics/"): v for key, v in logger.most_recent_values.items() if isinstance(v, float)}
     return callback.validation, trainer.state.timestamp.batch, table.weight, logged
+
+
+def train(folder, options, resume):
+    """The fifth batch of the resumed leg starts over in smaller microbatches, as it does when memory runs out."""
+    callback, logger = Steelyard(course.METRICS, **options), InMemoryLogger()
+    saving = {"save_folder": str(folder), "save_interval": f"{SAVED_STEP}ba", "save_overwrite": True}
+    saved = f"{folder}/ep0-ba{SAVED_STEP}-rank0.pt" if resume else None
+    trainer, _ = build(
+        callback, max_duration="1ep", loggers=[logger], device_train_microbatch_size=3, load_path=saved, **saving
+    )
+    if resume:
+        run_microbatches = trainer._train_microbatches
+
+        def twice_at_step_5(microbatches, *args, **kwargs):
+            state = trainer.state
+            if state.timestamp.batch == 4:
+                whole, losses = state.batch, {"loss/train/total": torch.zeros(1)}
+                run_microbatches(microbatches[:1], losses)
+                state.device_train_microbatch_size, microbatches = (
+                    2,
+                    list(zip(*(x.split(2) for x in whole), strict=True)),
+                )
+            return run_microbatches(microbatches, *args, **kwargs)
+
+        trainer._train_microbatches = twice_at_step_5
+    trainer.fit()
+    trainer.close()
+    logged = {key.removeprefix("metrics/"): v for key, v in logger.most_recent_values.items() if isinstance(v, float)}
+    return callback.validation, logged
 
 
 def refuses_a_stopper_that_seeks_the_worst():
