@@ -1,4 +1,7 @@
-"""How often `quantization=` rejects a sound quantised product, and how often it catches and names a fault."""
+"""How often `quantization=` rejects a sound quantised product, and how often it catches and names a fault.
+
+Arguments are the seeds. The rules were tuned on seed 0, so the default is 1.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ def trials(seeds):
     """Yield the name of each kernel, the cause that should be named or None, and the verdict."""
     for kernel, shape, dtype, values in itertools.product(quantized.KERNELS, SHAPES, DTYPES, quantized.VALUES):
         if dtype in kernel.dtypes:
-            for seed in range(seeds):
+            for seed in seeds:
                 inputs = quantized.inputs(shape, dtype, values, seed)
                 result = parity.check_function(
                     kernel.function, torch.nn.functional.linear, inputs, quantization=kernel.scheme
@@ -32,7 +35,7 @@ def main():
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")  # torch.ao is deprecated
     counts = collections.defaultdict(collections.Counter)
-    for kernel, case, tensor in trials(int(sys.argv[1]) if sys.argv[1:] else 1):
+    for kernel, case, tensor in trials([int(seed) for seed in sys.argv[1:]] or [1]):
         rejected = tensor.verdict != "pass"
         named = rejected and f"{kernel.cause}" in tensor.reasons[0]
         counts[kernel.cause or "sound"].update(trials=1, rejected=rejected, named=named)
