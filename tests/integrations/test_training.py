@@ -3,6 +3,7 @@
 import gc
 import json
 import math
+import pickle
 import weakref
 from pathlib import Path
 
@@ -165,6 +166,12 @@ def test_a_run_resumed_in_mid_epoch_gives_the_same_bits(cut):
     feed(second, BATCHES[cut:], cut + 1)
     second.after_epoch()
     assert second.reports["train"] == sy.evaluate(METRICS, **fields(slice(None)))
+
+
+def test_a_pickled_copy_has_every_batch():
+    validation = training()
+    feed(validation, BATCHES)
+    assert pickle.loads(pickle.dumps(validation)).running() == oracle(np.arange(41))
 
 
 def test_an_epoch_begun_with_other_metrics_is_not_reported():

@@ -40,6 +40,11 @@ class RunningTotals:
             folder.fold, folder.keywords, folder.reductions, folder.dict_keys, eager=folder.eager, examples=0
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the state for a copy, such as trainers make, with no batch left waiting."""
+        self._buffer.flush()
+        return self.__dict__
+
     def add(self, keywords: Mapping[str, Any]) -> None:
         """Take one batch. A malformed one is refused, and a bad value is kept for `record` to raise."""
         self._buffer.add(keywords)
