@@ -123,7 +123,7 @@ def test_binned_auroc_is_within_the_bound_that_it_states(kind):
 def test_rows_past_the_budget_warn_once():
     evaluator = sy.Evaluator(["mean"], budget=1 << 20)
     with pytest.warns(RuntimeWarning, match='keep="totals"') as caught:
-        for _ in range(5):
+        for _ in range(10_000_000 // LOGITS.nbytes):  # small batches wait, and are measured some megabytes at a time
             evaluator.update(values=LOGITS)
     assert len(caught) == 1
 

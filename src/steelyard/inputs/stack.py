@@ -13,8 +13,7 @@ from steelyard.arrays.device import on_device
 from steelyard.arrays.frameworks import reader_of
 from steelyard.inputs.keywords import Inputs
 
-_BYTES = 2 << 20  # enough to spread the cost of measuring, and little enough to stay in the cache
-_LARGEST_BATCH = 1 << 18  # in bytes; a larger one is measured sooner than it is copied
+_BYTES = 4 << 20  # enough to spread the cost of measuring, and little enough to stay in the cache
 
 
 def _settings_of(inputs: Inputs) -> tuple[object, ...]:
@@ -42,7 +41,7 @@ class Stack:
     def suits(inputs: Inputs) -> bool:
         """Return whether batches like this one are worth stacking, and safe to copy: objects could be changed later."""
         arrays = inputs.arrays.values()
-        small = sum(array.nbytes for array in arrays) <= _LARGEST_BATCH
+        small = sum(array.nbytes for array in arrays) <= _BYTES // 4
         return small and all(array.dtype.kind != "O" for array in arrays)
 
     def matches(self, inputs: Inputs) -> bool:
