@@ -1,10 +1,10 @@
 """Loaders of every shape, in one process."""
 
+import importlib.util
 import json
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -263,4 +263,4 @@ def test_a_missing_trainer_is_named_with_the_command_that_adds_it(trainer, comma
     for name in (trainer, "lightning.pytorch", "pytorch_lightning"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(sy.InputError, match=re.escape(command)):
-        runpy.run_path(Path(integrations.__file__).with_name(f"{trainer}.py"))
+        runpy.run_path(importlib.util.find_spec(f"steelyard.integrations.{trainer}").origin)
