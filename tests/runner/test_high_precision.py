@@ -81,6 +81,7 @@ def test_a_classifiers_plan_is_shown_in_the_terminal_and_on_the_page(tmp_path):
     done = call("verify", model, data, *options, "--out", tmp_path / "page.html")
     assert f"keep: {layers[1]}" in done.stdout
     assert "Relative error by module" in done.stdout
+    assert "these are the ones that add most error of their own" in done.stdout
     assert "inconclusive" not in done.stdout
     assert "The modules to keep" in (tmp_path / "page.html").read_text()
 

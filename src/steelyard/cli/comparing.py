@@ -84,13 +84,13 @@ def read_options(
 
 
 def finish(run: ComparedRun, out: Path | None, *, as_json: bool) -> NoReturn:
-    """Show the result, after the error of each layer if that was measured, and exit with the status of its verdict."""
+    """Show the result, after the worst layers if those were measured, and exit with the status of its verdict."""
     from steelyard.render.blocks import Document
-    from steelyard.render.layouts.parity import layer_section
+    from steelyard.render.layouts.verification import worst_layers_section
     from steelyard.render.terminal import show, show_result
 
     if "layers" in run.details and not as_json:
-        show(Document("Layers", [layer_section(run.details["layers"], full=False, verdicts=False)]))
+        show(Document("Layers", [worst_layers_section(run.details["layers"])]))
         console().print()
     show_result(run, as_json=as_json)
     if out is not None:

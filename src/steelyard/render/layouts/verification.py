@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from steelyard.render.blocks import Json, Section, TextBlock
 from steelyard.render.layouts.cells import format_magnitude
@@ -10,6 +11,8 @@ from steelyard.render.layouts.decoding import decoding_section
 from steelyard.render.layouts.high_precision import high_precision_section
 from steelyard.render.layouts.parity import layer_section
 from steelyard.render.layouts.servers import server_findings
+
+_FEW_LAYERS = 10
 
 
 def what_was_run(run: Json) -> list[Section]:
@@ -26,6 +29,17 @@ def step_sections(run: Json, *, full: bool) -> list[Section]:
     if full and run.get("layers"):
         sections.append(layer_section(run["layers"], full=True, verdicts=False))
     return sections
+
+
+def worst_layers_section(found: Json) -> Section:
+    """Return for a terminal the first modules at fault, or else those that add most error. A model has hundreds."""
+    at_fault = [layer for layer in found["layers"] if layer["verdict"] == "fail" and found["culprit"] is not None]
+    by_name = {layer["name"]: layer for layer in found["layers"]}
+    shown = (at_fault or [by_name[name] for name in found["ranking"]])[:_FEW_LAYERS]
+    section = layer_section({**found, "layers": shown}, full=False, verdicts=False)
+    which = "the first at fault" if at_fault else "the ones that add most error of their own"
+    note = f"Of {len(by_name):,} module calls, these are {which}. The page and the JSON have them all."
+    return replace(section, blocks=[*section.blocks, TextBlock([note])])
 
 
 def _variant_findings(run: Json) -> Iterator[str]:
