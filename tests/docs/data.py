@@ -23,6 +23,14 @@ DATA = {
     "wnut17/": "wnut17",
 }
 
+GGUF = "smollm2-f16.gguf"  # It is converted from the model on the hub.
+
+
+def convert_gguf(folder):
+    from tests.models import gguf_files
+
+    gguf_files.write("HuggingFaceTB/SmolLM2-135M-Instruct", folder / GGUF, pretokenizer="smollm")
+
 
 def named_in(code):
     return {name: place for name, place in DATA.items() if re.search(rf"(?<![\w/-]){re.escape(name)}", code)}

@@ -18,6 +18,8 @@ def test_a_pages_examples_run_in_order(page, tmp_path, request):
     code = "\n".join(step.code + step.source for step in examples.steps(page.read_text()))
     for name, place in data.named_in(code).items():
         (tmp_path / name).symlink_to(request.getfixturevalue("shared_data") / place)
+    if data.GGUF in code:
+        data.convert_gguf(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     if found := examples.faults(page.read_text(), tmp_path):
         pytest.fail("\n\n".join(found), pytrace=False)
