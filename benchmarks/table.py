@@ -31,6 +31,7 @@ FAMILIES = {
     "fields": "Detection, images and retrieval",
     "collecting": "Collecting outputs",
     "parity": "Parity",
+    "intervals": "Intervals and comparisons",
     "comparing": "Intervals and comparisons",
     "adapters": "Trainers",
     "trainer": "Trainers",
