@@ -42,9 +42,8 @@ def sides(peer, scale):
     model = transformers.GPT2LMHeadModel(config)
     rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(VOCABULARY, (int(SEQUENCES * scale), LENGTH))]
 
-    def trainer(**options):
-        # By default the Trainer copies all earlier logits at each batch, which takes twice the memory and minutes.
-        settings = {"use_cpu": True, "disable_tqdm": True, "eval_do_concat_batches": False}
+    def trainer(concatenate=True, **options):
+        settings = {"use_cpu": True, "disable_tqdm": True, "eval_do_concat_batches": concatenate}
         arguments = transformers.TrainingArguments(tempfile.gettempdir(), **settings)
         made = transformers.Trainer(model, arguments, eval_dataset=rows, **options)
         made.remove_callback(transformers.PrinterCallback)
@@ -61,8 +60,9 @@ def agree(ours, theirs):
 
 def jobs():
     title = "A Trainer's evaluation of 2,000 sequences over 50,000 words"
-    gathering = {"compute_metrics": {"compute_metrics": from_logits}}
+    # By default the Trainer copies all earlier logits at each batch, which would make this peer far slower.
+    gathering = {"compute_metrics": {"compute_metrics": from_logits, "concatenate": False}}
     yield Job(f"{title}, gathered", partial(sides, gathering), rounds=1, scale=0.1, agree=agree)
-    options = {"preprocess_logits_for_metrics": by_token, "compute_metrics": lambda found: means(found.predictions)}
+    options = {"preprocess_logits_for_metrics": by_token, "compute_metrics": lambda found: means([found.predictions])}
     reducing = {"preprocess_logits_for_metrics": options}
     yield Job(f"{title}, reduced by hand", partial(sides, reducing), rounds=1, scale=None, agree=agree)

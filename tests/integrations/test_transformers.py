@@ -1,6 +1,8 @@
 """How the outputs of real transformers models are read. The oracle is each model's own loss on one batch."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -340,6 +342,21 @@ def test_settings_that_seek_the_worst_are_refused_before_training(wrong, mended,
         trainer.train()
     assert trainer.state.global_step == 0
     assert start({**wrong, **mended}).train().global_step == 1
+
+
+@pytest.mark.parametrize("method", ["evaluate", "train"])
+def test_no_batch_s_logits_outlive_it_even_without_garbage_collection(method, tmp_path, request):
+    from steelyard.integrations.transformers import attach
+
+    model, storages = tiny("GPT2LMHeadModel"), []
+    model.resize_token_embeddings(20_000, mean_resizing=False)
+    model.lm_head.register_forward_hook(lambda _, x, logits: storages.append(weakref.ref(logits.untyped_storage())))
+    trainer = trainer_of(model, TOKENS, tmp_path, save_strategy="no", per_device_train_batch_size=7)
+    attach(trainer, ["accuracy", "cross_entropy"], train_metrics=["cross_entropy"])
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    getattr(trainer, method)()
+    assert [storage() for storage in storages] == [None] * 3
 
 
 def test_drop_last_is_for_training_only(tmp_path):

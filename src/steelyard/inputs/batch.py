@@ -108,6 +108,10 @@ class Batch:
         found: Batch = self.shared[Inputs.flattened] or self
         return found
 
+    def close(self) -> None:
+        """Drop the shared work. It refers to the batch, and that cycle would keep the logits in memory for long."""
+        self.shared.clear()
+
     def __contains__(self, name: str) -> bool:
         return name in self.arrays
 

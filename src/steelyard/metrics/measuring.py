@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,12 +62,13 @@ class Measurer:
     def measure(self, inputs: Inputs, first: int) -> Record:
         """Return the record of a batch, which comes after `first` other examples."""
         try:
-            return self._record_of(inputs, first)
+            with closing(Batch(inputs, ignore_index=self._ignore_index, first=first)) as batch:
+                return self._record_of(batch, first)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object[:60]!r} is not valid Unicode text; mend its encoding") from None
 
-    def _record_of(self, inputs: Inputs, first: int) -> Record:
-        batch = Batch(inputs, ignore_index=self._ignore_index, first=first)
+    def _record_of(self, batch: Batch, first: int) -> Record:
+        inputs = batch.inputs
         common = {**self.empty.facts, **_list_shape(inputs)}
         if not batch.size:
             return dataclasses.replace(self.empty, facts=common)
@@ -110,7 +112,8 @@ class Measurer:
         present = {**inputs.present, "target": np.ones(inputs.arrays["target"].shape[:2], bool)}
         ragged = Batch(dataclasses.replace(inputs, present=present), ignore_index=self._ignore_index, first=first)
         try:
-            return self._read(ragged)
+            with closing(ragged):
+                return self._read(ragged)
         except InputError:
             return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,8 @@ class _Folder(Measurer):
         batch, facts = Batch(inputs, ignore_index=self._ignore_index, first=first), self.totals.facts
         if not batch.size:
             return False
-        measured = {key: statistic.measure(batch) for key, (statistic, _) in self._statistics.items()}
+        with closing(batch):
+            measured = {key: statistic.measure(batch) for key, (statistic, _) in self._statistics.items()}
         if not batch.facts.items() <= facts.items():
             return False
         totals = {}

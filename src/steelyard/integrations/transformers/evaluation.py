@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -106,15 +107,7 @@ class Evaluation:
     def prediction_step(self, original: Any, model: Any, inputs: Any, prediction_loss_only: bool, **kwargs: Any) -> Any:
         if self._scoring is None:
             return original(model, inputs, prediction_loss_only, **kwargs)
-
-        def step(inputs: Any, loss_only: bool) -> tuple[Prediction, Forward]:
-            if self._trainer.args.prediction_loss_only:  # Seq2SeqTrainer also looks there, and drops its tokens
-                with overriding(self._trainer.args, "prediction_loss_only", False):
-                    return step(inputs, loss_only)
-            prediction = original(model, inputs, loss_only, **kwargs)
-            forward, self._forward = self._forward or Forward(prediction[0]), None
-            return prediction, forward
-
+        step = functools.partial(self._step, functools.partial(original, model, **kwargs))
         columns = self._scoring.columns.take(inputs)
         batch = dict(inputs)  # a custom `compute_loss` often pops the labels
         prediction, fields = self._scoring.reader.predict(step, model, inputs, columns, prediction_loss_only)
@@ -133,6 +126,15 @@ class Evaluation:
         if stripped is not dataset:
             self._whole_datasets[stripped] = dataset
         return stripped
+
+    def _step(self, run: Any, inputs: Any, loss_only: bool) -> tuple[Prediction, Forward]:
+        """Run the original `prediction_step`, and return its prediction with the forward pass that it made."""
+        if self._trainer.args.prediction_loss_only:  # Seq2SeqTrainer also looks there, and drops its tokens
+            with overriding(self._trainer.args, "prediction_loss_only", False):
+                return self._step(run, inputs, loss_only)
+        prediction = run(inputs, loss_only)
+        forward, self._forward = self._forward or Forward(prediction[0]), None
+        return prediction, forward
 
     def _whole_dataset(self, loader: Any) -> Any:
         """Return a loader's dataset with all its columns."""
