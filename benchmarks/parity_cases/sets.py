@@ -17,6 +17,7 @@ from .products import Product
 _HEADS = ((4, 32, 32), (2, 96, 64), (2, 256, 16))
 _ROWS = ((8, 64), (64, 256), (12, 2048))
 
+# A quantised product takes a hundred times as long to judge as any other result, so it is run in one size.
 KERNELS = {
     "causal attention": Attention(attention.causal).operator(_HEADS),
     "padded attention against SDPA": Attention(attention.left_padded).operator(_HEADS[:2], baseline="SDPA"),
@@ -32,7 +33,7 @@ KERNELS = {
     ),
     "rotary by halves": training.rotary(lambda size: (slice(size // 2), slice(size // 2, size)), 1e4, 0)(sizes=_HEADS),
     "RMS norm's backward": training.norm(functional.rms_norm, centred=False, sizes=_ROWS),
-    "int8 by row": Product("int8", "row").operator(_ROWS),
+    "int8 by row": Product("int8", "row").operator(_ROWS[:1]),
     "compiled gated norm": training.compiled(training.torch_gated_norm, training.gated_norm, _ROWS),
 }
 
@@ -57,8 +58,8 @@ HELD_OUT = {
         lambda size: (slice(0, size // 2, 2), slice(1, size // 2, 2)), 5e5, 1000
     )(sizes=_OTHER_HEADS),
     "layer norm's backward": training.norm(functional.layer_norm, centred=True, sizes=_OTHER_ROWS),
-    "int4 by group": Product("int4", 32, zero_points=True, weight_only=True).operator(_OTHER_ROWS),
-    "float8 by tensor": Product("float8_e4m3fn", "tensor").operator(_OTHER_ROWS),
+    "int4 by group": Product("int4", 32, zero_points=True, weight_only=True).operator(_OTHER_ROWS[:1]),
+    "float8 by tensor": Product("float8_e4m3fn", "tensor").operator(_OTHER_ROWS[:1]),
     "compiled capped softmax": training.compiled(training.torch_capped_softmax, training.capped_softmax, _OTHER_ROWS),
 }
 
