@@ -23,7 +23,6 @@ from steelyard.parity.measuring.simd import (
     larger,
     lowest_bit,
     over_binade,
-    prefetch,
     times_sign,
     zero_bits,
 )
@@ -32,8 +31,9 @@ from steelyard.utils.jit import kernel, subroutine
 
 Sides = tuple[Array, Array, Array]
 
-# Rows of `kept`, which has the agreed elements of a tile, and zeros in place of the others.
-_ERROR, _VALUE, _UNITS, _KEPT = range(4)
+# Rows of `kept`, which has the agreed elements of a tile, and zeros in place of the others. The last three hold
+# intermediate values.
+_ERROR, _VALUE, _UNITS, _NARROW_ERROR, _NARROW_VALUE, _KEPT = range(6)
 _HUGE = np.float32(2.0**110)
 _MOST_OTHERS = 16  # if more than one element in so many is not agreed, the general pass is quicker
 
@@ -46,14 +46,21 @@ def _keep_agreed(
     candidate, baseline, golden = sides
     zero, roundoff, floor = constants[t.ZERO], constants[t.ROUNDOFF], constants[t.FLOOR]
     square = noise = zero
-    for i in range(np.uint64(low), np.uint64(high)):
-        at = np.uint64(start) + i
-        error, g = np.float32(decode(candidate[at], half) - golden[at]), np.float32(golden[at])
+    length, first = np.uint64(high - low), np.uint64(start + low)
+    wide = np.finfo(golden.dtype).bits == 64
+    if wide:  # narrowed beforehand, since one float64 in a loop halves the number of values in all its vectors
+        for i in range(length):
+            g = golden[first + i]
+            kept[_NARROW_ERROR, i], kept[_NARROW_VALUE, i] = decode(candidate[first + i], half) - g, g
+    for i in range(length):
+        at, place = first + i, np.uint64(low) + i
+        g = kept[_NARROW_VALUE, i] if wide else np.float32(golden[at])
+        error = kept[_NARROW_ERROR, i] if wide else decode(candidate[at], half) - g
         # A test of 16-bit values would narrow the other tests too, so a difference is made to count as a huge error.
         worse = add_product(abs(error), np.float32(np.uint16(candidate[at] ^ baseline[at])), _HUGE)
         agreed = (error != zero) & (worse < roundoff * binade(g)) & (abs(g) >= floor)
-        kept[_ERROR, i] = error = error if agreed else zero
-        kept[_VALUE, i] = g = g if agreed else zero
+        kept[_ERROR, place] = error = error if agreed else zero
+        kept[_VALUE, place] = g = g if agreed else zero
         square, noise = add_product(square, g, g), add_product(noise, error, error)
     return square, noise
 
@@ -182,20 +189,6 @@ def _tally_others(work: Array, positions: Array, limit: float, constants: Array,
     return True
 
 
-@subroutine
-def _fetch(sides: Sides, start: int, stop: int) -> None:
-    """Have the elements that come next fetched from memory while these are tallied."""
-    candidate, baseline, golden = sides
-    for at in range(start, stop, 32):  # a line of the cache holds 32 values of a side, and 16 or 8 of the golden
-        prefetch(candidate, at)
-        prefetch(baseline, at)
-        prefetch(golden, at)
-        prefetch(golden, at + 16)
-        if golden.itemsize == 8:
-            prefetch(golden, at + 8)
-            prefetch(golden, at + 24)
-
-
 @kernel
 def measure(
     sides: Sides, half: bool, stand_in: bool, overflow: float, width: int, constants: Array, out: t.Outputs
@@ -230,15 +223,12 @@ def measure(
             scale, live = table[c.SCALE, row], table[c.LIVE, row]
             for at in range(low, high, t.BLOCK):
                 end = min(at + t.BLOCK, high)
-                _fetch(sides, stop + at // 2, stop + end // 2)
                 block = _tally_units(kept, start, at, end, scale if agreed else 1.0, constants, out)
                 lean, total = lean + block[0], total + block[1]
             weigh_row(work, before, count, (agreed, lean, total), scale, live, constants, out)
             all_square, all_noise = all_square + square, all_noise + noise
         for at in range(0, stop - start, t.BLOCK):
-            end, middle = min(at + t.BLOCK, stop - start), stop + (stop - start) // 2
-            _fetch(sides, middle + at // 2, middle + end // 2)
-            _tally_plain(kept, at, end, constants, sums, peaks)
+            _tally_plain(kept, at, min(at + t.BLOCK, stop - start), constants, sums, peaks)
     _add_totals(size - count, all_square, all_noise, golden_sums, sums)
     fits = _tally_others(work, positions[:count], limit, constants, shared, out)
     return fits and not settle_scales(table, golden_sums, notes)

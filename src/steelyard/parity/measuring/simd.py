@@ -68,15 +68,11 @@ def _times_sign(context: Any, value: Any, other: Any) -> Any:
     return types.float32(types.float32, types.float32), emit
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Return the address of a contiguous array's element, from the array and the flat index."""
-    return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
-
-
 def _zero_bits(context: Any, array: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = ir.VectorType(ir.FloatType(), LANES)
-        address = builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
         zeros = builder.fcmp_ordered("==", builder.load(address, align=4), vector(None))
         return builder.bitcast(zeros, ir.IntType(LANES))
 
@@ -88,18 +84,6 @@ def _lowest_bit(context: Any, bits: Any) -> Any:
         return builder.cttz(values[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), emit
-
-
-def _prefetch(context: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        number, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        address = builder.bitcast(_address(context, builder, signature, values), pointer)
-        for_reading, to_second_level, as_data = number(0), number(2), number(1)
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [address, for_reading, to_second_level, as_data])
-
-    return types.void(array, types.int64), emit
 
 
 def _decode(context: Any, value: Any, half: Any) -> Any:
@@ -134,8 +118,6 @@ zero_bits: Callable[[Any, int], int] = intrinsic(_zero_bits)
 """A bit for each of `LANES` values of a float32 array from a flat index on, set where the value is zero."""
 lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
 """The place of the lowest bit that is set."""
-prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
-"""Start to fetch an array's element into the cache. An index past the end does no harm."""
 decode: Callable[[Any, bool], Any] = intrinsic(_decode)
 """A float as it is; an int16 as the float16 (if `half`) or bfloat16 with those bits.
 
