@@ -52,15 +52,19 @@ _CPU_BATCH, _DEVICE_BATCH = 4, 32
 class SpeechRecognition(Task):
     """Speech recognition with Whisper or a CTC model, from a table of paths or of the clips' bytes."""
 
-    audio: str | int | None = option_field(None, "The column of sound files, or of their bytes.", "COLUMN")
+    audio: str | int | None = option_field(
+        None, "For speech: the column of sound files, as paths or as bytes.", "COLUMN"
+    )
     target: str | int | None = classes.target_field()
-    language: str | None = option_field(None, "For speech: the clips' language, such as en. Default: Whisper's guess.")
+    language: str | None = option_field(
+        None, "For speech: the clips' language, such as en. Default: Whisper's guess.", "CODE"
+    )
     normalize: str | None = option_field(
         None,
-        "For speech: how transcripts are evened out. Default: english with --language en, else basic.",
+        "For speech: how transcripts are normalised. Default: english with --language en, and otherwise basic.",
         "|".join(_NORMALIZERS),
     )
-    batch_size: int | None = option_field(None, "Most clips a batch. Default: 4, or 32 on a GPU.")
+    batch_size: int | None = option_field(None, "The most clips in a batch. Default: 4, or 32 on a GPU.", "N")
 
     head = SPEECH_HEAD
     memory_options = ("batch_size",)

@@ -27,10 +27,12 @@ VERDICT_STATUS = {None: Status.DONE, "pass": Status.DONE, "fail": Status.FAIL, "
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of tables.")]
 HigherIsBetter = Annotated[
-    list[str] | None, typer.Option(metavar="NAMES", help="Metrics with no direction of their own that should rise.")
+    list[str] | None,
+    typer.Option(metavar="NAME,...", help="Metrics of unknown direction for which a higher score is better."),
 ]
 LowerIsBetter = Annotated[
-    list[str] | None, typer.Option(metavar="NAMES", help="Metrics with no direction of their own that should fall.")
+    list[str] | None,
+    typer.Option(metavar="NAME,...", help="Metrics of unknown direction for which a lower score is better."),
 ]
 
 

@@ -23,10 +23,18 @@ from steelyard.tasks import DEFAULT_TASK, TASKS
 
 ModelName = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="A name on the Hugging Face hub, a folder, an ONNX file, or module:function."),
+    typer.Argument(
+        metavar="MODEL",
+        help="The model: a name on the Hugging Face hub, a folder, an ONNX or GGUF file, a server's address, or "
+        "module:function.",
+    ),
 ]
 Data = Annotated[
-    list[str], typer.Argument(metavar="DATA", help="PATH, NAME=PATH, a task's folder, or hf://datasets/...")
+    list[str],
+    typer.Argument(
+        metavar="DATA",
+        help="The examples: a file, a task's folder, or an hf://datasets/ address. Write NAME=PATH to name a set.",
+    ),
 ]
 _READING = {
     "header": reading.Header,
@@ -52,7 +60,11 @@ def _flag(option: Option, default: Any) -> inspect.Parameter:
 def _flags() -> list[inspect.Parameter]:
     """Return a parameter for every option. A task's own has no default here, since tasks may differ in that."""
     return [
-        _parameter("task", Annotated[str, typer.Option(help=f"One of {', '.join(TASKS)}.")], DEFAULT_TASK),
+        _parameter(
+            "task",
+            Annotated[str, typer.Option(metavar="NAME", help=f"The kind of evaluation: {', '.join(TASKS)}.")],
+            DEFAULT_TASK,
+        ),
         *(_flag(option, None) for option in task_options().values()),
         *(_flag(option, option.default or None) for option in shared_options().values()),
         *(_parameter(name, annotation) for name, annotation in _READING.items()),

@@ -112,7 +112,7 @@ class Min(Max):
 
 @dataclass(frozen=True)
 class Quantile(Aggregate):
-    """The value below which the share `q` of the values lies, interpolated linearly."""
+    """The `q` quantile of the values, with linear interpolation. The median has a `q` of 0.5."""
 
     q: float = 0.5
     takes_weights = False

@@ -27,12 +27,12 @@ _MOST_PLACES = 1000  # Finding the row where a label first occurs takes a pass o
 
 def target_field() -> Any:
     """Declare a task's option `target`."""
-    return option_field(None, "The column of labels, or none.", "COLUMN")
+    return option_field(None, "The column of targets. Write none if the data has no targets.", "COLUMN")
 
 
 def label_map_field() -> Any:
     """Declare a task's option `label_map`."""
-    return option_field({}, "Which label is which of the model's.", "DATA=MODEL,...")
+    return option_field({}, "Which of the model's labels each label in the data stands for.", "DATA=MODEL,...")
 
 
 def with_class_targets(

@@ -20,8 +20,10 @@ READING = ("header", "quoting", "separator", "decimal", "encoding", "sheet")
 class ScoringOptions:
     """How the outputs are scored. `metrics` is as `Evaluator` takes them, or None for the task's own."""
 
-    metrics: Sequence[Any] | None = option_field(None, "What to report. Default: the task's.", "NAME,...")
-    interval: float | None = option_field(0.95, "The level of the confidence intervals; 0 for none.")
+    metrics: Sequence[Any] | None = option_field(None, "The metrics to report. Default: the task's.", "NAME,...")
+    interval: float | None = option_field(
+        0.95, "The level of the confidence intervals, or 0 for no intervals.", "LEVEL"
+    )
 
     def __post_init__(self) -> None:
         if self.interval is not None and not (isinstance(self.interval, numbers.Real) and 0 < self.interval < 1):
@@ -32,24 +34,35 @@ class ScoringOptions:
 class WorkerOptions:
     """Which processes run the batches. No result depends on these."""
 
-    workers: int | None = option_field(None, "Processes. Default: every GPU, else the cores that memory allows.")
-    timeout: float = option_field(600, "Seconds to wait for a rank to arrive, or for a server's reply.")
+    workers: int | None = option_field(
+        None,
+        "The number of worker processes. Default: one for each GPU, or else one for each core, as far as memory "
+        "allows.",
+        "N",
+    )
+    timeout: float = option_field(600, "How long to wait for another rank, or for a server's reply.", "SECONDS")
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     """How a model is loaded and run. Each is the `ModelSpec`'s field of the same name."""
 
-    threads: int = option_field(1, "Threads in each worker. The last bits depend on it.")
-    device: str | None = option_field(None, "cpu, cuda, cuda:N or mps. Default: cuda if there is one.")
-    dtype: str | None = option_field(
-        None, "float32 (the default), bfloat16, float16, float64, int8, int8-weights or int4-weights."
+    threads: int = option_field(
+        1, "The number of threads in each worker. It can change the last bits of the outputs.", "N"
     )
-    revision: str | None = option_field(None, "The model's branch, tag or commit on the hub.")
-    tokenizer: str | None = option_field(None, "A name or folder to take the tokenizer or processor from.")
+    device: str | None = option_field(
+        None, "Where the model runs: cpu, cuda, cuda:N or mps. Default: cuda if there is a GPU.", "DEVICE"
+    )
+    dtype: str | None = option_field(
+        None,
+        "The model's precision: float32 (the default), bfloat16, float16, float64, int8, int8-weights or int4-weights.",
+        "DTYPE",
+    )
+    revision: str | None = option_field(None, "The model's branch, tag or commit on the hub.", "REVISION")
+    tokenizer: str | None = option_field(None, "A name or folder to take the tokenizer or processor from.", "NAME")
     trust_remote_code: bool = option_field(False, "Run code from the model's repository.")
     server_model: str | None = option_field(None, "The name of a server's model, if it has several.", "NAME")
-    server_requests: int = option_field(8, "Most requests that a server is sent at a time.")
+    server_requests: int = option_field(8, "The most requests to send to a server at a time.", "N")
     timeout: float = 600
 
 

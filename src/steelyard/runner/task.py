@@ -39,7 +39,7 @@ class Selection:
 
     reading: Mapping[str, Any] = field(default_factory=dict)
     limit: int | None = option_field(None, "Take only the first N examples of each set.", "N")
-    by: Sequence[str | int] = option_field((), "Also score each value of these columns.", "COLUMN,...")
+    by: Sequence[str | int] = option_field((), "Also give scores for each value of these columns.", "COLUMN,...")
 
 
 @dataclass(frozen=True)

@@ -44,9 +44,13 @@ class MultipleChoice(TextTask):
     """The answer of a causal language model is the choice that it finds likeliest after the prompt and one space."""
 
     prompt: str | None = prompt_field()
-    choices: Sequence[str | int] = option_field((), "The column of lists of choices, or one for each.", "COLUMN,...")
+    choices: Sequence[str | int] = option_field(
+        (), "For choice: a column that holds lists of choices, or a column for each choice.", "COLUMN,..."
+    )
     target: str | int | None = classes.target_field()
-    target_format: str | None = option_field(None, "For choice: how a target names a choice.", "|".join(FORMATS))
+    target_format: str | None = option_field(
+        None, "For choice: how a target names the right choice. Default: judged from the data.", "|".join(FORMATS)
+    )
 
     head = CAUSAL_HEAD
 

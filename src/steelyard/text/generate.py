@@ -45,12 +45,22 @@ class TextGeneration(TextTask):
     prompt: str | None = prompt_field()
     target: str | int | Sequence[str] | None = target_field()
     chat: bool = option_field(False, "For generate: put each prompt in the model's chat template.")
-    stop: tuple[str, ...] = option_field((), r"For generate: end before this text; \n is a line break.", "TEXT")
-    max_new_tokens: int | None = option_field(None, f"Most tokens to write. Default: {NEW_TOKENS}, if they fit.")
-    extract: str | None = option_field(None, "For generate: score the last match in each text and target.", "REGEX")
-    temperature: float = option_field(0.0, "For generate: sample at this temperature. Default: 0, which is greedy.")
-    top_p: float = option_field(1.0, "For sampling: draw from the likeliest tokens that have this probability.")
-    seed: int = option_field(0, "For sampling: with an example's number, it decides the draws.", positive=False)
+    stop: tuple[str, ...] = option_field(
+        (), r"For generate: end the output before this text. Write \n for a line break.", "TEXT"
+    )
+    max_new_tokens: int | None = option_field(
+        None, f"For generate: the most tokens to write. Default: {NEW_TOKENS}, if they fit.", "TOKENS"
+    )
+    extract: str | None = option_field(
+        None, "For generate: score only the last match of this pattern in each text and target.", "REGEX"
+    )
+    temperature: float = option_field(
+        0.0, "For generate: sample at this temperature. Default: 0, which is greedy.", "NUMBER"
+    )
+    top_p: float = option_field(
+        1.0, "For sampling: draw from the likeliest tokens that together have this probability.", "P"
+    )
+    seed: int = option_field(0, "For sampling: the random seed. Default: 0.", "N", positive=False)
 
     head = GENERATION_HEAD
     memory_options = ("batch_tokens", "max_new_tokens")

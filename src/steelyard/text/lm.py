@@ -44,7 +44,7 @@ class LanguageModelling(TextTask):
     """The loss of a causal language model. Each token is scored once, in the first window that reaches it."""
 
     stride: int | None = stride_field()
-    start_token: bool = option_field(False, "For lm: open every window with the start token.")
+    start_token: bool = option_field(False, "For lm: begin every window with the start token.")
 
     head = CAUSAL_HEAD
     needs_target = False

@@ -25,7 +25,7 @@ from steelyard.text.tokens import tokenize
 class SentenceTask(TextTask):
     """A task with one row of outputs for a text or a pair."""
 
-    text_pair: str | int | None = option_field(None, "The column of second texts.", "COLUMN")
+    text_pair: str | int | None = option_field(None, "For pairs of texts: the column of the second text.", "COLUMN")
     target: str | int | None = target_field()
 
     head = SEQUENCE_HEAD

@@ -56,12 +56,12 @@ class Windows:
 class TextTask(Task):
     """A task whose model takes token ids."""
 
-    text: str | int | None = option_field(None, "The column of texts, by name or number from 1.", "COLUMN")
+    text: str | int | None = option_field(None, "The column of texts, by its name or by its number from 1.", "COLUMN")
     max_length: int | None = option_field(
-        None, "Most tokens a sequence; 0 for no limit. Default: the model's.", positive=False
+        None, "The most tokens in a sequence, or 0 for no limit. Default: the model's limit.", "TOKENS", positive=False
     )
     batch_tokens: int | None = option_field(
-        None, "Most tokens a batch. Default: 512, or 8192 on a GPU; more to generate."
+        None, "The most tokens in a batch. Default: 512, or 8192 on a GPU, and more for generate.", "TOKENS"
     )
 
     memory_options = ("batch_tokens", "max_length")
@@ -97,7 +97,9 @@ class TextTask(Task):
 
 def stride_field() -> Any:
     """Declare a task's option `stride`."""
-    return option_field(None, "Tokens between windows, for lm and ner. Default: half a window.")
+    return option_field(
+        None, "For lm and ner: how far apart the windows of a long text start. Default: half a window.", "TOKENS"
+    )
 
 
 def check_fit(lengths: Array, largest_id: int, where: Callable[[int], str], info: ModelInfo) -> None:

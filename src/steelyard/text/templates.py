@@ -20,7 +20,11 @@ _PASSAGE_NAME = re.compile(r".*(context|passage|paragraph|premise|article|story)
 
 def prompt_field() -> Any:
     """Declare a task's option `prompt`."""
-    return option_field(None, r"For choice and generate: text with {column} in it; \n is a line break.", "TEMPLATE")
+    return option_field(
+        None,
+        r"For choice and generate: the prompt, with {column} for a row's value and \n for a line break.",
+        "TEMPLATE",
+    )
 
 
 def usual_prompt(table: Table, names: Sequence[str]) -> Column:

@@ -58,10 +58,14 @@ def _sample(processor: Any) -> Arrays:
 class ImageClassification(Task):
     """Image classification, from class folders, a table of paths, or a table that holds the images' bytes."""
 
-    image: str | int | None = option_field(None, "The column of image files, or of their bytes.", "COLUMN")
+    image: str | int | None = option_field(
+        None, "For image: the column of image files, as paths or as bytes.", "COLUMN"
+    )
     target: str | int | None = classes.target_field()
     label_map: Mapping[str, str] = classes.label_map_field()
-    batch_size: int | None = option_field(None, "Most images or clips a batch. Default: 4, or more on a GPU.")
+    batch_size: int | None = option_field(
+        None, "The most images or clips in a batch. Default: 4, or more on a GPU.", "N"
+    )
 
     head = Head("AutoModelForImageClassification", "AutoImageProcessor", ("pixel_values",), _sample, extra="vision")
     memory_options = ("batch_size",)

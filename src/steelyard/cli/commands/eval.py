@@ -15,13 +15,22 @@ from steelyard.runner.settings import Settings
 
 EXAMPLES = """
 steelyard eval distilbert/distilbert-base-uncased-finetuned-sst-2-english SST-2/dev.tsv --task sst2
-steelyard eval ./checkpoint reviews.csv --text body --target mood --by language --out runs/a  # again, to resume
+steelyard eval ./checkpoint reviews.csv --text body --target mood --by language --out runs/a  # run again to resume
 steelyard eval dslim/bert-base-NER test.conll --task ner --label-map person=PER,location=LOC
 steelyard eval distilbert/distilgpt2 book.txt --task lm --max-length 1024 --stride 512
 """
-Out = Annotated[Path | None, typer.Option(help="A folder for the report, records and predictions; resumes a run.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER",
+        help="A folder for the report, records and predictions. If it holds an unfinished run, that run resumes.",
+    ),
+]
 ShardOption = Annotated[
-    str | None, typer.Option("--shard", metavar="I/N", help="Run one share, for `steelyard merge`.")
+    str | None,
+    typer.Option(
+        "--shard", metavar="I/N", help="Run only part I of N, such as 1/3. Join the parts with `steelyard merge`."
+    ),
 ]
 
 

@@ -19,14 +19,25 @@ steelyard merge part-0.parquet part-1.parquet --expect 872  # written by Record.
 
 
 def command(
-    parts: Annotated[list[Path], typer.Argument(metavar="PART", help="--out folders, or files of records.")],
-    metrics: Annotated[list[str] | None, typer.Option(metavar="NAME,...", help="Default: the parts' own.")] = None,
-    interval: Annotated[float | None, typer.Option(help="The confidence level; 0 for none. Default: 0.95.")] = None,
-    expect: Annotated[int | None, typer.Option(min=0, help="For records: how many examples there must be.")] = None,
+    parts: Annotated[
+        list[Path], typer.Argument(metavar="PART", help="The parts to join: --out folders, or saved records.")
+    ],
+    metrics: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="The metrics to report. Default: those of the parts.")
+    ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(
+            metavar="LEVEL", help="The level of the confidence intervals, or 0 for no intervals. Default: 0.95."
+        ),
+    ] = None,
+    expect: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The number of examples that the records must hold in all.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="A folder for the joined run.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Join the shards of an evaluation, or records made apart, and score them as one."""
+    """Join the shards of an evaluation, or records that were saved separately, and score them as one."""
     from steelyard.render.terminal import show_run
     from steelyard.runs.folder import RunFolder, claim
     from steelyard.runs.merging import merge_records

@@ -27,31 +27,62 @@ Option = typer.Option
 
 
 def command(
-    candidate: Annotated[Path | None, Option(help="The tensors to judge: a file or a folder.")] = None,
-    baseline: Annotated[Path | None, Option(help="A trusted run at the same precision.")] = None,
-    golden: Annotated[Path | None, Option(help="A run on the same inputs at a higher precision.")] = None,
-    policy: Annotated[str, Option(help="default, quantized, classic, L0, L1 or L2.")] = "default",
-    atol: Annotated[float | None, Option(help="An explicit absolute tolerance, in place of a policy.")] = None,
-    rtol: Annotated[float | None, Option(help="An explicit relative tolerance, in place of a policy.")] = None,
+    candidate: Annotated[
+        Path | None, Option(metavar="PATH", help="The tensors to judge, as a file or a folder.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="PATH", help="The tensors of a trusted run at the same precision.")
+    ] = None,
+    golden: Annotated[
+        Path | None, Option(metavar="PATH", help="The tensors of a run on the same inputs at a higher precision.")
+    ] = None,
+    policy: Annotated[
+        str, Option(metavar="NAME", help="The limits to judge by: default, quantized, classic, L0, L1 or L2.")
+    ] = "default",
+    atol: Annotated[
+        float | None, Option(metavar="NUMBER", help="An absolute tolerance to use in place of a policy.")
+    ] = None,
+    rtol: Annotated[
+        float | None, Option(metavar="NUMBER", help="A relative tolerance to use in place of a policy.")
+    ] = None,
     limit: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Override a limit of the policy.")] = None,
-    warn: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A lower limit that only warns.")] = None,
-    exclude: Annotated[list[str] | None, Option(metavar="NAME,...", help="Tensors or patterns to leave out.")] = None,
+    warn: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Warn, without failing, when a measure passes this lower limit."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="NAME,...", help="The tensors to leave out, by name or by pattern.")
+    ] = None,
     round_wider: Annotated[
         bool, Option("--round-wider", help="Round a candidate of a wider dtype to the baseline's before judging it.")
     ] = False,
-    dtype: Annotated[str | None, Option(help="The dtype of raw candidate and baseline files.")] = None,
-    golden_dtype: Annotated[str | None, Option(help="The dtype of raw golden files.")] = None,
-    shape: Annotated[str | None, Option(help="The shape of raw files, such as 64,256, if no side has it.")] = None,
-    stored: Annotated[Path | None, Option(help="Judge an earlier --json output again, without its tensors.")] = None,
-    threads: Annotated[int | None, Option(min=1, help="Threads to use. The result is the same for any.")] = None,
-    details: Annotated[bool, Option("--details", help="Show every tensor in full.")] = False,
-    junit: Annotated[Path | None, Option(dir_okay=False, help="Also write JUnit XML to this file.")] = None,
-    out: Annotated[Path | None, Option(help="Also write an HTML page to this file.")] = None,
+    dtype: Annotated[
+        str | None, Option(metavar="DTYPE", help="The dtype of the candidate's and the baseline's raw .bin files.")
+    ] = None,
+    golden_dtype: Annotated[
+        str | None, Option(metavar="DTYPE", help="The dtype of the golden's raw .bin files.")
+    ] = None,
+    shape: Annotated[
+        str | None,
+        Option(metavar="N,...", help="The shape of raw .bin files, such as 64,256, if no other file gives it."),
+    ] = None,
+    stored: Annotated[
+        Path | None, Option(metavar="FILE", help="Judge an earlier --json output again, without its tensors.")
+    ] = None,
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="The number of threads. It does not change the result.")
+    ] = None,
+    details: Annotated[bool, Option("--details", help="Show all measures of every tensor.")] = False,
+    junit: Annotated[
+        Path | None, Option(dir_okay=False, metavar="FILE", help="Also write JUnit XML to this file.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page to this file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Judge tensor files: safetensors, .npy, .npz, torch, raw .bin, or folders of them.
+    """Judge whether a kernel's saved outputs are as accurate as those of a trusted baseline.
 
-    The status is 0 for pass, 1 for fail and 3 for inconclusive.
+    It reads safetensors, .npy, .npz, torch and raw .bin files, and folders of them. The exit status is
+    0 for pass, 1 for fail and 3 for inconclusive.
     """
     from steelyard.parity import judge
     from steelyard.parity.checking import check_named

@@ -21,10 +21,19 @@ _USUAL_CONFIDENCE = 0.95
 
 
 def command(
-    result: Annotated[Path, typer.Argument(help="An --out folder, a record, a saved --json output, or a log.")],
+    result: Annotated[
+        Path,
+        typer.Argument(help="What to show: an --out folder, a record, a saved --json output, or another tool's log."),
+    ],
     other: Annotated[Path | None, typer.Argument(help="A second evaluation, to compare with the first.")] = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="The file to write. Default: in the folder, or beside the file.")
+        Path | None,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="FILE",
+            help="The HTML file to write. Default: in the result's folder, or beside its file.",
+        ),
     ] = None,
     metrics: comparing.MetricsOption = None,
     margin: comparing.MarginOption = None,
@@ -34,7 +43,7 @@ def command(
     sets: comparing.SetsOption = None,
     as_json: Json = False,
 ) -> None:
-    """Write one HTML page, which needs no network, for any result of Steelyard's or another tool's log."""
+    """Write a result, or another tool's log, as one HTML page that needs no network."""
     from steelyard.analysis.run import FORMAT
     from steelyard.render.page import check_path
     from steelyard.runs.comparisons import compare_paths

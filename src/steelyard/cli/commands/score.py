@@ -48,68 +48,104 @@ def command(
         list[str],
         typer.Argument(
             metavar="FILE",
-            help="CSV, TSV, xlsx, JSON, Parquet, Arrow, npz, CoNLL, COCO results, a TREC run or plain text, "
-            "or a folder of parts; "
-            "- is standard input. Several are one set; NAME=FILE starts another. "
-            "Or a log of lm-evaluation-harness or Inspect.",
+            help="The predictions: CSV, TSV, xlsx, JSON, Parquet, Arrow, npz, CoNLL, COCO results, a TREC run, plain "
+            "text, a log of lm-evaluation-harness or Inspect, or a folder of parts. Write - for standard input. "
+            "Several files form one set, and NAME=FILE starts another.",
         ),
     ],
-    target: Annotated[list[str] | None, _column("The right labels or values, by name or number from 1.")] = None,
+    target: Annotated[
+        list[str] | None, _column("The right labels or values. Give any column by its name, or by its number from 1.")
+    ] = None,
     preds: Annotated[list[str] | None, _column("The predicted labels or values.")] = None,
-    scores: Annotated[list[str] | None, _column("Scores, where higher is more positive.")] = None,
-    probs: Annotated[list[str] | None, _column("Probabilities: of the positive class, one a class, or lists.")] = None,
-    logits: Annotated[list[str] | None, _column("Logits: of the positive class, one a class, or lists.")] = None,
+    scores: Annotated[list[str] | None, _column("Scores that are higher for the positive class.")] = None,
+    probs: Annotated[
+        list[str] | None,
+        _column("Probabilities: a column for the positive class, a column for each class, or a column of lists."),
+    ] = None,
+    logits: Annotated[list[str] | None, _column("Logits, in the same forms as --probs.")] = None,
     values: Annotated[
-        list[str] | None, _column("Numbers to aggregate, such as losses. Each column is scored apart.")
+        list[str] | None, _column("Numbers to aggregate, such as losses. Each column gets its own scores.")
     ] = None,
     tokens: Annotated[
-        str | None, _column("For perplexity: how many losses each of the --values is the sum of.")
+        str | None, _column("For perplexity: the number of tokens whose losses are summed in --values.")
     ] = None,
-    size: Annotated[str | None, _column("For bits_per_byte: the size of each example's text.", "--bytes")] = None,
+    size: Annotated[
+        str | None, _column("For bits_per_byte: the size of each example's text in bytes.", "--bytes")
+    ] = None,
     ids: Annotated[
-        str | None, _column("Ids: each counts once, and they join --gold. With none, every row counts.")
+        str | None,
+        _column(
+            "The examples' ids. Each id counts once, and rows are matched with --gold by id. Write none to count "
+            "every row."
+        ),
     ] = None,
     weight: Annotated[str | None, _column("Each example's weight.")] = None,
-    by: Annotated[list[str] | None, _column("Also score each value of these columns apart.")] = None,
+    by: Annotated[list[str] | None, _column("Also give scores for each value of these columns.")] = None,
     query: Annotated[str | None, _column("For ranking metrics: the query that a row belongs to.")] = None,
-    cluster: Annotated[str | None, _column("For intervals: rows that are not independent of each other.")] = None,
-    text: Annotated[str | None, _column("The input text, to keep in --out.")] = None,
+    cluster: Annotated[
+        str | None, _column("For intervals: a value shared by rows that are not independent, such as a patient.")
+    ] = None,
+    text: Annotated[str | None, _column("The input text, which is saved with the predictions in --out.")] = None,
     gold: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="A second file, with the targets. Plain text takes one for each reference."),
+        typer.Option(
+            metavar="FILE",
+            help="A separate file that holds the targets. For plain text, repeat the flag for each set of references.",
+        ),
     ] = None,
     metrics: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME,...", help="Such as mae,r2 or 'f1(threshold=0.3),auroc'. Default: the usual ones."),
+        typer.Option(
+            metavar="NAME,...",
+            help="The metrics to report, such as mae,r2 or 'f1(threshold=0.3),auroc'. Default: the usual ones for the "
+            "kind of data.",
+        ),
     ] = None,
     higher_is_better: HigherIsBetter = None,
     lower_is_better: LowerIsBetter = None,
-    positive: Annotated[str | None, typer.Option(metavar="LABEL", help="The positive one of two classes.")] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Which of two classes is the positive one.")
+    ] = None,
     classes: Annotated[
         list[str] | None,
         typer.Option(metavar="LABEL,...", help="The classes, in the order of their scores or numbers."),
     ] = None,
-    threshold: Annotated[float | None, typer.Option(help="From this score up, the prediction is positive.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="The lowest score that counts as a positive prediction.")
+    ] = None,
     min_grade: Annotated[
-        float | None, typer.Option(help="For ranking metrics but NDCG: the least grade that is relevant.")
+        float | None,
+        typer.Option(
+            metavar="GRADE", help="For ranking metrics other than NDCG: the lowest grade that counts as relevant."
+        ),
     ] = None,
     multilabel: Annotated[
         bool | None,
-        typer.Option("--multilabel/--no-multilabel", help="Whether lists are sets of labels, or sequences."),
+        typer.Option(
+            "--multilabel/--no-multilabel", help="Whether a list in a cell is a set of labels, or a sequence."
+        ),
     ] = None,
     extract: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Score the last match in each predicted text and its target.")
+        str | None,
+        typer.Option(
+            metavar="REGEX", help="Score only the last match of this pattern in each predicted text and its target."
+        ),
     ] = None,
     skip_empty: Annotated[
         bool, typer.Option("--skip-empty", help="Leave out rows that lack a label or a number, with a warning.")
     ] = False,
-    interval: Annotated[float | None, typer.Option(help="Add confidence intervals at this level, as in 0.95.")] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="LEVEL", help="Add confidence intervals at this level, such as 0.95.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="A folder for the report, record and predictions.")
     ] = None,
     as_json: Json = False,
     conll: Annotated[
-        bool | None, typer.Option("--conll/--no-conll", help="Whether it is CoNLL columns. Default: from the content.")
+        bool | None,
+        typer.Option(
+            "--conll/--no-conll", help="Whether the file is in CoNLL format. Default: judged from the content."
+        ),
     ] = None,
     header: Header = None,
     quoting: Quoting = None,

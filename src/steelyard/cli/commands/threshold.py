@@ -21,7 +21,7 @@ _Share = float | None
 def command(
     run: Annotated[Path, typer.Argument(help="An --out folder, or a record, that has class scores and targets.")],
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What to make best, such as f2 or mcc. Default: f1.")
+        str | None, typer.Option(metavar="NAME", help="The metric to optimise, such as f2 or mcc. Default: f1.")
     ] = None,
     precision: Annotated[
         _Share, typer.Option(metavar="SHARE", help="Reach this precision, with the highest recall.")
@@ -32,18 +32,30 @@ def command(
     specificity: Annotated[
         _Share, typer.Option(metavar="SHARE", help="Reach this specificity, with the highest recall.")
     ] = None,
-    per_label: Annotated[bool, typer.Option(help="Give each label of a multilabel set its own threshold.")] = True,
+    per_label: Annotated[
+        bool, typer.Option(help="Whether each label of a multilabel set gets its own threshold, as it does by default.")
+    ] = True,
     held_out: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="A second run to score it on. Default: cross-fitting.")
+        Path | None,
+        typer.Option(
+            metavar="RUN",
+            help="A second run on which to score the threshold. Without it, each part of RUN is scored with a "
+            "threshold chosen on the rest.",
+        ),
     ] = None,
     choose_on: Annotated[
-        str | None, typer.Option(metavar="SET", help="The set to choose it on, among several.")
+        str | None, typer.Option(metavar="SET", help="The set on which to choose the threshold, if RUN has several.")
     ] = None,
     score_on: Annotated[
-        str | None, typer.Option(metavar="SET", help="The set to score it on, in RUN or in --held-out.")
+        str | None,
+        typer.Option(metavar="SET", help="The set on which to score the threshold, in RUN or in --held-out."),
     ] = None,
-    folds: Annotated[int, typer.Option(metavar="N", help="The number of folds of the cross-fitting.")] = 10,
-    interval: Annotated[float, typer.Option(metavar="LEVEL", help="The intervals' level, or 0 for none.")] = 0.95,
+    folds: Annotated[
+        int, typer.Option(metavar="N", help="The number of parts that RUN is split into, if nothing is held out.")
+    ] = 10,
+    interval: Annotated[
+        float, typer.Option(metavar="LEVEL", help="The level of the confidence intervals, or 0 for no intervals.")
+    ] = 0.95,
     as_json: Json = False,
 ) -> None:
     """Choose a classifier's threshold, and give the scores to expect from it on new data."""

@@ -21,9 +21,9 @@ steelyard verify ./language-model wiki.txt --task lm --max-length 256 --candidat
 Candidate = Annotated[
     str,
     typer.Option(
-        metavar="X",
-        help="bf16, fp16, int8, int8-weights, int4-weights, an ONNX or GGUF file, another checkpoint, or the address "
-        "of a server.",
+        metavar="VARIANT",
+        help="The model to judge: MODEL in bf16, fp16, int8, int8-weights or int4-weights, or else an ONNX or GGUF "
+        "file, another checkpoint, or the address of a server.",
     ),
 ]
 Layers = Annotated[
@@ -35,7 +35,10 @@ StopEarly = Annotated[
 ]
 OneAtATime = Annotated[
     bool | None,
-    typer.Option("--one-at-a-time/--no-one-at-a-time", help="Load one model at a time. Default: if both do not fit."),
+    typer.Option(
+        "--one-at-a-time/--no-one-at-a-time",
+        help="Whether to load one model at a time. Default: only if both do not fit in memory.",
+    ),
 ]
 
 
@@ -64,8 +67,8 @@ def command(
 ) -> None:
     """Run a model and a faster variant of it on the same batches: is it still the same model?
 
-    With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive. Without labels, the margin bounds the
-    share of predictions that change. In the output, a is MODEL and b is the candidate.
+    With --margin, the exit status is 0 for pass, 1 for fail and 3 for inconclusive. Without labels, the margin bounds
+    the share of predictions that change. In the output, a is MODEL and b is the candidate.
     """
     from steelyard.runs.comparisons import comparison_writer
 

@@ -42,7 +42,7 @@ class LabelsByLength(Statistic):
 
 @dataclass(frozen=True, kw_only=True)
 class AccuracyNorm(Accuracy):
-    """The share of right answers, where the answer is the choice with the highest log-likelihood for its length.
+    """Multiple-choice accuracy, with each choice's log-likelihood divided by its length.
 
     `logits` has each choice's log-likelihood, and `lengths` its characters, as for lm-evaluation-harness's `acc_norm`.
     A question with fewer choices has minus infinity in `logits` for the rest. Of equal choices the first wins.

@@ -126,7 +126,7 @@ def _wholly_right(rows: Rows) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy(LabelMetric):
-    """The share of right labels: over positions for sequences and images, and of wholly right rows for multilabel.
+    """The share of right labels. Each token or pixel counts, and a multilabel example must be wholly right.
 
     `tokens` says that the rows of a 2-D target are sequences, as the name `token_accuracy` does.
     """
@@ -167,7 +167,7 @@ class Accuracy(LabelMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Hamming(LabelMetric):
-    """The share of wrong labels, with each label of a multilabel example counted apart."""
+    """The share of wrong labels, with each label of a multilabel example counted separately."""
 
     greater_is_better = False
     folds = (agreement,)
@@ -218,7 +218,7 @@ class BalancedAccuracy(LabelMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfusionMatrix(LabelMetric):
-    """Counts, with a row for each target and a column for each prediction.
+    """A matrix of counts, with a row for each target class and a column for each predicted class.
 
     The classes are 0, 1, ... if their number is known, and else those that occur, sorted; a slice has those of the
     whole set. Multilabel targets give a 2 by 2 matrix for each label.

@@ -79,7 +79,7 @@ def _sample_size_beyond_chance(rows: Rows) -> SampleSize:
 
 @dataclass(frozen=True, kw_only=True)
 class MCC(LabelMetric):
-    """Matthews' correlation coefficient, for any number of classes. Undefined if either side has one class only."""
+    """The Matthews correlation coefficient. It is undefined if all targets or all predictions are one class."""
 
     bounds = (-1, 1)
     folds = (class_counts,)
@@ -106,7 +106,7 @@ class MCC(LabelMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class CohenKappa(LabelMetric):
-    """Agreement beyond chance. With `weights`, classes are as far apart as their places in the order of the classes.
+    """Cohen's kappa, the agreement beyond chance. With `weights`, an error counts more between distant classes.
 
     The classes are those of `ConfusionMatrix`. Text has no order of its own, so it needs `classes=`.
     """

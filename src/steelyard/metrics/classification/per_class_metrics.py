@@ -160,7 +160,7 @@ class ClassMetric(LabelMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Precision(ClassMetric):
-    """Of the predictions of a class, the share that are right."""
+    """The share of a class's predictions that are right."""
 
     _empty = "nothing was predicted positive"
 
@@ -170,7 +170,7 @@ class Precision(ClassMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Recall(ClassMetric):
-    """Of the targets of a class, the share that were found."""
+    """The share of a class's targets that were predicted as that class."""
 
     _empty = "no target is positive"
 
@@ -180,7 +180,7 @@ class Recall(ClassMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Specificity(ClassMetric):
-    """Of the targets outside a class, the share not predicted as it."""
+    """The share of the targets outside a class that were not predicted as that class."""
 
     _empty = "no target is negative"
 
@@ -223,7 +223,7 @@ class FBeta(F1):
 
 @dataclass(frozen=True, kw_only=True)
 class Jaccard(ClassMetric):
-    """A class's intersection of targets and predictions, over their union."""
+    """The intersection of a class's targets and predictions, divided by their union."""
 
     _empty = F1._empty
 

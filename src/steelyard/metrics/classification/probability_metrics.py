@@ -73,7 +73,7 @@ class CrossEntropy(_OfMeanLoss):
 
 @dataclass(frozen=True, kw_only=True)
 class Perplexity(CrossEntropy):
-    """e to the cross-entropy, over all tokens of the set. Shift logits and targets yourself, so that they line up."""
+    """The exponential of the cross-entropy of all tokens. Shift logits and targets yourself, so that they line up."""
 
     bounds = (1, math.inf)
 
@@ -89,7 +89,7 @@ class Perplexity(CrossEntropy):
 
 @dataclass(frozen=True, kw_only=True)
 class BitsPerByte(_OfMeanLoss):
-    """The loss in bits over the `bytes` of each example's text. Unlike perplexity, it compares across tokenizers."""
+    """The loss in bits, divided by the `bytes` of the text. Unlike perplexity, it is comparable across tokenizers."""
 
     statistic = LossAndBytes()
     bounds = (0, math.inf)
@@ -103,7 +103,7 @@ class BitsPerByte(_OfMeanLoss):
 
 @dataclass(frozen=True, kw_only=True)
 class Brier(ClassificationMetric, MeanOverPositions):
-    """The mean squared distance of the probabilities from the target: up to 1 for two classes, and up to 2 for more."""
+    """The mean squared error of the probabilities. It is at most 1 for two classes, and at most 2 for more."""
 
     statistic = SquaredDistance()
     bounds = (0, 2)
@@ -114,9 +114,10 @@ class Brier(ClassificationMetric, MeanOverPositions):
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationError(ClassificationMetric):
-    """The mean gap between confidence and frequency, over `bins` equal bins that include their lower edge.
+    """The expected calibration error: the mean gap between confidence and observed frequency, in equal bins.
 
-    With a class axis the confidence is the top class's; with one value a position, it is that of class 1.
+    With a class axis the confidence is the top class's; with one value a position, it is that of class 1. A bin
+    includes its lower edge.
     """
 
     bins: int = 15
@@ -154,7 +155,7 @@ def _single_positions(rows: Rows) -> Totals:
 
 @dataclass(frozen=True)
 class TopKAccuracy(MeanOverPositions):
-    """The share of targets among the `k` highest classes. Of equal scores the first class wins, as for accuracy."""
+    """The share of targets that are among the `k` classes with the highest scores. In a tie, the first class wins."""
 
     k: int = 5
     greater_is_better = True

@@ -217,7 +217,7 @@ class SweepMetric(ClassificationMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class AUROC(SweepMetric):
-    """The chance that a positive scores above a negative, with ties counting half."""
+    """The area under the ROC curve: the chance that a positive scores above a negative, with ties counting half."""
 
     def _read(self, sweep: Sweep) -> Exact:
         return sweep.area()
@@ -247,7 +247,7 @@ class AUROC(SweepMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class AveragePrecision(SweepMetric):
-    """The mean, over the positives, of the precision at their score; with no interpolation."""
+    """The area under the precision-recall curve: the mean precision at the positives' scores, not interpolated."""
 
     _needs_negatives = False
 
@@ -260,7 +260,7 @@ class AveragePrecision(SweepMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class BinnedAUROC(Metric):
-    """AUROC for two classes in constant memory, with the scores in one bin taken as tied.
+    """An approximate AUROC for two classes, which needs constant memory. Scores in the same bin count as tied.
 
     It is off by at most half the share of pairs of a positive and a negative that have one bin. The report states
     that bound; one more of the `bits` about halves it.

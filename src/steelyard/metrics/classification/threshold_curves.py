@@ -78,7 +78,7 @@ def _decision_thresholds(thresholds: Array, rows: Rows) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class ROCCurve(Curve):
-    """`fpr` and `tpr` when scores from each of the `thresholds` up count as positive, starting at (0, 0)."""
+    """The ROC curve, as `fpr` and `tpr` at each of its `thresholds`. It starts at (0, 0)."""
 
     default_name = "roc_curve"
 
@@ -94,7 +94,7 @@ class ROCCurve(Curve):
 
 @dataclass(frozen=True, kw_only=True)
 class PRCurve(Curve):
-    """`precision` and `recall` at each of the rising `thresholds`, and then the end point (1, 0)."""
+    """The precision-recall curve, as `precision` and `recall` at rising `thresholds`. It ends with (1, 0)."""
 
     default_name = "pr_curve"
     _needs_negatives = False

@@ -171,7 +171,7 @@ def _is_object(rows: Rows) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class BoxAP(DetectionAP):
-    """COCO's average precision of boxes, with its other eleven figures.
+    """COCO's average precision of boxes, and the other eleven figures of COCO's summary.
 
     Attributes:
         box_format: `"xyxy"` for corners, `"xywh"` for a corner and the size, or `"cxcywh"` for the centre and the size.
@@ -192,7 +192,7 @@ class BoxAP(DetectionAP):
 
 @dataclass(frozen=True, kw_only=True)
 class MaskAP(DetectionAP):
-    """COCO's average precision of instance masks, with its other eleven figures."""
+    """COCO's average precision of instance masks, and the other eleven figures of COCO's summary."""
 
     _prefix = "mask"
 

@@ -153,7 +153,7 @@ class BinaryRankingMetric(RankingMetric):
 
 @dataclass(frozen=True)
 class NDCG(RankingMetric):
-    """The sum of relevance / log2(rank + 1), over that of the best order, averaged over queries.
+    """Normalised discounted cumulative gain: the sum of relevance / log2(rank + 1), as a share of the best possible.
 
     Tied candidates share their ranks' discounts. With `gain="exponential"`, 2 ** relevance - 1 stands for relevance.
     """
@@ -190,7 +190,7 @@ def _first_hits(places: Places, *, reciprocal: bool) -> Array:
 
 @dataclass(frozen=True)
 class MRR(BinaryRankingMetric):
-    """1 / the rank of the first relevant candidate, averaged over queries and over all orders of ties."""
+    """Mean reciprocal rank: 1 / the rank of the first relevant candidate, averaged over queries and orders of ties."""
 
     _stem = "mrr"
 
@@ -200,7 +200,7 @@ class MRR(BinaryRankingMetric):
 
 @dataclass(frozen=True)
 class MAP(BinaryRankingMetric):
-    """The mean precision at the ranks of a query's relevant candidates, averaged over queries.
+    """Mean average precision: the mean precision at the ranks of a query's relevant candidates, over all queries.
 
     Tied candidates take the precision at the end of their tie, as in scikit-learn's average precision. With `k`, those
     past it add 0 and still count in the mean, as in trec_eval; a tie that k cuts counts by the share that is inside.
@@ -218,7 +218,7 @@ class MAP(BinaryRankingMetric):
 
 @dataclass(frozen=True)
 class PrecisionAtK(BinaryRankingMetric):
-    """The relevant candidates among the `k` highest, over k, averaged over queries and over all orders of ties.
+    """The share of the `k` highest candidates that are relevant, averaged over queries and orders of ties.
 
     A query with fewer than k candidates is still divided by k.
 

@@ -30,7 +30,7 @@ def _correlation(moments: Totals) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Pearson(RegressionMetric):
-    """The linear correlation. Undefined if either side is constant."""
+    """Pearson's linear correlation. It is undefined if the targets or the predictions are constant."""
 
     greater_is_better = True
     _needs_its_own_mean = True
@@ -74,7 +74,7 @@ class RankCorrelation(RegressionMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Spearman(RankCorrelation):
-    """The correlation of ranks, with equal values sharing their mean rank."""
+    """Spearman's correlation of ranks, with equal values sharing their mean rank."""
 
     def _of_output(self, output: tuple[Array, Array]) -> Exact:
         return _correlation(statistics.moments_of(_doubled_ranks(output[0]), _doubled_ranks(output[1]), None))
@@ -91,7 +91,7 @@ class Spearman(RankCorrelation):
 
 @dataclass(frozen=True, kw_only=True)
 class Kendall(RankCorrelation):
-    """Kendall's tau-b: pairs in the same order less pairs in opposite order, corrected for ties."""
+    """Kendall's tau-b: the share of concordant pairs minus that of discordant pairs, corrected for ties."""
 
     def _of_output(self, output: tuple[Array, Array]) -> Exact:
         from scipy.stats import kendalltau

@@ -173,7 +173,7 @@ class MAE(RegressionMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class Pinball(MAE):
-    """The loss of a predicted quantile `q`: q times the error when too low, and 1 - q times when too high."""
+    """The loss of a predicted quantile `q`. An error counts `q` times when too low, and 1 - `q` times when too high."""
 
     q: float = 0.5
 
@@ -191,7 +191,7 @@ class Pinball(MAE):
 
 @dataclass(frozen=True, kw_only=True)
 class MAPE(RegressionMetric):
-    """The mean of the error's size over the target's, as a fraction. Undefined if a target is zero."""
+    """The mean absolute percentage error, as a fraction. It is undefined if a target is zero."""
 
     outputs: str | None = "pooled"
     folds = (statistics.relative_errors,)
@@ -233,7 +233,7 @@ class MedianError(RegressionMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class R2(RegressionMetric):
-    """One less the squared error over the targets' variance. Undefined if all targets are equal."""
+    """R², which is 1 - mean squared error / variance of the targets. It is undefined if all targets are equal."""
 
     greater_is_better = True
     _needs_its_own_mean = True
@@ -254,7 +254,7 @@ class R2(RegressionMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainedVariance(R2):
-    """One less the errors' variance over the targets'. Unlike R2, it forgives a constant offset."""
+    """The explained variance, 1 - variance of the errors / variance of the targets. It ignores a constant offset."""
 
     def _unexplained(self, moments: Totals) -> Exact:
         return super()._unexplained(moments) - (moments["p"] - moments["t"]) ** 2

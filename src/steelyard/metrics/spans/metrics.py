@@ -144,7 +144,7 @@ class SpanMetric(Metric):
 
 @dataclass(frozen=True, kw_only=True)
 class SpanPrecision(SpanMetric):
-    """Of the predicted spans, the share that the target has with the same type and bounds."""
+    """The share of predicted spans that are in the target, with the same type, start and end."""
 
     _empty = "no span was predicted"
 
@@ -154,7 +154,7 @@ class SpanPrecision(SpanMetric):
 
 @dataclass(frozen=True, kw_only=True)
 class SpanRecall(SpanMetric):
-    """Of the target's spans, the share that were predicted with the same type and bounds."""
+    """The share of the target's spans that were predicted, with the same type, start and end."""
 
     _empty = _NO_TARGET_SPANS
 

@@ -140,7 +140,7 @@ class ErrorRate(TranscriptMetric, MeanOverPositions):
 
 @dataclass(frozen=True, kw_only=True)
 class WER(TokenizingMetric, ErrorRate):
-    """The words substituted, dropped and inserted in the whole set, over the words in its references.
+    """The word error rate: all substituted, deleted and inserted words, divided by the references' words.
 
     0 is perfect, and insertions can take it past 1. Words are parted by white space; case and punctuation count unless
     `normalize` is given. Scripts without spaces need `tokenize`: `"mixed"` to take each of their letters as a word, or
@@ -174,7 +174,7 @@ class WER(TokenizingMetric, ErrorRate):
 
 @dataclass(frozen=True, kw_only=True)
 class CER(ErrorRate):
-    """The characters substituted, dropped and inserted in the whole set, over the characters in its references.
+    """The character error rate: all substituted, deleted and inserted characters, divided by those of the references.
 
     A character is a Unicode code point. White space counts, except at the two ends of a text.
     """

@@ -67,7 +67,7 @@ class AnswerMetric(MeanOverPositions):
 
 @dataclass(frozen=True, kw_only=True)
 class ExactMatch(AnswerMetric):
-    """The share of predictions that equal a reference: to the letter, or after SQuAD's normalisation if asked.
+    """The share of predictions that equal a reference, either exactly or after SQuAD's normalisation.
 
     Sequences of token ids match if they agree at every position that is neither masked nor `ignore_index`.
 
@@ -116,7 +116,7 @@ class AnswerF1(TokenizingMetric, AnswerMetric):
 
 @dataclass(frozen=True)
 class ROUGE(TokenizingMetric, MeanOverPositions):
-    """The mean F1, from 0 to 1, of the n-grams (or for L, the longest subsequence) shared with the best reference.
+    """The mean F1, from 0 to 1, of the n-grams or the longest subsequence shared with the best reference.
 
     A text without words scores 0.
 
@@ -173,7 +173,7 @@ class ROUGE(TokenizingMetric, MeanOverPositions):
 
 @dataclass(frozen=True, kw_only=True)
 class BLEU(TokenizingMetric):
-    """sacreBLEU's corpus BLEU, from 0 to 100: the geometric mean of n-gram precisions, less a penalty for brevity.
+    """sacreBLEU's corpus BLEU, from 0 to 100: the geometric mean of n-gram precisions, with a penalty for brevity.
 
     An order with no match is smoothed as sacreBLEU does by default. That depends on the size of the counts, so weights
     are refused.
