@@ -32,6 +32,12 @@ def test_a_run_shows_its_scores_and_then_details_of_any_kind(capsys):
     assert told == "warning: mind this\n"
 
 
+def test_class_names_that_hold_commas_are_listed_between_semicolons(capsys):
+    details = {"classes": ["house finch, linnet", "jay"]}
+    show_run(Run({"dev": report({0})}, details={"dev": details}), as_json=False)
+    assert "classes: house finch, linnet; jay" in capsys.readouterr().out
+
+
 def parity_result():
     golden = np.random.default_rng(0).normal(size=(4, 64))
     return sy.parity.check({MARKUP: (1.1 * golden).astype("f2")}, golden={MARKUP: golden})

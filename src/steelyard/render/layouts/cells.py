@@ -100,8 +100,11 @@ def _detail(value: Any) -> str:
     if isinstance(value, Mapping):
         return _detail([f"{key} = {_detail(item)}" for key, item in value.items()])
     if isinstance(value, list | tuple):
-        shown = ", ".join(map(_detail, value[:_MOST_ITEMS]))
-        return shown if len(value) <= _MOST_ITEMS else f"{shown}, and {len(value) - _MOST_ITEMS:,} more"
+        items = [_detail(item) for item in value[:_MOST_ITEMS]]
+        if len(value) > _MOST_ITEMS:
+            items.append(f"and {len(value) - _MOST_ITEMS:,} more")
+        separator = "; " if any(", " in item for item in items) else ", "  # ImageNet's class names hold commas
+        return separator.join(items)
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
