@@ -39,7 +39,7 @@ GUIDES = {
     "demo": "eval",
     "eval": "eval",
     "leaderboard": "many-runs",
-    "merge": "eval",
+    "merge": "long-runs",
     "parity": "parity",
     "report": "html-reports",
     "score": "scoring-files",
