@@ -157,6 +157,16 @@ def test_tensors_and_lists_score_as_arrays_do(convert):
     assert report(ids=range(12), **other).digest == report(ids=range(12), **inputs).digest
 
 
+def test_a_detectors_classes_may_repeat_a_name():
+    names = ["__background__", "person", "N/A", "car", "N/A"]  # as torchvision marks the numbers that COCO skips
+    target = [{"boxes": [A, A, A], "labels": [1, 2, 4]}]
+    preds = [{"boxes": [A, A], "labels": [1, 4], "scores": [0.9, 0.8]}]
+    by_class = report("box_ap_per_class", preds=preds, target=target, classes=names)["box_ap_per_class"]
+    assert by_class == pytest.approx({"person": 1, "N/A (2)": 0, "N/A (4)": 1})
+    with pytest.raises(sy.InputError, match="each class's name once"):
+        report("accuracy", preds=[1], target=[1], classes=names)
+
+
 def test_classes_are_reported_by_name():
     inputs, names = sample(), list("abcdefghij")
     expected = {

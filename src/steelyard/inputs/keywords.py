@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+from collections import Counter
 from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -106,10 +107,25 @@ def _read(name: str, value: Any) -> tuple[Array, Array | None]:
     return (array.astype(object) if array.dtype.kind in "UST" else array), None
 
 
-def read_classes(classes: Any) -> tuple[Any, ...]:
-    """Return the names in `classes=` as plain values."""
+def distinct_names(names: Mapping[Any, str]) -> list[str]:
+    """Return the names of classes, given by their ids. A name that several classes share gets the id after it."""
+    uses = Counter(names.values())
+    return [name if uses[name] == 1 else f"{name} ({key})" for key, name in names.items()]
+
+
+def _holds_objects(target: Any) -> bool:
+    return isinstance(target, list | tuple | np.ndarray) and all(isinstance(image, Mapping) for image in target)
+
+
+def read_classes(classes: Any, target: Any) -> tuple[Any, ...]:
+    """Return the names in `classes=` as plain values.
+
+    A detector's list may repeat a name, as torchvision's does with "N/A" for each number that COCO does not use.
+    """
     listed = list(classes) if isinstance(classes, ValuesView | KeysView) else classes
     names = tuple(_read("classes", listed)[0].tolist())
+    if all(isinstance(name, str) for name in names) and len(set(names)) < len(names) and _holds_objects(target):
+        names = tuple(distinct_names(dict(enumerate(names))))
     if not all(isinstance(name, str | int | float) for name in names) or len(set(names)) < len(listed):
         raise InputError("classes takes each class's name once, in the order of the class ids")
     return names
@@ -197,7 +213,9 @@ class Inputs:
             )
         inputs.size = sizes.pop()
         if not OPTIONS.isdisjoint(keywords):
-            inputs._apply_options(keywords.get("class_axis"), keywords.get("classes"), keywords.get("multilabel"))
+            if keywords.get("classes") is not None:
+                inputs.classes = read_classes(keywords["classes"], keywords.get("target"))
+            inputs._apply_options(keywords.get("class_axis"), keywords.get("multilabel"))
             inputs.box_format = None if keywords.get("box_format") is None else str(keywords["box_format"])
             inputs.missing = read_markers(keywords.get("missing"))
         if "target" in inputs.arrays:
@@ -218,10 +236,8 @@ class Inputs:
             first = value[0] if isinstance(value, list | tuple) and value else value
             self.frameworks[name] = framework_of(first) or "numpy"
 
-    def _apply_options(self, class_axis: int | None, classes: Any, multilabel: bool | None) -> None:
+    def _apply_options(self, class_axis: int | None, multilabel: bool | None) -> None:
         self.multilabel = multilabel
-        if classes is not None:
-            self.classes = read_classes(classes)
         for name in OUTPUTS if class_axis is not None else ():
             if name in self.arrays and is_uneven(self.arrays[name]):
                 items = [_classes_last(name, _read(name, item)[0][None], class_axis)[0] for item in self.arrays[name]]

@@ -64,7 +64,7 @@ class Staging:
         """Keep a reduced copy of a batch."""
         check_names(keywords, self._known)
         values = dict(named_values({name: value for name, value in keywords.items() if name != "classes"}))
-        classes = None if keywords.get("classes") is None else read_classes(keywords["classes"])
+        classes = None if keywords.get("classes") is None else read_classes(keywords["classes"], keywords.get("target"))
         summary, reduced = self._reduce(values, classes)
         copies = {name: self._copy(name, value) for name, value in values.items()} | summary
         self._waiting.append(StagedBatch(copies if classes is None else {**copies, "classes": classes}, reduced))

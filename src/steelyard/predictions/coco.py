@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 from steelyard.arrays import Array
 from steelyard.errors import InputError, suggest
 from steelyard.files import coco
+from steelyard.inputs.keywords import distinct_names
 from steelyard.metrics import MaskAP, Metric
 from steelyard.predictions.roles import split_names
 from steelyard.predictions.saved_set import SavedSet
@@ -39,7 +39,7 @@ def read(files: SetFiles) -> Mapping[str, SavedSet]:
     results = [coco.read_results(source) for source in files.sources]
     metrics = _metrics(files, gold, results)
     shapes = {"masks" if isinstance(metric, MaskAP) else "boxes" for metric in metrics.values()}
-    ids, names = to_column(np.array(list(gold.images))), _class_names(gold)
+    ids, names = to_column(np.array(list(gold.images))), distinct_names(gold.categories)
     fields = {"ids": ids, "target": _targets(gold, shapes), "preds": _predictions(results, gold, shapes)}
     for role, given in files.options.columns.items():
         for name in (name for entry in given for name in split_names(entry)):
@@ -68,11 +68,6 @@ def _metrics(files: SetFiles, gold: coco.Annotations, results: Sequence[coco.Obj
     if usual["box_ap"] and usual["mask_ap"]:
         usual["mask_ap"] = gold.objects.has_masks
     return files.metrics(_WHAT, "objects", [name for name, applies in usual.items() if applies] or ["box_ap"])
-
-
-def _class_names(gold: coco.Annotations) -> list[str]:
-    uses = Counter(gold.categories.values())
-    return [name if uses[name] == 1 else f"{name} ({key})" for key, name in gold.categories.items()]
 
 
 def _image_field(gold: coco.Annotations, name: str, flag: str) -> list[Any]:
