@@ -76,6 +76,18 @@ def test_sets_that_ask_the_same_questions_are_no_further_evidence():
     assert mean == pytest.approx(one, rel=0.1)
 
 
+def test_many_sets_share_one_table_and_a_page_folds_their_own():
+    runs = draw_runs([0.2, 1.2, 1.2])
+    names = [f"task{at}" for at in range(9)]
+    board = sy.leaderboard({side: Run(dict.fromkeys(names, run)) for side, run in zip("abc", runs, strict=True)})
+    rows = [line.split() for line in str(board).splitlines() if "task" in line]
+    assert [row[0] for row in rows] == names
+    assert all(sorted(name.strip(",") for name in row[-2:]) == ["b", "c"] for row in rows)
+    assert str(board).count("higher is better") == 1
+    page = sy.page(board).html
+    assert (page.count("<details>"), page.count("<figure")) == (9, 2)
+
+
 def test_scores_that_are_not_finite_rank_last():
     table = np.random.default_rng(0).normal(size=(3, 100))
     table[0, 0], table[1, :2] = np.inf, (np.inf, -np.inf)

@@ -4,31 +4,70 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from steelyard.render.blocks import Block, Document, IntervalPlot, Json, PlotBlock, Row, Section, TableBlock
+from steelyard.errors import on_command_line
+from steelyard.render.blocks import Document, IntervalPlot, Json, PlotBlock, Row, Section, TableBlock
 from steelyard.render.layouts.cells import counted, format_p, format_score, format_signed
 
 _MOST_PLOTTED = 40
+_MANY_SETS = 8
+_MOST_NAMED = 3
 
 
 def lay_out_leaderboard(board: Json, *, full: bool = False) -> Document:
-    """Return each ranking's table, and who could be the best. A page also has plots, and the unranked metrics."""
+    """Return each ranking's table, and who could be the best. A page also has plots, and the unranked metrics.
+
+    Many sets get one row each in a single table. A page then has their own tables too, folded.
+    """
     level = f"{100 * board['confidence']:g}%"
-    sections = []
-    for ranking in board["rankings"]:
-        table = _table(ranking, level)
-        blocks: list[Block] = [table.without(f"{level} interval")]
-        if full:
-            note = "Places and p-values are corrected for the number of comparisons, and the intervals are not."
-            blocks = [replace(table, note=note), _plots(ranking, level), _other_scores(ranking)]
-        sections.append(Section(_heading(ranking), blocks))
-    if full:  # A page is read from its top, and a terminal from its end.
-        sections = [section for _, section in sorted(zip(board["rankings"], sections, strict=True), key=_is_of_one_set)]
+    overall = [_section(each, level, full=full) for each in board["rankings"] if _is_overall(each)]
+    of_sets = [each for each in board["rankings"] if not _is_overall(each)]
+    if len({each["set"] for each in of_sets}) > _MANY_SETS:
+        by_set = [_overview(of_sets, level, full=full)]
+    else:
+        by_set = [_section(each, level, full=full) for each in of_sets]
+    # A page is read from its top, and a terminal from its end.
+    sections = [*overall, *by_set] if full else [*by_set, *overall]
     reasons = [_finding(board), f"with {level} confidence, all the entries' true places lie in their ranges"]
     return Document("Leaderboard", sections, reasons=reasons, warnings=board["warnings"])
 
 
-def _is_of_one_set(pair: tuple[Json, Section]) -> bool:
-    return pair[0]["set"] is not None
+def _is_overall(ranking: Json) -> bool:
+    """Return whether a ranking is by the mean over the sets, or of the set that pools the others."""
+    return ranking["set"] in (None, "pooled")
+
+
+def _section(ranking: Json, level: str, *, full: bool) -> Section:
+    table = _table(ranking, level)
+    if not full:
+        return Section(_heading(ranking), [table.without(f"{level} interval")])
+    note = "Places and p-values are corrected for the number of comparisons, and the intervals are not."
+    return Section(_heading(ranking), [replace(table, note=note), _plots(ranking, level), _other_scores(ranking)])
+
+
+def _overview(rankings: list[Json], level: str, *, full: bool) -> Section:
+    """Return one table with each set's leader, and on a page each set's own tables, folded."""
+    rows = [(each["set"], f"{each['examples']:,}", each["metric"], *_leaders(each)) for each in rankings]
+    note = ""
+    if not full:
+        note = "--out shows every set's table, and --sets a few." if on_command_line() else "sy.page shows every table."
+    blocks = [TableBlock("", ("set", "examples", "metric", "leader", "score", "may be best"), rows, note)]
+    for ranking in rankings if full else ():
+        blocks.append(replace(_table(ranking, level), title=_heading(ranking), folded=True))
+        blocks.append(replace(_other_scores(ranking), title=f"{ranking['set']}: other scores", folded=True))
+    return Section(counted(len({each["set"] for each in rankings}), "set"), blocks)
+
+
+def _leaders(ranking: Json) -> tuple[str, str, str]:
+    """Return the name and the score of the leader, and the entries that may be the best."""
+    standings = ranking["standings"]
+    best = [each["name"] for each in standings if each["could_be_best"]]
+    if not best:
+        return "", "undefined", ""
+    if len(best) == len(standings):
+        best = ["any"]
+    elif len(best) > _MOST_NAMED:
+        best = [f"{len(best)} of the {len(standings)}"]
+    return standings[0]["name"], format_score(standings[0]["score"]), ", ".join(best)
 
 
 def _finding(board: Json) -> str:
@@ -61,7 +100,7 @@ def _table(ranking: Json, level: str) -> TableBlock:
         )
         for at, standing in enumerate(ranking["standings"])
     ]
-    headers = ("name", "place", "runs", "score", "to the leader", f"{level} interval", "p", "may be best")
+    headers = ("name", "place", "runs", "score", "score - leader's", f"{level} interval", "p", "may be best")
     return TableBlock("", headers, rows)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from steelyard.render.blocks import Block, Json, TableBlock
-from steelyard.render.layouts.cells import format_score
+from steelyard.render.layouts.cells import counted, format_score
 
 
 def _with_seeds(result: Json) -> dict[str, Json]:
@@ -20,12 +20,13 @@ def seed_blocks(result: Json) -> list[Block]:
         shares = _share(seeds["share_of_seeds"]), _share(seeds["share_of_examples"])
         rows.append((name, _range(seeds["a"]), _range(seeds["b"]), *shares))
     headers = ("metric", "runs of a", "runs of b", "from seeds", "from examples")
-    return [TableBlock("Seeds", headers, rows, "The last two columns divide the variance of b - a.")]
+    return [TableBlock("Seeds", headers, rows, "The percentages are shares of the variance of b - a.")]
 
 
 def _range(scores: list[float | None]) -> str:
     defined = sorted(score for score in scores if score is not None)
-    return f"{len(scores)}: {' to '.join(dict.fromkeys(map(format_score, defined[:1] + defined[-1:]))) or 'undefined'}"
+    ends = " to ".join(dict.fromkeys(map(format_score, defined[:1] + defined[-1:])))
+    return f"{ends or 'undefined'} ({counted(len(scores), 'run')})"
 
 
 def _share(share: float | None) -> str:
