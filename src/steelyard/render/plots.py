@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,25 +45,25 @@ _STYLE = {
     "legend.frameon": False,
     "legend.fontsize": 9,
 }
-_SIZE, _WIDE_SIZE = (3.3, 3.0), (11.0, 3.0)  # in inches
+_WIDTHS, _HEIGHT = {"narrow": 3.3, "half": 5.5, "wide": 11.0}, 3.0  # in inches
 _MOST_LINE_POINTS, _MOST_DOTS = 600, 1500
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """A plot as SVG. A `wide` one takes a row of the page to itself."""
+    """A plot as SVG. Its `width` is "wide" for a whole row of the page, "half" for half of one, or "narrow"."""
 
     svg: bytes
-    wide: bool
+    width: str
 
 
 def draw(plot: Drawable) -> Drawing:
     """Return the drawing of a plot."""
-    wide = isinstance(plot, LayerPlot | IntervalPlot)
+    width = "wide" if isinstance(plot, LayerPlot) else "half" if isinstance(plot, IntervalPlot) else "narrow"
     with _house_style():
-        figure = Figure(figsize=_WIDE_SIZE if wide else _SIZE)
+        figure = Figure(figsize=(_WIDTHS[width], _HEIGHT))
         axes = figure.add_axes((0, 0, 1, 1))
-        _set_margins(axes, left=0.8 if wide else 0.62, bottom=0.5)
+        _set_margins(axes, left=0.8 if width == "wide" else 0.62, bottom=0.5)
         axes.locator_params(nbins=5)
         match plot:
             case XYPlot():
@@ -81,7 +82,7 @@ def draw(plot: Drawable) -> Drawing:
                 _draw_intervals(axes, plot)
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return Drawing(svg.getvalue(), wide)
+    return Drawing(svg.getvalue(), width)
 
 
 @contextlib.contextmanager
@@ -105,9 +106,19 @@ def _label(text: object, most: int = 40) -> str:
     return shown if len(shown) <= most else f"{shown[: most - 1]}…"
 
 
-def _legend(axes: Any, handles: Sequence[Any], names: Sequence[object], where: str = "best") -> None:
-    if len(names) > 1:
-        axes.legend(handles, [_label(name, 24) for name in names], loc=where)
+def _legend(axes: Any, handles: Sequence[Any], names: Sequence[object]) -> None:
+    """Put the legend above the axes, where it covers nothing. The figure grows by each row after the first."""
+    if len(names) < 2:
+        return
+    labels = [_label(name, 24) for name in names]
+    width, height = axes.figure.get_size_inches()
+    columns = max(1, int((width - 0.15) / (0.4 + 0.075 * max(map(len, labels)))))
+    taller = height + 0.2 * (math.ceil(len(labels) / columns) - 1)
+    left, bottom, across, up = axes.get_position().bounds
+    axes.figure.set_figheight(taller)
+    axes.set_position((left, bottom * height / taller, across, up * height / taller))
+    spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1, "borderaxespad": 0, "borderpad": 0.1}
+    axes.legend(handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, **spacing)
 
 
 def _thinned(x: Array, y: Array) -> tuple[Array, Array]:
@@ -136,9 +147,7 @@ def _draw_series(axes: Any, plot: XYPlot) -> None:
     if plot.unit_square:
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     axes.set(xlabel=_label(plot.x_label), ylabel=_label(plot.y_label))
-    falling = plot.unit_square and not plot.diagonal  # as precision does with recall, which may leave one corner free
-    in_corner = any((line.get_xydata() < 0.4).all(axis=1).any() for line in handles)
-    _legend(axes, handles, list(plot.series), "lower left" if falling and not in_corner else "best")
+    _legend(axes, handles, list(plot.series))
 
 
 def _draw_matrix(axes: Any, plot: MatrixPlot) -> None:
@@ -188,7 +197,7 @@ def _draw_counts(axes: Any, edges: Array, counts: Mapping[str, Array]) -> None:
     handles = [axes.stairs(np.maximum(each, 0.5), edges, baseline=0.5, fill=alone) for each in counts.values()]
     _set_logarithmic(axes)
     axes.set(ylim=(0.6, 3 * max(1, *(each.max() for each in counts.values()))))
-    _legend(axes, handles, list(counts), "upper right")
+    _legend(axes, handles, list(counts))
 
 
 def _draw_steps(axes: Any, plot: StepPlot) -> None:
@@ -226,7 +235,7 @@ def _draw_layers(axes: Any, plot: LayerPlot) -> None:
 
 def _draw_intervals(axes: Any, plot: IntervalPlot) -> None:
     """Draw a dot and a bar for each row, from the top down."""
-    labels = [_label(name, 36) for name in plot.rows]
+    labels = [_label(name, 32) for name in plot.rows]
     axes.figure.set_figheight(0.8 + 0.24 * len(labels))
     _set_margins(axes, left=0.3 + 0.085 * max(map(len, labels)), bottom=0.5)
     axes.axvline(plot.reference, color=_GREY, linewidth=0.8, linestyle="--")
@@ -235,7 +244,7 @@ def _draw_intervals(axes: Any, plot: IntervalPlot) -> None:
         colour = _GREEN if name in plot.marked else _COLOURS[0]
         axes.plot(ends, [at, at], color=colour, linewidth=2)
         axes.plot(value, at, "o", color=colour, markersize=5)
-    axes.xaxis.get_major_locator().set_params(integer=bool((values % 1 == 0).all()), nbins=10)
+    axes.xaxis.get_major_locator().set_params(integer=bool((values % 1 == 0).all()), nbins=5)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel=_label(plot.x_label), ylim=(len(labels) - 0.5, -0.5))
 
