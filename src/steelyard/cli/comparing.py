@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -64,11 +65,19 @@ def read_margin(given: list[str] | None, *, runs_models: bool = False) -> Margin
 
 
 def recipe_paths(argument: str | Path) -> list[Path]:
-    """Return the runs that an argument joins with commas. A path that exists is one run, whatever its name."""
+    """Return the runs that an argument joins with commas, or matches with `*`.
+
+    A path that exists is one run, whatever its name.
+    """
     whole, parts = Path(argument), [part.strip() for part in str(argument).split(",")]
     if os.path.exists(whole) or not any(parts):  # noqa: PTH110 (it takes a name of any length without raising)
         return [whole]
-    return [Path(part) for part in parts if part]
+    return [Path(path) for part in parts if part for path in _matching(part)]
+
+
+def _matching(pattern: str) -> list[str]:
+    """Return the paths that a pattern fits, or else the pattern itself, which is then reported as missing."""
+    return sorted(glob.glob(glob.escape(pattern).replace("[*]", "*"))) or [pattern]  # noqa: PTH207 (it may be absolute)
 
 
 def read_options(

@@ -98,6 +98,7 @@ def test_the_command_takes_runs_joined_with_commas(steelyard, tmp_path):
     [result] = json.loads(done.stdout)["sets"].values()
     assert (done.returncode, result) == (1, sy.compare(runs[:2], runs[2:], margin=0.01).to_json())
     assert sy.page(tmp_path / "out").html == (tmp_path / "out" / "report.html").read_text()
+    assert steelyard("compare", "a*", "b*", "--margin", "0.01", "--json", cwd=tmp_path).stdout == done.stdout
     assert "names one run twice" in steelyard("compare", "a1,./a1", "b1,b2", cwd=tmp_path).stderr
 
 

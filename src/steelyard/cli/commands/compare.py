@@ -16,11 +16,19 @@ steelyard compare runs/a runs/b --margin 0.01  # is a loss of one point ruled ou
 steelyard compare runs/a runs/b --margin accuracy=0.01,f1=2% --confidence 0.99 --out runs/a-b
 steelyard compare runs/a runs/b --margin 0.01 --higher-is-better mean
 steelyard compare runs/a1,runs/a2,runs/a3 runs/b1,runs/b2,runs/b3  # two recipes, with three seeds each
+steelyard compare 'runs/adam-*' 'runs/muon-*'  # the same, with all the runs that each pattern fits
+steelyard compare logs/base logs/int4 --margin 0.02  # two runs of lm_eval --log_samples
 """
 
 
 def command(
-    a: Annotated[Path, typer.Argument(help="The baseline: an --out folder or a record. Commas join its seeds.")],
+    a: Annotated[
+        Path,
+        typer.Argument(
+            help="The baseline: an --out folder, a record, or a log of lm-evaluation-harness or Inspect. For several "
+            "seeds, join their runs with commas, or give a pattern with * in quotes."
+        ),
+    ],
     b: Annotated[Path, typer.Argument(help="The candidate, on the same examples.")],
     metrics: comparing.MetricsOption = None,
     margin: comparing.MarginOption = None,

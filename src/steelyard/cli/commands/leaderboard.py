@@ -24,8 +24,8 @@ def command(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="--out folders, records or logs, on the same examples. Join the seeds of one recipe with commas, and "
-            "name an entry as NAME=RUN.",
+            help="--out folders, records or logs, on the same examples. Join the seeds of one recipe with commas, or "
+            "match them with * in quotes. Name an entry as NAME=RUN.",
         ),
     ],
     metrics: Annotated[
