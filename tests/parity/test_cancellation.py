@@ -72,6 +72,15 @@ def test_rows_that_cancel_pass_however_lucky_the_baseline_is_in_them(dtype):
         assert check(candidate, baseline, golden).verdict == "pass"
 
 
+def test_the_only_row_that_cancels_passes_among_few_though_the_baseline_shows_nothing():
+    candidate, baseline, golden = noisy((16, 64), np.float16)
+    error = candidate[5] - golden[5]
+    for side in (baseline, golden):
+        side[5] /= 256
+    candidate[5] = golden[5] + error
+    assert check(candidate, baseline, golden).verdict == "pass"
+
+
 @pytest.mark.parametrize("make", [rounded, noisy])
 def test_a_row_that_is_small_by_its_inputs_keeps_its_scale_among_large_ones(make):
     candidate, baseline, golden = make((32, 64), ml_dtypes.bfloat16)

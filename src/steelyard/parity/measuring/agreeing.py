@@ -1,8 +1,8 @@
 """A quicker pass for the usual sound 16-bit result, in which both sides are the golden rounded once nearly everywhere.
 
-An *agreed* element is the golden rounded to nearest on both sides, and is not exact, small or near overflow. It
-adds the same to both sides' sums, and nothing to many of them, so it is tallied once and by fewer operations. The few
-other elements are gathered, and go through the loops that `kernels` uses. The measures are those of `kernels`.
+An *agreed* element is the golden rounded to nearest on both sides, and is not exact, small or near overflow. It adds
+the same to both sides' sums, and nothing to many of them, so it is tallied once and by fewer operations. The few other
+elements are gathered, and go through the loops that `kernels` uses. The measures are those of `kernels`.
 """
 
 from __future__ import annotations
@@ -231,4 +231,4 @@ def measure(
             _tally_plain(kept, at, min(at + t.BLOCK, stop - start), constants, sums, peaks)
     _add_totals(size - count, all_square, all_noise, golden_sums, sums)
     fits = _tally_others(work, positions[:count], limit, constants, shared, out)
-    return fits and not settle_scales(table, golden_sums, notes)
+    return fits and not settle_scales(table, constants, golden_sums, notes)

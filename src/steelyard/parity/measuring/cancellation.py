@@ -27,6 +27,10 @@ NEIGHBOURS = 4
 """So many rows on each side show how large a row's terms may be."""
 BY_CHANCE = 8.0
 """How many times smaller than its due a row's inner error may well be, since a few roundings make all of it."""
+FEW_ROWS = 2048
+"""The fewer the rows, the likelier it is that none shows cancellation although one cancels. So a row also takes the
+scale around it if `BY_CHANCE`, multiplied by this over the number of rows, would raise it all the way. Formats
+wider than 16 bits do without this, since their limits leave enough room."""
 CANCELS = 3.0
 """A row shows cancellation if its inner error, for its size, is so many times the usual."""
 ONE_ROUNDING = 0.4
@@ -36,8 +40,11 @@ ALL_BUT_ZERO = 2.0**-30
 
 
 @subroutine
-def raise_scales(table: Array, typical: float) -> bool:
-    """Fill in each row's `RAISED` scale, and return whether any differs from its own. `typical` is the chunk's RMS."""
+def raise_scales(table: Array, typical: float, few_rows: float) -> bool:
+    """Fill in each row's `RAISED` scale, and return whether any differs from its own.
+
+    `typical` is the RMS of the chunk's golden, and `few_rows` is `FEW_ROWS` or 0.
+    """
     count, inner_square, size_square = table.shape[1], 0.0, 0.0
     for row in range(count):
         inner_square, size_square = inner_square + table[INNER, row] ** 2, size_square + table[SIZE, row] ** 2
@@ -49,13 +56,14 @@ def raise_scales(table: Array, typical: float) -> bool:
     any_raised = False
     for row in range(count):
         scale = raised = table[SCALE, row]
-        most = max(BY_CHANCE * max(table[INNER, row], min(share, 1.0) * scale), shown_terms)
-        most = np.inf if scale < ALL_BUT_ZERO * typical else most
-        if most > scale:
+        by_chance = BY_CHANCE * max(table[INNER, row], min(share, 1.0) * scale)
+        most = np.inf if scale < ALL_BUT_ZERO * typical else max(by_chance, shown_terms)
+        plausible = max(most, by_chance * few_rows / count)
+        if plausible > scale:
             around = typical
             for other in range(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, count)):
                 around = max(around, table[SCALE, other])
-            raised = min(around, most)
+            raised = around if around <= plausible else max(most, scale)
         table[RAISED, row] = raised
         any_raised |= raised != scale
     return any_raised

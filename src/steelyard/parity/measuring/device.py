@@ -107,7 +107,8 @@ class _DeviceScan(Scan):
         """What is known of each row of the tensor, with its raised scale."""
         surveys = [*map(self._survey, self.spans)]
         table = {key: torch.cat([survey[key] for survey in surveys]) for key in surveys[0]}
-        return {**table, "scale": _raised_scales(table, max(CHUNK // self._width, 1))}
+        rows, few_rows = max(CHUNK // self._width, 1), float(self._constants[t.FEW_ROWS])
+        return {**table, "scale": _raised_scales(table, rows, few_rows)}
 
     def _of_rows(self, span: ChunkBounds, key: str) -> Any:
         first = span[0] // self._width
@@ -187,7 +188,7 @@ class _DeviceScan(Scan):
         return [sums[place] for place in range(t.SUMS)], [peaks[place] for place in range(t.PEAKS)]
 
 
-def _raised_scales(table: Mapping[str, Any], rows: int) -> Any:
+def _raised_scales(table: Mapping[str, Any], rows: int, few_rows: float) -> Any:
     """Return what `cancellation.raise_scales` does, for each of the host's chunks of so many rows."""
     count = len(table["scale"])
     size, scale, inner, square, moved = (
@@ -198,7 +199,10 @@ def _raised_scales(table: Mapping[str, Any], rows: int) -> Any:
     share = (inner.norm(dim=1, keepdim=True) / size.norm(dim=1, keepdim=True)).nan_to_num(0, posinf=0)
     usual = share.clamp(min=c.ONE_ROUNDING)
     shown_terms = (inner / usual * (inner > c.CANCELS * usual * size)).amax(1, keepdim=True)
-    most = torch.maximum(c.BY_CHANCE * torch.maximum(inner, share.clamp(max=1) * scale), shown_terms)
-    most = torch.where(scale < c.ALL_BUT_ZERO * typical, math.inf, most)
+    by_chance = c.BY_CHANCE * torch.maximum(inner, share.clamp(max=1) * scale)
+    most = torch.where(scale < c.ALL_BUT_ZERO * typical, math.inf, torch.maximum(by_chance, shown_terms))
+    counts = (count - rows * torch.arange(len(scale), device=scale.device)[:, None]).clamp(max=rows)
+    plausible = torch.maximum(most, by_chance * few_rows / counts)
     around = functional.pad(scale, (c.NEIGHBOURS, c.NEIGHBOURS)).unfold(1, 2 * c.NEIGHBOURS + 1, 1).amax(2)
-    return torch.maximum(scale, torch.minimum(torch.maximum(around, typical), most)).reshape(-1)[:count]
+    around = torch.maximum(around, typical)
+    return torch.where(around <= plausible, around, torch.maximum(most, scale)).reshape(-1)[:count]

@@ -1,4 +1,4 @@
-"""The compiled pass over one chunk of a tensor, a few rows at a time, so that its buffers stay in the cache."""
+"""The compiled pass over one chunk of a tensor, a few rows at a time so that its buffers stay in the cache."""
 
 from __future__ import annotations
 
@@ -83,5 +83,5 @@ def measure(
             if not surveying:
                 _tally_tile(work, stop - start, start, constants, shared, out)
         if surveying:
-            settle_scales(table, golden_sums, notes)
+            settle_scales(table, constants, golden_sums, notes)
     return True

@@ -63,9 +63,10 @@ def survey_row(
 
 
 @subroutine
-def settle_scales(table: Array, sums: Array, notes: Array) -> bool:
+def settle_scales(table: Array, constants: Array, sums: Array, notes: Array) -> bool:
     """Raise the scales of a chunk's surveyed rows, and note the least. Return whether any was raised."""
-    any_raised = c.raise_scales(table, np.sqrt(sums[t.SCALE_SQUARE] / max(sums[t.SCALE_COUNT], 1.0)))
+    typical = np.sqrt(sums[t.SCALE_SQUARE] / max(sums[t.SCALE_COUNT], 1.0))
+    any_raised = c.raise_scales(table, typical, constants[t.FEW_ROWS])
     for row in range(table.shape[1]):
         if table[c.MOVED, row]:
             notes[t.LEAST_SCALE] = min(notes[t.LEAST_SCALE], table[c.RAISED, row])

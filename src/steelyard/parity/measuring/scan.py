@@ -13,7 +13,7 @@ from steelyard.arrays import Array
 from steelyard.parity.formats import FloatFormat
 from steelyard.parity.measuring import agreeing, chunks, kernels
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.cancellation import ALL_BUT_ZERO
+from steelyard.parity.measuring.cancellation import ALL_BUT_ZERO, FEW_ROWS
 from steelyard.parity.measuring.chunks import ChunkBounds
 
 WORST = 5
@@ -108,8 +108,8 @@ class Scan:
         self._exact: Any = self._work if golden.dtype.kind in "fV" and golden.itemsize <= 4 else np.float64
         sizes = [size * self.gain for size in (form.smallest_normal, 1e-7, 1.0, form.floor, form.small_error)]
         sizes[0] = max(sizes[0], float(np.finfo(self._work).smallest_normal) / form.roundoff)  # so 1/unit is finite
-        lost = form.roundoff * (8 if form.wide else 2)
-        self._constants = np.array([0, 1, form.roundoff, _STRAY_SLACK, _LONE_SLACK, lost, *sizes], self._work)
+        lost, few_rows = (8 * form.roundoff, 0) if form.wide else (2 * form.roundoff, FEW_ROWS)
+        self._constants = np.array([0, 1, form.roundoff, _STRAY_SLACK, _LONE_SLACK, lost, few_rows, *sizes], self._work)
 
     def _pass(self, threads: int | None) -> ErrorSums:
         totals = ErrorSums()

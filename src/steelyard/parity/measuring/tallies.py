@@ -16,7 +16,7 @@ from steelyard.utils.jit import subroutine
 BLOCK = 1024
 
 # Places in `constants`. The last five are multiplied by whatever the values are.
-ZERO, UNITY, ROUNDOFF, SLACK, LONE_SLACK, LOST, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(11)
+ZERO, UNITY, ROUNDOFF, SLACK, LONE_SLACK, LOST, FEW_ROWS, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(12)
 # Rows of `work`. A weight is sign(g) over the element's unit.
 OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)
 # Rows of `shared`: what both sides need of a block's golden.
