@@ -106,7 +106,7 @@ def flag_row(parameter: Any) -> list[str]:
     meaning = as_markdown(parameter.help)
     if parameter.param_type_name == "argument":
         return [f"`{parameter.metavar or parameter.name.upper()}`", meaning]
-    value = "" if parameter.is_flag else " " + (parameter.metavar or "VALUE")
+    value = "" if parameter.is_flag else " " + parameter.metavar
     default = f" Default: {parameter.default}." if parameter.default and not parameter.is_flag else ""
     return [", ".join(f"`{flag}{value}`" for flag in (*parameter.opts, *parameter.secondary_opts)), meaning + default]
 

@@ -36,6 +36,14 @@ def test_the_commands_that_are_not_run_have_only_real_flags():
         assert used - flags[name] <= {"--help"}, f"steelyard {name}{rest}"
 
 
+def test_every_flag_has_help_and_names_its_value():
+    for name, command in generate.commands().items():
+        for parameter in command.params:
+            takes_value = parameter.param_type_name == "option" and not parameter.is_flag
+            assert parameter.help, f"steelyard {name} {parameter.opts[0]} needs a help text"
+            assert parameter.metavar or not takes_value, f"steelyard {name} {parameter.opts[0]} needs a metavar"
+
+
 @pytest.mark.parametrize("page", generate.PAGES, ids=name_of)
 def test_a_generated_page_is_current(page):
     assert page.read_text() == generate.current(page), "run: python -m docs.generate"

@@ -22,22 +22,35 @@ MarginOption = Annotated[
     typer.Option(
         "--margin",
         metavar="LOSS",
-        help="The loss that is too large, which gives the verdict: 0.01 in the metric's units, 1% of the baseline's "
-        "value, or one for each, as in accuracy=0.01,kl_divergence=0.05. verify also takes rounding: "
-        "no further from the baseline than 16-bit rounding explains.",
+        help="Give a verdict, in which a loss of this size is too large to accept. Write 0.01 for the metric's own "
+        "units, 1% for a share of the baseline's score, or a margin for each metric, as in "
+        "accuracy=0.01,kl_divergence=0.05. verify also takes the word rounding, which allows as much difference "
+        "from the baseline as 16-bit rounding explains.",
     ),
 ]
 MetricsOption = Annotated[
     list[str] | None,
-    typer.Option("--metrics", metavar="NAME,...", help="Default: all are compared, and the task's own are judged."),
+    typer.Option(
+        "--metrics",
+        metavar="NAME,...",
+        help="The metrics to compare and judge. By default all are compared, and the verdict rests on the task's "
+        "official ones.",
+    ),
 ]
 ConfidenceOption = Annotated[
-    float, typer.Option("--confidence", metavar="LEVEL", help="The level of the intervals, on which the verdict rests.")
+    float,
+    typer.Option("--confidence", metavar="LEVEL", help="The confidence level of the intervals and of the verdict."),
 ]
-SetsOption = Annotated[list[str] | None, typer.Option("--sets", metavar="NAME,...", help="Default: all.")]
+SetsOption = Annotated[
+    list[str] | None, typer.Option("--sets", metavar="NAME,...", help="The sets to use. Default: all.")
+]
 OutOption = Annotated[
     Path | None,
-    typer.Option("--out", help="A folder for the page, the JSON and the changed examples; or a .html file."),
+    typer.Option(
+        "--out",
+        metavar="PATH",
+        help="A folder for the HTML page, the JSON and the changed examples, or a .html file for the page alone.",
+    ),
 ]
 
 

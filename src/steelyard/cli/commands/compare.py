@@ -29,7 +29,9 @@ def command(
             "seeds, join their runs with commas, or give a pattern with * in quotes."
         ),
     ],
-    b: Annotated[Path, typer.Argument(help="The candidate, on the same examples.")],
+    b: Annotated[
+        Path, typer.Argument(help="The candidate, scored on the same examples. It takes the same forms as A.")
+    ],
     metrics: comparing.MetricsOption = None,
     margin: comparing.MarginOption = None,
     confidence: comparing.ConfidenceOption = 0.95,
@@ -41,7 +43,7 @@ def command(
 ) -> None:
     """Compare two evaluations example by example: is b still as good as a?
 
-    With --margin, the status is 0 for pass, 1 for fail and 3 for inconclusive.
+    With --margin, the exit status is 0 for pass, 1 for fail and 3 for inconclusive.
     """
     from steelyard.runs.comparisons import compare_paths
 

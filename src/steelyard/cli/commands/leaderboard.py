@@ -30,15 +30,21 @@ def command(
     ],
     metrics: Annotated[
         list[str] | None,
-        typer.Option("--metrics", metavar="NAME,...", help="What to rank by. Default: the main one."),
+        typer.Option("--metrics", metavar="NAME,...", help="The metrics to rank by. Default: the main one."),
     ] = None,
     confidence: Annotated[
-        float, typer.Option(metavar="LEVEL", help="The probability with which all claims hold at once.")
+        float,
+        typer.Option(metavar="LEVEL", help="The confidence level, which covers all of the ranking's claims together."),
     ] = 0.95,
     higher_is_better: HigherIsBetter = None,
     lower_is_better: LowerIsBetter = None,
     sets: comparing.SetsOption = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for the page and the JSON; or a .html file.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="A folder for the HTML page and the JSON, or a .html file for the page alone."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Rank many evaluations of the same examples: which is best, and which cannot be told from it?"""
