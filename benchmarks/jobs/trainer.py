@@ -1,7 +1,6 @@
 """A Trainer's evaluation of a causal model with a large vocabulary, against the same scores from `compute_metrics`.
 
-The model's body is tiny and the sequences are short, so that all 2,000 sequences' logits fit in memory (3.2 GB). A
-batch's logits take 51 MB. Below 32 MB, which few real batches are, glibc's heap fragments and both sides' peaks vary.
+The model's body is tiny and the sequences are short, so that all 2,000 sequences' logits fit in memory (3.2 GB).
 """
 
 import tempfile
@@ -45,7 +44,7 @@ def sides(peer, scale):
 
     def trainer(concatenate=True, **options):
         settings = {"use_cpu": True, "disable_tqdm": True, "eval_do_concat_batches": concatenate}
-        arguments = transformers.TrainingArguments(tempfile.gettempdir(), per_device_eval_batch_size=32, **settings)
+        arguments = transformers.TrainingArguments(tempfile.gettempdir(), **settings)
         made = transformers.Trainer(model, arguments, eval_dataset=rows, **options)
         made.remove_callback(transformers.PrinterCallback)
         return made

@@ -25,7 +25,7 @@ from steelyard.record.sequences import LIST_SHAPE, VARIES, as_sequences, lengths
 if TYPE_CHECKING:
     from steelyard.metrics.protocol import Metric
 
-_LOOSE_TABLES = 256  # small tables are combined when there are this many
+_LOOSE_TABLES, _SMALL_BYTES = 4, 1 << 18  # this many tables are combined, while together they are this small
 _EDGE = 1024  # with totals, at least this many rows stay at each end of the stream, where samplers put their repeats
 _FOLD_ROWS, _FOLD_BYTES = 1 << 16, 1 << 24
 
@@ -42,7 +42,7 @@ class KeptRows:
         self._about = dataclasses.replace(record, table=pa.table({}))  # all but the rows
         self._tables: list[Table] = [record.table] if record.table.num_columns else []
         self._schema = record.table.schema if self._tables else None
-        self._combined = len(self._tables)
+        self._settled, self._loose_bytes = len(self._tables), 0  # the tables after the settled ones are loose
         self._rows, self._bytes = record.table.num_rows, record.table.nbytes
 
     def _held(self) -> Record:
@@ -71,14 +71,26 @@ class KeptRows:
         facts, table = unite_facts(self._about.facts, batch.facts), batch.table
         if table.num_columns:
             self._schema = table.schema if self._schema is None else common_schema(self._schema, table.schema)
-            self._tables.append(table)
-            self._rows, self._bytes = self._rows + table.num_rows, self._bytes + table.get_total_buffer_size()
+            self._keep(table)
         self._about = dataclasses.replace(
             self._about, facts=facts, signature={**self._about.signature, **batch.signature}
         )
-        if len(self._tables) - self._combined >= _LOOSE_TABLES:
-            self._tables[self._combined :] = [concatenate(self._tables[self._combined :]).combine_chunks()]
-            self._combined += 1
+
+    def _keep(self, table: Table) -> None:
+        """Add a table, and soon copy a small one into Arrow's own memory, together with those before it.
+
+        A small array that stays on the C heap splits the gap which a batch's logits left there. The next batch's logits
+        then need new memory, and the process grows by their size with each batch.
+        """
+        size = table.get_total_buffer_size()
+        self._tables.append(table)
+        self._rows += table.num_rows
+        self._bytes += size
+        self._loose_bytes += size
+        if self._loose_bytes > _SMALL_BYTES:
+            self._settled, self._loose_bytes = len(self._tables), 0
+        elif len(self._tables) - self._settled >= _LOOSE_TABLES:
+            self._tables[self._settled :] = [concatenate(self._tables[self._settled :]).combine_chunks()]
 
     def record(self) -> Record:
         """Return everything in the order it came. Repeats are dropped only if `start` had rows."""
