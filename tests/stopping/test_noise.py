@@ -37,3 +37,11 @@ def test_a_metric_of_your_own_is_compared_when_it_is_the_monitor():
 def test_what_has_no_examples_is_refused_at_the_first_step(given):
     with pytest.raises(sy.InputError, match="keep='rows'"):
         sy.EarlyStopper("accuracy", beyond_noise=True).step(given(), epoch=1)
+
+
+@pytest.mark.parametrize(("examples", "is_gain"), [(50, True), (4, False)])
+def test_the_same_gain_on_every_example_is_judged_by_the_sign_test(examples, is_gain):
+    stopper, errors = sy.EarlyStopper("mae", patience="3checks", beyond_noise=True), np.arange(2.0, examples + 2)
+    before, after = (sy.evaluate(["mae"], preds=errors - gain, target=np.zeros(examples)) for gain in (0, 1))
+    assert [stopper.step(before).improved, stopper.step(after).improved] == [True, is_gain]
+    assert sy.compare(before, after).metrics["mae"].p == pytest.approx(binomtest(examples, examples).pvalue)

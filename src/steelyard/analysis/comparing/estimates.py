@@ -49,7 +49,8 @@ def estimate_from(
     scale = float(np.abs(values).max()) or 1.0  # so that no square overflows
     error = scale * float((values / scale).std(ddof=1)) * math.sqrt(units / (units - 1))
     if error <= _ROUNDING * min(size, 1e3 * scale):
-        return point_estimate(method, difference, 1.0 if abs(difference) <= _ROUNDING * size else math.nan, units)
+        sign_test = 0.5 ** ((moved or units) - 1)  # the chance that all of them move the same way
+        return point_estimate(method, difference, 1.0 if abs(difference) <= _ROUNDING * size else sign_test, units)
     freedom = min(units, len(values)) - 1
     critical = float(stdtrit(freedom, (1 + level) / 2))
     reach = critical * error
