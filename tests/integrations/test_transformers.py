@@ -344,6 +344,21 @@ def test_settings_that_seek_the_worst_are_refused_before_training(wrong, mended,
     assert start({**wrong, **mended}).train().global_step == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "sets", "meant"), [("f1Macro", None, "'f1_macro'"), ("f1_macro", "ab", "'a_f1_macro' or")]
+)
+def test_a_best_model_by_a_name_that_is_not_logged_is_refused_before_training(name, sets, meant, tmp_path):
+    from steelyard.integrations.transformers import attach
+
+    trainer = classifier_trainer(tmp_path, load_best_model_at_end=True, metric_for_best_model=name)
+    if sets:
+        trainer.eval_dataset = dict.fromkeys(sets, trainer.eval_dataset)
+    attach(trainer, ["f1_macro"])
+    with pytest.raises(sy.InputError, match=meant):
+        trainer.train()
+    assert trainer.state.global_step == 0
+
+
 @pytest.mark.parametrize("method", ["evaluate", "train"])
 def test_no_batch_s_logits_outlive_it_even_without_garbage_collection(method, tmp_path, request):
     from steelyard.integrations.transformers import attach

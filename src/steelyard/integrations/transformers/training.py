@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -185,6 +185,9 @@ def _check_settings(trainer: Any, directions: Mapping[str, bool | None]) -> None
     if name is None:
         return
     monitor = name if name.startswith("eval_") else f"eval_{name}"
+    is_plain = type(trainer) in (transformers.Trainer, transformers.Seq2SeqTrainer) and trainer.compute_metrics is None
+    if monitor not in directions and is_plain and not any(map(_is_users, trainer.callback_handler.callbacks)):
+        _refuse_near_miss(name, directions)
     check_direction(
         "the Trainer",
         monitor,
@@ -197,6 +200,21 @@ def _check_settings(trainer: Any, directions: Mapping[str, bool | None]) -> None
     if getattr(scheduler, "mode", None) in ("min", "max"):
         known = {monitor: maximises, **{key: higher for key, higher in directions.items() if higher is not None}}
         check_mode(type(scheduler).__name__, monitor, scheduler.mode, known, "lr_scheduler_kwargs={{'mode': {!r}}}")
+
+
+def _refuse_near_miss(name: str, logged: Iterable[str]) -> None:
+    """Refuse a `metric_for_best_model` that is one of the `logged` names in another spelling, or without its set.
+
+    The Trainer would fail only after the first evaluation, and before it saves a checkpoint.
+    """
+    bare = name.removeprefix("eval_")
+    meant = [
+        own
+        for own in (key.removeprefix("eval_") for key in logged)
+        if own.replace("_", "") == bare.replace("_", "").lower() or (own.endswith(f"_{bare}") and bare != "loss")
+    ]
+    if meant:
+        raise InputError(f"metric_for_best_model={name!r} is not logged; pass {' or '.join(map(repr, meant))}")
 
 
 def _is_users(callback: Any) -> bool:
