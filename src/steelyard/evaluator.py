@@ -20,7 +20,7 @@ from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.registry import Metrics, resolve
 from steelyard.metrics.stream import Stream
 from steelyard.record.folding import UNTRACKED
-from steelyard.record.merging import deduplicate, merge
+from steelyard.record.merging import deduplicate, merge, merge_shards
 from steelyard.record.record import Record
 from steelyard.record.rows import BY_RANK, PARTIAL
 
@@ -85,6 +85,7 @@ class Evaluator:
             raise InputError('name at least one metric, such as ["accuracy"]')
         self.expect = None if expect is None else int(expect)
         self.distinct, self.partial = distinct, partial
+        self.repeats_are_padding = False  # an adapter sets it, where it has seen one sampler share the set out
         self.group, self.timeout = group, exchange.check_timeout(timeout)
         ignored = int(ignore_index) if isinstance(ignore_index, numbers.Integral) else ignore_index
         budget = _default_budget(group) if budget is None else budget
@@ -212,7 +213,7 @@ class Evaluator:
         return _assuming_distinct(record) if self.distinct or self.partial else record
 
     def _score_ranks(self, records: Sequence[Record], interval: float | None) -> Report:
-        whole = merge(*records)
+        whole = merge_shards(records, is_padding=self.repeats_are_padding)
         by_rank = not whole.has_ids and sum(len(record) > 0 for record in records) > 1
         if by_rank:
             self._require_no_repeats()

@@ -9,11 +9,14 @@ pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 
 def run_jobs(rank, size, folder):
     import contextlib
+    import warnings
 
     from tests.integrations.fine_tunes import JOBS
 
-    with contextlib.chdir(folder):
-        return {name: attempt(job) for name, job in JOBS.items()}
+    with contextlib.chdir(folder), warnings.catch_warnings(record=True, action="always") as caught:
+        outcomes = {name: attempt(job) for name, job in JOBS.items()}
+    assert not [str(one.message) for one in caught if "repeated examples" in str(one.message)]
+    return outcomes
 
 
 def faults(outcomes):

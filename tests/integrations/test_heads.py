@@ -172,3 +172,29 @@ def test_a_head_that_a_step_forgets_is_refused():
 def test_bad_heads_are_refused_at_once(metrics, losses, message):
     with pytest.raises(sy.InputError, match=message):
         Heads(metrics, losses=losses)
+
+
+@pytest.mark.parametrize("smaller", [2, 3])
+def test_a_microbatch_counts_once_if_memory_runs_out_between_two_heads(smaller):
+    class TooLarge:
+        def __len__(self):
+            return 5
+
+        def __array__(self, *args, **kwargs):
+            raise MemoryError
+
+    def fields(rows):
+        return {**step(rows), "kl": token_mean(rows)}
+
+    batches = list(LOADER)[:4]  # a list gives no ids
+    with Validation(HEADS, distinct=True).begin("val", batches) as current:
+        for rows in batches:
+            current.start_batch(rows)
+            with pytest.raises(MemoryError):
+                current.add_microbatch({**fields(rows), "age": {"preds": TooLarge(), "target": AGES[rows]}})
+            current.restart_batch()
+            for start in range(0, len(rows), smaller):
+                current.add_microbatch(fields(rows[start : start + smaller]))
+        report = current.finish()
+    assert dict(report) == pytest.approx(dict(score(fields, loader=batches, distinct=True)))
+    assert [own.examples for own in (report, *report.heads.values())] == [20] * 4

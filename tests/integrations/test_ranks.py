@@ -1,11 +1,13 @@
 """Each example once, on two ranks, from loaders that do not simply share out one dataset. The values are 0 to 19."""
 
+import warnings
+
 import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 
 import steelyard as sy
-from steelyard.integrations import Validation
+from steelyard.integrations import Heads, Validation
 from tests.ranks import run_ranks, values
 
 VALUES = torch.arange(20.0)
@@ -44,11 +46,35 @@ def outcome(loader, with_ids=False, **options):
     return [report["total"], report.examples]
 
 
+def unsteady(sampler, ids=None, heads=False):
+    """A model whose outputs for an example change each time. Gives the counts of examples and repeats, and warnings."""
+
+    def step(batch):
+        fields = {"values": batch + torch.rand(len(batch), generator=random)}
+        return {**({"own": fields} if heads else fields), "ids": ids and ids(batch)}
+
+    random = torch.Generator().manual_seed(torch.distributed.get_rank())
+    validation = Validation(Heads({"own": ["sum"]}) if heads else ["sum"], timeout=60)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            report = validation.score(DataLoader(sampler.dataset, 4, sampler=sampler), step)["val"]
+        except (sy.InputError, sy.RankError) as error:
+            return str(error)
+        finally:
+            torch.distributed.barrier()
+    return [report.examples, report.repeats, *report.warnings, *(str(one.message) for one in caught)]
+
+
 def plain_loaders(rank, size):
     from tqdm import tqdm
 
     own, padded = VALUES[rank::2], DataLoader(VALUES[1:], 4, sampler=DistributedSampler(VALUES[1:]))
     return {
+        "unsteady repeats": unsteady(DistributedSampler(VALUES[1:])),
+        "unsteady repeats, with ids": unsteady(DistributedSampler(VALUES[1:]), ids=torch.Tensor.long),
+        "unsteady repeats, with heads": unsteady(DistributedSampler(VALUES[1:]), heads=True),
+        "ids that collide": unsteady(DistributedSampler(VALUES), ids=lambda batch: batch.long() // 2),
+        "a sampler that shares nothing out": unsteady(DistributedSampler(own, num_replicas=1, rank=0)),
         "own datasets": outcome(DataLoader(own, 4)),
         "own datasets of one example": outcome(DataLoader(own[:1], 4)),
         "own datasets, distinct": outcome(DataLoader(own, 4), distinct=True),
@@ -106,6 +132,11 @@ def check(work, expected):
 
 def test_each_example_counts_once_or_the_loader_is_refused():
     expected = {
+        "unsteady repeats": [19, 1],
+        "unsteady repeats, with ids": [19, 1],
+        "unsteady repeats, with heads": [19, 1],
+        "ids that collide": "each of your ids names one example",
+        "a sampler that shares nothing out": "seem to share ids",
         "own datasets": "own, pass distinct=True",
         "own datasets of one example": "own, pass distinct=True",
         "own datasets, distinct": WHOLE,

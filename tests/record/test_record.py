@@ -188,3 +188,9 @@ def test_a_loaded_state_is_recorded_for_the_metrics_of_the_evaluator_that_loads_
     first.update(values=[1, 2])
     second.load_state_dict(first.state_dict())
     assert sy.score(second.record()) == {"max": 2}
+
+
+def test_a_repeat_that_differs_only_by_rounding_is_dropped_without_a_warning():
+    first, second = record(["sum"], values=[1.0, 2.0], ids=[0, 1]), record(["sum"], values=[3.0, 1 + 1e-7], ids=[2, 0])
+    report = sy.score(sy.merge(first, second))
+    assert (report["sum"], report.repeats, report.warnings) == (6, 1, ())

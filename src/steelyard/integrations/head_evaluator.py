@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -38,6 +39,8 @@ def compute_set(name: str, evaluator: Evaluator, interval: float | None = None, 
     if not isinstance(evaluator, HeadsEvaluator):
         return compute_all({name: evaluator}, interval, local)[name]
     paths = {head: f"{name}/{head}" if name else head for head in evaluator.heads}
+    for head in evaluator.heads.values():
+        head.repeats_are_padding = evaluator.repeats_are_padding
     # The set's own name sorts first, so a wrong number of examples is the error that is raised.
     reports = compute_all({name: evaluator, **{paths[head]: evaluator.heads[head] for head in paths}}, interval, local)
     with blaming(name):
@@ -94,18 +97,27 @@ class HeadsEvaluator(Evaluator):
         count = self.count_examples(fields)
         if count is None:
             raise InputError("nothing in this batch shows how many examples it has; return their ids as well")
-        self.add(fields, count)
+        self.add(fields, count, collections.Counter())
 
-    def add(self, fields: Mapping[str, Any], count: int) -> None:
-        """Take one batch of `count` examples, after `count_examples` has checked it."""
+    def add(self, fields: Mapping[str, Any], count: int, ahead: collections.Counter[str]) -> None:
+        """Take one batch of `count` examples, after `count_examples` has checked it.
+
+        If memory runs out between two heads, a trainer may run these examples again, in smaller parts. So `ahead`
+        counts how many of the coming examples each head has taken already, and this method keeps it up to date.
+        """
         if count == 0:
             return
         means = {name for name in self._losses if self._is_batch_mean(name, fields[name])}
         sizes = {name: np.full(count, count if name in means else 0, np.int32) for name in self.metrics}
-        super().update(values=sizes, ids=fields.get("ids"), mask=fields.get("mask"))
-        for name, keywords in self.by_head(fields, count).items():
-            with blaming(name):
-                self.heads[name].update(**keywords)
+        batches = {"": {"values": sizes, "ids": fields.get("ids"), "mask": fields.get("mask")}}
+        batches |= self.by_head(fields, count)
+        for name in sorted(batches, key=means.__contains__):  # means come last, as they cannot be cut
+            if (taken := ahead[name]) < count:
+                keywords = first_examples(batches[name], count, taken) if taken else batches[name]
+                with blaming(name):
+                    (self.heads[name] if name else super()).update(**keywords)
+                ahead[name] = count
+        ahead -= collections.Counter(dict.fromkeys(ahead, count))
 
     def by_head(self, fields: Mapping[str, Any], count: int) -> dict[str, dict[str, Any]]:
         """Return the keywords of `Evaluator.update` for each head that has anything in a batch of `count` examples."""

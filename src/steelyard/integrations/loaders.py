@@ -136,6 +136,12 @@ class LoaderInfo:
         return sum(type(sampler).__name__ in _SHARDING for sampler in self.samplers) > 1
 
     @property
+    def shards(self) -> int:
+        """The number of ranks among which torch's, Accelerate's or Paddle's sampler shares the dataset out."""
+        names = ("num_replicas", "num_processes", "nranks")
+        return next((getattr(one, name) for one in self.samplers for name in names if hasattr(one, name)), 1)
+
+    @property
     def pads_shards(self) -> bool:
         """Whether a `DistributedSampler`, or one like it, will repeat examples to make the ranks' shards equal."""
         padding = [sampler for sampler in self.samplers if hasattr(sampler, "total_size")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 from types import TracebackType
@@ -24,6 +25,7 @@ _TWICE = (
     " sampler (or, in Lightning, pass use_distributed_sampler=False)"
 )
 _OWN_DATASETS = "If each rank has a dataset of its own, pass distinct=True"
+_OWN_IDS = "Check that each of your ids names one example in the whole set, or give none"
 _PARTIAL = "To score only what the loader gives, pass partial=True"
 
 
@@ -66,6 +68,7 @@ class ValidationPass:
         self._has_callers_ids = False
         self._batch: Any = None
         self._given = self._scored = 0  # of the current batch's examples; after a restart, fewer were given than scored
+        self._ahead: collections.Counter[str] = collections.Counter()  # by head; see `HeadsEvaluator.add`
         self._recording = contextlib.ExitStack()
         recorder = self._recording.enter_context(recording_indices(loader))
         self._ids = ExampleIds(info, recorder, plan["offsets"][ranks.rank] if plan["offsets"] else 0)
@@ -91,6 +94,7 @@ class ValidationPass:
     def start_batch(self, batch: Any) -> None:
         """Move on to the batch that the loader has just given, whose outputs will come through `add_microbatch`."""
         self._batch, self._given, self._scored = batch, 0, 0
+        self._ahead.clear()
         self._ids.next_batch()
 
     def add_microbatch(self, fields: Any) -> None:
@@ -111,6 +115,7 @@ class ValidationPass:
     def finish(self) -> Report:
         """Return the report of all ranks' examples, and put it in the validation's `reports`."""
         self._recording.close()
+        self._evaluator.repeats_are_padding = self._repeats_are_padding()
         try:
             report = compute_set(self.name, self._evaluator, self._interval, self._ranks.local)
         except InputError as error:
@@ -130,29 +135,39 @@ class ValidationPass:
         self._evaluator.__exit__(type(error), error, error.__traceback__)
 
     def _update(self, fields: Any, count: int, partly: bool) -> None:
-        keywords, heads = fields, self._heads
-        if fields.get("ids") is not None:
+        keywords, heads, has_ids = fields, self._heads, fields.get("ids") is not None
+        real = count
+        if has_ids:
             self._has_callers_ids, self._evaluator.distinct = True, self._declared_distinct
         else:
-            if self._digests is not None:
-                self._digests.add(self._batch, fields, count)
             ids = self._ids.take(count, partly)
             if ids is not None and len(ids) < count:
-                if len(ids) == 0:
+                if (real := len(ids)) == 0:
                     return
                 # The filler is cut off, since a mask for it would clash with a caller's own mask of positions.
-                count = len(ids)
-                keywords = self._cut(fields, count)
+                keywords = self._cut(fields, real)
             keywords = {**keywords, "ids": ids}
         try:
             if heads is None:
                 self._evaluator.update(**keywords)
             else:
-                heads.add(keywords, count)
+                heads.add(keywords, real, self._ahead)
         except InputError as error:
             if isinstance(fields, InferredFields):
                 error.args = (f"{error}. {fields.advice}",)
             raise
+        if self._digests is not None and not has_ids:  # only now, since a microbatch that failed comes again
+            self._digests.add(self._batch, fields, count)
+
+    def _repeats_are_padding(self) -> bool:
+        """Return whether only the sampler's padding can repeat an id, whatever outputs the repeat has.
+
+        Those often differ, since a repeat is in another batch than its original, and padded to another length. The
+        caller's own ids might name two examples alike, but the set would then fall short of the expected number.
+        """
+        has_sure_ids = self._evaluator.expect is not None if self._has_callers_ids else self._info.gives_ids
+        is_shared_out = self._info.is_split_in_order or self._info.shards == self._ranks.size
+        return has_sure_ids and is_shared_out and self._ranks.size > 1
 
     def _cut(self, fields: Any, count: int, skip: int = 0) -> dict[str, Any]:
         return (first_examples if self._heads is None else self._heads.first_examples)(fields, count, skip)
@@ -170,6 +185,8 @@ class ValidationPass:
             return _TWICE
         expect = self._evaluator.expect
         if expect is not None and f"expected {expect:,} examples" in error:
+            if self._has_callers_ids and self._evaluator.repeats_are_padding:
+                return f"{_OWN_IDS}. {_PARTIAL}"
             return _OWN_DATASETS if self._may_be_own_datasets and self._has_callers_ids else _PARTIAL
         return _OWN_DATASETS if self._may_be_own_datasets else None
 

@@ -46,8 +46,8 @@ def _differ_beyond_rounding(table: Table, copies: Array, originals: Array) -> Ar
     return np.asarray(copies[found])
 
 
-def _check_repeats(table: Table, repeats: Repeats, hashes: Array, resumed: int) -> int:
-    """Refuse repeats that are other examples than their originals, and return how many have other outputs."""
+def _check_same_targets(table: Table, repeats: Repeats, hashes: Array) -> None:
+    """Refuse a repeat whose target or input is not that of its original."""
     scored = hashes[repeats.copies] != 0
     for name, what in ((TARGET_HASH, "targets"), (INPUT_HASH, "inputs")):
         if name in table.column_names:
@@ -59,7 +59,13 @@ def _check_repeats(table: Table, repeats: Repeats, hashes: Array, resumed: int) 
                     f"id {example!r} came with two different {what}; an id must name one example in the whole set, "
                     "not a place in a batch or a shard"
                 )
-    differing = (hashes[repeats.copies] != hashes[repeats.originals]) & scored
+
+
+def _check_outputs(table: Table, repeats: Repeats, hashes: Array, resumed: int) -> int:
+    """Refuse more repeats with other outputs than a sampler explains, and return how many differ beyond rounding."""
+    differing = (hashes[repeats.copies] != hashes[repeats.originals]) & (hashes[repeats.copies] != 0)
+    if not differing.any():
+        return 0
     if INPUT_HASH not in table.column_names:  # equal inputs prove a repeat
         repeats.check_same_examples(
             differing & (repeats.originals >= resumed),
@@ -67,10 +73,10 @@ def _check_repeats(table: Table, repeats: Repeats, hashes: Array, resumed: int) 
             lambda row: table[ID][row].as_py(),
             "" if on_command_line() else ". If they are the same examples, pass inputs= to show it",
         )
-    return int(differing.sum())
+    return len(_differ_beyond_rounding(table, repeats.copies[differing], repeats.originals[differing]))
 
 
-def _without_repeats(record: Record, sizes: Sequence[int], sort: bool, resumed: int) -> Record:
+def _without_repeats(record: Record, sizes: Sequence[int], sort: bool, resumed: int, is_padding: bool) -> Record:
     keys = _example_keys(record.table)
     if (keys[1:] > keys[:-1]).all():
         return record
@@ -83,7 +89,9 @@ def _without_repeats(record: Record, sizes: Sequence[int], sort: bool, resumed: 
     order, repeats = find_repeats(keys, np.argsort(keys, kind="stable"), sizes, has_nothing_scored)
     if not len(repeats.copies) and not sort:
         return record
-    differing = _check_repeats(record.table, repeats, hashes, resumed) if len(repeats.copies) else 0
+    if len(repeats.copies):
+        _check_same_targets(record.table, repeats, hashes)
+    differing = 0 if is_padding else _check_outputs(record.table, repeats, hashes, resumed)
     return dataclasses.replace(
         record,
         table=take(record.table, order if sort else np.sort(order)),
@@ -92,15 +100,20 @@ def _without_repeats(record: Record, sizes: Sequence[int], sort: bool, resumed: 
     )
 
 
-def deduplicate(record: Record, sizes: Sequence[int] = (), *, sort: bool = True, resumed: int = 0) -> Record:
+def deduplicate(
+    record: Record, sizes: Sequence[int] = (), *, sort: bool = True, resumed: int = 0, is_padding: bool = False
+) -> Record:
     """Return the record with one row for each example, or refuse it if its ids do not name examples.
 
     Args:
         sizes: the lengths of the streams in the record, if it has several.
         sort: whether to put the rows in id order.
         resumed: how many of the first rows were loaded from a checkpoint. These may come again with any outputs.
+        is_padding: whether the repeats are known to be a sampler's. Their outputs then do not matter.
     """
-    return _without_repeats(record, sizes or [record.table.num_rows], sort, resumed) if record.has_ids else record
+    if not record.has_ids:
+        return record
+    return _without_repeats(record, sizes or [record.table.num_rows], sort, resumed, is_padding)
 
 
 def _check_parts_apart(records: Sequence[Record]) -> None:
@@ -137,6 +150,11 @@ def merge(*records: Record) -> Record:
     """
     if not records or not all(isinstance(record, Record) for record in records):
         raise InputError("merge takes one or more records, as in merge(*records); open files with Record.load")
+    return merge_shards(records, is_padding=False)
+
+
+def merge_shards(records: Sequence[Record], *, is_padding: bool) -> Record:
+    """Return what `merge` does. `is_padding` says that any repeats are known to be a sampler's."""
     _check_parts_apart(records)
     first = records[0]
     for record in records:
@@ -149,7 +167,7 @@ def merge(*records: Record) -> Record:
             record.folded is not None and _totals_for(record) != _totals_for(first)
         ):
             raise InputError('a record made with keep="totals" merges only with others like it, for the same metrics')
-    merged = deduplicate(join(records), [record.table.num_rows for record in records])
+    merged = deduplicate(join(records), [record.table.num_rows for record in records], is_padding=is_padding)
     if merged.has_ids and merged.folded and IDS in merged.folded:
         check_disjoint(merged.folded[IDS], from_column(merged.table[ID])[0])
     return merged
