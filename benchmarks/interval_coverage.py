@@ -1,7 +1,8 @@
 """How often a 95% interval holds the true value, how often it is withheld, and how wide it is.
 
 Run `python benchmarks/interval_coverage.py [--trials N] [WORD...]`; the words choose cases by their names. The true
-value of a case is its score on two million examples, unless it is known exactly.
+value of a case is its score on two million examples, unless it is known exactly. For an average over many small
+classes it is the mean score of the sets drawn, since such a score depends on the size of its set.
 """
 
 import argparse
@@ -27,6 +28,7 @@ class Case:
     draw: Callable  # takes a generator and a size, and returns the keywords of sy.evaluate
     size: int
     truth: float | None = None
+    of_this_size: bool = False  # whether the true value is the mean score of the sets
 
 
 def labels(random, size, shares=(0.46, 0.3, 0.15, 0.09), right=0.75):
@@ -35,6 +37,19 @@ def labels(random, size, shares=(0.46, 0.3, 0.15, 0.09), right=0.75):
     other = (target + random.integers(1, len(shares), size)) % len(shares)
     correct = random.random(size) < np.broadcast_to(right, len(shares))[target]
     return {"target": target, "preds": np.where(correct, target, other)}
+
+
+def long_tail(random, size, classes=300):
+    """The targets are drawn by Zipf's law, and a rarer class is harder."""
+    shares = 1 / np.arange(1, classes + 1)
+    target = random.choice(classes, size, p=shares / shares.sum())
+    other = (target + random.integers(1, classes, size)) % classes
+    return {"target": target, "preds": np.where(random.random(size) < 0.9 - 0.6 * target / classes, target, other)}
+
+
+def equal_classes(classes, each, metrics="precision_macro f1_macro"):
+    draw = partial(labels, shares=[1 / classes] * classes)
+    return Case(f"{classes:,} classes of {each}", metrics, draw, classes * each, of_this_size=True)
 
 
 def scores(random, size, share=0.3, area=0.8):
@@ -92,9 +107,13 @@ CASES = [
     Case("5 positives of 500", "balanced_accuracy recall precision f1_macro mcc", RARE, 500),
     Case("Recall 0.65 on 5 of 500", "balanced_accuracy", partial(RARE, right=(0.98, 0.65)), 500),
     Case("20 classes of 4", "f1_macro", partial(labels, shares=[1 / 20] * 20), 80),
-    Case("300 classes of 20", "f1_macro balanced_accuracy", partial(labels, shares=[1 / 300] * 300), 6000),
+    equal_classes(300, 1),
+    equal_classes(300, 2),
+    equal_classes(256, 8),
+    equal_classes(300, 20, "f1_macro balanced_accuracy"),
     Case("300 classes of 20, nearly all right", "f1_macro", partial(labels, shares=[1 / 300] * 300, right=0.999), 6000),
-    Case("2,100 classes of 10", "f1_macro", partial(labels, shares=[1 / 2100] * 2100), 21_000),
+    equal_classes(2100, 10),
+    Case("300 classes by Zipf's law, 1,200 examples", "f1_macro balanced_accuracy", long_tail, 1200, of_this_size=True),
     Case("5 positives of 200, AUROC 0.95", "auroc average_precision", partial(scores, share=0.025, area=0.95), 200),
     Case("40 positives of 200, AUROC 0.85", "auroc", partial(scores, share=0.2, area=0.85), 200),
     Case("5 clusters of 20", "accuracy", clusters, 100, 0.8),
@@ -117,9 +136,11 @@ def measure(case, trials):
     """Yield a line of the table for each metric of the case."""
     random, names = np.random.default_rng(0), case.metrics.split()
     truths = dict.fromkeys(names, case.truth)
-    if case.truth is None:
+    if case.truth is None and not case.of_this_size:
         truths = sy.evaluate(names, **case.draw(random, POPULATION))
     reports = [sy.evaluate(names, interval=0.95, **case.draw(random, case.size)) for _ in range(trials)]
+    if case.of_this_size:
+        truths = {name: np.mean([report[name] for report in reports]) for name in names}
     for name in names:
         low, high = np.array([report.intervals[name] for report in reports]).T
         given, holds = ~np.isnan(low), (low <= truths[name]) & (truths[name] <= high)

@@ -213,10 +213,42 @@ def test_clusters_that_pair_the_same_labels_differently_are_told_apart():
     assert (low, high) == pytest.approx(stats.binomtest(70, 100).proportion_ci(0.95, "wilson"), abs=0.02)
 
 
-def many_classes(classes, each):
-    random, target = np.random.default_rng(0), np.arange(classes * each) % classes
+def many_classes(classes, each, seed=0):
+    random, target = np.random.default_rng(seed), np.arange(classes * each) % classes
     wrong = random.integers(0, classes, len(target))
     return {"target": target, "preds": np.where(random.random(len(target)) < 0.8, target, wrong)}
+
+
+def spread_between_sets(classes, each):
+    """Return the standard deviation of macro precision and of macro F1 over sets like those of `many_classes`."""
+    scores = []
+    for seed in range(400):
+        target, preds = many_classes(classes, each, seed).values()
+        right, predicted = np.bincount(target, target == preds), np.bincount(preds, minlength=classes)
+        scores.append([(right / np.maximum(predicted, 1)).mean(), (2 * right / (predicted + each)).mean()])
+    return dict(zip(["precision_macro", "f1_macro"], np.std(scores, axis=0), strict=True))
+
+
+@pytest.mark.parametrize(("classes", "each"), [(1000, 1), (1000, 2), (256, 8), (2100, 10)])
+def test_a_mean_over_small_classes_reaches_as_far_as_sets_of_its_size_vary(classes, each):
+    spreads = spread_between_sets(classes, each)
+    report = sy.evaluate(list(spreads), interval=0.95, **many_classes(classes, each))
+    for name, spread in spreads.items():
+        for end in report.intervals[name]:
+            assert 0.9 < abs(end - report[name]) / (1.96 * spread) < 1.35
+
+
+def test_a_difference_over_classes_of_one_example_reaches_as_far_as_such_sets_vary():
+    spreads = spread_between_sets(1000, 1)
+    reports = [sy.evaluate(list(spreads), ids=range(1000), **many_classes(1000, 1, seed)) for seed in (0, 1)]
+    for name, found in sy.compare(*reports).metrics.items():
+        assert 0.95 < np.ptp(found.interval) / (2 * 1.96 * 2**0.5 * spreads[name]) < 1.35
+
+
+def test_a_mean_over_classes_has_an_interval_when_nearly_all_resamples_tie():
+    target = np.repeat([0, 1, 2], [50, 50, 5])
+    low, high = interval("balanced_accuracy", target=target, preds=np.minimum(target, 1))
+    assert low < 2 / 3 < high
 
 
 def test_a_mean_over_many_classes_has_the_interval_of_all_resamples(monkeypatch):

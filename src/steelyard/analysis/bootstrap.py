@@ -135,10 +135,11 @@ class Draws:
     copies: Array
     mean_excess: Array
 
-    def centred(self) -> Draws:
-        """Return the draws moved so that their mean is the estimate."""
-        covariance = self.covariance - self.bias * self.mean_excess
-        return dataclasses.replace(self, values=self.values - self.bias, covariance=covariance)
+    def centred(self, widening: float) -> Draws:
+        """Return the draws moved so that their mean is the estimate, and spread `widening` times as far around it."""
+        values = self.estimate + widening * (self.values - self.estimate - self.bias)
+        covariance = widening * (self.covariance - self.bias * self.mean_excess)
+        return dataclasses.replace(self, values=values, covariance=covariance)
 
     @cached_property
     def defined(self) -> Array:

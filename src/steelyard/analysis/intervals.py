@@ -119,16 +119,22 @@ def _interval(
     method: Callable[[Draws, float], list[float]], size: SampleSize, bounds: Interval, draws: Draws, level: float
 ) -> Interval:
     """Return the narrowest interval within the bounds that holds the method's ends, Wilson's, and the estimate."""
-    draws = draws.centred() if size.depends_on_size else draws
-    low, high = _percentile_interval(draws, max(level, 0.95))
-    slack = _ROUNDING * abs(draws.estimate)
-    if not low - slack <= draws.estimate <= high + slack:
-        raise Undefined("the resamples lie to one side of the score, so it depends on the set's size or on repeats")
+    if (widening := size.widening) is None:
+        _require_both_sides(draws, level)
+    else:
+        draws = draws.centred(widening)
     ends = method(draws, level)
     if size.trials is not None:
         ends += size.trials.interval(draws.estimate, level, bounds)
     low, high = float(max(min(ends), bounds[0])), float(min(max(ends), bounds[1]))
     return min(low, draws.estimate), max(high, draws.estimate)
+
+
+def _require_both_sides(draws: Draws, level: float) -> None:
+    low, high = _percentile_interval(draws, max(level, 0.95))
+    slack = _ROUNDING * abs(draws.estimate)
+    if not low - slack <= draws.estimate <= high + slack:
+        raise Undefined("the resamples lie to one side of the score, so it depends on the set's size or on repeats")
 
 
 def _too_few(units: int, effective: float, unit: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import ratio
+from steelyard.metrics.resamples import row_sums
 from steelyard.metrics.sample_size import Trials, scaled_weights, trials_of_average, unseen_share
 from steelyard.record.exact import Exact, quotient, sum_of_quotients
 from steelyard.record.rows import Rows, Totals
@@ -97,7 +98,7 @@ class ResampledCounts(NamedTuple):
 
     def pooled(self) -> Counts:
         """Return the sums of the classes' counts."""
-        return Counts(*(count.sum(axis=1) for count in self.counts))
+        return Counts(*map(row_sums, self.counts))
 
     def average(self, fraction: Quotient, average: str) -> Array:
         """Return the "micro", "macro" or "weighted" average of the classes' scores, or NaN if no class has a count."""
@@ -106,10 +107,10 @@ class ResampledCounts(NamedTuple):
             return pooled_scores
         scores, support = quotient_or_zero(*fraction(self.counts)), self.counts.support
         if average == "weighted":
-            weighted: Array = (scores * support).sum(axis=1) / support.sum(axis=1)
+            weighted: Array = row_sums(scores * support) / row_sums(support)
             return weighted
-        counted = support.sum(axis=1) + self.counts.predicted.sum(axis=1) > 0
-        return np.where(counted, scores.sum(axis=1) / np.count_nonzero(self.occurs, axis=1), np.nan)
+        counted = row_sums(support) + row_sums(self.counts.predicted) > 0
+        return np.where(counted, row_sums(scores) / row_sums(self.occurs), np.nan)
 
 
 def _side_by_side(classes: Collection[Counts]) -> Counts:

@@ -72,6 +72,12 @@ class Resamples:
         return weighted_means(values, self.weights)
 
 
+def row_sums(values: Array) -> Array:
+    """Return the sum of each row. For short rows, this is several times as fast as `sum`."""
+    sums: Array = np.einsum("re->r", values, dtype=np.float64)
+    return sums
+
+
 def weighted_sums(values: Array, weights: Array) -> Array:
     """Return the sum of the values, over their first axis, for each row of weights."""
     sums: Array = np.einsum("re,e...->r...", weights, np.asarray(values, np.float64))
@@ -80,7 +86,7 @@ def weighted_sums(values: Array, weights: Array) -> Array:
 
 def weighted_means(values: Array, weights: Array) -> Array:
     """Return the mean of the values for each row of weights."""
-    means: Array = weighted_sums(values, weights) / np.einsum("re->r", weights)
+    means: Array = weighted_sums(values, weights) / row_sums(weights)
     return means
 
 
@@ -93,7 +99,7 @@ def _near_zero(values: Array) -> Array:
 
 def weighted_covariances(a: Array, b: Array, weights: Array) -> Array:
     """Return the covariance of two arrays for each row of weights. It is 0 where it is no more than rounding."""
-    a, b, total = _near_zero(a), _near_zero(b), np.einsum("re->r", weights)
+    a, b, total = _near_zero(a), _near_zero(b), row_sums(weights)
     of_product, of_a, of_b = (weighted_sums(values, weights) / total for values in (a * b, a, b))
     covariances = of_product - of_a * of_b
     return np.where(np.abs(covariances) > _NO_SPREAD * np.abs(of_product), covariances, 0.0)

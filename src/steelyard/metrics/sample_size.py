@@ -48,6 +48,16 @@ class Trials:
         up = math.sqrt(math.fsum((share * (own[1] - score)) ** 2 for share, score, own in ends))
         return min(lowest + span * low, value - down), max(lowest + span * high, value + up)
 
+    @property
+    def widening(self) -> float:
+        """How many times as much the score varies between sets as between resamples, which often lack a tiny class.
+
+        A class of n trials adds 1 / (n + 1) to its part of the variance. That figure was chosen by simulation.
+        """
+        parts = [(share**2 / size, size) for share, _, size in self.classes]
+        added = math.fsum(variance / (size + 1) for variance, size in parts)
+        return math.sqrt(1 + added * self.count)
+
 
 @dataclass(frozen=True)
 class SampleSize:
@@ -59,13 +69,25 @@ class SampleSize:
             allows for that much.
         value_counts: how many scored values, such as tokens, each entry stands for; None for one each.
         depends_on_size: whether smaller sets score higher or lower on average, as for COCO's AP. Its interval is then
-            for the mean score of sets of this size, and takes only its spread from the resamples.
+            for the mean score of sets of this size, and takes only its spread from the resamples. An average over
+            classes need not say so, since its `trials` do.
     """
 
     trials: Trials | None = None
     rare_class_loss: float = 0.0
     value_counts: Array | None = None
     depends_on_size: bool = False
+
+    @property
+    def widening(self) -> float | None:
+        """What to multiply the spread of the resamples by, once they are centred; None if they are to stay as they are.
+
+        Every average over classes depends on the size of the set. Each class's ratio has a small bias, and more
+        classes shrink the noise but not that bias. Resamples misjudge it in a set that was balanced.
+        """
+        if self.trials is not None and self.trials.classes:
+            return self.trials.widening
+        return 1.0 if self.depends_on_size else None
 
 
 def one_entry_each(rows: Rows) -> bool:

@@ -68,6 +68,11 @@ def _has_long_tail(metric: Metric, rows: Rows) -> bool:
     return metric.statistic.continuous and scale.tail is None and math.isinf(scale.bounds[1] - scale.bounds[0])
 
 
+def _widening(metrics: tuple[Metric, Metric], a: Rows, b: Rows) -> float:
+    """Return how many times as much a difference varies between sets as between resamples."""
+    return max(metric.sample_size(rows).widening or 1.0 for metric, rows in zip(metrics, (a, b), strict=True))
+
+
 def paired_bootstrap(
     metrics: Mapping[str, tuple[Metric, Metric]],
     a: Rows,
@@ -114,6 +119,8 @@ def paired_bootstrap(
                 own, draws = np.log(own), np.log(draws)
             if jackknife:  # leaving out one block moves a score this many times less than resampling does
                 draws = own + (draws - draws[:, :1]) * (count - 1) / math.sqrt(count)
+            elif name in metrics and (widening := _widening(metrics[name], a, b)) > 1:
+                draws = own + (draws - own) * widening
             differences = (draws[1] - draws[0]).tolist()
             difference, size = float(own[1, 0] - own[0, 0]), float(np.abs(own).max())
         long_tail = name not in bounded

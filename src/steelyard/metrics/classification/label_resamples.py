@@ -10,7 +10,7 @@ from steelyard.arrays import Array
 from steelyard.metrics.classification.classes import MISSING
 from steelyard.metrics.classification.label_statistics import encode_labels, is_multilabel
 from steelyard.metrics.counts import Counts, ResampledCounts
-from steelyard.metrics.resamples import Resamples, sums_by_key
+from steelyard.metrics.resamples import Resamples, row_sums, sums_by_key
 from steelyard.record.rows import Rows, once_for_rows
 
 
@@ -46,5 +46,5 @@ def resampled_counts(resamples: Resamples) -> ResampledCounts:
         occurs = support + predicted > 0
     else:  # a class occurs even if its examples weigh nothing
         occurs = sum(sums_by_key(side, size, resamples.entry_times) for side in (target, pred)) > 0
-    total = occurs * support.sum(axis=1, keepdims=True)
+    total = occurs * row_sums(support)[:, None]
     return ResampledCounts(labels, Counts(true_positives, support, predicted, total), occurs)
