@@ -88,3 +88,50 @@ def test_several_outputs_are_refused_with_their_shapes_and_the_function_to_write
     function = r'fields=lambda outputs, labels: {"logits": outputs\[1\], "target": labels\[0\]}'
     with pytest.raises(sy.InputError, match=rf"outputs\[1\] \(8, \d\).*{function}"):
         model.fit(train, train, 8, verbose=0)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_ranks_shares_without_padding_are_the_dataset_in_every_epoch(shuffle):
+    import types
+
+    import paddle
+
+    from steelyard.integrations import Validation
+
+    validation = Validation(["accuracy"], train_metrics=["sum"])
+    for examples, ranks, size in [(41, 2, 4), (40, 2, 4), (10, 3, 2), (2, 5, 3), (17, 8, 3)]:
+        samplers = [paddle.io.DistributedBatchSampler(range(examples), size, ranks, at, shuffle) for at in range(ranks)]
+        for _ in range(3):
+            reports = []
+            for sampler in samplers:
+                loader = types.SimpleNamespace(batch_sampler=sampler)
+                for indices in sampler:
+                    validation.add_train_batch({"values": 2.0 ** np.array(indices)}, loader)
+                validation.after_epoch()
+                reports += filter(None, [validation.pop_train_report()])
+            assert sum(report["sum"] for report in reports) == 2**examples - 1
+
+
+def test_fit_leaves_out_the_padding_of_its_own_shuffled_sampler(monkeypatch):
+    import functools
+
+    import paddle
+
+    from steelyard.integrations.paddle import attach
+    from tests.integrations.trainers.paddle_model import parts
+
+    sampler, sums = paddle.io.DistributedBatchSampler, []
+    for rank in range(3):
+        monkeypatch.setattr(paddle.io, "DistributedBatchSampler", functools.partial(sampler, num_replicas=3, rank=rank))
+        table, _, train, _ = parts()
+        model = paddle.Model(table)
+        model.prepare(paddle.optimizer.SGD(0.0, table.parameters()), paddle.nn.CrossEntropyLoss())
+        attach(
+            model,
+            ["accuracy"],
+            train_metrics=["sum"],
+            fields=lambda outputs, labels: {"values": outputs[:, 0]},
+            log=lambda values, step: sums.append(values["train/sum"]),
+        )
+        model.fit(train, batch_size=4, epochs=3, verbose=0)
+    assert np.reshape(sums, (3, 3)).sum(axis=0) == pytest.approx([course.START[:, 0].sum(dtype=float)] * 3)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+import copy
+import itertools
+import math
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,45 +14,93 @@ from steelyard.integrations.loaders import LoaderInfo
 
 @dataclass(frozen=True)
 class Padding:
-    """The last `repeats` of the `examples` that a loader gives this rank in an epoch, in batches of `batch_size`."""
+    """The positions of the `repeats` among the `examples` that this rank gets in an epoch, `batch_size` at a time."""
 
-    repeats: int = 0
+    repeats: Sequence[int] = ()
     examples: int = 0
     batch_size: int = 0
 
-    @classmethod
-    def of(cls, loader: Any) -> Padding:
-        """Return the padding of torch's, Lightning's, Accelerate's or Paddle's own sampler, and none for any other.
-
-        A subclass is another sampler, since it may put its repeats anywhere.
-        """
-        samplers = LoaderInfo(loader).samplers
-        outer: Any = samplers[0] if samplers else None
-        inner: Any = samplers[1] if len(samplers) > 1 else None
-        kinds, size = (type(outer).__name__, type(inner).__name__), getattr(outer, "batch_size", None)
-        if not size:
-            return cls()
-        if kinds[0] == "DistributedBatchSampler" and not outer.shuffle:  # Paddle's shuffles its repeats among the rest
-            last = outer.num_samples % size or size
-            return cls._in_turns(len(outer.dataset), outer.num_samples, last, outer.local_rank, outer.nranks, size)
-        if kinds[0] == "BatchSampler" and kinds[1] in ("DistributedSampler", "DistributedSamplerWrapper"):
-            return cls._in_turns(len(inner.dataset), inner.num_samples, 1, inner.rank, inner.num_replicas, size)
-        if kinds == ("BatchSamplerShard", "BatchSampler") and outer.even_batches and isinstance(inner.sampler, Sized):
-            ranks = outer.num_processes
-            size = size // ranks if outer.split_batches else size
-            return cls._in_turns(len(inner.sampler), len(outer) * size, size, outer.process_index, ranks, size)
-        return cls()
-
-    @classmethod
-    def _in_turns(cls, drawn: int, examples: int, last: int, rank: int, ranks: int, batch_size: int) -> Padding:
-        """Return the padding after `drawn` indices, if the ranks take their `last` examples each in rank order."""
-        of_later_ranks = (ranks - 1 - rank) * last
-        return cls(min(max(examples * ranks - drawn - of_later_ranks, 0), last), examples, batch_size)
-
-    def in_batch(self, before: int, count: int) -> int:
-        """Return how many of a batch's `count` rows are repeats, given the number of rows `before` it in the epoch.
+    def in_batch(self, before: int, count: int) -> list[int]:
+        """Return which of a batch's `count` rows are repeats, given the number of rows `before` it in the epoch.
 
         If there are more rows than the loader has examples, they are something else, such as tokens, and all count.
         """
-        after = self.examples - before - count  # a packed batch comes one example at a time
-        return min(max(self.repeats - after, 0), count) if after >= 0 and count <= self.batch_size else 0
+        if count > self.batch_size or before + count > self.examples:
+            return []
+        return [position - before for position in self.repeats if before <= position < before + count]
+
+
+class DispatchedPadding:
+    """The repeats at the end of the last batch that Accelerate dispatches, which is known only once it has been read.
+
+    A loop that accumulates gradients may read ahead, so a batch that seems to be the last can be followed by another.
+    """
+
+    def __init__(self, loader: Any) -> None:
+        active = loader.gradient_state.active_dataloader  # after a restart, this is a copy that skips batches
+        is_copy = LoaderInfo(active).is_dispatched and active.dataset is loader.dataset
+        self._loader = active if is_copy else loader
+
+    def in_batch(self, before: int, count: int) -> list[int]:
+        """Return which of a batch's `count` rows are repeats, if it is the last."""
+        real, state = self._loader.remainder, self._loader.state  # the real examples in all ranks' last batches
+        if not self._loader.end_of_dataloader or count != math.ceil(real / state.num_processes):
+            return []
+        return [row for row in range(count) if state.process_index * count + row >= real]
+
+
+def padding_of(loader: Any) -> Padding | DispatchedPadding:
+    """Return the padding of the epoch that has begun, for torch's, Lightning's, Accelerate's or Paddle's own sampler.
+
+    Any other has none. A subclass is another sampler, since it may put its repeats anywhere.
+    """
+    info = LoaderInfo(loader)
+    if info.is_dispatched:
+        return DispatchedPadding(info.loader)
+    outer: Any = info.samplers[0] if info.samplers else None
+    inner: Any = info.samplers[1] if len(info.samplers) > 1 else None
+    kinds, size = (type(outer).__name__, type(inner).__name__), getattr(outer, "batch_size", None)
+    if not size:
+        return Padding()
+    if kinds[0] == "DistributedBatchSampler" and type(outer).__module__.partition(".")[0] == "paddle":
+        return _of_paddle(outer)
+    if kinds[0] == "BatchSampler" and kinds[1] in ("DistributedSampler", "DistributedSamplerWrapper"):
+        return _at_the_end(len(inner.dataset), inner.num_samples, 1, inner.rank, inner.num_replicas, size)
+    if kinds == ("BatchSamplerShard", "BatchSampler") and outer.even_batches and isinstance(inner.sampler, Sized):
+        ranks = outer.num_processes
+        size = size // ranks if outer.split_batches else size
+        return _at_the_end(len(inner.sampler), len(outer) * size, size, outer.process_index, ranks, size)
+    return Padding()
+
+
+def _at_the_end(drawn: int, examples: int, last: int, rank: int, ranks: int, batch_size: int) -> Padding:
+    """Return the padding after `drawn` indices, if the ranks take their `last` examples each in rank order."""
+    of_later_ranks = (ranks - 1 - rank) * last
+    repeats = min(max(examples * ranks - drawn - of_later_ranks, 0), last)
+    return Padding(range(examples - repeats, examples), examples, batch_size)
+
+
+def _of_paddle(sampler: Any) -> Padding:
+    """Return the padding of Paddle's sampler, which shuffles its repeats among the other indices.
+
+    A copy draws the same epoch from a dataset that is just long enough to need no padding. The indices that the real
+    dataset lacks then stand where the repeats do.
+    """
+    length = len(sampler.dataset)
+    if sampler.total_size == length:
+        return Padding()
+    unpadded = copy.copy(sampler)
+    unpadded.dataset = range(sampler.total_size)
+    unpadded.epoch = max(sampler.epoch - 1, 0)  # the seed, which the sampler advanced when this epoch began
+    drawn = itertools.chain.from_iterable(unpadded)
+    repeats = [position for position, index in enumerate(drawn) if index >= length]
+    return Padding(repeats, sampler.num_samples, sampler.batch_size)
+
+
+def spans_without(repeats: list[int], count: int) -> list[tuple[int, int]]:
+    """Return the start and stop of each stretch of `count` rows that lies between these rows.
+
+    >>> spans_without([0, 3], 6)
+    [(1, 3), (4, 6)]
+    """
+    return [(after + 1, stop) for after, stop in itertools.pairwise([-1, *repeats, count]) if after + 1 < stop]

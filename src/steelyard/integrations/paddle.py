@@ -58,7 +58,7 @@ class _Adapter(_Callback):
         self._sets: dict[str, Any] = {}
         self._callbacks: list[Any] = []
         self._eval_freq = 1
-        self._train_loader: Any = None  # while `fit` runs
+        self._train_loader: Any = None  # while `fit` runs, if its batches are scored
         self._train_reader = OutputReader()
 
     def fit(self, original: Any, *args: Any, **kwargs: Any) -> None:
@@ -82,14 +82,16 @@ class _Adapter(_Callback):
         savers = [other for other in self._callbacks if isinstance(other, paddle.callbacks.ModelCheckpoint)]
         callbacks = [_EpochEnd(self), *(other for other in self._callbacks if other not in savers), self, *savers]
         self.model.stop_training = False
-        self._train_loader, self._train_reader = _like_train_loader(given), OutputReader()
+        if self.validation.scores_training:
+            given["train_data"] = self._train_loader = _train_loader(given)
+        self._train_reader = OutputReader()
         try:
             original(**{**given, "eval_data": None, "callbacks": callbacks})
         finally:
             self._train_loader = None
 
     def train_batch(self, original: Any, inputs: Any, labels: Any = None, update: bool = True) -> Any:
-        if self._train_loader is None or not self.validation.scores_training:
+        if self._train_loader is None:
             return original(inputs, labels, update)
         seen: list[Any] = []  # Paddle's callbacks never get the outputs
         hook = self.model.network.register_forward_post_hook(lambda layer, given, outputs: seen.append(outputs))
@@ -225,14 +227,14 @@ def _loader(data: Any, batch_size: Any, workers: int) -> Any:
     return paddle.io.DataLoader(data, batch_sampler=paddle.io.DistributedBatchSampler(data, size), num_workers=workers)
 
 
-def _like_train_loader(given: dict[str, Any]) -> Any:
-    """Return a loader that shares the data out as the one does that `fit` builds from these arguments."""
+def _train_loader(given: dict[str, Any]) -> Any:
+    """Return the loader that `fit` would build from these arguments, and would not show to a callback."""
     data, size = given["train_data"], given["batch_size"]
     if not isinstance(data, paddle.io.Dataset):
         return data
     options = {"shuffle": given["shuffle"], "drop_last": given["drop_last"]}
     sampler = paddle.io.DistributedBatchSampler(data, size if isinstance(size, int) else size[0], **options)
-    return paddle.io.DataLoader(data, batch_sampler=sampler)
+    return paddle.io.DataLoader(data, batch_sampler=sampler, num_workers=given["num_workers"])
 
 
 def _state_file(path: str) -> Path:

@@ -16,7 +16,7 @@ from steelyard.integrations.fields import count_examples, examples_in_batch, fir
 from steelyard.integrations.head_evaluator import HeadsEvaluator
 from steelyard.integrations.heads import Heads, metrics_by_name
 from steelyard.integrations.naming import TRAIN
-from steelyard.integrations.padding import Padding
+from steelyard.integrations.padding import DispatchedPadding, Padding, padding_of, spans_without
 from steelyard.integrations.reader import InferredFields
 from steelyard.metrics.registry import Metrics, resolve
 from steelyard.metrics.running import LEFT_OUT, RunningTotals
@@ -47,9 +47,8 @@ class TrainingMetrics:
         self._losses = metrics.losses if isinstance(metrics, Heads) else ()
         self._own = {head: RunningTotals(own, ignore_index) for head, own in by_head.items()}
         self._scorers = {head: TotalsScorer(own) for head, own in by_head.items()}
-        self._loader: Any = None
-        self._padding = Padding()
-        self._rows = 0  # that this rank has been given in this epoch
+        self._set_aside = {head: RunningTotals(own, ignore_index) for head, own in by_head.items()}
+        self.start_epoch()
         self.restart()
 
     def restart(self) -> None:
@@ -60,18 +59,28 @@ class TrainingMetrics:
 
     def start_epoch(self) -> None:
         """Expect the loader's first batch next."""
-        self._rows = 0
+        self._loader: Any = None
+        self._padding: Padding | DispatchedPadding = Padding()
+        self._rows = 0  # that this rank has been given in this epoch
+        for totals in self._set_aside.values():
+            totals.restart(totals.empty)
 
     def add(self, fields: Any, loader: Any, batch: Any = None) -> None:
         """Add what a step returned, less the sampler's padding."""
         if loader is not self._loader:
-            self._loader, self._padding = loader, Padding.of(loader)
+            self._loader, self._padding = loader, padding_of(loader)
         try:
             count, by_head = self._split(fields, batch)
-            real = count - self._padding.in_batch(self._rows, count)
-            for head, given in by_head.items() if real else ():
+            repeats = self._padding.in_batch(self._rows, count)
+            may_be_real = bool(repeats) and isinstance(self._padding, DispatchedPadding)
+            if may_be_real:
+                self._count_set_aside()
+            for head, given in by_head.items():
                 keywords = {key: item for key, item in given.items() if item is not None and key not in _UNUSED}
-                self._own[head].add(keywords if real == count else first_examples(keywords, real))
+                for start, stop in spans_without(repeats, count):
+                    self._own[head].add(first_examples(keywords, stop, start) if repeats else keywords)
+                if may_be_real:
+                    self._set_aside[head].add(first_examples(keywords, count, repeats[0]))
         except InputError as error:
             advice = f". {fields.advice}" if isinstance(fields, InferredFields) else ""
             raise InputError(f"{TRAIN}: {error}{advice}") from None
@@ -138,6 +147,12 @@ class TrainingMetrics:
         count = self._heads.count_examples(fields)
         count = examples_in_batch(batch) if count is None else count
         return count, self._heads.by_head(fields, count) if count else {}
+
+    def _count_set_aside(self) -> None:
+        """Count the rows that were taken for the padding of a last batch, now that another batch has followed it."""
+        for head, aside in self._set_aside.items():
+            self._own[head].restart(join([self._own[head].record(), aside.record()]))
+            aside.restart(aside.empty)
 
     def _restart_own(self, records: Mapping[str, Record]) -> None:
         for head, own in self._own.items():
