@@ -1,6 +1,8 @@
 """Training values on several ranks: what is counted, when the ranks exchange, and what a checkpoint holds."""
 
+import itertools
 import json
+import types
 import warnings
 from unittest import mock
 
@@ -50,6 +52,25 @@ def test_rows_that_are_not_the_loader_s_examples_are_never_taken_for_padding():
         validation.add_train_batch({"values": batch.repeat(4)}, loader)  # four tokens an example, flattened
     validation.after_epoch()
     assert validation.reports["train"].examples == 32
+
+
+def test_accelerate_ignores_a_rank_s_file_that_an_earlier_save_left(tmp_path):
+    from steelyard.integrations.accelerate import attach
+
+    def on_rank(rank):
+        hooks = types.SimpleNamespace(process_index=rank, trackers=[])
+        hooks.register_for_checkpointing = lambda states: setattr(hooks, "states", states)
+        hooks.register_save_state_pre_hook = lambda hook: setattr(hooks, "save", hook)
+        hooks.register_load_state_pre_hook = lambda hook: setattr(hooks, "load", hook)
+        return attach(hooks, ["accuracy"], stopper=sy.EarlyStopper("loss", "train")), hooks
+
+    (first, _), (second, hooks) = on_rank(0), on_rank(1)
+    second.after_epoch(2.0, epoch=1)
+    hooks.save([], [], tmp_path)
+    first.after_epoch(1.0, epoch=2)
+    hooks.load([], tmp_path)
+    hooks.states.load_state_dict(first.state_dict())
+    assert second.state_dict() == first.state_dict()
 
 
 def counting_exchanges():
@@ -140,9 +161,62 @@ def a_bad_value(rank, size):
     return attempt(validation.after_epoch)["message"]
 
 
+def unequal_batches(rank, size):
+    """Only the first rank has a batch before each call that may exchange."""
+    validation = Validation(["accuracy"], train_metrics=["sum"], train_every=99, distinct=True, timeout=20)
+
+    def evaluate():
+        validation.run(DataLoader([0]), lambda batch: {"preds": batch, "target": batch})
+
+    for call in (validation.synchronize, evaluate, validation.after_epoch, validation.after_training):
+        if rank == 0:
+            validation.add_train_batch({"values": [1.0]})
+        call()
+    return validation.reports["train"]["sum"]
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, examples):
+        self.examples = examples
+
+    def __iter__(self):
+        return iter(torch.arange(float(self.examples)))
+
+
+DISPATCHED = list(itertools.product([39, 40, 41, 45], [False, True], [1, 3], [None, 2]))
+
+
+def dispatched(rank, size):
+    """Streams that Accelerate dispatches, to a loop that may read ahead and may restart."""
+    from accelerate import PartialState, skip_first_batches
+    from accelerate.data_loader import prepare_data_loader
+
+    PartialState(cpu=True)
+    found = []
+    validation = Validation(["accuracy"], train_metrics=["sum"], timeout=60)
+    for examples, split_batches, ahead, restart in DISPATCHED:
+        loader = DataLoader(Stream(examples), 4)
+        loader = prepare_data_loader(loader, "cpu", put_on_device=True, split_batches=split_batches)
+        batches = iter(loader)
+        if restart:
+            for batch in itertools.islice(batches, restart):
+                validation.add_train_batch({"values": batch}, loader)
+            validation.load_state_dict(validation.state_dict())
+            batches = iter(skip_first_batches(loader, restart))
+        while step := list(itertools.islice(batches, ahead)):
+            for batch in step:
+                validation.add_train_batch({"values": batch}, loader)
+        validation.after_epoch()
+        found.append([validation.reports["train"].examples, validation.reports["train"]["sum"]])
+    return found
+
+
 @pytest.mark.heavy
 def test_two_ranks_exchange_seldom_and_decide_as_one_process_does():
-    outcomes = run_scenarios([one_epoch, deferred_checks, a_bad_value], 2)
+    outcomes = run_scenarios([one_epoch, deferred_checks, a_bad_value, unequal_batches, dispatched], 2)
+
+    assert values(outcomes["unequal_batches"]) == [4, 4]
+    assert values(outcomes["dispatched"]) == [[[examples, sum(range(examples))] for examples, *_ in DISPATCHED]] * 2
 
     for rank, runs in enumerate(values(outcomes["one_epoch"])):
         unbroken = runs["unbroken"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.integrations.loggers import is_mlflow
+from steelyard.integrations.stored_state import with_own_training
 from steelyard.integrations.validation import Validation
 from steelyard.utils.atomic import atomic_write
 
@@ -45,7 +46,7 @@ class _RankStates:
         return self._validation.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._validation.load_state_dict(self._own or state)
+        self._validation.load_state_dict(state if self._own is None else with_own_training(state, self._own))
 
     def write_own(self, models: Any, weights: Any, folder: str) -> None:
         if self._rank and (self._validation.scores_training or self._validation.watches_training):

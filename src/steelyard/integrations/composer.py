@@ -53,7 +53,8 @@ class Steelyard(Callback):
         self._microbatch_size: Any = None
 
     def state_dict(self) -> dict[str, Any]:
-        self.validation.synchronize()  # Composer asks every rank for its state, and saves the first rank's
+        if not self.validation.is_synchronized:  # a user may ask one rank alone, after an evaluation or an epoch
+            self.validation.synchronize()  # Composer asks every rank for its state, and saves the first rank's
         return self.validation.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

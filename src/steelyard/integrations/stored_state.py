@@ -12,6 +12,21 @@ from steelyard.errors import InputError
 FORMAT = 2
 
 
+def with_own_training(first: Mapping[str, Any], own: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the first rank's state with another rank's training values, unless those are left from an earlier save."""
+    if "training" in first and _moment(first) == _moment(own):
+        return {**first, "training": own["training"]}
+    return first
+
+
+def _moment(state: Mapping[str, Any]) -> list[Any]:
+    """Return the parts of a state that are equal on ranks that save at the same step."""
+    training = state["training"]
+    metrics, mean = training["metrics"] or {}, training["mean"]
+    counters = [state["stopper"] and state["stopper"]["now"], training["steps"], metrics.get("rows"), mean["own"][1]]
+    return [*counters, [check[1:] for check in training["deferred"]], mean["shared"], metrics.get("shared")]
+
+
 def in_current_format(state: Any, ranks: int) -> Mapping[str, Any]:
     """Return a state of any format in the current one, for a run on this many ranks."""
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int) or "stopper" not in state:

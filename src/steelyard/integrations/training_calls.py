@@ -65,6 +65,11 @@ class TrainingCalls:
         return self._training.watches_value
 
     @property
+    def is_synchronized(self) -> bool:
+        """Whether this rank has had no training batch since the last exchange. Ranks that step together agree on it."""
+        return not self._training.has_unshared
+
+    @property
     def monitors(self) -> list[Monitor]:
         """What the stopper and the checkpoints watch. Each has a metric's `name`, and a set's `label` or None."""
         return [watcher.monitored for watcher in self._watchers.present]
@@ -103,13 +108,14 @@ class TrainingCalls:
         self._training.after_batch(values, Timestamp.of(epoch, batch), defer)
         return self.decision
 
-    def after_epoch(self, values: Any = None, *, epoch: Any = None, batch: Any = None) -> Decision:
+    def after_epoch(self, values: Any = None, *, epoch: Any = None, batch: Any = None, defer: bool = False) -> Decision:
         """Report the epoch's training metrics and check them, after one exchange. Every rank must call it.
 
         A stopper that `watches_training` gets the mean of the `after_batch` values, or `values` if there were none.
+        If those are known only later, pass `defer`, and then give them in a second call.
         """
         self._watchers.claim_folder()
-        self._training.after_epoch(values, Timestamp.of(epoch, batch))
+        self._training.after_epoch(values, Timestamp.of(epoch, batch), defer)
         return self.decision
 
     def after_training(self, *, epoch: Any = None, batch: Any = None) -> None:
@@ -119,7 +125,7 @@ class TrainingCalls:
     def synchronize(self) -> None:
         """Give every rank all ranks' training values so far, so that one rank's `state_dict()` holds the whole run.
 
-        Every rank calls it, before a checkpoint in mid-epoch. It does nothing if no batch has come since an exchange.
+        Every rank calls it, before a checkpoint in mid-epoch. The ranks may have had different numbers of batches.
         """
         self._training.synchronize()
 

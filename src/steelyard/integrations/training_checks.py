@@ -24,6 +24,10 @@ _INCOMPLETE = (
     " lacks some of its batches. To resume in mid-epoch, keep the same train_metrics, and call validation.synchronize()"
     " on every rank before one rank saves state_dict()"
 )
+_UNCHECKED = (
+    "the stopper has not checked the last batches before the restart, because the state lacks some ranks' values; call"
+    " validation.synchronize() on every rank before one rank saves state_dict()"
+)
 
 
 class TrainingChecks:
@@ -36,6 +40,7 @@ class TrainingChecks:
         resolved: each training metric by its name.
         stopper: the run's stopper, if it watches training.
         watches_value: whether it watches a value that the caller gives, and not one of the `metrics`.
+        has_unshared: whether this rank has had a batch since the last exchange.
     """
 
     def __init__(
@@ -54,6 +59,7 @@ class TrainingChecks:
         self.watches_value = stopper is not None and stopper.dataloader_label == TRAIN and not on_metric
         self.stopper = stopper if on_metric or self.watches_value else None
         self._by_batch = self.stopper is not None and self.stopper.patience.counter == "batch"
+        self._has_totals = metrics is not None or (self.watches_value and not self._by_batch)
         self._mean, self._deferred = EpochMean(), DeferredChecks()
         _check_settings(self, on_metric)
         self.reset()
@@ -66,16 +72,16 @@ class TrainingChecks:
         if self.metrics is None:
             raise InputError('there are no training metrics; name them with train_metrics=, as in ["accuracy"]')
         self.metrics.add(fields, loader, batch)
-        self._unshared = True
+        self.has_unshared = True
 
     def after_batch(self, values: Any, timestamp: Timestamp, defer: bool) -> None:
         stopper = self.stopper
+        self.has_unshared |= self._has_totals  # also on a rank that added nothing in this step, so that all ranks agree
         if stopper is not None and self.watches_value:
             if self._by_batch:
                 self._check_value(stopper, values, timestamp, defer)
             else:
                 self._mean.add(stopper.monitored.read(values).value)
-                self._unshared = True
         elif self._by_batch and self.every is None:
             self._exchange()
             self._check_metric(timestamp, latest=True)
@@ -84,15 +90,14 @@ class TrainingChecks:
                 raise InputError("train_every counts optimizer steps, so it needs after_batch(..., batch=)")
             if timestamp.batch // self.every > self._periods:
                 self._periods = timestamp.batch // self.every
-                self._end_period(None, timestamp)
+                self._end_period({}, timestamp)
 
-    def after_epoch(self, values: Any, timestamp: Timestamp) -> None:
+    def after_epoch(self, values: Any, timestamp: Timestamp, defer: bool) -> None:
         if self.metrics is not None:
             self.metrics.start_epoch()
-        if self.every is not None:
-            self.synchronize()
-        elif self.metrics is not None or not (self.stopper is None or self._by_batch):
-            self._end_period(values, timestamp)
+        if self.every is None and self._has_totals:
+            fallback = {} if values is None else values
+            self._end_period(None if defer else fallback, timestamp)
         else:
             self.synchronize()
 
@@ -102,14 +107,14 @@ class TrainingChecks:
             self._announce(report, timestamp)
 
     def synchronize(self) -> None:
-        """Exchange, unless no batch has come since the last exchange."""
-        if self._unshared:
+        """Exchange, if any rank may hold something. One that has had no batch cannot tell whether the others have."""
+        if self.has_unshared or (self._has_totals and self._ranks.size > 1):
             self._exchange()
 
     def reset(self) -> None:
         self._deferred.restart()
         self._restart_period()
-        self._periods, self._unshared = 0, False
+        self._periods, self.has_unshared = 0, False
         if self.metrics is not None:
             self.metrics.start_epoch()
 
@@ -118,7 +123,7 @@ class TrainingChecks:
             self.synchronize()
         return {
             # What has not been shared belongs to one rank, so the state says whose it is.
-            "unshared_of": [self._ranks.rank, self._ranks.size] if self._unshared else None,
+            "unshared_of": [self._ranks.rank, self._ranks.size] if self.has_unshared else None,
             "complete": self._complete,
             "steps": self._periods * (self.every or 0),
             "mean": self._mean.state_dict(),
@@ -130,7 +135,7 @@ class TrainingChecks:
         self.reset()
         owner = state["unshared_of"]
         is_own = owner is None or list(owner) == [self._ranks.rank, self._ranks.size]
-        self._unshared, self._complete = owner is not None, state["complete"] and is_own
+        self.has_unshared, self._complete = owner is not None, state["complete"] and is_own
         self._periods = state["steps"] // self.every if self.every else 0
         self._mean.load_state_dict(state["mean"])
         self._deferred.load_state_dict(state["deferred"] if self._by_batch else [], is_own=is_own)
@@ -148,7 +153,7 @@ class TrainingChecks:
             self._watchers.step(values, timestamp, sync=True)
             return
         self._deferred.add(stopper.monitored.read(values).value, timestamp)
-        self._unshared = True
+        self.has_unshared = True
         self._watchers.skip()
         if not defer or stopper.may_stop_at(timestamp.batch) or len(self._deferred.timestamps) >= _MOST_DEFERRED:
             self._exchange()
@@ -165,7 +170,7 @@ class TrainingChecks:
             self._watchers.step(_watched(self.stopper, report), timestamp, sync=False)
 
     def _end_period(self, fallback: Any, timestamp: Timestamp) -> None:
-        """Exchange, report and check. `fallback` holds the stopper's value if no batch gave one."""
+        """Exchange, report and check. `fallback` holds the stopper's value if no batch gave one, unless it is None."""
         self._exchange()
         try:
             if self._complete:
@@ -182,10 +187,10 @@ class TrainingChecks:
             if checkpoints is not None and self.watches(checkpoints):
                 checkpoints.offer(_watched(checkpoints, report), **timestamp._asdict())
         if self.watches_value and not self._by_batch:
-            if (mean := self._mean.value) is None:
-                self._watchers.step({} if fallback is None else fallback, timestamp, sync=True)
-            else:
+            if (mean := self._mean.value) is not None:
                 self._watchers.step(mean, timestamp, sync=False)
+            elif fallback is not None:
+                self._watchers.step(fallback, timestamp, sync=True)
         elif self.stopper is not None and not self.watches_value and not (self._by_batch and self.every is None):
             self._check_metric(timestamp, latest=False, report=report)
 
@@ -211,10 +216,12 @@ class TrainingChecks:
         settings = [list(self.resolved), len(waiting), waiting[-1:]]
         agree = json.dumps([*settings, self.stopper and [repr(self.stopper), self.stopper.state_dict()]])
         merged = self._ranks.reduce("Validation.synchronize", share, merge, agree)
-        self._unshared, self._complete = False, merged["complete"]
+        self.has_unshared, self._complete = False, merged["complete"]
         self._mean.receive(merged["mean"])
         if self.metrics is not None:
             self.metrics.receive(merged["metrics"])
+        if None in merged["deferred"] and self._ranks.is_first:
+            warn(_UNCHECKED)
         for value, timestamp in self._deferred.receive(merged["deferred"]):
             self._watchers.step(value, timestamp, sync=False)
 
