@@ -57,6 +57,23 @@ def test_a_run_resumed_within_an_epoch_or_at_its_last_batch_gives_the_unbroken_v
     assert [value for _, value in fit(tmp_path, resume=step, max_epochs=2)[2]] == unbroken[step // 11 :]
 
 
+def test_epochs_stay_apart_after_a_restart_at_the_last_batch_if_the_stopper_watches_a_logged_value(tmp_path):
+    from tests.integrations.trainers.lightning_trainer import Scored
+
+    class Logs(Scored):
+        def training_step(self, batch, index):
+            self.log("epoch_loss", 9.0 - self.current_epoch, on_step=False, on_epoch=True)
+            return super().training_step(batch, index)
+
+    def run(resume):
+        stopper = sy.EarlyStopper("epoch_loss", "train", patience=5)
+        validation, _, logged = fit(tmp_path, {"stopper": stopper}, resume, Logs, max_epochs=2)
+        return validation.reports["train"].examples, logged[-1][1], stopper.best, stopper.best_occurred.epoch
+
+    unbroken = run(None)
+    assert run(11) == unbroken == (41, unbroken[1], 8, 2)
+
+
 def test_an_epoch_that_max_steps_cuts_short_is_reported_and_goes_on_after_a_restart(tmp_path):
     assert fit(tmp_path, max_steps=4)[0].reports["train"] == at_the_start(slice(16))
     assert fit(tmp_path, resume=4, max_steps=11)[0].reports["train"] == at_the_start()

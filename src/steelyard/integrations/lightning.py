@@ -91,6 +91,8 @@ class Steelyard(_Callback):
         self._reports: dict[str, Report] = {}
         self._last_step = 0
         self._sets_checked = self._multilabel = self._failed = self._epoch_ended = False
+        self._returns_value = False  # whether `training_step` has returned the value that the stopper watches
+        self._awaits_value = False  # whether the epoch has ended but for the check of a value from `self.log`
 
     def state_dict(self) -> dict[str, Any]:
         return self.validation.state_dict()
@@ -126,7 +128,8 @@ class Steelyard(_Callback):
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         # Lightning asks every rank for a checkpoint, and writes the first rank's. After an error, others may not come.
-        if not self._failed and self.state_key in checkpoint.get("callbacks", ()):
+        is_saved = self.state_key in checkpoint.get("callbacks", ())
+        if is_saved and not self._failed and not self.validation.is_synchronized:
             self.validation.synchronize()
             checkpoint["callbacks"][self.state_key] = self.state_dict()
 
@@ -134,6 +137,7 @@ class Steelyard(_Callback):
         self._last_step, self._multilabel = trainer.global_step, is_multilabel(pl_module)
         if trainer.global_step == 0:
             self.validation.reset()
+        self._epoch_ended, self._awaits_value = trainer.global_step > 0 and at_epoch_end(trainer), False
         self._check_settings(trainer)
         self._apply_decision(trainer)
 
@@ -154,10 +158,9 @@ class Steelyard(_Callback):
         self._apply_decision(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._epoch_ended:
-            return
         if at_epoch_end(trainer):
-            self.validation.after_epoch(trainer.callback_metrics, **timestamp(trainer))
+            if not self._epoch_ended or self._awaits_value:
+                self.validation.after_epoch(trainer.callback_metrics, **timestamp(trainer))
         elif self.validation.train_every is None:
             self.validation.after_training(**timestamp(trainer))
         if (report := self.validation.pop_train_report()) is not None:
@@ -215,16 +218,24 @@ class Steelyard(_Callback):
         if stopper is not None and validation.watches_training:
             if "loss" in values and trainer.lightning_module.automatic_optimization:
                 values["loss"] = values["loss"] * trainer.accumulate_grad_batches  # Lightning has divided it
-            if stopper.patience.counter == "batch" or validation.train_every is not None:
-                values = {**trainer.callback_metrics, **values}
-            else:  # a value that is not among these comes from self.log, and Lightning reduces it over the epoch
+            if self._watches_epoch_value():  # if it is not among these, it comes from self.log at the epoch's end
                 stepped = stopper.monitored.find(values) is not None
+                self._returns_value |= stepped
+            else:
+                values = {**trainer.callback_metrics, **values}
         if stepped:
             validation.after_batch(values, **timestamp(trainer), defer=True)
         # Resumed from a checkpoint of the last batch, Lightning skips on_train_epoch_end. So the epoch ends before it.
-        self._epoch_ended = stepped and at_epoch_end(trainer)
+        self._epoch_ended = at_epoch_end(trainer)
+        self._awaits_value = self._epoch_ended and self._watches_epoch_value() and not self._returns_value
         if self._epoch_ended:
-            validation.after_epoch(**timestamp(trainer))
+            validation.after_epoch(**timestamp(trainer), defer=True)
+
+    def _watches_epoch_value(self) -> bool:
+        """Return whether the stopper watches a training value that is no metric, and checks it once an epoch."""
+        validation, stopper = self.validation, self.validation.stopper
+        by_batch = validation.train_every is not None or (stopper is not None and stopper.patience.counter == "batch")
+        return validation.watches_training and not by_batch
 
     def _with_layout(self, fields: Any) -> Any:
         return {"multilabel": True, **fields} if self._multilabel and has_label_columns(fields) else fields

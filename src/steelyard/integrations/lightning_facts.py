@@ -42,7 +42,8 @@ def has_label_columns(fields: Any) -> bool:
 
 def timestamp(trainer: Any) -> dict[str, int]:
     """Return the numbers of completed epochs and optimizer steps."""
-    epochs = trainer.fit_loop.epoch_progress.current.started - 1 + at_epoch_end(trainer)
+    # After a restart at an epoch's last batch, Lightning does not count the next epoch as started.
+    epochs = max(trainer.fit_loop.epoch_progress.current.started - 1, trainer.current_epoch) + at_epoch_end(trainer)
     return {"epoch": epochs, "batch": trainer.global_step}
 
 
