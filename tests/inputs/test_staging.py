@@ -225,3 +225,19 @@ def test_classes_that_are_numbers_are_looked_up_on_the_device(place, classes):
     report = sy.evaluate(REDUCED, logits=place(logits), target=place(target), classes=classes)
     assert dict(report) == pytest.approx(dict(expected), rel=1e-12)
     assert report.signature == ON_THE_DEVICE
+
+
+@pytest.mark.parametrize("failure", [ConnectionError, KeyboardInterrupt])
+def test_no_score_leaves_out_the_batches_that_an_exception_cut_short(place, failure):
+    def fails_on_one(preds, target):
+        if preds == 1:
+            raise failure
+        return preds
+
+    evaluator = sy.Evaluator({"own": sy.metrics.PerExample(fails_on_one)})
+    for value in (0.0, 1.0):
+        evaluator.update(preds=place(torch.full((2,), value)), target=place(torch.zeros(2)))
+    with pytest.raises(failure):
+        evaluator.compute()
+    with pytest.raises(sy.InputError, match=f"earlier batches were lost to {failure.__name__}"):
+        evaluator.compute()

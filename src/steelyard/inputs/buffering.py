@@ -78,12 +78,19 @@ class BatchBuffer:
         self._drain_stack()
 
     @contextmanager
-    def _deferring_errors(self, kind: type[InputError] = InputError) -> Iterator[None]:
-        """Keep an error for later, so that an accepted batch cannot vanish with one that the caller catches."""
+    def _deferring_errors(self) -> Iterator[None]:
+        """Keep an error for later, so that an accepted batch cannot vanish with one that the caller catches.
+
+        Any other exception, such as one from a user's function or Ctrl-C, is raised at once as well.
+        """
         try:
             yield
-        except kind as error:
+        except InputError as error:
             self.error = self.error or InputError(str(error))
+        except BaseException as error:
+            lost = f"earlier batches were lost to {error!r} while they were measured; call reset(), and evaluate again"
+            self.error = self.error or InputError(lost)
+            raise
 
     def _receive(self, *, wait: bool) -> None:
         for keywords, reduced in self._staging.arrivals(wait=wait):
@@ -107,9 +114,11 @@ class BatchBuffer:
         self._drain_stack()
         if stack is not None and stack.take(inputs):
             return
-        with self._deferring_errors(BadValue):
+        try:
             if self._pass_on(inputs, inputs.size) and stackable:
                 self._stack = DictStack(inputs, self._dict_keys, stack) if kind is DictStack else kind(inputs)
+        except BadValue as error:
+            self.error = self.error or InputError(str(error))
 
     def _drain_stack(self) -> None:
         if self._stack is not None and self._stack.size:

@@ -77,9 +77,9 @@ class Staging:
         if wait and self._waiting:
             self._send()
         while self._moving and (wait or self._moving[0][1].arrived()):
-            batches, download = self._moving.popleft()
+            self._moving[0][1].finish()  # first, so that an interrupt during the wait loses nothing
+            batches, _ = self._moving.popleft()
             self.pending -= len(batches)
-            download.finish()
             yield from batches
 
     def _send(self) -> None:
