@@ -30,7 +30,7 @@ LONGEST_OUTLINE = 1_000_000  # in pixels; drawing a polygon takes memory in prop
 @functools.cache
 def library() -> Any:
     """Return pycocotools' functions for masks."""
-    return require("pycocotools.mask", "masks")
+    return require("pycocotools.mask", "vision")
 
 
 def _checked_size(size: Any) -> Size:
