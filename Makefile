@@ -5,18 +5,22 @@ BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-heavy test-all test-lowest lint bench gpu gpu-rehearsal
+.PHONY: demo test test-heavy test-all test-release test-lowest lint bench gpu gpu-rehearsal
 
 demo: $(VENV)/has-text
 	$(BIN)/steelyard demo
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy and not release"
 
 test-heavy: $(VENV)/has-dev-all
 	$(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 test-all: test test-heavy
+
+# In one process, so that the environments which the extras start from are built once.
+test-release: $(VENV)/has-dev-all
+	$(BIN)/pytest -m release
 
 # All tests, with each `>=` in pyproject.toml read as `==`, but for torch.
 test-lowest:
