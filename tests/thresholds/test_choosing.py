@@ -237,3 +237,10 @@ def test_the_commands_threshold_gives_the_same_score_in_score(positive, columns,
     again = json.loads(run("score", file, "--positive", positive, "--metrics", found["metric"], "--json"))
     assert again["sets"]["mail"]["metrics"]["recall"]["value"] == found["in_sample"]["metrics"]["recall"]["value"]
     assert f"Threshold {found['threshold']}, for the best recall" in run("threshold", folder, "--precision", 0.8)
+
+
+def test_logits_whose_probabilities_are_all_1_are_refused_and_work_as_scores():
+    values, target = [50.0, 52.0, 60.0, 62.0], [0, 0, 1, 1]
+    with pytest.raises(sy.InputError, match="as scores="):
+        sy.choose_threshold(sy.evaluate(["auroc"], logits=values, target=target, distinct=True))
+    assert sy.choose_threshold(sy.evaluate(["auroc"], scores=values, target=target, distinct=True)).threshold == 56

@@ -60,7 +60,9 @@ class LabelScores:
                 )
             scores = scores[:, 1].astype(np.float64) - scores[:, 0] if kind == "logits" else scores[:, 1]
         values = scores.astype(np.float64).ravel()
-        values = sigmoid(values) if kind == "logits" else values
+        if kind == "logits":
+            values = sigmoid(values)
+            _refuse_saturated(values[target.ravel() == 0])
         return cls(record, rows, values.reshape(len(target), -1), target.reshape(len(target), -1))
 
     @property
@@ -122,6 +124,15 @@ class LabelScores:
         probs = decisions.astype(np.float32).reshape(self.rows["target"].shape)
         record = _with_columns(self.record, self.rows, scores=probs)
         return dataclasses.replace(record, facts={**record.facts, KIND: "probs"})
+
+
+def _refuse_saturated(negatives: Array) -> None:
+    """Refuse logits if most examples of class 0 have the probability 1, so that no threshold can leave them out."""
+    if 2 * np.count_nonzero(negatives >= 1 - _RESOLUTION) > len(negatives):
+        raise InputError(
+            "most of these logits are so large that their probability is 1, and a threshold for logits is a"
+            f" probability; evaluate them as {option('scores')}, for which it is in their own units"
+        )
 
 
 def _only_scores(record: Record) -> Record:
