@@ -2,7 +2,7 @@
 
     python benchmarks/parity_calibration.py [--set NAME] [--seeds N]
 
-It reports on the held-out operators. The other sets are those that the default policy was tuned on.
+It reports on the held-out operators. The other sets are those that a policy was tuned on.
 """
 
 from __future__ import annotations

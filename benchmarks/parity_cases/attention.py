@@ -35,6 +35,11 @@ def window_in_documents(query, key, length):
     return same_document & (key <= query) & (key > query - 24) & (query < length - 4)
 
 
+def causal_in_chunks(query, key, length):
+    """Causal within chunks of 20 positions, and every query also sees the first two keys."""
+    return (key <= query) & ((query // 20 == key // 20) | (key < 2))
+
+
 @dataclass(frozen=True)
 class Attention:
     visible: Callable

@@ -40,7 +40,8 @@ KERNELS = {
 _OTHER_HEADS = ((6, 50, 40), (3, 130, 128))
 _OTHER_ROWS = ((5, 128), (40, 384), (16, 1536))
 
-HELD_OUT = {
+# These were held out until the `quantized` policy was tuned on their misses. The default policy was not.
+FIRST_HELD_OUT = {
     "causal attention with ALiBi": Attention(attention.causal, tile=32, alibi=True).operator(_OTHER_HEADS),
     "windows in packed documents": Attention(attention.window_in_documents, tile=8).operator(_OTHER_HEADS),
     "grouped queries against SDPA": Attention(attention.causal, group=3, tile=24, positions_first=True).operator(
@@ -63,4 +64,29 @@ HELD_OUT = {
     "compiled capped softmax": training.compiled(training.torch_capped_softmax, training.capped_softmax, _OTHER_ROWS),
 }
 
-SETS = {"held-out": HELD_OUT, "kernels": KERNELS, "layers": LAYERS, "basic": BASIC}
+HELD_OUT = {
+    "causal attention with ALiBi, scaled gradient": Attention(
+        attention.causal, tile=48, alibi=True, scaled_input=0
+    ).operator(((3, 72, 80),)),
+    "attention in chunks with sinks": Attention(attention.causal_in_chunks, tile=12).operator(((4, 60, 48),)),
+    "grouped queries after padding": Attention(attention.left_padded, group=4, tile=20).operator(
+        ((8, 45, 64),), baseline="SDPA"
+    ),
+    "chunked cross-entropy with z-loss": Operator(
+        training.torch_cross_entropy_with_z_loss,
+        training.cross_entropy_with_z_loss,
+        lambda rows, width: [(rows,)],
+        sizes=((20, 300), (80, 700)),
+        outputs=("loss", "gradient"),
+        bugs=("no rescaling", "last chunk dropped"),
+    ),
+    "rotary on a head's last half": training.rotary(
+        lambda size: (slice(size // 2, 3 * size // 4), slice(3 * size // 4, size)), 1e6, 300
+    )(sizes=((4, 70, 96),)),
+    "offset RMS norm's backward": training.offset_norm(((24, 160), (48, 768))),
+    "int8 with zero points by group": Product("int8", 48, zero_points=True, weight_only=True).operator(((12, 96),)),
+    "float8 by row": Product("float8_e4m3fn", "row").operator(((7, 80),)),
+    "compiled normalised GELU": training.compiled(training.torch_unit_gelu, training.unit_gelu, ((24, 160), (48, 768))),
+}
+
+SETS = {"held-out": HELD_OUT, "first-held-out": FIRST_HELD_OUT, "kernels": KERNELS, "layers": LAYERS, "basic": BASIC}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -38,6 +39,26 @@ def chunked_cross_entropy(m, logits, upstream):
 def torch_cross_entropy(logits, upstream):
     target = torch.from_numpy(targets(*logits.shape))
     return with_gradients(lambda x: functional.cross_entropy(x, target, reduction="none"))(upstream, logits)
+
+
+def cross_entropy_with_z_loss(m, logits, upstream):
+    """The loss with a penalty on the square of each row's logsumexp."""
+    top, log_total = chunked_log_total(m, logits, 64)
+    chosen, penalty = np.arange(logits.shape[1]) == targets(*logits.shape)[:, None], m.constant(0.01, 0.011)
+    log_shares, z = (logits - top) - log_total, top + log_total
+    gradient = (np.exp(log_shares) * (1 + 2 * penalty * z) - chosen) * upstream[:, None]
+    return penalty * z[:, 0] ** 2 - log_shares[chosen], gradient
+
+
+def torch_cross_entropy_with_z_loss(logits, upstream):
+    target = torch.from_numpy(targets(*logits.shape))
+
+    def loss(logits):
+        wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        plain = functional.cross_entropy(wide, target, reduction="none")
+        return (plain + 0.01 * wide.logsumexp(-1).square()).to(logits.dtype)
+
+    return with_gradients(loss)(upstream, logits)
 
 
 def linear_cross_entropy(m, hidden, weight, upstream):
@@ -138,6 +159,17 @@ def norm(function, *, centred, **options):
     )
 
 
+def offset_norm(sizes):
+    """Return the backward pass of Gemma's RMS norm, which multiplies by one plus its weight, in float32."""
+
+    def forward(x, shape, weight, eps):
+        wide = torch.promote_types(x.dtype, torch.float32)
+        return functional.rms_norm(x.to(wide), shape, 1 + weight.to(wide), eps).to(x.dtype)
+
+    plain = norm(forward, centred=False, sizes=sizes)
+    return dataclasses.replace(plain, compute=lambda m, x, weight, upstream: plain.compute(m, x, 1 + weight, upstream))
+
+
 def gated_norm(m, x, gate, weight):
     gated = x * gate * special.expit(gate * m.constant(1, 1.02))
     gated = m.spill(gated) if m.other_form else gated
@@ -157,6 +189,16 @@ def capped_softmax(m, x, residual, bias):
 
 def torch_capped_softmax(x, residual, bias):
     return (8 * torch.tanh((x + residual) / 8) + bias).softmax(-1)
+
+
+def unit_gelu(m, x, residual, bias):
+    inner = m.spill(x + bias) if m.other_form else x + bias
+    summed = inner * special.ndtr(inner * m.constant(1, 1.02)) + residual
+    return summed / np.sqrt(row_sum(m, summed * summed))
+
+
+def torch_unit_gelu(x, residual, bias):
+    return functional.normalize(functional.gelu(x + bias) + residual, dim=-1)
 
 
 def compiled(reference, compute, sizes):
