@@ -26,7 +26,8 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.distributed.framing import Buffer, aligned, pack, unpack
 from steelyard.distributed.outcomes import MismatchError, name_ranks
-from steelyard.distributed.rendezvous import LEADER, Rendezvous, report_failure
+from steelyard.distributed.rendezvous import Rendezvous, report_failure
+from steelyard.distributed.rendezvous_keys import LEADER
 from steelyard.distributed.transport import find
 from steelyard.errors import InputError
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from steelyard.distributed.background import BackgroundCall
-from steelyard.distributed.mailbox import KeyValueStore
 from steelyard.distributed.transport import first_line
 from steelyard.errors import RankError
 
@@ -16,21 +15,21 @@ _WAKE_SECONDS = 1.0
 
 
 class GuardedStore:
-    """Calls a store from other threads. Once a call has failed or taken `timeout` seconds, all raise RankError.
+    """Makes calls to a store on other threads. Once a call has failed or taken `timeout` seconds, all raise RankError.
 
     `user` names the call and the rank in that error.
     """
 
-    def __init__(self, store: KeyValueStore, user: str, timeout: float) -> None:
-        self._store, self._user, self.timeout = store, user, timeout
+    def __init__(self, user: str, timeout: float) -> None:
+        self._user, self.timeout = user, timeout
         self._error: BaseException | None = None
         self._waiting: BackgroundCall[Any] | None = None
 
-    def use(self, work: Callable[[KeyValueStore], T]) -> T:
+    def use(self, work: Callable[[], T]) -> T:
         """Return what `work` returns. Ctrl-C cannot cut it short, so its calls are all made or none is."""
         if self._error is not None:
             raise self._lost(self._error) from self._error
-        call = BackgroundCall(lambda: work(self._store))
+        call = BackgroundCall(work)
         call.wait(max(self.timeout, 1.0))
         return self.result(call)
 

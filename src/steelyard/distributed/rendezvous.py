@@ -3,24 +3,13 @@
 A collective that times out names no rank and breaks its group for good, so no rank enters one until the store shows
 that all will. A rendezvous serves one exchange, and has steps. At each step every rank leaves a message. The first
 *outcome* that is written then stands for all: the leader's reply to the messages, one rank's error, or a list of the
-ranks that never came.
-
-| Key | Holds |
-|---|---|
-| `number/RANK` | The number N of the rank's latest rendezvous |
-| `N/STEP/messages`, `N/STEP/arrived` | The messages, and how many ranks beside the leader have left one |
-| `N/STEP/ready` | What the leader waits for: the last of those has arrived, or the step has failed |
-| `N/STEP/proposals`, `N/STEP/outcome` | The counter that picks the first outcome, and that outcome |
-| `N/STEP/broken` | That the ranks must stop moving data, perhaps with the cause |
-| `N/heartbeats` | How many signs of life the ranks have given |
-| `N/left`, `N/closed` | How many ranks beside the leader have left, and that all have |
+ranks that never came. This module has the waits and their limits, and `rendezvous_keys` has what is stored.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -29,20 +18,11 @@ from typing import Any, Self
 from steelyard.distributed.background import BackgroundCall, pauses
 from steelyard.distributed.guarded_store import GuardedStore
 from steelyard.distributed.heartbeat import BEAT_SECONDS, Silence, heartbeat
-from steelyard.distributed.mailbox import KeyValueStore
-from steelyard.distributed.outcomes import (
-    MismatchError,
-    failure,
-    gave_up_before,
-    is_failure,
-    name_ranks,
-    reply_of,
-    success,
-)
+from steelyard.distributed.outcomes import MismatchError, failure, is_failure, name_ranks, reply_of, success
+from steelyard.distributed.rendezvous_keys import LEADER, RendezvousKeys
 from steelyard.distributed.transport import LostRankError, Transport
 from steelyard.errors import InputError, RankError
 
-LEADER = 0
 _GRACE_SECONDS = 10.0  # the most that is spent on reporting an error, or on keeping the store up for its readers
 _LONGEST_CAUSE = 4000
 _POLLS_A_SECOND = 500  # from all ranks together, while data moves
@@ -78,14 +58,14 @@ class Rendezvous:
         self._timeout = timeout
         self._since = since
         self._name = f"rank {transport.members[transport.rank]}"
-        self._number = 0
-        self._step = 0
+        self._keys = RendezvousKeys(transport)
         self._ended = False  # whether an error has ended it for all ranks
-        self._store = GuardedStore(transport.store, f"{topic}: {self._name}", timeout)
+        self._store = GuardedStore(f"{topic}: {self._name}", timeout)
         self._beat_seconds, self._last_beat = min(BEAT_SECONDS, timeout / 4), time.monotonic()
 
     def __enter__(self) -> Self:
-        self._store.use(functools.partial(self._take_number, missed=self._join_attempt()))
+        missed = self._join_attempt()
+        self._store.use(lambda: self._keys.take_number(missed, self._since))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -103,11 +83,11 @@ class Rendezvous:
 
         Either all ranks bring a message or none does, and then `reply` gets an empty list.
         """
-        self._store.use(functools.partial(self._arrive, message=message or b""))
+        self._store.use(lambda: self._keys.arrive(message or b""))
         if self.transport.rank == LEADER:
-            call: BackgroundCall[Any] = self._store.start_wait(self.transport.mailbox.wait, self._key("ready"))
+            call: BackgroundCall[Any] = self._store.start_wait(self.transport.mailbox.wait, self._keys.of_step("ready"))
         else:
-            call = self._store.start_wait(self.transport.mailbox.read, self._key("outcome"))
+            call = self._store.start_wait(self.transport.mailbox.read, self._keys.of_step("outcome"))
         if not any(call.done for _ in self._until_silence(call)):
             return self._accept(self._propose(self._timeout_failure))
         outcome = self._store.result(call)
@@ -139,7 +119,7 @@ class Rendezvous:
 
     def busy(self) -> contextlib.AbstractContextManager[None]:
         """Return a block in which this rank gives heartbeats, for local work that may outlast the timeout."""
-        return heartbeat(lambda: self._beat(self.transport.store), self._beat_seconds)
+        return heartbeat(self._beat, self._beat_seconds)
 
     @property
     def _grace(self) -> float:
@@ -152,31 +132,17 @@ class Rendezvous:
             return 0
         attempt.missed += 1
         polls = pauses(self._timeout, pollers=self.transport.size)
-        if not any(self._store.use(lambda _: attempt.join()) for _ in polls):
+        if not any(self._store.use(attempt.join) for _ in polls):
             raise RankError(self._never_came([self.transport.members[attempt.founder]]))
         missed, attempt.missed = attempt.missed - 1, 0
         return missed
 
-    def _take_number(self, store: KeyValueStore, missed: int) -> None:
-        """Find this rank's next rendezvous. One that gave up on it before its work began was never meant for it."""
-        key = f"number/{self.transport.rank}"
-        self._number = store.add(key, 1 + missed)
-        while self._since is not None and (outcome := store.peek(self._key("outcome"))):
-            if not gave_up_before(outcome, self._since):
-                return
-            self._number = store.add(key, 1)
-
-    def _arrive(self, store: KeyValueStore, message: bytes) -> None:
-        self.transport.mailbox.post(self._key("messages"), self.transport.rank, message)
-        if self.transport.rank != LEADER and store.add(self._key("arrived"), 1) == self.transport.size - 1:
-            store.put(self._key("ready"), b"")
-
     def _reply(self, reply: Callable[[list[bytes]], bytes], with_messages: bool) -> bytes:
         """Return the leader's outcome of this step. An InputError in `reply` becomes one on every rank."""
-        if self._step == 0:  # the first rank to arrive may have used up nearly all of its timeout
+        if self._keys.step == 0:  # the first rank to arrive may have used up nearly all of its timeout
             self._store.use(self._beat)
         with self.busy():
-            messages = [message or b"" for message in self._store.use(self._messages)] if with_messages else []
+            messages = [message or b"" for message in self._store.use(self._keys.messages)] if with_messages else []
             try:
                 return success(reply(messages))
             except InputError as error:
@@ -189,18 +155,7 @@ class Rendezvous:
 
         An outcome that is costly to make is given as a function, which only the first rank to propose one calls.
         """
-
-        def propose(store: KeyValueStore) -> bytes | None:
-            if store.add(self._key("proposals"), 1) > 1:
-                return None
-            made = outcome() if callable(outcome) else outcome
-            store.put(self._key("outcome"), made)
-            if is_failure(made):  # the leader must stop waiting, and so must the ranks that move data
-                store.put(self._key("ready"), b"")
-                store.put(self._key("broken"), b"")
-            return made
-
-        if standing := self._store.use(propose):
+        if standing := self._store.use(lambda: self._keys.propose(outcome)):
             return standing
         for _ in pauses(self._grace, pollers=self.transport.size):
             if standing := self._peek("outcome"):
@@ -211,7 +166,7 @@ class Rendezvous:
         """Go on to the next step and return the leader's reply, or raise the error that the outcome holds."""
         self._ended = is_failure(outcome)
         reply = reply_of(outcome)
-        self._step += 1
+        self._keys.step += 1
         return reply
 
     def _fail(self, error: BaseException) -> None:
@@ -221,32 +176,27 @@ class Rendezvous:
         if isinstance(error, MismatchError):  # which is no single rank's fault
             outcome = failure(str(error), MismatchError)
         while not is_failure(self._propose(outcome)):
-            self._step += 1  # the others have passed this step, so they are told at the next
+            self._keys.step += 1  # the others have passed this step, so they are told at the next
         self._ended = True
 
     def _raise_for_lost_ranks(self, problem: str) -> None:
         """Find the ranks behind a failure that names none: every rank that is alive sees the flag and answers."""
 
-        def answer(store: KeyValueStore) -> None:
-            if store.peek(self._key("broken")) is None:
-                store.put(self._key("broken"), problem.encode()[:_LONGEST_CAUSE])
-            self.transport.mailbox.post(self._key("messages"), self.transport.rank, b"")
-
         def blame() -> bytes:
-            cause = (self.transport.store.peek(self._key("broken")) or b"").decode(errors="replace")
-            if absent := self._absent():
+            cause = (self._keys.peek("broken") or b"").decode(errors="replace")
+            if absent := self._keys.absent():
                 cause = f"{name_ranks(absent)} was killed, stuck or cut off; {cause}"
             return failure(f"{self._topic}: {cause}")
 
-        self._store.use(answer)
+        self._store.use(lambda: self._keys.mark_broken(problem.encode()[:_LONGEST_CAUSE]))
         for _ in pauses(self._grace / 2, pollers=self.transport.size):
             if outcome := self._peek("outcome"):
                 self._accept(outcome)
         self._accept(self._propose(blame))
 
     def _timeout_failure(self) -> bytes:
-        absent = self._absent()
-        if absent and self._step == 0:
+        absent = self._keys.absent()
+        if absent and self._keys.step == 0:
             return failure(self._never_came(absent), gave_up=time.time())
         silent = name_ranks(absent or [self.transport.members[LEADER]])
         return failure(
@@ -258,35 +208,21 @@ class Rendezvous:
 
     def _leave(self, *, cleanly: bool) -> None:
         """Leave the rendezvous. The store may end with the leader, which therefore waits for the others to leave."""
-        closed = f"{self._number}/closed"
-
-        def count_out(store: KeyValueStore) -> None:
-            if store.add(f"{self._number}/left", 1) == self.transport.size - 1:
-                if cleanly:
-                    self._drop_keys(store)
-                store.put(closed, b"")
+        store, closed = self.transport.store, self._keys.closed
 
         def linger() -> None:
             with contextlib.suppress(RuntimeError, OSError):  # no thread can start at exit; the store is our own
-                any(self.transport.store.peek(closed) is not None for _ in pauses(self._grace))
+                any(store.peek(closed) is not None for _ in pauses(self._grace))
 
         if self.transport.rank != LEADER:
-            self._store.use(count_out)
+            self._store.use(lambda: self._keys.leave(cleanly=cleanly))
         elif cleanly:
             call = self._store.start_wait(self.transport.mailbox.wait, closed)
             call.wait(self._timeout)
             # If a rank has died since the last outcome, the key is put only to end the wait.
-            self._store.use(lambda store: store.drop(closed) if call.done else store.put(closed, b""))
+            self._store.use(lambda: store.drop(closed) if call.done else store.put(closed, b""))
         if not cleanly and self.transport.hosts_store:
             _at_exit[:] = [linger]
-
-    def _drop_keys(self, store: KeyValueStore) -> None:
-        for step in range(self._step):
-            self.transport.mailbox.clear(f"{self._number}/{step}/messages")
-            for name in ("arrived", "ready", "proposals", "outcome"):
-                store.drop(f"{self._number}/{step}/{name}")
-        for name in ("left", "heartbeats"):
-            store.drop(f"{self._number}/{name}")
 
     def _until_silence(self, call: BackgroundCall[Any], pause: float = math.inf) -> Iterator[None]:
         """Yield when a call ends, and after each `pause` until then. Stop if no rank gives a heartbeat in time."""
@@ -300,28 +236,18 @@ class Rendezvous:
             expired = silence.is_too_long()
             if expired or next_look.is_too_long():
                 next_look.reset(next_look.limit)
-                if (latest := self._store.use(lambda store: store.add(f"{self._number}/heartbeats", 0))) != beats:
+                if (latest := self._store.use(lambda: self._keys.add_heartbeats(0))) != beats:
                     beats = latest
                     silence.reset(self._timeout)
                 elif expired:
                     return
 
-    def _beat(self, store: KeyValueStore) -> None:
+    def _beat(self) -> None:
         self._last_beat = time.monotonic()
-        store.add(f"{self._number}/heartbeats", 1)
-
-    def _messages(self, store: KeyValueStore) -> list[bytes | None]:
-        return self.transport.mailbox.messages(self._key("messages"))
-
-    def _absent(self) -> list[int]:
-        messages = self._messages(self.transport.store)
-        return [member for member, message in zip(self.transport.members, messages, strict=True) if message is None]
+        self._keys.add_heartbeats(1)
 
     def _peek(self, name: str) -> bytes | None:
-        return self._store.use(lambda store: store.peek(self._key(name)))
-
-    def _key(self, name: object) -> str:
-        return f"{self._number}/{self._step}/{name}"
+        return self._store.use(lambda: self._keys.peek(name))
 
 
 # After a failure, the process that hosts the store stays a moment at exit, so that the others learn the cause.
