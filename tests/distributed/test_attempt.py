@@ -115,7 +115,7 @@ def test_two_torchrun_agents_go_on_after_a_worker_dies(tmp_path):
     agent += ["--rdzv-endpoint=127.0.0.1:29400", "--local-addr=127.0.0.1", tmp_path / "worker.py", tmp_path]
     # torchrun listens on every interface, so it gets a network namespace that has only loopback.
     both = 'ip link set lo up; timeout -k 5 200 "$@" & timeout -k 5 200 "$@"; wait $!'
-    # gloo may itself connect to the last attempt's addresses, unless it waits until it needs them.
+    # Without lazy connections, torch's own `init_process_group` often hangs on the last attempt's addresses.
     variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "TORCH_GLOO_LAZY_INIT": "1"}
     command = ["unshare", "-rn", "sh", "-ec", both, "sh", *agent]
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)

@@ -14,6 +14,7 @@ from datetime import timedelta
 
 from steelyard.distributed.exchange import gather
 from steelyard.distributed.framing import pack, unpack
+from steelyard.distributed.torch_store import is_hosted_by_torchrun
 from steelyard.distributed.transport import Transport, first_line
 from steelyard.errors import InputError, RankError, require
 
@@ -29,6 +30,9 @@ def launched_group(timeout: float) -> Iterator[None]:
         yield
         return
     dist = require("torch.distributed", "text")
+    if is_hosted_by_torchrun():
+        # After a restart, gloo would connect at once to the dead ranks' addresses, which are still in torchrun's store.
+        os.environ.setdefault("TORCH_GLOO_LAZY_INIT", "1")
     hook = sys.excepthook  # torch replaces it, for good, with one that prefixes the rank
     try:
         dist.init_process_group("gloo", timeout=timedelta(seconds=timeout))
