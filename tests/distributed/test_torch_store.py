@@ -100,6 +100,34 @@ def test_a_slow_second_connection_does_not_hold_up_the_exchange(server, monkeypa
         connected.set()
 
 
+CONNECTING_AT_EXIT = """
+import time
+import torch.distributed as dist
+from steelyard.distributed.torch_store import TorchStore
+from tests.distributed import tcp
+
+dist.PrefixStore.clone = lambda store: time.sleep(3) or print("connected") or store
+server = tcp.serve()
+store = TorchStore(tcp.client(server.port), 0, 2)
+store.put("key", b"")
+store.mailbox.wait("key")
+"""
+
+
+@pytest.mark.heavy
+def test_python_waits_at_exit_for_a_slow_connection_which_would_abort_it():
+    done = subprocess.run([sys.executable, "-c", CONNECTING_AT_EXIT], cwd=ROOT, stdout=subprocess.PIPE, check=True)
+    assert done.stdout == b"connected\n"
+
+
+@pytest.mark.parametrize("fails", [["clone"], ["clone.return_value.get", "clone.return_value.wait"]])
+def test_a_second_connection_that_fails_does_not_fail_the_exchange(server, monkeypatch, fails):
+    dropped = dist.DistNetworkError("Connection reset by peer")
+    broken = Mock(**{f"{name}.side_effect": dropped for name in fails})
+    monkeypatch.setattr(dist.PrefixStore, "clone", broken.clone)
+    assert simulate(total, 2, [tcp.client(server.port) for _ in range(2)]) == [1, 1]
+
+
 def test_ranks_that_wait_leave_the_store_alone(server):
     def last_is_slow(rank, group):
         total(rank, group)

@@ -16,6 +16,7 @@ from steelyard.distributed.mailbox import Mailbox
 
 _FRAME = struct.Struct("<II")  # a message's rank and length
 _CONNECT_SECONDS = 0.1
+_EXIT_SECONDS = 10.0
 _FOREVER = timedelta(days=24)  # torch counts milliseconds in 32 bits
 
 
@@ -87,18 +88,28 @@ class _TCPMailbox(Mailbox):
     def _block(self, key: str, call: Callable[[Any], Any]) -> Any:
         """Wait on a second connection, since a wait on the group's own would hold up all its users, NCCL among them.
 
-        torch looks up the host's name whenever it connects, which can take seconds. Until then this polls.
+        This polls instead while that connection is being made, which takes seconds if torch's look-up of the host's
+        name does. It also polls if the connection fails, as when a firewall has dropped it for being idle.
         """
-        connection = self._idle.pop() if self._idle else BackgroundCall(self._connect)
+        connection = self._idle.pop() if self._idle else self._start_connecting()
         connection.wait(_CONNECT_SECONDS)
         for _ in pauses(wait=connection.wait, pollers=self._size):
             if connection.done:
-                value = call(connection.result())
+                try:
+                    value = call(connection.result())
+                except RuntimeError:  # If the store itself is gone, polling raises that.
+                    return super().read(key)
                 break
             if (value := self._store.peek(key)) is not None:
                 break
         self._idle.append(connection)
         return value
+
+    def _start_connecting(self) -> BackgroundCall[Any]:
+        connection = BackgroundCall(self._connect)
+        # A thread that comes back from torch while Python exits would abort the process.
+        weakref.finalize(self, connection.wait, _EXIT_SECONDS)
+        return connection
 
     def _connect(self) -> Any:
         client = self._store.client.clone()
