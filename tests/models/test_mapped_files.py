@@ -8,6 +8,7 @@ import pytest
 
 import steelyard as sy
 from steelyard.models import weights
+from steelyard.runner import candidates
 from tests.text import tiny
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's mapped files")
@@ -57,3 +58,10 @@ def test_a_checkpoint_that_is_replaced_while_it_loads_is_refused(file, monkeypat
     monkeypatch.setattr(weights, "hash_of_files", lambda files: replace(file) or hash_of_files(files))
     with pytest.raises(sy.InputError, match="overwritten during the run"):
         digest(file)
+
+
+def test_a_variant_is_not_made_from_a_checkpoint_that_has_replaced_the_baseline(file, monkeypatch):
+    open_beside = candidates.open_beside
+    monkeypatch.setattr(candidates, "open_beside", lambda *arguments: replace(file) or open_beside(*arguments))
+    with pytest.raises(sy.InputError, match="other weights when it was loaded again, to run in float32"):
+        sy.text.verify(file.parent, ROWS, candidate="float32", workers=1, device="cpu")

@@ -111,6 +111,20 @@ def test_external_data_under_any_name_is_part_of_the_run(reviews, tmp_path):
         sy.text.evaluate(tmp_path / "model.onnx", reviews, **options)
 
 
+def test_external_data_that_is_overwritten_ends_the_run(reviews, tmp_path):
+    import onnx
+
+    def overwrite(done, total):
+        with (tmp_path / "tensors.raw").open("r+b") as file:
+            file.write(bytes((tmp_path / "tensors.raw").stat().st_size))
+
+    graph = onnx.load(export(tiny.module(), tmp_path / "model.onnx"))
+    onnx.save(graph, tmp_path / "model.onnx", save_as_external_data=True, location="tensors.raw")
+    options = {"task": "sst2", "workers": 1, "tokenizer": tiny.saved(), "progress": overwrite}
+    with pytest.raises(sy.InputError, match=r"tensors\.raw was overwritten during the run"):
+        sy.text.evaluate(tmp_path / "model.onnx", reviews, **options)
+
+
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_the_signature_names_the_cpu_when_the_gpus_provider_does_not_load(reviews, tmp_path, monkeypatch):
     import onnxruntime

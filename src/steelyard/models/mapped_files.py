@@ -2,13 +2,14 @@
 
 transformers maps a checkpoint into memory, and copies no weight that already has the right dtype. That is how all
 workers on a host share one copy. But a write to the file then changes the running model. Replacing the file by another,
-or deleting it, does not.
+or deleting it, does not, unless another host does that on a network file system.
 """
 
 from __future__ import annotations
 
 import bisect
 import contextlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,8 @@ class FileVersion:
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        status = path.stat()
+        with path.open("rb") as file:  # NFS may answer a bare `stat` from a cache that is a minute old.
+            status = os.fstat(file.fileno())
         return cls(path, status.st_ino, status.st_size, status.st_mtime_ns)
 
     def check(self) -> None:

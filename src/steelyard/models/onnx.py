@@ -14,6 +14,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError, option, require
 from steelyard.models import hub, machine, weights
+from steelyard.models.mapped_files import FileVersion
 from steelyard.models.protocol import Arrays, Head, Model, ModelInfo, ModelSpec
 
 _DTYPES = {
@@ -185,6 +186,7 @@ def load(spec: ModelSpec, head: Head) -> Model:
         dtype=f"onnxruntime {version}",
         weight_bytes=sum(file.stat().st_size for file in files),
         multilabel=hub.is_multilabel(config),
+        mapped_files=tuple(map(FileVersion.of, files[1:])),  # onnxruntime maps external data into memory
         input_shapes=shapes,
     )
     shape = OnnxModel(info, session, inputs).forward(**sample)["logits"].shape

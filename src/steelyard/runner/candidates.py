@@ -85,7 +85,13 @@ def _open_candidate(name: str, baseline: ModelInfo, settings: Settings) -> Model
 def open_variant(baseline: ModelInfo, dtype: str, settings: Settings) -> Model:
     """Open the baseline's own weights in another dtype."""
     options = replace(settings.model, dtype=dtype, revision=baseline.spec.revision)
-    return open_model(baseline.spec.source, settings.task, options)
+    variant = open_model(baseline.spec.source, settings.task, options)
+    if variant.info.revision != baseline.revision:
+        raise InputError(
+            f"{baseline.spec.source!r} had other weights when it was loaded again, to run in {dtype}; leave its files "
+            "as they are during the run, and seed whatever is random"
+        )
+    return variant
 
 
 def _open_export(name: str, baseline: ModelInfo, settings: Settings) -> Model:
