@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from steelyard.distributed import torch_transport
+from steelyard.errors import command_line
 from steelyard.models import load_model, loads_onto_device, machine
 from steelyard.models.protocol import ModelSpec
 from steelyard.runner import running, worker
@@ -116,6 +117,23 @@ def test_nccl_moves_data_on_the_ranks_own_gpu(loads, monkeypatch, current, held,
     set_device.assert_called_once_with(torch.device("cuda", expected))
 
 
-@pytest.mark.parametrize(("asked", "expected"), [("cpu", False), ("cuda:1", True)])
-def test_a_gpu_that_is_asked_for_rules_out_forking(asked, expected):
-    assert machine.may_use_gpu(asked) == expected
+@pytest.mark.parametrize(
+    ("platform", "has_gpu", "options", "forks"),
+    [
+        ("linux", False, {}, True),
+        ("linux", False, {"device": "cpu"}, True),
+        ("linux", False, {"device": "cuda:1"}, False),
+        ("linux", False, {"threads": 2}, False),
+        ("linux", True, {}, False),
+        ("linux", True, {"device": "cpu"}, False),
+        ("darwin", False, {}, False),
+        ("win32", False, {}, False),
+    ],
+)
+def test_the_command_forks_only_on_linux_without_a_gpu_or_threads(platform, has_gpu, options, forks, monkeypatch):
+    monkeypatch.setattr(running, "sys", SimpleNamespace(platform=platform, modules={}))
+    monkeypatch.setattr(machine, "has_gpu_driver", lambda: has_gpu)
+    settings = Settings.of(**options)
+    with command_line():
+        assert running.make_pool(settings).forks == forks
+    assert not running.make_pool(settings).forks

@@ -15,6 +15,7 @@ from typing import Any, Self
 import loky
 import psutil
 import pyarrow as pa
+import threadpoolctl
 
 from steelyard.distributed import worker
 from steelyard.distributed.exchange import check_timeout
@@ -150,8 +151,10 @@ class WorkerPool:
         self.forks = False
         worker.import_modules(self._loader, self._preload)
         ranks = range(1, self._workers or self._room_for(threads=1, weight_bytes=0))
-        forked = {rank: worker.fork_process(rank, self._loader, reset) for rank in ranks}  # before links have threads
-        for rank, (process, stream) in forked.items():
+        # The workers inherit this limit. If each set its own, OpenBLAS would first start a thread there for each core.
+        with threadpoolctl.threadpool_limits(1):
+            forked = {rank: worker.fork_process(rank, self._loader, reset) for rank in ranks}
+        for rank, (process, stream) in forked.items():  # Links have threads, so they come after the last fork.
             self._processes[rank] = process
             self._add_link(rank, stream)
 

@@ -19,6 +19,7 @@ import signal
 import socket
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -112,6 +113,8 @@ def fork_process(rank: int, loader: str, reset: Callable[[], None]) -> tuple[psu
         sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
         os.environ.update({**_ONE_THREAD, _RANK_VARIABLE: str(rank)})
         _work(theirs, loader, reset)
+    except Exception:
+        traceback.print_exc()
     finally:
         os._exit(1)  # It must never return into rank 0's code.
 
@@ -137,7 +140,7 @@ def describe_loss(process: psutil.Process, lost: Message) -> str:
     if -status == signal.SIGKILL:
         return f"was killed by signal {-status} (out of memory? then lower {option('workers')})"
     if -status == signal.SIGBUS:
-        return f"was killed by signal {-status} (were the model's files overwritten?)"
+        return f"was killed by signal {-status} (were the model's files overwritten, or deleted by another host?)"
     return f"was killed by signal {-status}"
 
 

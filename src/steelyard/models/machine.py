@@ -58,9 +58,9 @@ def as_current(device: str) -> contextlib.AbstractContextManager[Any]:
     return kind.device(own) if hasattr(kind, "device") else contextlib.nullcontext()
 
 
-def may_use_gpu(asked: str | None) -> bool:
-    """Return whether `choose_device` may choose a GPU on Linux, as far as can be told without importing torch."""
-    return any(Path(driver).exists() for driver in _GPU_DRIVERS) if asked in (None, "auto") else asked != "cpu"
+def has_gpu_driver() -> bool:
+    """Return whether a Linux host may have a GPU, as far as can be told without importing torch."""
+    return any(Path(driver).exists() for driver in _GPU_DRIVERS)
 
 
 def describe(device: str) -> str:

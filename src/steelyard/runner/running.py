@@ -64,9 +64,11 @@ def _can_fork(options: ModelOptions) -> bool:
     """Return whether local workers may be forks of this process.
 
     A GPU and a pool of threads do not survive a fork, and only in our own command do we know what else has started.
+    Even a run on the CPU may start the host's GPU: transformers imports torchao, which asks CUDA about its devices.
     """
     is_untouched = on_command_line() and sys.platform == "linux" and "torch" not in sys.modules
-    return is_untouched and options.threads == 1 and not machine.may_use_gpu(options.device)
+    is_on_cpu = options.device in (None, "auto", "cpu") and not machine.has_gpu_driver()
+    return is_untouched and is_on_cpu and options.threads == 1
 
 
 def fork_workers(pool: WorkerPool, settings: Settings) -> None:
@@ -160,7 +162,8 @@ def _check_same_model(info: ModelInfo, loaded: Mapping[str, str], rank: int) -> 
     if loaded["revision"] != info.revision:
         raise InputError(
             f"rank {rank} has other weights for {info.spec.source!r} than rank 0, so the scores would depend "
-            "on the number of workers; load trained weights, or seed whatever is random, on every rank"
+            "on the number of workers; leave its files as they are during the run, and load trained weights, or seed "
+            "whatever is random, on every rank"
         )
     if loaded["dtype"] != info.dtype:
         raise InputError(

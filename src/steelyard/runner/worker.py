@@ -89,11 +89,9 @@ def run_batch(task: Task, model: Model, items: Table) -> Table:
 
 
 def reset_after_fork() -> None:
-    """Give a forked worker what a new interpreter would have: one thread in each library, and its own random seeds."""
-    import threadpoolctl
+    """Give a forked worker what a new interpreter would have: one thread in torch, and its own random seeds."""
     import torch
 
-    threadpoolctl.threadpool_limits(1)
     torch.set_num_threads(1)
     torch.default_generator.seed()
     np.random.seed()
