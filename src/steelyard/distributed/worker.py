@@ -132,7 +132,7 @@ def import_modules(loader: str, preload: Sequence[str]) -> None:
 def describe_loss(process: psutil.Process, lost: Message) -> str:
     """Return how a local worker has ended, or else why its link was given up."""
     try:
-        status = int(process.wait(_EXIT_SECONDS))
+        status = int(process.wait(_EXIT_SECONDS) or 0)
     except psutil.TimeoutExpired:
         return str(lost.value)
     if status >= 0:

@@ -220,5 +220,5 @@ def _microbatch_size(state: Any) -> Any:
     return [evaluator.device_eval_microbatch_size for evaluator in state.evaluators]
 
 
-def _timestamp(state: Any) -> dict[str, int]:
+def _timestamp(state: Any) -> dict[str, Any]:
     return {"epoch": int(state.timestamp.epoch), "batch": int(state.timestamp.batch)}

@@ -60,7 +60,7 @@ class HeadsEvaluator(Evaluator):
 
     def __init__(self, heads: Heads, **options: Any) -> None:
         self._losses, self.will_repeat = heads.losses, False
-        of_head = {**options, "expect": None, "distinct": True}
+        of_head: dict[str, Any] = {**options, "expect": None, "distinct": True}
         self.heads = {name: Evaluator(metrics, **of_head) for name, metrics in heads.metrics.items()}
         sizes = {name: Max(column=name) for name in self._losses or list(self.heads)[:1]}
         super().__init__(sizes, **{**options, "also": ()})
@@ -115,7 +115,7 @@ class HeadsEvaluator(Evaluator):
             if (taken := ahead[name]) < count:
                 keywords = first_examples(batches[name], count, taken) if taken else batches[name]
                 with blaming(name):
-                    (self.heads[name] if name else super()).update(**keywords)
+                    Evaluator.update(self.heads[name] if name else self, **keywords)
                 ahead[name] = count
         ahead -= collections.Counter(dict.fromkeys(ahead, count))
 

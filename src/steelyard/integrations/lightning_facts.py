@@ -40,7 +40,7 @@ def has_label_columns(fields: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1 and alike
 
 
-def timestamp(trainer: Any) -> dict[str, int]:
+def timestamp(trainer: Any) -> dict[str, Any]:
     """Return the numbers of completed epochs and optimizer steps."""
     # After a restart at an epoch's last batch, Lightning does not count the next epoch as started.
     epochs = max(trainer.fit_loop.epoch_progress.current.started - 1, trainer.current_epoch) + at_epoch_end(trainer)

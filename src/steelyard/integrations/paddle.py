@@ -54,7 +54,7 @@ class _Adapter(_Callback):
     def __init__(self, validation: Validation, fields: Callable[[Any, Any], Any] | None) -> None:
         super().__init__()
         self.validation, self._fields = validation, fields
-        self._done = {"epoch": 0, "batch": 0}  # Paddle counts from 0 in every `fit`
+        self._done: dict[str, Any] = {"epoch": 0, "batch": 0}  # Paddle counts from 0 in every `fit`
         self._sets: dict[str, Any] = {}
         self._callbacks: list[Any] = []
         self._eval_freq = 1

@@ -38,5 +38,5 @@ def in_current_format(state: Any, ranks: int) -> Mapping[str, Any]:
     # Format 1 held the sum of each batch's mean over the ranks. Each of those stands for one value a rank.
     total = float(state["epoch_total"])
     shared = [str(Fraction(total) * ranks if math.isfinite(total) else total), state["epoch_batches"] * ranks]
-    training = {"unshared_of": None, "complete": True, "steps": 0, "deferred": [], "metrics": None}
+    training: dict[str, Any] = {"unshared_of": None, "complete": True, "steps": 0, "deferred": [], "metrics": None}
     return {"stopper": state["stopper"], "training": {**training, "mean": {"own": ["0", 0], "shared": shared}}}

@@ -43,6 +43,8 @@ class TrainingChecks:
         has_unshared: whether this rank has had a batch since the last exchange.
     """
 
+    _periods: int
+
     def __init__(
         self,
         metrics: TrainingMetrics | None,
@@ -181,7 +183,8 @@ class TrainingChecks:
             self._restart_period()
 
     def _report_and_check(self, fallback: Any, timestamp: Timestamp) -> None:
-        report, checkpoints = self.metrics and self.metrics.report(), self._watchers.checkpoints
+        report = None if self.metrics is None else self.metrics.report()
+        checkpoints = self._watchers.checkpoints
         if report is not None:
             self._announce(report, timestamp)
             if checkpoints is not None and self.watches(checkpoints):

@@ -82,7 +82,7 @@ def _name_of(array: Any, arrays: Mapping[str, Any]) -> str:
 
 def _first_fit(outputs: Mapping[str, Any], labels: Mapping[str, Any]) -> tuple[tuple[str, str], list[OutputReading]]:
     """Return the expressions of the first output and label whose shapes allow a reading, and that reading."""
-    named = [code for code in labels if "label" in code or "target" in code] or list(reversed(labels))
+    named = [code for code in labels if "label" in code or "target" in code] or list(labels)[::-1]
     pairs = [(output, label) for label in named for output in outputs if has_rows(outputs[output])]
     for output, label in pairs:
         if has_rows(labels[label]) and (readings := kinds.possible_readings(outputs[output], labels[label], {})):

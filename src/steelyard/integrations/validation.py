@@ -134,7 +134,7 @@ class Validation(TrainingCalls):
 
     def directions(self, names: Iterable[str], pattern: str = "{set}/{metric}") -> dict[str, bool | None]:
         """Return whether higher is better for each metric of these sets, by the name under which it is logged."""
-        found = {}
+        found: dict[str, bool | None] = {}
         for name in names:
             is_training = name == TRAIN and self.scores_training
             metrics = self._training.resolved if is_training else metrics_by_name(self.metrics_of(name))

@@ -21,6 +21,8 @@ class Watchers:
         decision: the stopper's latest.
     """
 
+    _announced: bool
+
     def __init__(self, stopper: Any, checkpoints: Any, ranks: RankGroup) -> None:
         for option, value, kind in (("stopper", stopper, EarlyStopper), ("checkpoints", checkpoints, BestCheckpoints)):
             if not (value is None or isinstance(value, kind)):

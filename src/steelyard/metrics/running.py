@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -142,7 +141,7 @@ def _not_finite(inputs: Inputs) -> list[int]:
         for name, array in inputs.arrays.items()
         if path_of(name)[0] in ("preds", "values", *OUTPUTS) and is_float(array.dtype)
     ]
-    return list(np.flatnonzero(functools.reduce(np.logical_or, flags, False)))
+    return list(np.flatnonzero(np.any(flags, axis=0)))
 
 
 def _take(inputs: Inputs, examples: Array) -> Inputs:

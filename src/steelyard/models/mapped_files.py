@@ -52,7 +52,8 @@ def overwritten(path: Path) -> InputError:
 
 def files_holding(addresses: Iterable[int]) -> tuple[FileVersion, ...]:
     """Return the files that are mapped at any of these addresses. Only Linux lists them."""
-    ordered, paths = sorted(addresses), set()
+    ordered = sorted(addresses)
+    paths: set[Path] = set()
     for line in _MAPS.read_text(errors="surrogateescape").splitlines() if _MAPS.exists() else ():
         span, _, _, _, inode, *name = line.split(maxsplit=5)
         start, end = (int(bound, 16) for bound in span.split("-"))

@@ -15,7 +15,11 @@ from steelyard.metrics.counts import Counts
 from steelyard.metrics.protocol import Metric
 from steelyard.thresholds.scores import LabelScores
 
-CONSTRAINTS = {"precision": Precision, "recall": Recall, "specificity": Specificity}
+CONSTRAINTS: dict[str, type[Precision | Recall | Specificity]] = {
+    "precision": Precision,
+    "recall": Recall,
+    "specificity": Specificity,
+}
 _ROUNDING = 1e-12  # values this close are taken as equal, since sums of weights are rounded
 
 

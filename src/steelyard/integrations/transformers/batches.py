@@ -136,7 +136,7 @@ class BatchReader:
         needs_its_tokens = bool(self._of_text) and prompts is None
         with _outputs_with_labels(model) as seen:  # Seq2SeqTrainer drops them, and does not call `compute_loss`
             prediction, forward = step(dict(batch), loss_only and not needs_its_tokens)
-        fields = {}
+        fields: dict[str, Any] = {}
         if self._of_loss:
             if forward.outputs is None and seen:
                 forward = Forward(forward.loss, seen[0])

@@ -28,7 +28,7 @@ class Forward:
         if isinstance(self.outputs, Mapping):
             kept = tuple(value for key, value in self.outputs.items() if key not in ("loss", *ignored))
         else:
-            kept = self.outputs[1:] if isinstance(self.outputs, tuple | list) else (self.outputs,)
+            kept = tuple(self.outputs[1:]) if isinstance(self.outputs, tuple | list) else (self.outputs,)
         return kept[0] if len(kept) == 1 else kept
 
     def with_names(self, kept: Any) -> Any:

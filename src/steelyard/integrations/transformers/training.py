@@ -174,7 +174,7 @@ class TrainingRun(_Callback):
             return {str(name): dataset for name, dataset in own.items()}
         return {} if own is None else {"eval": own}
 
-    def _timestamp(self) -> dict[str, int]:
+    def _timestamp(self) -> dict[str, Any]:
         state = self._trainer.state
         return {"epoch": math.floor(state.epoch or 0), "batch": state.global_step}
 

@@ -193,8 +193,8 @@ class SweepMetric(ClassificationMetric):
         positives, negatives = ((truth == side).sum(axis=0) for side in (1, 0))
         sizes = (np.minimum(positives, negatives) if self._needs_negatives else positives)[positives > 0]
         if self.average == "macro" and len(sizes):
-            return unseen_share(sizes.min()) / len(sizes)
-        return unseen_share(sizes.sum())
+            return float(unseen_share(sizes.min())) / len(sizes)
+        return float(unseen_share(sizes.sum()))
 
     @staticmethod
     def _trials_of_class(positives: float, negatives: float) -> float:

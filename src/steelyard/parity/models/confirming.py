@@ -107,7 +107,7 @@ class OwnRun:
         """Return the choices that the candidate makes in a call, or none if they cannot be watched."""
         with contextlib.suppress(Exception), Choices() as choices:
             self.models["candidate"].replay(call, arguments)
-            return choices.made
+            return list(choices.made)
         return []
 
     def _trial(

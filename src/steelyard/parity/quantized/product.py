@@ -30,7 +30,7 @@ class Product:
         self.terms = 0
         """The length of the product's sums, once it has run."""
         positional, keywords = arguments_of(golden.inputs)
-        self._arguments: dict[int | str, Any] = {**dict(enumerate(positional)), **keywords}
+        self._arguments: dict[Any, Any] = {**dict(enumerate(positional)), **keywords}
         activations = scheme.operands.get("activations")
         module = module_of(golden.function)
         modules = [] if module is None or scheme.input is not None else module.modules()

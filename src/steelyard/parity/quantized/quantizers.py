@@ -37,7 +37,7 @@ class Grid:
             return 1.0
         info = ml_dtypes.finfo(dtype_named(self.float8))
         binade = np.frexp(np.maximum(np.abs(self.exact), float(info.smallest_normal)))[1] - 1
-        return np.ldexp(float(info.eps), binade)
+        return np.asarray(np.ldexp(float(info.eps), binade))
 
     def codes(self, rounding: Callable[[Array], Array] = np.rint) -> Array:
         """Return the rounded codes, within the format's range."""

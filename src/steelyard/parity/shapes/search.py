@@ -45,7 +45,7 @@ class ShapeSearch:
 
     def run(self) -> list[Outcome]:
         """Return the outcome of every case, or else only that of the smallest failure."""
-        outcomes = []
+        outcomes: list[Outcome] = []
         for case in self._cases():
             if self._fails(case):
                 return [self._on_one_seed(self._shrunk(case))]

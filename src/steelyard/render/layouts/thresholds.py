@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from steelyard.render.blocks import Document, Row, Section, TableBlock, TextBlock
+from steelyard.render.blocks import Block, Document, Row, Section, TableBlock, TextBlock
 from steelyard.render.layouts.cells import counted, cut_note, format_score
 from steelyard.render.layouts.runs import interval_cell
 
@@ -28,7 +28,12 @@ def lay_out_threshold(choice: ThresholdChoice) -> Document:
     else:
         how = f"Held out: each of {choice.folds} folds, with the threshold that the other folds chose."
     lines = [how, f"In sample: the {counted(in_sample.examples, 'example')} that it was chosen on, which flatter it."]
-    blocks = [scores.without(), _labels(choice), TextBlock(lines, soft=True), TextBlock([f"Use {choice.metric_text}"])]
+    blocks: list[Block] = [
+        scores.without(),
+        _labels(choice),
+        TextBlock(lines, soft=True),
+        TextBlock([f"Use {choice.metric_text}"]),
+    ]
     return Document("Threshold", [Section(_heading(choice), blocks)], warnings=choice.warnings)
 
 
