@@ -2,6 +2,7 @@ import base64
 import html
 import io
 import json
+import os
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -14,6 +15,7 @@ from PIL import Image
 import steelyard as sy
 from steelyard.analysis.comparing.runs import Side, compare_runs
 from steelyard.analysis.run import Run
+from steelyard.render.page import Page
 from tests.render.browser import chromium, opened
 
 MARKUP = '</td></table><script>alert(1)</script><img src="x" onerror="alert(2)">{{7*7}}'
@@ -182,3 +184,10 @@ def test_a_folder_of_format_1_gets_its_page():
         assert f"{name}: {stored['examples']:,} examples" in page.html
         assert f"{stored['metrics']['accuracy']['value']:.5f}" in page.html
     assert "Confusion matrix" in titles(page)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused_without_waiting_for_a_writer(tmp_path):
+    os.mkfifo(tmp_path / "page.html")
+    with pytest.raises(sy.InputError, match="is not a Steelyard page"):
+        Page("<p>").save(tmp_path / "page.html")

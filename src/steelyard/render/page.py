@@ -45,10 +45,16 @@ def check_path(path: Path) -> None:
     """Refuse to replace a folder, or a file that is neither empty nor an earlier page."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file, such as {path / PAGE_NAME}")
-    if path.exists():
-        with path.open("rb") as file:
-            if not path.is_file() or ((head := file.read(1000)) and _GENERATOR not in head):
-                raise InputError(f"{path} exists and is not a Steelyard page; name another file, or delete this one")
+    if path.exists() and not _is_empty_or_page(path):
+        raise InputError(f"{path} exists and is not a Steelyard page; name another file, or delete this one")
+
+
+def _is_empty_or_page(path: Path) -> bool:
+    if not path.is_file():  # Opening a pipe would wait for a writer.
+        return False
+    with path.open("rb") as file:
+        head = file.read(1000)
+    return not head or _GENERATOR in head
 
 
 def to_page(document: Document) -> Page:

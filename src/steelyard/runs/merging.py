@@ -36,8 +36,8 @@ def _records(part: Path) -> dict[str, Record]:
     if part.is_file():
         return {_MERGED: _load(part)}
     folder = RunFolder(part)
-    if folder.report().get("kind") == "comparison":
-        raise InputError(f"{part} holds a comparison; merge the evaluations, and then compare them")
+    if kind := folder.report().get("kind"):
+        raise InputError(f"{part} holds a {kind}; merge the evaluations, and then compare them")
     return {name: folder.record(name) for name in folder.sets}
 
 

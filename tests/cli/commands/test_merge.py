@@ -92,3 +92,13 @@ def test_parts_that_would_be_miscounted_are_refused(tmp_path):
     ]:
         done = call("merge", *arguments)
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_leaderboard_is_not_taken_for_a_part(tmp_path):
+    one, two = scored(tmp_path, "a", "id,value\n1,2\n2,3\n"), scored(tmp_path, "b", "id,value\n1,4\n2,7\n")
+    board = tmp_path / "board"
+    ranked = call("leaderboard", one, two, "--metrics", "mean", "--higher-is-better", "mean", "--out", board)
+    assert ranked.returncode == 0, ranked.stderr
+    for parts in ([board], [one, board]):
+        done = call("merge", *parts)
+        assert (done.returncode, "holds a leaderboard" in done.stderr) == (2, True), done.stderr
