@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.errors import InputError
-from steelyard.files.lines import read_lines
+from steelyard.files.lines import lines_by_id, read_lines
 from steelyard.files.sets import File
 from steelyard.files.source import open_source, table_source
 
@@ -70,15 +70,8 @@ def _segment(name: str, fields: str, path: Path, recordings: dict[str, str]) -> 
 
 def _by_id(path: Path, encoding: str | None) -> dict[str, str]:
     """Return the rest of each line by its first word."""
-    found: dict[str, str] = {}
-    for number, line in enumerate(read_lines(open_source(path, encoding)), 1):
-        if words := line.split(maxsplit=1):
-            if words[0] in found:
-                raise InputError(f"{path}, line {number}: the id {words[0]!r:.80} is on an earlier line too; keep one")
-            found[words[0]] = "".join(words[1:])
-    if not found:
-        raise InputError(f"{path} is empty; check what wrote it")
-    return found
+    lines = read_lines(open_source(path, encoding))
+    return {name: rest for name, (_, rest) in lines_by_id(str(path), lines).items()}
 
 
 def _check_ids(first: dict[str, Any], first_place: Path, second: dict[str, Any], second_place: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def matches(files: SetFiles) -> bool:
     return any(coco.holds_annotations(side[0]) for side in (files.gold, files.sources) if side)
 
 
-def read(files: SetFiles) -> Mapping[str, SavedSet]:
+def read(files: SetFiles) -> SavedSet:
     """Return the set, for boxes, masks or both, as far as both sides have them."""
     if len(files.gold) != 1 or not coco.is_one_object(files.gold[0]):
         raise InputError("for COCO, give the results and one file of annotations: score RESULTS --gold ANNOTATIONS")
@@ -52,7 +52,7 @@ def read(files: SetFiles) -> Mapping[str, SavedSet]:
     saved = SavedSet(metrics, fields, {"classes": names, "box_format": "xywh"}, details=details)
     if files.saving:
         saved.shown = pa.table({"id": ids, "text": [str(image.get("file_name", "")) for image in gold.images.values()]})
-    return {files.name: saved}
+    return saved
 
 
 def _metrics(files: SetFiles, gold: coco.Annotations, results: Sequence[coco.ObjectList]) -> dict[str, Metric]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from steelyard.errors import InputError
 from steelyard.files.finder import NO_COLUMN
-from steelyard.files.lines import read_lines
+from steelyard.files.lines import lines_by_id, read_lines, split_ids
 from steelyard.files.names import HEADER_WORDS, name_key
 from steelyard.files.reader import format_of, is_table
 from steelyard.files.source import Source
@@ -35,11 +35,6 @@ class _Text:
 
     name: str
     lines: list[str]
-
-    def split_ids(self, place: str) -> tuple[list[str], list[str]]:
-        """Return each line's first word, or at the place "-1" its last, and the rest of the line."""
-        parts = [line.split(None, 1) if place == "1" else line.rsplit(None, 1)[::-1] for line in self.lines]
-        return ["".join(own[:1]) for own in parts], ["".join(own[1:]) for own in parts]
 
 
 def _has_header(source: Source) -> bool:
@@ -93,7 +88,7 @@ def _may_be_text(files: SetFiles) -> bool:
     return not (any(map(_has_header, sources)) if header is None else header)
 
 
-def read(files: SetFiles) -> dict[str, SavedSet]:
+def read(files: SetFiles) -> SavedSet:
     """Read the set's files as one text, and each gold file as a further reference for all its lines."""
     files.refuse_table_options(_WHAT, but=("ids", "header"))
     metrics, stated = files.metrics(_WHAT, "texts", ("bleu", "chrf", "wer")), _stated_ids(files)
@@ -118,14 +113,14 @@ def read(files: SetFiles) -> dict[str, SavedSet]:
         preds, references = ours.lines, [gold.lines for gold in golds]
     saved.fields["target"] = references[0] if len(golds) == 1 else list(map(list, zip(*references, strict=True)))
     saved.fields["preds"] = preds
-    return {files.name: saved}
+    return saved
 
 
 def _refuse_ids(ours: _Text, gold: _Text, place: str) -> None:
     """Refuse files whose lines all have what may be an id at this place. It would count as a word."""
     ids, (verb, pattern) = [], _ID_PLACES[place]
     for side in (ours, gold):
-        names, rests = side.split_ids(place)
+        names, rests = split_ids(side.lines, last=place == "-1")
         words = list(filter(None, names))
         are_ids = all(map(pattern.fullmatch, words)) and len(set(words)) == len(words) > 1
         if not are_ids or 2 * sum(map(bool, rests)) <= len(words):
@@ -138,22 +133,12 @@ def _refuse_ids(ours: _Text, gold: _Text, place: str) -> None:
         )
 
 
-def _by_id(side: _Text, place: str) -> dict[str, tuple[int, str]]:
-    """Return the line number and the text of each id. A blank line has none, and is no example."""
-    found: dict[str, tuple[int, str]] = {}
-    for number, (name, text) in enumerate(zip(*side.split_ids(place), strict=True), 1):
-        if name and (earlier := found.setdefault(name, (number, text))[0]) != number:
-            raise InputError(f"{side.name}, line {number}: the id {name[:60]!r} is at line {earlier} too; keep one")
-    if not found:
-        raise InputError(f"{side.name} has only blank lines; check what wrote it")
-    return found
-
-
 def _join_by_id(ours: _Text, golds: Sequence[_Text], place: str) -> tuple[list[str], list[str], list[list[str]]]:
     """Return the ids, the predictions and each gold file's references, in the order of the predictions."""
-    predicted, references = _by_id(ours, place), []
+    last = place == "-1"
+    predicted, references = lines_by_id(ours.name, ours.lines, last=last), []
     for gold in golds:
-        expected = _by_id(gold, place)
+        expected = lines_by_id(gold.name, gold.lines, last=last)
         for side, own, other, others in ((ours, predicted, gold, expected), (gold, expected, ours, predicted)):
             if alone := [name for name in own if name not in others]:
                 raise InputError(

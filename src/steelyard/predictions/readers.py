@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
 
 from steelyard.errors import InputError
 from steelyard.files.column import EmptyCellError
@@ -19,19 +18,19 @@ from steelyard.predictions.trec import advice_on_runs
 
 # Modules of this package, of which the first that matches reads the files. Each has two functions:
 #   matches(files: SetFiles) -> bool, which is asked of every file and so looks only at its start;
-#   read(files: SetFiles) -> Mapping[str, SavedSet], by the sets' names. A single set has the name `files.name`.
+#   read(files: SetFiles) -> SavedSet.
 _OWN_FORMATS = ("coco", "trec", "lines")
 
 
-def read_sets(files: SetFiles) -> Mapping[str, SavedSet]:
-    """Return the sets that the files hold, by name. Most files hold one, and a log may hold several."""
+def read_set(files: SetFiles) -> SavedSet:
+    """Return the set that the files hold."""
     for name in _OWN_FORMATS:
         reader = importlib.import_module(f"steelyard.predictions.{name}")
         if reader.matches(files):
-            sets: Mapping[str, SavedSet] = reader.read(files)
-            return sets
+            saved: SavedSet = reader.read(files)
+            return saved
     try:
-        return {files.name: _read_columns(files)}
+        return _read_columns(files)
     except InputError as error:
         if advice := advice_on_runs(files):
             raise InputError(f"{error}. {advice}") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,7 @@ from steelyard.metrics.registry import resolve, split_options
 from steelyard.predictions.extracting import extract_answers
 from steelyard.predictions.metric_options import final_metrics
 from steelyard.predictions.options import ScoreOptions
-from steelyard.predictions.readers import read_sets
-from steelyard.predictions.saved_set import SavedSet
+from steelyard.predictions.readers import read_set
 from steelyard.predictions.set_files import SetFiles
 from steelyard.runner.extraction import Extractor
 from steelyard.runner.scoring import score_set
@@ -30,14 +29,8 @@ from steelyard.runs.writing import write_run
 from steelyard.utils import jit
 
 _LARGE = 32 << 20
-_MAY_CHANGE = (
-    "metrics",
-    "min_grade",
-    "extract",
-    "interval",
-    "higher_is_better",
-    "lower_is_better",
-)  # when a folder's run is made again
+# The options that may differ when a folder's run is made again.
+_MAY_CHANGE = ("metrics", "min_grade", "extract", "interval", "higher_is_better", "lower_is_better")
 
 
 def score_files(
@@ -65,8 +58,10 @@ def score_files(
     fixed = {key: value for key, value in dataclasses.asdict(options).items() if key not in _MAY_CHANGE}
     with nullcontext() if out is None else claim(out, {"command": "score", **hashes, **fixed}) as folder:
         reports, details, predictions, warnings = {}, {}, {}, []
-        given = [SetFiles(name, files, gold_sources, options, saving) for name, files in sources.items()]
-        for name, file_name, saved in _each_set(given, step):
+        for name, files in sources.items():
+            file_name = files[0].name
+            step(f"reading {file_name}")
+            saved = read_set(SetFiles(files, gold_sources, options, saving))
             step(f"scoring {len(saved):,} examples{', with intervals' if options.interval else ''}")
             with blaming(file_name):
                 if extractor:
@@ -90,18 +85,6 @@ def score_files(
             step(f"writing {out}")
             write_run(run, folder)
     return run
-
-
-def _each_set(given: Sequence[SetFiles], step: Callable[[str], None]) -> Iterator[tuple[str, str, SavedSet]]:
-    """Read the sets one at a time, and yield each with its name and that of its first file.
-
-    Where several files name their own sets, as logs do, each name starts with that of its file.
-    """
-    for files in given:
-        step(f"reading {files.sources[0].name}")
-        for name, saved in read_sets(files).items():
-            is_distinct = name == files.name or len(given) == 1
-            yield name if is_distinct else f"{files.name}_{name}", files.sources[0].name, saved
 
 
 def _with_one_positive(options: ScoreOptions) -> ScoreOptions:

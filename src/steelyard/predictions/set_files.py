@@ -19,12 +19,10 @@ class SetFiles:
     """The files that were given as one set.
 
     Attributes:
-        name: the set's name, as the user gave it or as the first file has it.
         gold: the files of `--gold`, if there are any.
         saving: whether the run is saved with `--out`, so that what people read of each example is worth keeping.
     """
 
-    name: str
     sources: list[Source]
     gold: list[Source]
     options: ScoreOptions

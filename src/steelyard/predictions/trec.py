@@ -47,7 +47,7 @@ def advice_on_runs(files: SetFiles) -> str | None:
     return None
 
 
-def read(files: SetFiles) -> dict[str, SavedSet]:
+def read(files: SetFiles) -> SavedSet:
     """Score every judged query, as `trec_eval -c` does."""
     name = files.sources[0].name
     if not files.gold:
@@ -63,14 +63,13 @@ def read(files: SetFiles) -> dict[str, SavedSet]:
             f"{name} has queries such as {judged.unjudged[0][:60]!r}, and {files.gold[0].name} such as "
             f"{judged.queries[0][:60]!r}, with none in common; give the judgements of this run's queries"
         )
-    saved = SavedSet(
+    return SavedSet(
         metrics,
         {**judged.inputs(), "ids": pa.array(judged.queries, pa.large_string())},
         details={"queries_not_in_run": len(judged.missing), "queries_not_judged": len(judged.unjudged)},
         warnings=[f"{name}: {note}" for note in judged.notes()],
         shown=_table_of_queries(judged) if files.saving else None,
     )
-    return {files.name: saved}
 
 
 def _table_of_queries(judged: JudgedRun) -> pa.Table:
