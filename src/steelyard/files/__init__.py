@@ -1,4 +1,4 @@
-"""Tables and CoNLL columns as people save them, read into Arrow."""
+"""Files as people save them: tables, lines, media, the formats of CoNLL, TREC and COCO, and other tools' logs."""
 
 from steelyard.files.column import Column
 from steelyard.files.conll import Sentences, read_conll

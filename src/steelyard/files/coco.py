@@ -120,7 +120,7 @@ def holds_annotations(source: Source) -> bool:
 
 def holds_results(source: Source) -> bool:
     """Return whether the file starts as a list of detections."""
-    start = bytes(source.data[:_START])
+    start = source.opening(_START)
     has_shape = b'"bbox"' in start or b'"segmentation"' in start
     has_keys = all(key in start for key in (b'"image_id"', b'"category_id"', b'"score"'))
     return start.lstrip().startswith(b"[") and has_shape and has_keys

@@ -6,7 +6,6 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -94,15 +93,6 @@ def to_numbers(cells: Cells, notation: Notation, infinite: bool) -> NDArray[np.f
     return numbers
 
 
-def _convert_items(lengths: NDArray[Any], convert: Callable[[], NDArray[np.float64]]) -> NDArray[np.float64]:
-    """Convert the items of lists, and blame a bad item on the row that holds it."""
-    try:
-        return convert()
-    except BadCellError as bad:
-        row = int(np.searchsorted(np.cumsum(lengths), bad.row, side="right"))
-        raise BadCellError(row, f"holds a value that {bad.problem.removeprefix('holds a value that ')}") from None
-
-
 def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
     """Return lists of equally many numbers as an array. In text, commas, semicolons or spaces separate them."""
     if not is_list(cells):
@@ -119,9 +109,11 @@ def to_vectors(cells: Cells, infinite: bool) -> NDArray[np.float64]:
     if (other := np.flatnonzero(lengths != lengths[0])).size:
         raise BadCellError(int(other[0]), f"has {lengths[other[0]]} values where the first row has {lengths[0]}")
     items = pc.list_flatten(cells)
-    flat = _convert_items(
-        lengths, lambda: to_vectors(items, infinite) if is_list(items) else to_numbers(items, Notation(), infinite)
-    )
+    try:
+        flat = to_vectors(items, infinite) if is_list(items) else to_numbers(items, Notation(), infinite)
+    except BadCellError as bad:  # A bad item is reported at the row that holds it.
+        problem = f"holds a value that {bad.problem.removeprefix('holds a value that ')}"
+        raise BadCellError(bad.row // int(lengths[0]), problem) from None
     return flat.reshape(len(lengths), lengths[0], *flat.shape[1:])
 
 

@@ -89,6 +89,11 @@ class Source:
             )
         return text
 
+    def opening(self, size: int) -> bytes:
+        """Return the first bytes in UTF-8, to recognise a format by. Unlike `text`, this refuses no file."""
+        start: str = webencodings.decode(bytes(self.data[:size]), "utf-8")[0]
+        return start.encode()
+
     def blocks(self, start: int = 0) -> Iterator[tuple[int, int]]:
         """Yield spans of whole lines that cover the text from `start` on, each of about `BLOCK` bytes."""
         text = self.text

@@ -75,7 +75,7 @@ def json_opening(path: Path) -> bytes:
     """Return the start of a JSON file, by which a log is recognised; nothing for any other path."""
     if unpacked_name(path).suffix.lower() != ".json" or not path.is_file():
         return b""
-    return bytes(open_source(path).data[:_OPENING_BYTES]).replace(b"\0", b"")  # UTF-16 has a zero byte in each letter.
+    return open_source(path).opening(_OPENING_BYTES)
 
 
 def load_json(path: Path) -> Any:
