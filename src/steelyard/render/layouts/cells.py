@@ -51,9 +51,14 @@ def format_magnitude(value: float | None, digits: int = 3) -> str:
     return "infinity" if value in (None, math.inf) else f"{value:.{digits}g}"
 
 
+def format_level(level: float) -> str:
+    """Return a confidence level in percent. It is rounded down, so that it is never 100%."""
+    return f"{math.floor(level * 1e6 + 1e-6) / 1e4:g}%"
+
+
 def interval_header(result: Json) -> str:
-    """Return the header of a comparison's intervals. Their level is rounded down, so that it is never 100%."""
-    return f"{math.floor(result.get('confidence', 0.95) * 1e6 + 1e-6) / 1e4:g}% interval"
+    """Return the header of a comparison's intervals."""
+    return f"{format_level(result.get('confidence', 0.95))} interval"
 
 
 def format_slice(value: object) -> str:

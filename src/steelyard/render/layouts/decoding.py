@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from steelyard.render.blocks import Block, Json, Section, TableBlock
-from steelyard.render.layouts.cells import counted
+from steelyard.render.layouts.cells import counted, format_magnitude
 
 _MEASURES = {"kl_divergence": "KL divergence", "shortfall": "shortfall"}
 
@@ -22,9 +22,8 @@ def describe_decoding(found: Json) -> str:
     failed = [each for each in samples if each["verdict"] == "fail"]
     worst = failed[0] if len(failed) == 1 else found
     where = f" after a prompt of {worst['prompt_tokens']:,} tokens" if len(failed) == 1 else ""
-    distances = (
-        f"{_MEASURES[found['measure']]} {_number(worst['while_decoding'])} against {_number(worst['in_one_pass'])}"
-    )
+    decoding, one_pass = (format_magnitude(worst[key], digits=2) for key in ("while_decoding", "in_one_pass"))
+    distances = f"{_MEASURES[found['measure']]} {decoding} against {one_pass}"
     return f"decoding is clearly worse than the candidate's own full pass{where} ({distances})"
 
 
@@ -34,7 +33,7 @@ def decoding_section(found: Json, *, full: bool) -> Section:
     rows = [
         (
             f"{each['prompt_tokens']:,}",
-            *(_number(each[key]) for key in ("while_decoding", "in_one_pass", "limit")),
+            *(format_magnitude(each[key], digits=2) for key in ("while_decoding", "in_one_pass", "limit")),
             each["verdict"],
             _difference(each["first_difference"]),
         )
@@ -51,10 +50,6 @@ def decoding_section(found: Json, *, full: bool) -> Section:
         samples = sorted(differing, key=lambda each: each["verdict"] != "fail")[:1]
     texts = [(each["prompt"], each["a"], each["b"]) for each in samples]
     return Section("Decoding", [*blocks, TableBlock("Generations", ("prompt", "a writes", "b writes"), texts)])
-
-
-def _number(value: float | None) -> str:
-    return "infinity" if value is None or value == float("inf") else f"{value:.2g}"
 
 
 def _difference(first: Json | None) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from steelyard.errors import on_command_line
 from steelyard.render.blocks import Document, IntervalPlot, Json, PlotBlock, Row, Section, TableBlock
-from steelyard.render.layouts.cells import counted, format_p, format_score, format_signed
+from steelyard.render.layouts.cells import counted, format_level, format_p, format_score, format_signed
 
 _MOST_PLOTTED = 40
 _MANY_SETS = 8
@@ -18,7 +18,7 @@ def lay_out_leaderboard(board: Json, *, full: bool = False) -> Document:
 
     Many sets get one row each in a single table. A page then has their own tables too, folded.
     """
-    level = f"{100 * board['confidence']:g}%"
+    level = format_level(board["confidence"])
     overall = [_section(each, level, full=full) for each in board["rankings"] if _is_overall(each)]
     of_sets = [each for each in board["rankings"] if not _is_overall(each)]
     if len({each["set"] for each in of_sets}) > _MANY_SETS:

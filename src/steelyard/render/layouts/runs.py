@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 
 from steelyard.errors import option
 from steelyard.render.blocks import Block, Document, Row, Section, TableBlock, TextBlock
-from steelyard.render.layouts.cells import counted, cut_note, detail_lines, flattened, format_score, format_slice
+from steelyard.render.layouts.cells import (
+    counted,
+    cut_note,
+    detail_lines,
+    flattened,
+    format_level,
+    format_score,
+    format_slice,
+)
 from steelyard.render.layouts.examples import Evidence, worst_table
 
 if TYPE_CHECKING:
@@ -83,7 +91,7 @@ def interval_cell(report: Report, name: str) -> str:
 
 
 def _score_headers(report: Report) -> tuple[str, ...]:
-    return "metric", "value", "" if report.level is None else f"{100 * report.level:g}% interval"
+    return "metric", "value", "" if report.level is None else f"{format_level(report.level)} interval"
 
 
 def _score_rows(report: Report) -> list[Row]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from steelyard.render.blocks import Block, Document, Row, Section, TableBlock, TextBlock
-from steelyard.render.layouts.cells import counted, cut_note, format_score
+from steelyard.render.layouts.cells import counted, cut_note, format_level, format_score
 from steelyard.render.layouts.runs import interval_cell
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ _MOST_LABELS = 100
 def lay_out_threshold(choice: ThresholdChoice) -> Document:
     """Return the threshold, its held-out scores beside the flattering ones, and a row for each label."""
     held_out, in_sample = choice.held_out, choice.in_sample
-    level = "" if held_out.level is None else f"{100 * held_out.level:g}% interval"
+    level = "" if held_out.level is None else f"{format_level(held_out.level)} interval"
     rows: list[Row] = [
         (name, format_score(value), interval_cell(held_out, name), format_score(in_sample[name]))
         for name, value in held_out.items()
