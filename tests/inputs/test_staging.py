@@ -5,6 +5,7 @@ machine that nothing waits. tests/metrics/test_invariance_on_device.py runs ever
 """
 
 import copy
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -241,3 +242,14 @@ def test_no_score_leaves_out_the_batches_that_an_exception_cut_short(place, fail
         evaluator.compute()
     with pytest.raises(sy.InputError, match=f"earlier batches were lost to {failure.__name__}"):
         evaluator.compute()
+
+
+def test_a_batch_counts_once_if_its_download_runs_out_of_memory(place, monkeypatch):
+    evaluator, batch = sy.Evaluator(["mean"]), {"values": place(torch.ones(2))}
+    evaluator.update(**batch)
+    evaluator.update(**batch)
+    with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
+        patch.setattr(torch, "cat", mock.Mock(side_effect=torch.OutOfMemoryError))
+        evaluator.update(**batch)
+    evaluator.update(**batch)
+    assert evaluator.compute().examples == 6

@@ -220,6 +220,29 @@ def test_a_patience_in_batches_checks_each_step_s_own_value_and_the_epoch_is_sti
     assert dict(validation.reports["train"]) == oracle(np.arange(41))
 
 
+@pytest.mark.parametrize("smaller", [2, 3])
+def test_a_microbatch_counts_once_if_memory_runs_out_between_two_heads(smaller):
+    class TooLarge:
+        def __len__(self):
+            return 5
+
+        def __array__(self, *args, **kwargs):
+            raise MemoryError
+
+    def step(rows):
+        return {"intent": fields(rows), "kl": {"mean": LOGITS[rows, 0].mean(), "count": len(rows)}, "l2": LOGITS[rows, 1]}
+
+    validation = training(Heads({"intent": METRICS}, losses=["kl", "l2"]))
+    for rows in np.arange(40).reshape(4, 10):
+        with pytest.raises(MemoryError):
+            validation.add_train_batch({**step(rows[:5]), "l2": TooLarge()})
+        for start in range(0, len(rows), smaller):
+            validation.add_train_batch(step(rows[start : start + smaller]))
+    running = validation.running()
+    assert {name: running[f"intent/{name}"] for name in METRICS} == oracle(np.arange(40))
+    assert [running["kl"], running["l2"]] == pytest.approx(LOGITS[:40, :2].mean(axis=0))
+
+
 def test_heads_and_named_losses_are_scored():
     validation = training(Heads({"intent": METRICS, "rare": ["mse"]}, losses=["kl"]))
     for rows in BATCHES:

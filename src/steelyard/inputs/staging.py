@@ -67,9 +67,12 @@ class Staging:
         classes = None if keywords.get("classes") is None else read_classes(keywords["classes"], keywords.get("target"))
         summary, reduced = self._reduce(values, classes)
         copies = {name: self._copy(name, value) for name, value in values.items()} | summary
+        is_full = self._download.nbytes >= _BULK_BYTES or len(self._waiting) + 1 >= _BULK_BATCHES
+        if is_full:
+            self._download.start()  # It may run out of memory, and a trainer then gives this batch again.
         self._waiting.append(StagedBatch(copies if classes is None else {**copies, "classes": classes}, reduced))
         self.pending += 1
-        if self._download.nbytes >= _BULK_BYTES or len(self._waiting) >= _BULK_BATCHES:
+        if is_full:
             self._send()
 
     def arrivals(self, *, wait: bool) -> Iterator[StagedBatch]:

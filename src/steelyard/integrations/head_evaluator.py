@@ -111,18 +111,21 @@ class HeadsEvaluator(Evaluator):
         sizes = {name: np.full(count, count if name in means else 0, np.int32) for name in self.metrics}
         batches = {"": {"values": sizes, "ids": fields.get("ids"), "mask": fields.get("mask")}}
         batches |= self.by_head(fields, count)
-        for name in sorted(batches, key=means.__contains__):  # means come last, as they cannot be cut
+        for name, whole in batches.items():
             if (taken := ahead[name]) < count:
-                keywords = first_examples(batches[name], count, taken) if taken else batches[name]
+                keywords = first_examples(whole, count, taken) if taken else whole
                 with blaming(name):
                     Evaluator.update(self.heads[name] if name else self, **keywords)
                 ahead[name] = count
         ahead -= collections.Counter(dict.fromkeys(ahead, count))
 
     def by_head(self, fields: Mapping[str, Any], count: int) -> dict[str, dict[str, Any]]:
-        """Return the keywords of `Evaluator.update` for each head that has anything in a batch of `count` examples."""
+        """Return the keywords of `Evaluator.update` for each head that has anything in a batch of `count` examples.
+
+        Batches' means come last, since they cannot be cut if a later head runs out of memory.
+        """
         shared, found = {key: fields[key] for key in SHARED if fields.get(key) is not None}, {}
-        for name in self.heads:
+        for name in sorted(self.heads, key=lambda name: self._is_batch_mean(name, fields[name])):
             with blaming(name):
                 if self._is_batch_mean(name, fields[name]):
                     found[name] = self._spread(fields[name], shared, count)

@@ -62,11 +62,16 @@ class TrainingMetrics:
         self._loader: Any = None
         self._padding: Padding | DispatchedPadding = Padding()
         self._rows = 0  # that this rank has been given in this epoch
+        self._reached: dict[str, int] = {}  # by head, the row up to which it has counted
         for totals in self._set_aside.values():
             totals.restart(totals.empty)
 
     def add(self, fields: Any, loader: Any, batch: Any = None) -> None:
-        """Add what a step returned, less the sampler's padding."""
+        """Add what a step returned, less the sampler's padding.
+
+        If memory runs out between two heads, a trainer may give these examples again, in smaller parts. Each head then
+        goes on from the row that it had reached.
+        """
         if loader is not self._loader:
             self._loader, self._padding = loader, padding_of(loader)
         try:
@@ -78,10 +83,13 @@ class TrainingMetrics:
             for head, given in by_head.items():
                 keywords = {key: item for key, item in given.items() if item is not None and key not in _UNUSED}
                 for start, stop in spans_without(repeats, count):
-                    self._own[head].add(first_examples(keywords, stop, start) if repeats else keywords)
+                    if (skip := max(start, self._reached.get(head, 0) - self._rows)) < stop:
+                        self._own[head].add(first_examples(keywords, stop, skip) if repeats or skip else keywords)
+                        self._reached[head] = self._rows + stop
                 if may_be_real:
                     self._set_aside[head].add(first_examples(keywords, count, repeats[0]))
         except InputError as error:
+            self._reached.clear()  # a batch that is refused is not run again
             advice = f". {fields.advice}" if isinstance(fields, InferredFields) else ""
             raise InputError(f"{TRAIN}: {error}{advice}") from None
         self._rows, self.is_fresh = self._rows + count, False
