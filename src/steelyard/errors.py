@@ -18,7 +18,7 @@ class InputError(ValueError):
 
 
 class MissingExtra(InputError, ImportError):
-    """Both, as it is raised by calls and by imports."""
+    """An optional dependency is not installed. It is an ImportError too, since importing an adapter may raise it."""
 
 
 class ServerError(InputError):
@@ -79,7 +79,7 @@ def option(name: str, value: Any = _NO_VALUE) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them.
+    """Return the end of a message about an unknown name: the nearest known one, or else all of them.
 
     >>> suggest("acuracy", ["accuracy", "f1"])
     "did you mean 'accuracy'?"

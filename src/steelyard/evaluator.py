@@ -13,6 +13,7 @@ from typing import Any, Self
 from steelyard.analysis.coverage import NO_IDS, check_expect
 from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
 from steelyard.analysis.scoring import check_level, report_of
+from steelyard.analysis.values import blaming
 from steelyard.distributed import exchange
 from steelyard.distributed.framing import pack, unpack
 from steelyard.errors import InputError, warn
@@ -300,10 +301,8 @@ def _compute_all(evaluators: Mapping[str, Evaluator], interval: float | None, lo
         packed = []
         for name, *parts in zip(names, *(unpack(data)[1] for data in payloads), strict=True):
             evaluator = evaluators[name]
-            try:
+            with blaming(name):
                 report = evaluator._score_ranks([Record.from_bytes(part) for part in parts], interval)
-            except InputError as error:
-                raise InputError(f"{name}: {error}" if name else str(error)) from None
             wholes[name] = report.record
             packed.append(report_to_bytes(report))
         return pack(None, *packed)

@@ -230,7 +230,11 @@ def test_a_microbatch_counts_once_if_memory_runs_out_between_two_heads(smaller):
             raise MemoryError
 
     def step(rows):
-        return {"intent": fields(rows), "kl": {"mean": LOGITS[rows, 0].mean(), "count": len(rows)}, "l2": LOGITS[rows, 1]}
+        return {
+            "intent": fields(rows),
+            "kl": {"mean": LOGITS[rows, 0].mean(), "count": len(rows)},
+            "l2": LOGITS[rows, 1],
+        }
 
     validation = training(Heads({"intent": METRICS}, losses=["kl", "l2"]))
     for rows in np.arange(40).reshape(4, 10):

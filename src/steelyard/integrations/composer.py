@@ -7,7 +7,7 @@ from typing import Any
 
 from steelyard.analysis.report import Report
 from steelyard.arrays import is_array
-from steelyard.errors import InputError
+from steelyard.errors import InputError, MissingExtra
 from steelyard.integrations.composer_training import Microbatches
 from steelyard.integrations.evidence import ModelFacts, ObservedLoss
 from steelyard.integrations.loggers import renaming_for_mlflow
@@ -23,7 +23,7 @@ try:
     from composer import Callback
     from composer.callbacks import EarlyStopper, ThresholdStopper
 except ModuleNotFoundError as error:  # it pins an older torch, so no extra can bring it
-    raise InputError(f"this needs {error.name}, which is not installed; run: pip install mosaicml") from error
+    raise MissingExtra(f"this needs {error.name}, which is not installed; run: pip install mosaicml") from error
 
 
 class Steelyard(Callback):

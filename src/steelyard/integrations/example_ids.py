@@ -55,8 +55,7 @@ class ExampleIds:
     def _by_position(self, count: int) -> Array:
         """Return the ids of examples that Accelerate splits in order, less the filler at the end of the last round."""
         info = self._info
-        state = info.loader.state if info.is_dispatched else info.loader.dataset
-        rank, ranks = (0, 1) if info.is_broadcast else (state.process_index, state.num_processes)
+        rank, ranks = info.position
         positions: Array = rank * count + np.arange(count)
         real = self._dispatched_in_round(count, ranks) if info.is_dispatched else self._sharded_in_round(count, ranks)
         start, self._position = self._position, self._position + real

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from steelyard.analysis.head_reports import name_in_set
+from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
 from steelyard.metrics.aggregates import Mean
 from steelyard.metrics.protocol import Metric
@@ -72,10 +73,8 @@ def _check_names(names: list[Any]) -> None:
 
 
 def _resolve_head(head: str, metrics: Metrics) -> dict[str, Metric]:
-    try:
+    with blaming(head):
         resolved = resolve(metrics)
-    except InputError as error:
-        raise InputError(f"{head}: {error}") from None
     if not resolved:
         raise InputError(f'{head}: name at least one metric, such as ["accuracy"]')
     return resolved

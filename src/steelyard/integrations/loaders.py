@@ -126,6 +126,12 @@ class LoaderInfo:
         return bool(getattr(self.loader, "submesh_tp", None)) and not self.loader.split_batches
 
     @property
+    def position(self) -> tuple[int, int]:
+        """This rank, and the number of ranks among which Accelerate splits the batches in order."""
+        state = self.loader.state if self.is_dispatched else self.loader.dataset
+        return (0, 1) if self.is_broadcast else (state.process_index, state.num_processes)
+
+    @property
     def may_repeat_unseen(self) -> bool:
         """Whether an example could come twice without its id coming twice."""
         by_workers = self.is_stream and self.is_dispatched and self.workers > 1 and not self.is_broadcast

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import json
 import math
@@ -15,6 +14,7 @@ from steelyard.errors import InputError, require, warn
 from steelyard.integrations import readings
 from steelyard.integrations.evidence import ModelFacts, ObservedLoss
 from steelyard.integrations.naming import TRAIN, named
+from steelyard.integrations.patching import wrap_methods
 from steelyard.integrations.reader import OutputReader
 from steelyard.integrations.settings import check_direction
 from steelyard.integrations.validation import Validation
@@ -42,9 +42,7 @@ def attach(model: Any, metrics: Any, *, fields: Callable[[Any, Any], Any] | None
     """
     adapter = _Adapter(Validation(metrics, **options), fields)
     adapter.set_model(model)
-    for name in ("fit", "train_batch", "save", "load"):
-        original = getattr(model, name)
-        setattr(model, name, functools.wraps(original)(functools.partial(getattr(adapter, name), original)))
+    wrap_methods(model, adapter, "fit", "train_batch", "save", "load")
     return adapter.validation
 
 
@@ -70,7 +68,7 @@ class _Adapter(_Callback):
         call.apply_defaults()
         given = call.arguments
         sets = {} if given["eval_data"] is None else named(given["eval_data"])
-        self._sets = {name: _loader(data, given["batch_size"], given["num_workers"]) for name, data in sets.items()}
+        self._sets = {name: _loader(data, given, trains=False) for name, data in sets.items()}
         self._eval_freq = given["eval_freq"]
         others = given["callbacks"] or []
         self._callbacks = list(others) if isinstance(others, list | tuple) else [others]
@@ -83,7 +81,7 @@ class _Adapter(_Callback):
         callbacks = [_EpochEnd(self), *(other for other in self._callbacks if other not in savers), self, *savers]
         self.model.stop_training = False
         if self.validation.scores_training:
-            given["train_data"] = self._train_loader = _train_loader(given)
+            given["train_data"] = self._train_loader = _loader(given["train_data"], given, trains=True)
         self._train_reader = OutputReader()
         try:
             original(**{**given, "eval_data": None, "callbacks": callbacks})
@@ -220,20 +218,15 @@ def _check_callbacks(callbacks: list[Any], directions: dict[str, bool | None]) -
             )
 
 
-def _loader(data: Any, batch_size: Any, workers: int) -> Any:
-    if not isinstance(data, paddle.io.Dataset):
-        return data
-    size = batch_size if isinstance(batch_size, int) else batch_size[1]
-    return paddle.io.DataLoader(data, batch_sampler=paddle.io.DistributedBatchSampler(data, size), num_workers=workers)
-
-
-def _train_loader(given: dict[str, Any]) -> Any:
+def _loader(data: Any, given: dict[str, Any], *, trains: bool) -> Any:
     """Return the loader that `fit` would build from these arguments, and would not show to a callback."""
-    data, size = given["train_data"], given["batch_size"]
     if not isinstance(data, paddle.io.Dataset):
         return data
-    options = {"shuffle": given["shuffle"], "drop_last": given["drop_last"]}
-    sampler = paddle.io.DistributedBatchSampler(data, size if isinstance(size, int) else size[0], **options)
+    size = given["batch_size"]
+    options = {"shuffle": given["shuffle"], "drop_last": given["drop_last"]} if trains else {}
+    sampler = paddle.io.DistributedBatchSampler(
+        data, size if isinstance(size, int) else size[0 if trains else 1], **options
+    )
     return paddle.io.DataLoader(data, batch_sampler=sampler, num_workers=given["num_workers"])
 
 

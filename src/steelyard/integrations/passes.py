@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from steelyard.analysis.head_reports import HeadsReport
 from steelyard.analysis.report import Report
+from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
 from steelyard.evaluator import Evaluator
 from steelyard.integrations.example_ids import ExampleIds
@@ -173,11 +174,9 @@ class ValidationPass:
         return (first_examples if self._heads is None else self._heads.first_examples)(fields, count, skip)
 
     def _count_examples(self, fields: Any, batch: Any) -> int:
-        try:
+        with blaming(self.name):
             count = count_examples(fields) if self._heads is None else self._heads.count_examples(fields)
             return examples_in_batch(batch) if count is None else count
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from None
 
     def _advice(self, error: str) -> str | None:
         """Return what to change about the loader, for an error of `Evaluator.compute` that it may have caused."""

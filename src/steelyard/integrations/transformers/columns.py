@@ -19,7 +19,7 @@ from accelerate.utils import broadcast_object_list, find_batch_size
 from steelyard.arrays import Array
 from steelyard.errors import InputError
 from steelyard.integrations.loaders import IndexRecorder, LoaderInfo, recording_indices
-from steelyard.integrations.transformers.patching import overriding
+from steelyard.integrations.patching import overriding
 
 _KEY = "steelyard_columns"
 
@@ -133,9 +133,8 @@ class ColumnSource:
 
     def _own_share(self, waiting: collections.deque[_Parcel], batch: Any) -> list[Mapping[str, Any]]:
         """Return this rank's rows, where Accelerate joins batches on the first rank and sends each rank a part."""
-        loader = self._info.loader
-        rank, ranks = (0, 1) if self._info.is_broadcast else (loader.state.process_index, loader.state.num_processes)
-        joined = min(len(waiting), 1 if loader.split_batches else ranks)
+        rank, ranks = self._info.position
+        joined = min(len(waiting), 1 if self._info.loader.split_batches else ranks)
         (rows,) = broadcast_object_list([[row for _ in range(joined) for row in waiting.popleft().rows]])
         if ranks == 1:
             return list(rows)

@@ -13,12 +13,12 @@ from steelyard.analysis.report import Report
 from steelyard.errors import InputError
 from steelyard.integrations.loaders import LoaderInfo
 from steelyard.integrations.passes import ValidationPass
+from steelyard.integrations.patching import overriding, wrap_methods
 from steelyard.integrations.transformers.batches import BatchReader, Prediction
 from steelyard.integrations.transformers.columns import Columns, ColumnSource
 from steelyard.integrations.transformers.forward import Forward
 from steelyard.integrations.transformers.options import BatchOptions
 from steelyard.integrations.transformers.packing import example_lengths, unpack
-from steelyard.integrations.transformers.patching import overriding, wrap_methods
 from steelyard.integrations.transformers.training import TrainingRun
 
 

@@ -14,13 +14,13 @@ from steelyard.analysis.report import Report
 from steelyard.errors import InputError
 from steelyard.integrations.loggers import renaming_for_mlflow
 from steelyard.integrations.naming import RUNNING, TRAIN
+from steelyard.integrations.patching import overriding, wrap_methods
 from steelyard.integrations.settings import check_direction, check_mode
 from steelyard.integrations.transformers.batches import BatchReader
 from steelyard.integrations.transformers.columns import Columns
 from steelyard.integrations.transformers.forward import Forward
 from steelyard.integrations.transformers.options import BatchOptions
 from steelyard.integrations.transformers.packing import lengths_by_position, unpack
-from steelyard.integrations.transformers.patching import overriding, wrap_methods
 from steelyard.integrations.validation import Validation
 
 _Callback: Any = transformers.TrainerCallback

@@ -1,4 +1,4 @@
-"""Wrapping one Trainer's methods, since a callback sees neither the outputs nor the name of a set."""
+"""Wrapping one trainer's methods, since a callback sees neither the outputs nor the name of a set."""
 
 from __future__ import annotations
 
