@@ -22,6 +22,7 @@ from torch.utils.data import (
 import steelyard as sy
 from steelyard import integrations
 from steelyard.integrations import Validation
+from steelyard.integrations.settings import check_monitors
 from tests.integrations import course
 
 DATA = TensorDataset(torch.tensor(course.START), torch.tensor(course.TARGETS["dev"]))
@@ -212,6 +213,18 @@ def test_a_new_run_in_an_old_folder_is_refused_and_a_resumed_one_is_not(tmp_path
 def test_what_would_fail_or_be_ignored_is_refused_before_training(metrics, options, sets, words):
     with pytest.raises(sy.InputError, match=words):
         Validation(metrics, **options).check_start(sets)
+
+
+def test_a_misspelt_monitor_is_refused_where_the_trainer_s_own_values_are_known(tmp_path):
+    def check(monitor, metrics=("accuracy", "f1_per_class")):
+        check_monitors(Validation(list(metrics), checkpoints=sy.BestCheckpoints(tmp_path, monitor)), ["dev"], ["loss"])
+
+    for monitor in ("accuracy", "dev/lang=en/accuracy", "eval_dev_accuracy", "f1_per_class/2", "eval_loss"):
+        check(monitor)
+    check("box_ar_1", ["box_ap"])
+    for monitor in ("acuracy", "dev/accuracyy"):
+        with pytest.raises(sy.InputError, match="did you mean 'accuracy'"):
+            check(monitor)
 
 
 def test_a_set_of_any_name_may_be_scored_only_after_training():

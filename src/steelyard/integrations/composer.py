@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +16,7 @@ from steelyard.integrations.loggers import renaming_for_mlflow
 from steelyard.integrations.naming import RUNNING, TRAIN
 from steelyard.integrations.passes import ValidationPass
 from steelyard.integrations.reader import OutputReader
-from steelyard.integrations.settings import check_direction
+from steelyard.integrations.settings import check_direction, check_monitors
 from steelyard.integrations.unreadable import ask_for_fields
 from steelyard.integrations.validation import Validation
 
@@ -53,8 +55,8 @@ class Steelyard(Callback):
         self._microbatch_size: Any = None
 
     def state_dict(self) -> dict[str, Any]:
-        if not self.validation.is_synchronized:  # a user may ask one rank alone, after an evaluation or an epoch
-            self.validation.synchronize()  # Composer asks every rank for its state, and saves the first rank's
+        if not self.validation.is_synchronized and _is_saving_checkpoint():
+            self.validation.synchronize()
         return self.validation.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -65,6 +67,8 @@ class Steelyard(Callback):
         if state.timestamp.batch == 0:
             self.validation.reset()
         self.validation.check_start({one.label: _unlimited_loader(one) for one in state.evaluators})
+        own = [name for metrics in state.eval_metrics.values() for name in metrics]
+        check_monitors(self.validation, [one.label for one in state.evaluators], own)
         _check_stoppers(state)
         self._apply_decision(state)
 
@@ -175,6 +179,15 @@ class Steelyard(Callback):
     def _apply_decision(self, state: Any) -> None:
         if self.validation.should_stop():
             state.stop_training()
+
+
+def _is_saving_checkpoint() -> bool:
+    """Return whether the caller is Composer's code for checkpoints, which every rank runs, and which saves rank 0's.
+
+    A user may ask one rank alone for its state, and Composer has no event that tells the two apart.
+    """
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return any(name.startswith(("composer.utils.checkpoint", "composer.checkpoint.")) for name in callers)
 
 
 def _has_entry(values: Any, key: str) -> bool:

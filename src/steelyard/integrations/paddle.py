@@ -16,7 +16,7 @@ from steelyard.integrations.evidence import ModelFacts, ObservedLoss
 from steelyard.integrations.naming import TRAIN, named
 from steelyard.integrations.patching import wrap_methods
 from steelyard.integrations.reader import OutputReader
-from steelyard.integrations.settings import check_direction
+from steelyard.integrations.settings import check_direction, check_monitors
 from steelyard.integrations.validation import Validation
 from steelyard.utils import strict_json
 from steelyard.utils.atomic import atomic_write
@@ -73,6 +73,7 @@ class _Adapter(_Callback):
         others = given["callbacks"] or []
         self._callbacks = list(others) if isinstance(others, list | tuple) else [others]
         self.validation.check_start(self._sets)
+        check_monitors(self.validation, self._sets)
         _check_callbacks(self._callbacks, self.validation.directions(self._sets))
         if given["verbose"] and not any(isinstance(other, paddle.callbacks.ProgBarLogger) for other in self._callbacks):
             self._callbacks.insert(0, paddle.callbacks.ProgBarLogger(given["log_freq"], verbose=given["verbose"]))
@@ -223,10 +224,9 @@ def _loader(data: Any, given: dict[str, Any], *, trains: bool) -> Any:
     if not isinstance(data, paddle.io.Dataset):
         return data
     size = given["batch_size"]
+    size = size if isinstance(size, int) else size[0 if trains else 1]
     options = {"shuffle": given["shuffle"], "drop_last": given["drop_last"]} if trains else {}
-    sampler = paddle.io.DistributedBatchSampler(
-        data, size if isinstance(size, int) else size[0 if trains else 1], **options
-    )
+    sampler = paddle.io.DistributedBatchSampler(data, size, **options)
     return paddle.io.DataLoader(data, batch_sampler=sampler, num_workers=given["num_workers"])
 
 

@@ -1,11 +1,35 @@
-"""Checking a trainer's own checkpoint, stopping and scheduler settings against the direction of what they watch."""
+"""Checking, before training, what stoppers, checkpoints and schedulers watch, and in which direction."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from steelyard.errors import InputError
+from steelyard.errors import InputError, suggest
+from steelyard.integrations.heads import metrics_by_name
+from steelyard.integrations.naming import TRAIN
+from steelyard.integrations.validation import Validation
 from steelyard.metrics.direction import direction_of_name
+
+
+def check_monitors(validation: Validation, sets: Iterable[str], own: Iterable[str] = ()) -> None:
+    """Refuse a stopper or checkpoints that watch neither a metric of these sets nor one of the trainer's `own` values.
+
+    Call it only if `own` is complete. Detection metrics and a user's own may give values under further names, so with
+    any of those nothing is refused.
+    """
+    metrics = [item for name in sets for item in metrics_by_name(validation.metrics_of(name)).items()]
+    if any(metric.target_kind in (None, "objects") for _, metric in metrics):
+        return
+    known = [*(name for name, _ in metrics), *own]
+    for monitor in validation.monitors:
+        is_of_training = TRAIN in (monitor.label, monitor.name.partition("/")[0])
+        if not is_of_training and not any(_may_mean(monitor.name, name) for name in known):
+            raise InputError(f"no evaluation gives {monitor} to watch; {suggest(monitor.name, known)}")
+
+
+def _may_mean(monitor: str, name: str) -> bool:
+    """Return whether a monitor holds a metric's name, perhaps after a set or a head, or before a class."""
+    return f"_{name.rpartition('/')[2]}_" in f"_{monitor.replace('/', '_')}_"
 
 
 def check_direction(

@@ -5,7 +5,7 @@ LIBRARY = torch.library.Library("torchvision", "FRAGMENT")
 for name in ("nms", "qnms"):
     LIBRARY.define(f"{name}(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
 
-from composer import Evaluator, Time, Trainer  # noqa: E402
+from composer import Callback, Evaluator, Time, Trainer  # noqa: E402
 from composer.callbacks import EarlyStopper  # noqa: E402
 from composer.loggers import InMemoryLogger  # noqa: E402
 from composer.models import ComposerClassifier  # noqa: E402
@@ -53,13 +53,27 @@ def fit(folder, stopper, epochs, resume):
     return callback.validation, trainer.state.timestamp.batch, table.weight, logged
 
 
+class StateOfOneRank(Callback):
+    """Asks only the first rank for its state in mid-epoch, which must not wait for the others."""
+
+    def batch_checkpoint(self, state, logger):
+        if torch.distributed.get_rank() == 0:
+            assert "Steelyard" in state.state_dict()["callbacks"]
+
+
 def train(folder, options, resume):
     """The fifth batch of the resumed leg starts over in smaller microbatches, as it does when memory runs out."""
     callback, logger = Steelyard(course.METRICS, **options), InMemoryLogger()
     saving = {"save_folder": str(folder), "save_interval": f"{SAVED_STEP}ba", "save_overwrite": True}
     saved = f"{folder}/ep0-ba{SAVED_STEP}-rank0.pt" if resume else None
     trainer, _ = build(
-        callback, max_duration="1ep", loggers=[logger], device_train_microbatch_size=3, load_path=saved, **saving
+        callback,
+        StateOfOneRank(),
+        max_duration="1ep",
+        loggers=[logger],
+        device_train_microbatch_size=3,
+        load_path=saved,
+        **saving,
     )
     if resume:
         run_microbatches = trainer._train_microbatches

@@ -15,7 +15,7 @@ from steelyard.errors import InputError
 from steelyard.integrations.loggers import renaming_for_mlflow
 from steelyard.integrations.naming import RUNNING, TRAIN
 from steelyard.integrations.patching import overriding, wrap_methods
-from steelyard.integrations.settings import check_direction, check_mode
+from steelyard.integrations.settings import check_direction, check_mode, check_monitors
 from steelyard.integrations.transformers.batches import BatchReader
 from steelyard.integrations.transformers.columns import Columns
 from steelyard.integrations.transformers.forward import Forward
@@ -26,6 +26,7 @@ from steelyard.integrations.validation import Validation
 _Callback: Any = transformers.TrainerCallback
 _STATE_KEY = "steelyard"
 _PATTERN = "{set}_{metric}"
+_OWN_VALUES = ("loss", "runtime", "samples_per_second", "steps_per_second", "epoch")  # of a plain Trainer's evaluation
 
 
 class TrainingRun(_Callback):
@@ -99,6 +100,8 @@ class TrainingRun(_Callback):
             validation.reset()
         scheduled = args.eval_strategy != "no" or any(map(_is_users, trainer.callback_handler.callbacks))
         validation.check_start(dict.fromkeys(sets), scheduled=scheduled)
+        if _is_plain(trainer):
+            check_monitors(validation, sets, _OWN_VALUES)
         pattern = f"eval_{_PATTERN}" if isinstance(trainer.eval_dataset, dict) else "eval_{metric}"
         _check_settings(trainer, validation.directions(sets, pattern))
         for name, dataset in sets.items() if scheduled else ():
@@ -185,8 +188,7 @@ def _check_settings(trainer: Any, directions: Mapping[str, bool | None]) -> None
     if name is None:
         return
     monitor = name if name.startswith("eval_") else f"eval_{name}"
-    is_plain = type(trainer) in (transformers.Trainer, transformers.Seq2SeqTrainer) and trainer.compute_metrics is None
-    if monitor not in directions and is_plain and not any(map(_is_users, trainer.callback_handler.callbacks)):
+    if monitor not in directions and _is_plain(trainer):
         _refuse_near_miss(name, directions)
     check_direction(
         "the Trainer",
@@ -215,6 +217,12 @@ def _refuse_near_miss(name: str, logged: Iterable[str]) -> None:
     ]
     if meant:
         raise InputError(f"metric_for_best_model={name!r} is not logged; pass {' or '.join(map(repr, meant))}")
+
+
+def _is_plain(trainer: Any) -> bool:
+    """Return whether the Trainer runs no code of the user's that could add values to an evaluation."""
+    is_stock = type(trainer) in (transformers.Trainer, transformers.Seq2SeqTrainer) and trainer.compute_metrics is None
+    return is_stock and not any(map(_is_users, trainer.callback_handler.callbacks))
 
 
 def _is_users(callback: Any) -> bool:
