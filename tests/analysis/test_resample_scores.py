@@ -90,3 +90,21 @@ def test_a_subclass_with_a_score_of_its_own_gets_the_interval_of_that_score():
     values = np.random.default_rng(0).normal(5, size=30)
     intervals = sy.evaluate({"mean": "mean", "doubled": Doubled()}, values=values, interval=0.95).intervals
     assert intervals["doubled"] == pytest.approx([2 * end for end in intervals["mean"]])
+
+
+@pytest.mark.parametrize("name", ["wer", "cer", "answer_f1", "rouge_l", "exact_match"])
+def test_a_mean_of_texts_is_not_scored_again_for_each_resample(name, monkeypatch):
+    scored, score = [], sy.metrics.Rows.totals
+    monkeypatch.setattr(sy.metrics.Rows, "totals", lambda rows, fold: scored.append(rows) or score(rows, fold))
+    target = [f"a cat sat {at}" for at in range(30)]
+    report = sy.evaluate([name], target=target, preds=["a dog", "cat", *target[2:]][::-1], interval=0.95)
+    assert name in report.intervals
+    assert len(scored) < 20
+
+
+def test_an_infinite_value_that_weighs_nothing_leaves_the_interval():
+    values = np.append(np.inf, np.random.default_rng(0).normal(size=60))
+    report = sy.evaluate(["mean"], values=values, weight=[0] + [1] * 60, interval=0.95)
+    low, high = report.intervals["mean"]
+    assert low < report["mean"] < high
+    assert_exact_scores("mean", {"values": values, "weight": [0] + [1] * 60})

@@ -124,4 +124,7 @@ def suit_floats(rows: Rows) -> bool:
         lightest = rows.weight.min(initial=np.inf, where=rows.weight > 0)
         if not _is_moderate(rows.weight) or rows.weight.max(initial=0) / _WEIGHT_RATIO > lightest:
             return False
+        measured = (column for column in rows.columns.values() if column.dtype.kind == "f")
+        if not rows.weight.all() and any(np.isinf(column).any() for column in measured):
+            return False  # A weight of 0 leaves an infinite value out, but in floats their product is NaN.
     return all(map(_is_moderate, rows.columns.values()))

@@ -21,7 +21,7 @@ from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.text.match_statistics import EXTRA, read_texts, unsplit_references
 from steelyard.metrics.text.normalizers import TRANSCRIPT_RULES, transcript_normalizer
 from steelyard.metrics.text.scripts import mixed_words
-from steelyard.metrics.text.tokenizing import NO_REFERENCES, NO_SPACES, WORD_TOKENIZERS, TokenizingMetric
+from steelyard.metrics.text.tokenizing import NO_REFERENCES, NO_SPACES, WORD_TOKENIZERS, TokenizingMean
 from steelyard.record.columns import ADVICE
 from steelyard.record.exact import Exact
 from steelyard.record.rows import Rows
@@ -139,7 +139,7 @@ class ErrorRate(TranscriptMetric, MeanOverPositions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WER(TokenizingMetric, ErrorRate):
+class WER(TokenizingMean, ErrorRate):
     """The word error rate: all substituted, deleted and inserted words, divided by the references' words.
 
     0 is perfect, and insertions can take it past 1. Words are parted by white space; case and punctuation count unless
@@ -166,10 +166,6 @@ class WER(TokenizingMetric, ErrorRate):
     @property
     def statistic(self) -> Edits:
         return self._edits("mixed" if self.tokenize == "mixed" else "word")
-
-    def score(self, rows: Rows) -> Exact:
-        self._check_script(rows)
-        return super().score(rows)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +34,13 @@ from steelyard.metrics.text.ngram_statistics import (
     chrf,
 )
 from steelyard.metrics.text.rouge_statistics import HAS_LINES, ROUGE_TOKENIZERS, RougeScores
-from steelyard.metrics.text.tokenizing import NO_REFERENCES, NO_SPACES, WORD_TOKENIZERS, TokenizingMetric
+from steelyard.metrics.text.tokenizing import (
+    NO_REFERENCES,
+    NO_SPACES,
+    WORD_TOKENIZERS,
+    TokenizingMean,
+    TokenizingMetric,
+)
 from steelyard.record.rows import Rows
 
 
@@ -86,7 +91,7 @@ class ExactMatch(AnswerMetric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerF1(TokenizingMetric, AnswerMetric):
+class AnswerF1(TokenizingMean, AnswerMetric):
     """The mean F1 of the words that a prediction shares with its best reference, after SQuAD's normalisation.
 
     Two empty answers score 1. `normalize=None` compares the words as they are. `tokenize` is as for `WER`.
@@ -109,13 +114,9 @@ class AnswerF1(TokenizingMetric, AnswerMetric):
     def statistic(self) -> Statistic:
         return TokenOverlap(self.normalize, self.tokenize == "mixed")
 
-    def score(self, rows: Rows) -> Any:
-        self._check_script(rows)
-        return super().score(rows)
-
 
 @dataclass(frozen=True)
-class ROUGE(TokenizingMetric, MeanOverPositions):
+class ROUGE(TokenizingMean):
     """The mean F1, from 0 to 1, of the n-grams or the longest subsequence shared with the best reference.
 
     A text without words scores 0.
@@ -155,10 +156,6 @@ class ROUGE(TokenizingMetric, MeanOverPositions):
     @property
     def statistic(self) -> Statistic:
         return RougeScores(self.order, self.tokenize or "ascii", bool(self.stem))
-
-    def score(self, rows: Rows) -> Any:
-        self._check_script(rows)
-        return super().score(rows)
 
     def notes(self, rows: Rows) -> list[str]:
         advice = 'ROUGE dropped many letters outside a to z, as rouge-score does; ROUGE(tokenize="unicode") keeps them'

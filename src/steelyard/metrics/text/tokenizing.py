@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from steelyard.errors import InputError
-from steelyard.metrics.means import sums
+from steelyard.metrics.means import MeanOverPositions, sums
 from steelyard.metrics.protocol import Metric
+from steelyard.metrics.resamples import Resamples
 from steelyard.record.columns import ADVICE
 from steelyard.record.rows import PARTIAL, Rows
 
@@ -47,3 +48,15 @@ class TokenizingMetric(Metric):
 
     def notes(self, rows: Rows) -> list[str]:
         return [f"some references are in {self._remedy()}"] if rows.facts.get(_UNREAD) else []
+
+
+class TokenizingMean(TokenizingMetric, MeanOverPositions):
+    """Such a metric whose score is a mean. Its `score_resamples` must stand beside its `score`, or it is not used."""
+
+    def score(self, rows: Rows) -> Any:
+        self._check_script(rows)
+        return super().score(rows)
+
+    def score_resamples(self, resamples: Resamples) -> Any:
+        self._check_script(resamples.rows)
+        return super().score_resamples(resamples)
