@@ -8,8 +8,10 @@ from steelyard.inputs.batch import Batch
 from steelyard.metrics import logged as _logged  # noqa: F401
 from steelyard.metrics.aggregates import Max, Mean, Min, Quantile, Std, Sum
 from steelyard.metrics.classification import family as _family  # noqa: F401
+from steelyard.metrics.classification.binned_auroc import BinnedAUROC
 from steelyard.metrics.classification.choices import AccuracyNorm
-from steelyard.metrics.classification.label_metrics import Accuracy, BalancedAccuracy, ConfusionMatrix, Hamming
+from steelyard.metrics.classification.confusion_matrix import ConfusionMatrix
+from steelyard.metrics.classification.label_metrics import Accuracy, BalancedAccuracy, Hamming
 from steelyard.metrics.classification.mcc_kappa import MCC, CohenKappa
 from steelyard.metrics.classification.per_class_metrics import (
     F1,
@@ -28,7 +30,7 @@ from steelyard.metrics.classification.probability_metrics import (
     TopKAccuracy,
 )
 from steelyard.metrics.classification.segmentation import Dice, MeanIoU
-from steelyard.metrics.classification.sweep_metrics import AUROC, AveragePrecision, BinnedAUROC
+from steelyard.metrics.classification.sweep_metrics import AUROC, AveragePrecision
 from steelyard.metrics.classification.sweep_statistics import ClassScores
 from steelyard.metrics.classification.threshold_curves import PRCurve, ROCCurve
 from steelyard.metrics.confidence import paired_proportions

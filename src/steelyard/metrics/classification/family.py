@@ -1,6 +1,6 @@
 """What a record of classes can show, and be scored by, beyond the metrics that it was made for."""
 
-from steelyard.metrics.classification.label_metrics import ConfusionMatrix
+from steelyard.metrics.classification.confusion_matrix import ConfusionMatrix
 from steelyard.metrics.classification.probability_metrics import CalibrationError, CrossEntropy
 from steelyard.metrics.classification.sweep_statistics import ClassScores
 from steelyard.metrics.classification.threshold_curves import PRCurve, ROCCurve

@@ -26,9 +26,9 @@ from steelyard.metrics.classification.delong import area_influences, area_interv
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.classification.softmax_kernels import log_odds
 from steelyard.metrics.classification.sweep_resamples import Ranked, ranked_classes, scored_classes
-from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores, ScoreBins, Sweep, bin_counts
+from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores, Sweep
 from steelyard.metrics.evidence import Estimate
-from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, ratio
+from steelyard.metrics.protocol import Undefined, check_choice, ratio
 from steelyard.metrics.registry import register
 from steelyard.metrics.resamples import Resamples
 from steelyard.metrics.sample_size import (
@@ -41,7 +41,7 @@ from steelyard.metrics.sample_size import (
     unseen_share,
     unweighted,
 )
-from steelyard.record.exact import Exact, rounded, sum_of_quotients, total
+from steelyard.record.exact import Exact, sum_of_quotients, total
 from steelyard.record.rows import Rows
 
 
@@ -55,7 +55,7 @@ def _two_labels(target: Array) -> list[Any]:
     return labels
 
 
-def _class_sizes(rows: Rows, truth: Array) -> tuple[list[float], list[float]]:
+def class_sizes(rows: Rows, truth: Array) -> tuple[list[float], list[float]]:
     """Return the effective numbers of positives and of negatives in each column of `truth`."""
 
     def sizes(side: int, own: Rows) -> dict[int, Exact]:
@@ -203,7 +203,7 @@ class SweepMetric(ClassificationMetric):
 
     def _trials(self, rows: Rows) -> Trials | None:
         truth = rows["truth"].reshape(len(rows["truth"]), -1)
-        positives, negatives = _class_sizes(rows, truth)
+        positives, negatives = class_sizes(rows, truth)
         if self.average == "micro" or truth.shape[1] == 1:
             count = max(self._trials_of_class(sum(positives), sum(negatives)), 1)
             return Trials(count, one_entry_each(rows) and not (rows.facts["all count"] and truth.shape[1] > 1))
@@ -258,60 +258,6 @@ class AveragePrecision(SweepMetric):
         return self._resampled(Ranked.average_precision, resamples)
 
 
-@dataclass(frozen=True, kw_only=True)
-class BinnedAUROC(Metric):
-    """An approximate AUROC for two classes, which needs constant memory. Scores in the same bin count as tied.
-
-    It is off by at most half the share of pairs of a positive and a negative that have one bin. The report states
-    that bound; one more of the `bits` about halves it.
-    """
-
-    bits: int = 8
-    folds = (bin_counts,)
-    bounds = (0, 1)
-    greater_is_better = True
-    target_kind = "classes"
-
-    def __post_init__(self) -> None:
-        check_number(self, "bits", 0, 19, whole=True)
-
-    @property
-    def statistic(self) -> Statistic:
-        return ScoreBins(self.bits)
-
-    def _area_and_bound(self, rows: Rows) -> tuple[Exact, Exact]:
-        """Return the binned area, and how far from it the exact one can be."""
-        counts = rows.totals(bin_counts)
-        positives = negatives = wins = ties = 0
-        for key in sorted(counts):
-            if key % 2:
-                positives += counts[key]
-                wins += counts[key] * negatives
-                ties += counts[key] * counts.get(key - 1, 0)
-            else:
-                negatives += counts[key]
-        reason = f"no target is {'negative' if positives else 'positive'}"
-        return ratio(2 * wins - ties, 2 * positives * negatives, reason), ratio(ties, 2 * positives * negatives)
-
-    def score(self, rows: Rows) -> Exact:
-        return self._area_and_bound(rows)[0]
-
-    def notes(self, rows: Rows) -> list[str]:
-        try:
-            return [f"the binned AUROC is within {rounded(self._area_and_bound(rows)[1]) * 1.05:.2g} of the exact one"]
-        except Undefined:
-            return []
-
-    def sample_size(self, rows: Rows) -> SampleSize:
-        positives, negatives = _class_sizes(rows, rows["target"][:, None])
-        target = unweighted(rows)["target"]
-        smaller = min(int(np.count_nonzero(target == side)) for side in (0, 1))
-        return SampleSize(
-            Trials(trials_of_area(positives[0], negatives[0]), one_entry_each(rows)), unseen_share(smaller)
-        )
-
-
 for _name, _kind in (("auroc", AUROC), ("average_precision", AveragePrecision)):
     register(**{_name: _kind(), f"{_name}_per_class": _kind(average=None)})
     register(**{f"{_name}_{average}": _kind(average=average) for average in ("macro", "weighted", "micro")})
-register(auroc_binned=BinnedAUROC())

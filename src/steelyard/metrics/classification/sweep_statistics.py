@@ -1,4 +1,4 @@
-"""Class scores, kept whole or in bins, and the sweep of a threshold through them."""
+"""Class scores kept whole, and the sweep of a threshold through them."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from steelyard.metrics.evidence import RawOutputs
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.replay import inputs_from
 from steelyard.metrics.sum_kernels import running, sums_by_example
-from steelyard.record.exact import Exact, quotient, rounded, total, totals_by
-from steelyard.record.rows import Rows, Totals
+from steelyard.record.exact import Exact, quotient, rounded, total
+from steelyard.record.rows import Rows
 
 KIND = "the kind of class scores"
 
@@ -120,30 +120,3 @@ class Sweep:
         _, positives, negatives = self.steps
         found = running(positives)
         return quotient(total(positives, found / (found + running(negatives))), total(positives))
-
-
-@dataclass(frozen=True)
-class ScoreBins(Statistic):
-    """The `target`, 0 or 1, and the `bin` of its score: the score's sign, exponent and first `bits` binary digits.
-
-    So no range has to be known beforehand. Probabilities are binned by their odds, which tell 0.9999 from 0.99999.
-    """
-
-    bits: int = 8
-
-    def measure(self, batch: Batch) -> Rows:
-        outputs = ClassOutputs.read(batch, "scores", "logits", "probs").with_class_ids()
-        if outputs.width > 2 or outputs.multilabel:
-            raise InputError("the binned form is for two classes; use auroc, which keeps the rows")
-        batch.note(KIND, outputs.kind)
-        scores = outputs.of_class_one().astype(np.float64, copy=False)
-        with np.errstate(divide="ignore"):
-            scores = scores / (1 - scores) if outputs.kind == "probs" else scores
-        size = (np.abs(scores).view(np.int64) >> (52 - self.bits)).astype(np.int32)
-        return outputs.positions.rows(target=outputs.target, bin=np.where(scores < 0, -size, size))
-
-
-def bin_counts(rows: Rows) -> Totals:
-    """Return the weight in each bin that has some, under twice the bin's number, plus one for the positives."""
-    keys, place = np.unique(2 * rows["bin"].astype(np.int64) + rows["target"], return_inverse=True)
-    return dict(zip(keys.tolist(), totals_by(place, len(keys), rows.entry_weight), strict=True))
