@@ -18,6 +18,7 @@ from steelyard.analysis.resample_scores import ResampleScorer, without_rounding_
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
 from steelyard.metrics.resamples import weighted_sums
+from steelyard.metrics.sample_size import effective_count
 from steelyard.record.columns import to_column
 from steelyard.record.hashing import hash_column, hash_rows
 from steelyard.record.rows import Rows
@@ -78,8 +79,7 @@ class Resampler:
         if rows.weight is not None:
             weight = rows.weight[self.examples].astype(np.float64)
             sizes = sizes * (weight / (weight.max(initial=0) or 1))
-        weights = np.bincount(self.kinds, sizes, len(self.copies)) ** power
-        return float((self.copies * weights).sum() ** 2 / ((self.copies * weights**2).sum() or 1))
+        return effective_count(np.bincount(self.kinds, sizes, len(self.copies)) ** power, self.copies)
 
     def counts(self, resamples: int, *sides: Rows) -> Iterator[Array]:
         """Yield blocks of resamples, each a row of how often each kind was drawn, in float64.

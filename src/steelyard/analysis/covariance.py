@@ -13,6 +13,7 @@ from steelyard.analysis.resample_scores import ResampleScorer
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
 from steelyard.metrics.resamples import sums_by_key
+from steelyard.metrics.sample_size import effective_count
 from steelyard.record.columns import to_column
 from steelyard.record.hashing import hash_rows
 from steelyard.record.rows import Rows
@@ -60,7 +61,7 @@ def covariances_of(
     spreads, largest_move = {}, math.inf
     if name in scores and (influences := _influences(runs)) is not None:
         sizes = np.ones(influences.shape[1]) if rows.cluster is None else np.bincount(rows.cluster)
-        units = float(sizes.sum() ** 2 / (sizes**2).sum())
+        units = effective_count(sizes)
         bias, largest_move = np.zeros(len(runs)), _largest_move(influences) if rows.cluster is None else math.inf
         spreads[name] = Covariance(influences @ influences.T, units, units - 1, 0, "influence functions", bias)
     if keys := [key for key in scores if key not in spreads]:

@@ -22,7 +22,7 @@ from steelyard.record.rows import UNIT, Rows
 
 Outcome: TypeAlias = Interval | str  # an interval, or the reason that it is withheld
 
-_FEWEST_UNITS = 8  # examples or clusters, by Kish's effective number
+FEWEST_UNITS = 8  # examples or clusters, by Kish's effective number
 _LARGEST_SHARE = 2 / 3  # of the variance, from one example or cluster
 _FEW, _HEAVY_KURTOSIS = 4, 50  # a heavy tail whose variance comes, in effect, from fewer units than this
 _LARGEST_BIAS = 0.75  # in standard errors
@@ -94,7 +94,7 @@ def _of_rows(
         size, bounds = metric.sample_size(rows), metric.scale(rows).bounds
         # With independent trials, Wilson's interval allows for all that the bootstrap cannot see.
         proportion = size.trials is not None and size.trials.independent and rows.cluster is None
-        if units < 2 or (not proportion and effective < _FEWEST_UNITS):
+        if units < 2 or (not proportion and effective < FEWEST_UNITS):
             found |= dict.fromkeys(numbers, _too_few(units, effective, unit))
             continue
         method = _of_proportion if proportion else partial(_of_any_score, bounds, for_variance, unit)
@@ -140,11 +140,11 @@ def _require_both_sides(draws: Draws, level: float) -> None:
 def _too_few(units: int, effective: float, unit: str) -> str:
     if units == 1:
         return f"there is only one {unit}"
-    if units < _FEWEST_UNITS:
-        return f"{units} {unit}s are too few; it takes {_FEWEST_UNITS}"
+    if units < FEWEST_UNITS:
+        return f"{units} {unit}s are too few; it takes {FEWEST_UNITS}"
     return (
         f"the {units:,} {unit}s differ so much in weight or size that they count as {math.floor(10 * effective) / 10:g}"
-        f"; it takes {_FEWEST_UNITS}"
+        f"; it takes {FEWEST_UNITS}"
     )
 
 

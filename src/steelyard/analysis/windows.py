@@ -7,22 +7,22 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from steelyard.analysis.intervals import FEWEST_UNITS
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
+from steelyard.metrics.sample_size import effective_count
 from steelyard.record.columns import WINDOWS, from_column
 from steelyard.record.context import CLUSTER, WEIGHT
 from steelyard.record.record import Record
 from steelyard.record.rows import UNIT, Rows
 
-_FEWEST_DOCUMENTS = 8  # by Kish's effective number, as for any other interval
 _FEWEST_STRETCHES, _MOST_STRETCHES = 12, 100
 _TOKENS = f"{WINDOWS}tokens"
 
 
 def _has_enough_documents(tokens: Array) -> bool:
     """Return whether documents with these numbers of scored tokens can be resampled themselves."""
-    sizes = tokens.astype(np.float64)
-    return bool(sizes.sum() ** 2 >= _FEWEST_DOCUMENTS * (sizes**2).sum())
+    return not tokens.any() or effective_count(tokens) >= FEWEST_UNITS
 
 
 def _stretches(windows: int) -> Array:

@@ -13,14 +13,7 @@ from steelyard.metrics.classification.choices import AccuracyNorm
 from steelyard.metrics.classification.confusion_matrix import ConfusionMatrix
 from steelyard.metrics.classification.label_metrics import Accuracy, BalancedAccuracy, Hamming
 from steelyard.metrics.classification.mcc_kappa import MCC, CohenKappa
-from steelyard.metrics.classification.per_class_metrics import (
-    F1,
-    FBeta,
-    Jaccard,
-    Precision,
-    Recall,
-    Specificity,
-)
+from steelyard.metrics.classification.per_class_metrics import F1, FBeta, Jaccard, Precision, Recall, Specificity
 from steelyard.metrics.classification.probability_metrics import (
     BitsPerByte,
     Brier,

@@ -12,9 +12,7 @@ from steelyard.metrics.protocol import Metric, Undefined, check_number, ratio
 from steelyard.metrics.quantiles import quantile, quantile_interval
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.resamples import Resamples, weighted_covariances
-from steelyard.metrics.sample_size import (
-    one_entry_each,
-)
+from steelyard.metrics.sample_size import one_entry_each
 from steelyard.record.exact import Exact, root, total
 from steelyard.record.rows import Largest, Rows, Totals
 

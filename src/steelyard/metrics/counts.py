@@ -134,7 +134,7 @@ def trials_of_classes(
     independent: bool,
 ) -> Trials:
     """Return the trials behind an average over classes, given how many `trials` one class's counts are worth."""
-    weight = scaled_weights(rows)
+    weight = None if rows.weight is None else scaled_weights(rows.weight)
     classes = classes_of(rows if weight is None else dataclasses.replace(rows, weight=weight))
     counts = _side_by_side(classes.values())
     sizes = trials(counts)

@@ -15,11 +15,7 @@ from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.evidence import Scale
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, ratio
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    one_entry_each,
-    trials_of_flags,
-)
+from steelyard.metrics.sample_size import SampleSize, one_entry_each, trials_of_flags
 from steelyard.metrics.sum_kernels import sums_by_example
 from steelyard.record.exact import Exact, total
 from steelyard.record.rows import Fold, Rows, Totals, offsets_of

@@ -5,17 +5,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection
-from typing import Any
 
 from steelyard.arrays import Array
-from steelyard.metrics.protocol import Metric, options_of
-
-
-def _with_option(metric: Any, option: str, value: Any) -> Metric:
-    changed: Metric = dataclasses.replace(metric, **{option: value})
-    return changed
+from steelyard.metrics.protocol import Metric, options_of, with_options
 
 
 def has_threshold(metric: Metric) -> bool:
@@ -28,7 +21,7 @@ def with_model_options(metric: Metric, others: Collection[Metric]) -> Metric:
     for option in ("positive", "threshold"):
         used = {getattr(other, option) for other in others if hasattr(other, option)}
         if hasattr(metric, option) and option not in options_of(metric) and len(used) == 1:
-            metric = _with_option(metric, option, used.pop())
+            metric = with_options(metric, **{option: used.pop()})
     return metric
 
 
@@ -37,7 +30,7 @@ def with_same_positive(metric: Metric, like: Metric, places: Array) -> Metric:
     positive = getattr(like, "positive", None)
     if not hasattr(metric, "positive") or not isinstance(positive, int) or positive not in places:
         return metric
-    return _with_option(metric, "positive", places.tolist().index(positive))
+    return with_options(metric, positive=places.tolist().index(positive))
 
 
 def differing_options(first: Metric, second: Metric) -> set[str]:

@@ -58,6 +58,12 @@ def options_of(configuration: Any) -> dict[str, Any]:
     return {field.name: value for field, value in values if value != _comparable(field.default)}
 
 
+def with_options(metric: Any, **options: Any) -> Metric:
+    """Return a metric that is a dataclass with these options changed."""
+    changed: Metric = dataclasses.replace(metric, **options)
+    return changed
+
+
 def _spell(name: str, configuration: Any) -> str:
     options = ", ".join(
         f"{key}={getattr(value, '__qualname__', type(value).__name__) if callable(value) else repr(value)}"

@@ -100,15 +100,24 @@ def unweighted(rows: Rows) -> Rows:
     return rows if rows.weight is None else dataclasses.replace(rows.take(np.flatnonzero(rows.weight)), weight=None)
 
 
-def scaled_weights(rows: Rows) -> Array | None:
-    """Return the rows' weights, if any, times a power of two that brings them below 1, so that no square overflows."""
-    return None if rows.weight is None else np.ldexp(rows.weight.astype(np.float64), -math.frexp(rows.weight.max())[1])
+def scaled_weights(weight: Array) -> Array:
+    """Return the weights times a power of two that brings them below 1, so that no sum or square overflows."""
+    return np.ldexp(weight.astype(np.float64), -math.frexp(weight.max(initial=0))[1])
+
+
+def effective_count(sizes: Array, copies: Array | int = 1) -> float:
+    """Return Kish's effective sample size: how many equal parts would be as informative as these."""
+    if not sizes.any():
+        return 0.0
+    shares = sizes / sizes.max()
+    return round(float((copies * shares).sum() ** 2 / (copies * shares**2).sum()), 6)
 
 
 def effective_sizes(rows: Rows, sizes: Callable[[Rows], Mapping[Any, Exact]]) -> dict[Any, float]:
     """Return Kish's effective sample size for each of the weighted counts that `sizes` makes of rows."""
-    if (weight := scaled_weights(rows)) is None:
+    if rows.weight is None:
         return {key: rounded(size) for key, size in sizes(rows).items()}
+    weight = scaled_weights(rows.weight)
     sums, squares = (sizes(dataclasses.replace(rows, weight=own)) for own in (weight, weight * weight))
     return {key: rounded(quotient(size**2, squares[key])) if squares.get(key) else 0.0 for key, size in sums.items()}
 

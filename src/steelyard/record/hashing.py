@@ -142,6 +142,11 @@ def hash_column(column: Column) -> Array:
     return _hash_floats(values if values.dtype in (np.int8, np.float32) else values.astype(np.float64))
 
 
+def hash_unordered(hashes: Array, offsets: Array | None) -> Array:
+    """Return a hash for each example, from those of its entries in any order."""
+    return hashes if offsets is None else np.diff(np.append(np.uint64(0), np.cumsum(hashes))[offsets])
+
+
 def hash_rows(measured: Iterable[Column], beside: Iterable[Column] = ()) -> Array:
     """Return one hash an example over several columns; 0 where all the `measured` ones are empty."""
     first, *rest = measured

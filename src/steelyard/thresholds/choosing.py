@@ -17,7 +17,7 @@ from steelyard.errors import InputError, option, warn
 from steelyard.metrics.classification.classes import class_id
 from steelyard.metrics.classification.count_scores import has_count_score
 from steelyard.metrics.confidence import critical_value
-from steelyard.metrics.protocol import Metric
+from steelyard.metrics.protocol import Metric, with_options
 from steelyard.metrics.registry import resolve
 from steelyard.record.record import Record
 from steelyard.thresholds.choice import LabelThreshold, ThresholdChoice
@@ -120,7 +120,7 @@ def _goal_for(
             f" recall or specificity, an average of one of them such as f1_macro, or {others}"
         )
     label = positive_class(metric, *built_in(scores.record).values())
-    metric = _replaced(metric, positive=label) if hasattr(metric, "positive") else metric
+    metric = with_options(metric, positive=label) if hasattr(metric, "positive") else metric
     positive = 1 if scores.multilabel else class_id(label, scores.rows)
     if positive == 0 and scores.kind == "scores" and scores.rows["scores"].ndim == 1:
         raise InputError("one score an example must be that of class 1; evaluate again with the positive class as 1")
@@ -132,13 +132,8 @@ def _goal_for(
     return Goal(metric, at_least, int(positive), per_label), shown
 
 
-def _replaced(metric: Any, **options: Any) -> Metric:
-    changed: Metric = dataclasses.replace(metric, **options)
-    return changed
-
-
 def _with_threshold(metrics: Mapping[str, Metric], threshold: Any) -> dict[str, Metric]:
-    return {name: _replaced(metric, threshold=threshold) for name, metric in metrics.items()}
+    return {name: with_options(metric, threshold=threshold) for name, metric in metrics.items()}
 
 
 def _report(record: Record, metrics: Mapping[str, Metric], level: float | None = None) -> Report:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.metrics.classification.count_scores import other_class, score_terms, share
+from steelyard.metrics.classification.count_scores import other_class, score_terms
 from steelyard.metrics.classification.per_class_metrics import Precision, Recall, Specificity
-from steelyard.metrics.counts import Counts
+from steelyard.metrics.counts import Counts, quotient_or_zero
 from steelyard.metrics.protocol import Metric
+from steelyard.metrics.sample_size import scaled_weights
 from steelyard.thresholds.scores import LabelScores
 
 CONSTRAINTS: dict[str, type[Precision | Recall | Specificity]] = {
@@ -53,7 +54,7 @@ class Candidates:
 
     def rate(self, constraint: str) -> Array:
         """Return each candidate's precision, recall or specificity."""
-        return share(*score_terms(CONSTRAINTS[constraint](), self.counts, multilabel=True))
+        return np.asarray(quotient_or_zero(*score_terms(CONSTRAINTS[constraint](), self.counts, multilabel=True)))
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Search:
     def __init__(self, scores: LabelScores, goal: Goal) -> None:
         self._scores, self._goal = scores, goal
         weight = scores.rows.entry_weight
-        self._weight = np.ones(len(scores.truth)) if weight is None else weight / 2.0 ** np.frexp(weight.max())[1]
+        self._weight = np.ones(len(scores.truth)) if weight is None else scaled_weights(weight)
         self._sorted = [np.unique(-column, return_inverse=True) for column in scores.values.T]
 
     def thresholds(self, among: Array | bool = True) -> list[Found]:
@@ -143,10 +144,10 @@ def _best_together(labels: list[Candidates], allowed: list[Array]) -> list[int]:
 
     def score(chosen: list[int]) -> float:
         terms = [(own.above[at], own.below[at]) for own, at in zip(labels, chosen, strict=True)]
-        return float(share(*np.sum(terms, axis=0)))
+        return float(quotient_or_zero(*np.sum(terms, axis=0)))
 
     both = list(zip(labels, allowed, strict=True))
-    chosen = [_best(own, may, share(own.above, own.below)) for own, may in both]
+    chosen = [_best(own, may, quotient_or_zero(own.above, own.below)) for own, may in both]
     while True:
         reached = score(chosen)
         better = [_best(own, may, own.above - reached * own.below) for own, may in both]

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.analysis.comparing.choosing import MetricPairs
-from steelyard.analysis.comparing.pairing import class_places, hash_sums
+from steelyard.analysis.comparing.pairing import class_places
 from steelyard.analysis.predictions import predicted_rows, rows_by_id, sum_by_example, with_class_names
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import implements
 from steelyard.metrics.sample_size import one_entry_each
 from steelyard.record.columns import Column, Table, distinct, from_column, to_column, whole
 from steelyard.record.context import CLUSTER, ID, PREDICTION_HASH, QUERY, checksums
-from steelyard.record.hashing import hash_column, hash_rows
+from steelyard.record.hashing import hash_column, hash_rows, hash_unordered
 from steelyard.record.record import Record
 from steelyard.record.rows import Rows
 
@@ -105,7 +105,7 @@ def _from_labels(record: Record, rows: Rows, other: Rows, places: Array | None) 
     right = [] if target is None or "target" not in other.columns else [(labels == target).astype(np.int8)]
     entries = hash_rows(map(to_column, [comparable, *right]))
     if "count" in rows.columns or "count" in other.columns:  # pairs that are only counted have lost their order
-        hashes = hash_sums(entries * count.astype(np.uint64), rows.offsets)
+        hashes = hash_unordered(entries * count.astype(np.uint64), rows.offsets)
     else:
         hashes = hash_column(to_column(entries, rows.offsets))
     wrong = None if target is None else sum_by_example(rows, (labels != target) * count.astype(np.int64))

@@ -21,14 +21,7 @@ from steelyard.analysis.comparing.judging import (
     margins_of,
     percentage_warnings,
 )
-from steelyard.analysis.comparing.margins import (
-    CHANGED,
-    MOVED,
-    Margin,
-    check_confidence,
-    check_margin,
-    split_margin,
-)
+from steelyard.analysis.comparing.margins import CHANGED, MOVED, Margin, check_confidence, check_margin, split_margin
 from steelyard.analysis.comparing.measuring import (
     MeanChange,
     Measured,

@@ -12,10 +12,11 @@ from steelyard.analysis.comparing.noninferiority import Judgement, judge
 from steelyard.analysis.comparing.outputs import Outputs
 from steelyard.analysis.comparing.results import Comparison, Difference
 from steelyard.analysis.comparing.rounding import MOST_TIMES, judge_rounding
-from steelyard.analysis.comparing.sampling import Sample, caution_at, effective_count
+from steelyard.analysis.comparing.sampling import Sample, caution_at
 from steelyard.analysis.comparing.units import Units
 from steelyard.errors import InputError, option
 from steelyard.metrics.evidence import Estimate
+from steelyard.metrics.sample_size import effective_count
 
 
 def judge_distance(comparison: Comparison, limit: Limit, why_no_floor: str | None = None) -> Comparison:

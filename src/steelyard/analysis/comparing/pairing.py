@@ -19,7 +19,7 @@ from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.registry import FAMILIES
 from steelyard.record.columns import from_column, to_column
 from steelyard.record.context import CLUSTER, ID, INPUT_HASH, OTHER_HASHES, QUERY, TARGET_HASH, WEIGHT, checksums
-from steelyard.record.hashing import hash_column, hash_rows
+from steelyard.record.hashing import hash_column, hash_rows, hash_unordered
 from steelyard.record.merging import deduplicate
 from steelyard.record.record import Record
 
@@ -59,7 +59,7 @@ def _numbered(record: Record, key: str | None) -> Record:
         if f"{key}.count" in table.column_names:
             hashes *= from_column(table[f"{key}.count"])[0].astype(np.uint64)
         table = table.drop_columns([TARGET_HASH] if TARGET_HASH in table.column_names else [])
-        table = table.append_column(TARGET_HASH, to_column(hash_sums(hashes, offsets)))
+        table = table.append_column(TARGET_HASH, to_column(hash_unordered(hashes, offsets)))
     return dataclasses.replace(record, table=table)
 
 
@@ -76,11 +76,6 @@ def _keeping_classes(record: Record) -> Statistic | None:
     """Return a statistic of the record that keeps class labels as targets. All such keep them in the same form."""
     held = (statistic for statistic in FAMILIES["classes"].statistics if record.holds(statistic))
     return next((statistic for statistic in held if f"{statistic.key}.target" in record.table.column_names), None)
-
-
-def hash_sums(hashes: Array, offsets: Array | None) -> Array:
-    """Return a hash for each example, from those of its entries in any order."""
-    return hashes if offsets is None else np.diff(np.append(np.uint64(0), np.cumsum(hashes))[offsets])
 
 
 def _by_position(a: Record, b: Record) -> tuple[Record, Record]:

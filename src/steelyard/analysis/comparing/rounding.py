@@ -14,9 +14,9 @@ import numpy as np
 
 from steelyard.analysis.comparing.floor import Floor, draw_sample
 from steelyard.analysis.comparing.noninferiority import Judgement
-from steelyard.analysis.comparing.sampling import effective_count
 from steelyard.analysis.comparing.units import Units
 from steelyard.arrays import Array
+from steelyard.metrics.sample_size import effective_count
 from steelyard.render.layouts.rounding import format_times
 
 MOST_TIMES = 4

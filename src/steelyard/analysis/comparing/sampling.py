@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.analysis.predictions import sum_by_example
-from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
-from steelyard.metrics.sample_size import RISK, unseen_share
+from steelyard.metrics.sample_size import RISK, effective_count, unseen_share
 from steelyard.record.rows import UNIT, Rows, entries
 
 
@@ -51,14 +50,6 @@ class Sample:
     def bounded(self) -> bool:
         """Whether the score has both a lowest and a highest value."""
         return math.isfinite(self.bounds[1] - self.bounds[0])
-
-
-def effective_count(sizes: Array, copies: Array | int = 1) -> float:
-    """Return Kish's effective sample size: how many equal parts would be as informative as these."""
-    if not sizes.any():
-        return 0.0
-    shares = sizes / sizes.max()
-    return round(float((copies * shares).sum() ** 2 / (copies * shares**2).sum()), 6)
 
 
 def caution_at(level: float) -> float:

@@ -88,7 +88,7 @@ def join_units(parts: Sequence[Units]) -> Units:
 def estimate_ratio(above: Array, below: Array, cluster: Array | None = None, level: float = LEVEL) -> Estimate:
     """Estimate the sum of `above` over the sum of `below`, by resampling their pairs, or whole clusters of them.
 
-    Very many are first dealt into groups, whose sums have the same spread and are quicker to draw.
+    Very many are first divided into groups, whose sums have the same spread and are quicker to draw.
     """
     unit = np.arange(len(above)) if cluster is None else np.unique(cluster, return_inverse=True)[1]
     above, below = (np.bincount(unit % _MOST_DRAWN, values) for values in (above, below))

@@ -14,13 +14,7 @@ from steelyard.metrics.classification.sweep_metrics import class_sizes
 from steelyard.metrics.classification.sweep_statistics import KIND
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_number, ratio
 from steelyard.metrics.registry import register
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    Trials,
-    one_entry_each,
-    unseen_share,
-    unweighted,
-)
+from steelyard.metrics.sample_size import SampleSize, Trials, one_entry_each, unseen_share, unweighted
 from steelyard.record.exact import Exact, rounded, totals_by
 from steelyard.record.rows import Rows, Totals
 

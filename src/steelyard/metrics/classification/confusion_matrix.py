@@ -17,9 +17,7 @@ from steelyard.metrics.classification.label_statistics import (
     is_multilabel,
     pair_counts,
 )
-from steelyard.metrics.counts import (
-    Counts,
-)
+from steelyard.metrics.counts import Counts
 from steelyard.metrics.evidence import MatrixPlot, Plot, TablePlot
 from steelyard.metrics.protocol import Undefined
 from steelyard.metrics.registry import register

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.arrays import Array
 from steelyard.metrics.classification.label_metrics import Accuracy, BalancedAccuracy, Hamming
 from steelyard.metrics.classification.mcc_kappa import MCC, CohenKappa
 from steelyard.metrics.classification.per_class_metrics import ClassMetric, Recall
 from steelyard.metrics.classification.segmentation import OverlapMetric
-from steelyard.metrics.counts import Counts
+from steelyard.metrics.counts import Counts, quotient_or_zero
 from steelyard.metrics.protocol import Metric
 
 
@@ -26,12 +25,6 @@ def other_class(counts: Counts) -> Counts:
     """Return the counts of class 0, given those of class 1."""
     total = counts.total
     return Counts(total - counts.union, total - counts.support, total - counts.predicted, total)
-
-
-def share(above: Any, below: Any) -> Array:
-    """Return the quotients, where 0/0 counts as 0."""
-    above, below = np.broadcast_arrays(above, below)
-    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below != 0))
 
 
 def score_terms(metric: Metric, counts: Counts, *, multilabel: bool, positive: int = 1) -> tuple[Any, Any]:
@@ -58,5 +51,7 @@ def _averaged(metric: ClassMetric, classes: list[Counts]) -> tuple[Any, Any]:
     terms = [metric._fraction(counts) for counts in classes]
     if metric.average in ("macro", "weighted"):
         weights = [counts.support if metric.average == "weighted" else 1 for counts in classes]
-        terms = [(weight * share(*fraction), weight) for weight, fraction in zip(weights, terms, strict=True)]
+        terms = [
+            (weight * quotient_or_zero(*fraction), weight) for weight, fraction in zip(weights, terms, strict=True)
+        ]
     return sum(above for above, _ in terms), sum(below for _, below in terms)

@@ -22,23 +22,13 @@ from steelyard.metrics.classification.label_statistics import (
 )
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.confidence import paired_proportions, wilson
-from steelyard.metrics.counts import (
-    Counts,
-    average_score,
-    trials_of_classes,
-)
+from steelyard.metrics.counts import Counts, average_score, trials_of_classes
 from steelyard.metrics.evidence import Estimate, ExampleErrors, Predictions
 from steelyard.metrics.means import influences_on_mean
 from steelyard.metrics.protocol import Statistic, check_number, ratio
 from steelyard.metrics.registry import register
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    Trials,
-    effective_size,
-    unseen_share,
-    unweighted,
-)
+from steelyard.metrics.sample_size import SampleSize, Trials, effective_size, unseen_share, unweighted
 from steelyard.record.exact import Exact
 from steelyard.record.rows import Rows
 

@@ -16,12 +16,7 @@ from steelyard.metrics.classification.classes import CLASS_COUNT, MISSING, read_
 from steelyard.metrics.classification.label_kernels import confusions
 from steelyard.metrics.classification.layouts import note_channels
 from steelyard.metrics.classification.outputs import ClassOutputs
-from steelyard.metrics.counts import (
-    PREDICTED,
-    SUPPORT,
-    TRUE_POSITIVES,
-    Counts,
-)
+from steelyard.metrics.counts import PREDICTED, SUPPORT, TRUE_POSITIVES, Counts
 from steelyard.metrics.dtypes import narrow
 from steelyard.metrics.evidence import CLASS_NAMES
 from steelyard.metrics.protocol import Statistic

@@ -20,20 +20,11 @@ from steelyard.metrics.classification.label_statistics import (
     counts_by_class,
     pair_counts,
 )
-from steelyard.metrics.counts import (
-    Counts,
-    pooled,
-)
+from steelyard.metrics.counts import Counts, pooled
 from steelyard.metrics.protocol import check_choice, ratio
 from steelyard.metrics.registry import register
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    Trials,
-    effective_size,
-    unseen_share,
-    unweighted,
-)
+from steelyard.metrics.sample_size import SampleSize, Trials, effective_size, unseen_share, unweighted
 from steelyard.record.exact import Exact, root
 from steelyard.record.rows import Rows
 

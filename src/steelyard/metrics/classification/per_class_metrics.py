@@ -37,12 +37,7 @@ from steelyard.metrics.counts import (
 from steelyard.metrics.protocol import Undefined, check_choice, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    Trials,
-    effective_size,
-    unweighted,
-)
+from steelyard.metrics.sample_size import SampleSize, Trials, effective_size, unweighted
 from steelyard.record.exact import Exact
 from steelyard.record.rows import Rows
 

@@ -25,11 +25,7 @@ from steelyard.metrics.means import TOTAL_WEIGHT, MeanOverPositions, influences_
 from steelyard.metrics.protocol import Statistic, check_number, ratio
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.resamples import Resamples, sums_by_key
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    Trials,
-    effective_size,
-)
+from steelyard.metrics.sample_size import SampleSize, Trials, effective_size
 from steelyard.record.exact import Exact, rounded, total
 from steelyard.record.rows import Rows, Totals
 

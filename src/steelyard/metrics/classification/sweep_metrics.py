@@ -16,12 +16,7 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import InputError, option
 from steelyard.metrics.classification.base import ClassificationMetric
-from steelyard.metrics.classification.classes import (
-    MISSING,
-    check_positive,
-    class_id,
-    class_name,
-)
+from steelyard.metrics.classification.classes import MISSING, check_positive, class_id, class_name
 from steelyard.metrics.classification.delong import area_influences, area_interval, paired_areas, trials_of_area
 from steelyard.metrics.classification.layouts import RowsMatter
 from steelyard.metrics.classification.softmax_kernels import log_odds
@@ -207,9 +202,10 @@ class SweepMetric(ClassificationMetric):
         if self.average == "micro" or truth.shape[1] == 1:
             count = max(self._trials_of_class(sum(positives), sum(negatives)), 1)
             return Trials(count, one_entry_each(rows) and not (rows.facts["all count"] and truth.shape[1] > 1))
-        parts, weight, scaled = [], rows.entry_weight, dataclasses.replace(rows, weight=scaled_weights(rows))
+        parts, weight = [], rows.entry_weight
+        scaled = None if weight is None else scaled_weights(weight)
         for column, scores, *sizes in zip(truth.T, rows["scores"].T, positives, negatives, strict=True):
-            share = total(column == 1, scaled.entry_weight) if self.average == "weighted" else 1
+            share = total(column == 1, scaled) if self.average == "weighted" else 1
             with contextlib.suppress(Undefined):  # a class without a score has no trials
                 parts.append((share, self._value(column.copy(), scores, weight), self._trials_of_class(*sizes)))
         return trials_of_average(*np.array(parts, np.float64).T, independent=one_entry_each(rows)) if parts else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +17,7 @@ from steelyard.metrics.classification.sweep_kernels import doubled_wins, merge_s
 from steelyard.metrics.evidence import RawOutputs
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.replay import inputs_from
+from steelyard.metrics.sample_size import scaled_weights
 from steelyard.metrics.sum_kernels import running, sums_by_example
 from steelyard.record.exact import Exact, quotient, rounded, total
 from steelyard.record.rows import Rows
@@ -82,8 +82,7 @@ class Sweep:
             return cls(positives, negatives)
         # Whole weights add exactly. Others are put in order within a tie, so that their sum does not depend on ours.
         order = np.argsort(scores) if weight.dtype.kind == "i" else np.lexsort((weight, scores))
-        scores, positive, weight = scores[order], positive[order], weight[order]
-        weight = np.ldexp(weight.astype(np.float64), -math.frexp(weight.max(initial=0))[1])
+        scores, positive, weight = scores[order], positive[order], scaled_weights(weight[order])
         sides = [side & (weight > 0) for side in (positive, ~positive)]
         return cls(scores[sides[0]], scores[sides[1]], (weight[sides[0]], weight[sides[1]]))
 

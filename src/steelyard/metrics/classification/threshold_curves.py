@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
-from steelyard.metrics.classification.classes import (
-    CLASS_COUNT,
-)
+from steelyard.metrics.classification.classes import CLASS_COUNT
 from steelyard.metrics.classification.softmax_kernels import sigmoid
 from steelyard.metrics.classification.sweep_metrics import SweepMetric
 from steelyard.metrics.classification.sweep_statistics import KIND, Sweep

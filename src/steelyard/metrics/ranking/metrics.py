@@ -17,10 +17,7 @@ from steelyard.metrics.ranking import kernels
 from steelyard.metrics.ranking.statistics import PAST_EVERY_RANK, Candidates, Places, by_query
 from steelyard.metrics.registry import FAMILIES, Family, register, register_numbered
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    trials_of_flags,
-)
+from steelyard.metrics.sample_size import SampleSize, trials_of_flags
 from steelyard.record.exact import total
 from steelyard.record.rows import Rows, offsets_of
 

@@ -24,12 +24,7 @@ from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.protocol import Metric, Statistic, check_choice, ratio, spell_metric
 from steelyard.metrics.registry import FAMILIES, Family, register
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    Trials,
-    effective_size,
-    unweighted,
-)
+from steelyard.metrics.sample_size import SampleSize, Trials, effective_size, unweighted
 from steelyard.metrics.spans.statistics import (
     MAY_BE_SUFFIXED,
     PREFIXED,

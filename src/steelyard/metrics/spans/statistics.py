@@ -16,13 +16,7 @@ from steelyard.errors import InputError, option
 from steelyard.inputs.batch import Batch, Positions
 from steelyard.metrics.classification.classes import read_labels
 from steelyard.metrics.classification.outputs import ClassOutputs
-from steelyard.metrics.counts import (
-    PREDICTED,
-    SUPPORT,
-    TRUE_POSITIVES,
-    Counts,
-    ResampledCounts,
-)
+from steelyard.metrics.counts import PREDICTED, SUPPORT, TRUE_POSITIVES, Counts, ResampledCounts
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.resamples import Resamples, sums_by_key
 from steelyard.metrics.spans.kernels import BAD, BEGIN, END, INSIDE, OUTSIDE, SINGLE, count_spans

@@ -9,20 +9,13 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.errors import require
 from steelyard.metrics.confidence import wilson
-from steelyard.metrics.counts import (
-    PREDICTED,
-    SUPPORT,
-    TRUE_POSITIVES,
-)
+from steelyard.metrics.counts import PREDICTED, SUPPORT, TRUE_POSITIVES
 from steelyard.metrics.evidence import ExampleErrors
 from steelyard.metrics.means import MeanOverPositions, scores_from_sums, sums
 from steelyard.metrics.protocol import Metric, Statistic, Undefined, check_choice, check_number, spell_metric
 from steelyard.metrics.registry import register, register_numbered
 from steelyard.metrics.resamples import Resamples
-from steelyard.metrics.sample_size import (
-    SampleSize,
-    trials_of_flags,
-)
+from steelyard.metrics.sample_size import SampleSize, trials_of_flags
 from steelyard.metrics.text.match_statistics import EXTRA, NORMALIZERS, Matches, TokenOverlap
 from steelyard.metrics.text.ngram_statistics import (
     BLEU_TOKENIZERS,

@@ -14,11 +14,7 @@ import numpy as np
 
 from steelyard.errors import InputError, require
 from steelyard.inputs.batch import Batch
-from steelyard.metrics.counts import (
-    PREDICTED,
-    SUPPORT,
-    TRUE_POSITIVES,
-)
+from steelyard.metrics.counts import PREDICTED, SUPPORT, TRUE_POSITIVES
 from steelyard.metrics.protocol import Statistic
 from steelyard.metrics.text.match_statistics import EXTRA, read_texts, unsplit_references
 from steelyard.record.columns import ADVICE
