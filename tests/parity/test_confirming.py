@@ -26,6 +26,17 @@ def test_eager_attention_and_sdpa_agree_and_a_fault_in_either_is_still_named(bat
         assert parity.layers(candidate, **sides).culprit == "layers.0.self_attn"
 
 
+@pytest.mark.parametrize("by_position", [False, True])
+def test_padding_on_the_left_has_no_right_value_and_hides_no_fault(by_position):
+    candidate, sides = llama("padded", "sdpa")
+    tokens, mask = sides["inputs"]["input_ids"], sides["inputs"]["attention_mask"].flip(1)
+    sides["inputs"] = (tokens, mask) if by_position else {"input_ids": tokens, "attention_mask": mask}
+    assert parity.layers(candidate, **sides).verdict == "pass"
+    forward = candidate.forward
+    candidate.forward = lambda input_ids, attention_mask: forward(input_ids)
+    assert parity.layers(candidate, **sides).culprit == ""
+
+
 def test_a_baseline_of_the_candidates_form_does_not_hide_a_fault():
     candidate, sides = llama("plain", "sdpa")
     sides["baseline"].set_attn_implementation("eager")

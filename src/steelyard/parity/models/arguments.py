@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from steelyard.arrays import Array, to_numpy
 from steelyard.arrays.tree import leaves, map_with_paths
 from steelyard.parity.calling import arrays_in
-from steelyard.parity.frameworks import copy_object
+from steelyard.parity.frameworks import copy_object, parameters_of
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 ByKey = dict[Any, Any]
@@ -68,6 +69,16 @@ def from_keys(values: Mapping[Any, Any]) -> Arguments:
     """Return the positional and the keyword arguments among those that `by_key` gave."""
     positional = tuple(value for key, value in values.items() if isinstance(key, int))
     return positional, {key: value for key, value in values.items() if isinstance(key, str)}
+
+
+def left_padding(module: Any, arguments: Arguments) -> Array | None:
+    """Return which tokens precede the first real one of their row, if the call has transformers' `attention_mask`."""
+    positional, keywords = arguments
+    by_name = dict(zip(parameters_of(module.forward), positional, strict=False)) if len(positional) > 1 else {}
+    mask = {**by_name, **keywords}.get("attention_mask")
+    if not torch.is_tensor(mask) or mask.ndim != 2 or mask.is_floating_point():
+        return None
+    return to_numpy(mask.cumsum(-1) == 0)
 
 
 def forms_of(arguments: Arguments) -> ByKey:

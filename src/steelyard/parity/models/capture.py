@@ -18,7 +18,7 @@ from steelyard.arrays import Array
 from steelyard.arrays.tree import leaves
 from steelyard.errors import InputError
 from steelyard.parity.frameworks import arguments_of, seeded
-from steelyard.parity.models.arguments import Arguments, ByKey, cast, floats_in, forms_of
+from steelyard.parity.models.arguments import Arguments, ByKey, cast, floats_in, forms_of, left_padding
 from steelyard.parity.models.spool import TensorSpool
 from steelyard.parity.precision import MatmulPrecision, full_precision
 from steelyard.parity.tensors import as_tensor, named
@@ -41,6 +41,8 @@ class Call:
     """The dtype of the autocast region that the call is in, if any."""
     arguments: Arguments | None = None
     """Copies made before the call, since it may change them in place."""
+    padding: Array | None = None
+    """By row and position, whether a token is padding on the left."""
     children: list[Call] = field(default_factory=list)
 
 
@@ -86,6 +88,7 @@ class HookedModel:
             autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
             call = Call(path, name, module, stack[-1] if stack else None, dtypes, forms_of(arguments), autocast)
             call.arguments = cast(arguments) if keep_arguments else None
+            call.padding = left_padding(module, (arguments[0], arguments[1]))
             stack.append(call)
 
         def end(module: Any, _: Any, output: Any) -> None:

@@ -64,8 +64,22 @@ def measure_call(call: Call, outputs: Outputs, policy: Policy) -> list[Measures]
         if baseline is not None and format_of(baseline.dtype.name) and candidate.dtype.kind in "fV":
             with np.errstate(over="ignore"):  # a variant may keep an inner value in another dtype
                 candidate = candidate.astype(baseline.dtype, copy=False)
+        candidate, golden = _without_padding(candidate, call), _without_padding(golden, call)
+        baseline = None if baseline is None else _without_padding(baseline, call)
         found.append(measure_tensor(call.name + key, candidate, baseline, golden, tolerances=policy.tolerances))
     return found
+
+
+def _without_padding(output: Array, call: Call) -> Array:
+    """Return an output with zeros for the padding on the left.
+
+    Such a token sees no key in a decoder, so it has no right value: SDPA gives zeros, and eager attention an average.
+    """
+    if call.padding is None or output.ndim != 3 or output.shape[:2] != call.padding.shape or not call.padding.any():
+        return output
+    output = output.copy()
+    output[call.padding] = 0
+    return output
 
 
 def _judge(measures: Measures, policy: Policy, composite: bool) -> TensorResult:
