@@ -85,6 +85,40 @@ def test_a_fault_of_another_kind_is_given_no_cause_but_its_place():
     assert "likely cause" not in str(result)
 
 
+def test_a_value_that_was_never_written_is_found_in_the_noise_of_int4():
+    def check(kernel):
+        return parity.check_function(kernel, linear, quantized.inputs((8, 48, 128)), quantization=W4)
+
+    def one_lost(x, w):
+        result = quantized.int4(x, w)
+        result[7, (result[7].abs() - 0.8 * result[7].std()).abs().argmin()] = 0
+        return result
+
+    assert check(quantized.int4)
+    assert "1 of its values are further off than quantising explains, first at [7, " in str(check(one_lost))
+
+
+def test_a_tie_that_goes_the_other_way_under_one_huge_activation_is_no_fault():
+    x, w = quantized.inputs((8, 64, 64))
+    w = (50 * w).clamp(-6, 6)
+    x[0], x[:, 1], w[:, 0], w[5, 1] = 0, 0, 7, 2.5  # each scale is 1, and only the first token meets the tie
+    x[0, 1] = 100
+
+    def kernel(x, w):
+        return linear(x, (w + 0.5).floor())
+
+    assert parity.check_function(kernel, linear, (x, w), quantization=Quantization("int4", scales="row"))
+
+
+def test_truncation_before_the_zero_point_is_added_is_named():
+    def kernel(x, w):
+        scale = (w.amax(-1, keepdim=True) - w.amin(-1, keepdim=True)) / 15
+        return linear(x, (w / scale).trunc() * scale)
+
+    scheme = Quantization("uint4", scales="row")
+    assert "truncation" in str(parity.check_function(kernel, linear, quantized.inputs(SHAPE), quantization=scheme))
+
+
 def test_the_reference_shows_the_layout_of_a_square_weight():
     x, w = quantized.inputs((8, 64, 64))
     w = w * torch.logspace(0, 1, 64)[:, None]

@@ -23,11 +23,16 @@ def limits(_: FloatFormat) -> dict[str, float]:
     return LIMITS
 
 
+def roundings_in_sum(form: FloatFormat) -> int:
+    """Return how many roundings in the result's dtype a sound sum may be off by. A 16-bit one is taken in float32."""
+    return _ROUNDINGS_IN_A_WIDE_SUM if form.wide else 1
+
+
 def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
     """Bound the size of the errors, their lean, and their size in rows whose values are small."""
     form = format_of(measures.dtype)
     assert form is not None
-    roundings = _ROUNDINGS_IN_A_WIDE_SUM if form.wide else 1
+    roundings = roundings_in_sum(form)
     # Where the scheme holds the operands exactly, a few roundings in the result's own dtype are all that is left.
     floor = roundings * form.roundoff * measures.golden_rms
     count = max(measures.live, 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -44,7 +43,7 @@ def wrong_zero_points(error: Array, one_step: Array, operand: str) -> Iterator[E
 
 
 def _fits(error: Array, direction: Array) -> Iterator[tuple[str, Array, float]]:
-    """Yield the least-squares multiples of a direction, with the distance that they leave."""
+    """Yield the least-squares multiples of a direction, with the leave-one-out distance that is left."""
     error, direction = (
         np.nan_to_num(each, posinf=0, neginf=0).reshape(-1, each.shape[-1]) for each in np.atleast_1d(error, direction)
     )
@@ -54,8 +53,11 @@ def _fits(error: Array, direction: Array) -> Iterator[tuple[str, Array, float]]:
             norms = np.square(direction).sum(axis, keepdims=True)
             multiples = (error * direction).sum(axis, keepdims=True) / np.where(norms > 0, norms, 1)
             # More fitted numbers always come closer, so they must come clearly closer to be preferred.
-            handicap = 1 if axis is None else 1.1 * math.sqrt(count / (count - 1))
-            yield where, multiples, handicap * rms(error - multiples * direction)
+            handicap = 1 if axis is None else 1.1
+            # Each value is predicted from the others, or one token of huge activations would be fitted exactly.
+            others = norms - np.square(direction)
+            predicted = (multiples * norms - error * direction) / np.where(others > 0, others, np.inf) * direction
+            yield where, multiples, handicap * rms(error - predicted)
 
 
 def _span(values: Array, spec: str) -> str:

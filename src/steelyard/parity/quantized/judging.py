@@ -16,11 +16,13 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import Array
+from steelyard.parity.formats import format_of
 from steelyard.parity.frameworks import is_inexact
 from steelyard.parity.policies import Policy
-from steelyard.parity.policies.quantized import LIMITS
+from steelyard.parity.policies.quantized import LIMITS, roundings_in_sum
 from steelyard.parity.quantized import causes
 from steelyard.parity.quantized.causes import Explanation
+from steelyard.parity.quantized.outliers import find_outliers
 from steelyard.parity.quantized.product import Product
 from steelyard.parity.quantized.quantizers import Quantizer, faulty_quantizers, sound_quantizers
 from steelyard.parity.quantized.scheme import Quantization
@@ -76,7 +78,10 @@ def judge_product(
 def _with_cause(tensor: TensorResult, evidence: _Evidence, nearest: _Emulation) -> TensorResult:
     """Return the verdict with its cause, which takes the place of the policy's vaguer hints."""
     failed = tensor.verdict == "fail"
-    if tensor.measures.mismatch or not (cause := evidence.cause(nearest, failed)):
+    if tensor.measures.mismatch:
+        return tensor
+    cause = evidence.cause(nearest, failed) or (None if failed else evidence.outliers(nearest))
+    if not cause:
         return tensor
     return dataclasses.replace(tensor, verdict="fail", reasons=(cause, *tensor.reasons[:1]) if failed else (cause,))
 
@@ -114,6 +119,7 @@ class _Evidence:
         self._scale_dtypes = ["float32", plain.dtype.name] if plain.itemsize == 2 else ["float32"]
         self._candidate, self._golden = candidate.astype(np.float64), golden.astype(np.float64)
         self._rounding = rms(plain.astype(np.float64) - self._golden)
+        self._format = format_of(plain.dtype.name)
 
     def sound_emulations(self, usual: Mapping[str, Quantizer], outputs: Mapping[str, Array]) -> list[_Emulation]:
         """Return the sound conventions, the nearest first. Only the usual one is tried if it gives the candidate."""
@@ -142,6 +148,19 @@ class _Evidence:
             if failed and best.distance < min(_LIKELY * unexplained, 1.6 * noise + unexplained / 50):
                 return f"the likely cause is {best.cause}"
         return overflow and f"the likely cause is {overflow}"
+
+    def outliers(self, sound: _Emulation) -> str | None:
+        """Return the reason to fail a candidate that follows this convention in all but a few values."""
+        if self._format is None or self._product.terms < _FEWEST_TERMS:
+            return None
+        rounding = roundings_in_sum(self._format) * self._format.roundoff
+        reason = find_outliers(self._candidate, self._output(sound.quantizers), self._golden, rounding)
+        return reason if reason and self._is_linear() else None
+
+    def _is_linear(self) -> bool:
+        """Return whether the result is linear in the weights. A softmax after the product can magnify any rounding."""
+        bias, doubled = (self._output({"weights": change}) for change in (np.zeros_like, lambda values: 2 * values))
+        return rms(doubled + bias - 2 * self._golden) <= 1e-4 * rms(self._golden)
 
     def _reproduces(self, emulation: _Emulation) -> bool:
         return emulation.from_candidate <= 2 * self._rounding + emulation.from_golden / 100

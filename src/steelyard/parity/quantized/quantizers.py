@@ -64,6 +64,10 @@ def _wrapped(grid: Grid) -> Array:
     return grid.dequantize((np.rint(grid.exact) - grid.lowest) % count + grid.lowest)
 
 
+def _truncated_before_the_zero_point(grid: Grid) -> Array:
+    return grid.dequantize(np.clip(np.trunc(grid.values / grid.scale) + grid.zero, grid.lowest, grid.highest))
+
+
 def _with_next_groups_scale(grid: Grid, direction: int) -> Array:
     first_row = grid.scale.reshape(-1, grid.scale.shape[-1])[0]
     group = int(np.argmax(first_row != first_row[0]))
@@ -84,6 +88,7 @@ _NEIGHBOUR = "a wrong scale: each group of the {} has the scale of the group bes
 FAULTS = (
     Fault(_TRUNCATION, lambda grid: grid.dequantize(grid.codes(np.trunc))),
     Fault(_FLOOR, lambda grid: grid.dequantize(grid.codes(np.floor))),
+    Fault(_TRUNCATION, _truncated_before_the_zero_point, lambda scheme: scheme.has_zero_point),
     # What the two do on average, which also fits a kernel whose scales are not quite those of any convention.
     Fault(_TRUNCATION, lambda grid: grid.dequantize(grid.exact - np.sign(grid.exact) * grid.spacing / 2)),
     Fault(_FLOOR, lambda grid: grid.dequantize(grid.exact - grid.spacing / 2)),
