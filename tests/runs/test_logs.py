@@ -46,6 +46,13 @@ def test_versions_that_name_no_filter_are_read_in_the_order_of_their_results(tmp
     assert dict(sy.read_log(folder).sets["quiz"]) == {"exact_match/strict": 0.5, "exact_match/loose": 1}
 
 
+@pytest.mark.parametrize("model", [".__base", "..__models__base"])
+def test_the_run_of_a_model_that_was_given_by_a_relative_path_is_found(tmp_path, model):
+    harness(tmp_path, {"quiz": {"acc,none": [0, 0, 0, 0]}}, model=".ipynb_checkpoints")
+    folder = harness(tmp_path, {"quiz": {"acc,none": [1, 0, 1, 1]}}, model=model)
+    assert sy.read_log(folder).sets["quiz"]["acc"] == 0.75
+
+
 def test_a_run_is_found_by_any_of_its_paths_and_when_compressed(tmp_path):
     folder = harness(tmp_path, {"quiz": {"acc,none": [1, 0, 1, 1]}})
     samples, results = samples_of(folder), folder / "tiny" / f"results_{TIME}.json"

@@ -64,10 +64,15 @@ def _runs_in(folder: Path) -> list[RunFiles]:
     return list(runs.values())
 
 
+def _may_be_a_models(folder: Path) -> bool:
+    """Return whether this is a folder that is not hidden, or that the harness named for a path: `./a` gives `.__a`."""
+    return folder.is_dir() and (not folder.name.startswith(".") or "__" in folder.name)
+
+
 def find(path: Path) -> list[RunFiles]:
     """Return the runs at a path: an `--output_path`, a model's folder in it, a results file or one task's samples."""
     if path.is_dir():
-        inner = (folder for folder in sorted(path.iterdir()) if folder.is_dir() and not folder.name.startswith("."))
+        inner = filter(_may_be_a_models, sorted(path.iterdir()))
         return _runs_in(path) or [run for folder in inner for run in _runs_in(folder)]
     samples = _SAMPLES.fullmatch(unpacked_name(path).name)
     if not path.is_file() or not (samples or _RESULTS.fullmatch(unpacked_name(path).name) or _is_results(path)):
