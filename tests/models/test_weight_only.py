@@ -110,6 +110,14 @@ def test_a_quantised_checkpoint_keeps_its_floats_unless_a_dtype_is_given(dtype, 
         evaluate(str(tmp_path), dtype="int8")
 
 
+def test_a_model_that_torchao_left_alone_is_refused(tmp_path):
+    config = transformers.GPT2Config(vocab_size=len(tiny.tokenizer("llama")), n_embd=32, n_layer=1, n_head=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    int4 = transformers.TorchAoConfig(CONFIGS["int4-weights"])
+    with pytest.raises(sy.InputError, match="none of its weights is quantised"):
+        evaluate(transformers.AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=int4))
+
+
 class PackedLinear(torch.nn.Module):
     """Two weights in each byte, as bitsandbytes and GPTQ keep theirs."""
 

@@ -94,6 +94,12 @@ def wrap(module: Any, processor: Any, spec: ModelSpec, head: Head, *, revision: 
     config = module.config if isinstance(module, require("transformers", "text").PreTrainedModel) else None
     if config is not None:
         head.check_architectures(spec.source, [type(module).__name__], config)
+    if weights.skipped_by_torchao(module):
+        raise InputError(
+            f"{spec.source!r} was loaded with a TorchAoConfig, but none of its weights is quantised, so its result "
+            "would be the original's. torchao takes only Linear layers, and GPT-2's are Conv1D; convert them first, "
+            "or check modules_to_not_convert"
+        )
     spec, revision = arithmetic.with_current_precision(spec), revision or weights.hash_of(module)
     original, module = module, _converted(module, processor, spec, head)
     if not spec.in_memory:

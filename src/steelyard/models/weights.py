@@ -143,6 +143,11 @@ def _quantiser_name(module: Any) -> str | None:
     return getattr(method, "value", method)
 
 
+def skipped_by_torchao(module: Any) -> bool:
+    """Return whether a model was loaded with a `TorchAoConfig` that quantised none of its weights."""
+    return _quantiser_name(module) == "torchao" and not any(map(number_formats.is_quantised, module.parameters()))
+
+
 def _packed_matrix(layer: Any) -> Any:
     """Return the integers of a linear layer that packs its weights into them, as bitsandbytes and GPTQ do, or None.
 
