@@ -194,9 +194,10 @@ def _draw_bins(axes: Any, plot: BinnedPlot) -> None:
 def _draw_counts(axes: Any, edges: Array, counts: Mapping[str, Array]) -> None:
     """Draw counts on a logarithmic axis, so that the few large errors show."""
     alone = len(counts) == 1
+    _set_margins(axes, left=0.76, bottom=0.5)
     handles = [axes.stairs(np.maximum(each, 0.5), edges, baseline=0.5, fill=alone) for each in counts.values()]
     _set_logarithmic(axes)
-    axes.set(ylim=(0.6, 3 * max(1, *(each.max() for each in counts.values()))))
+    axes.set(ylim=(0.6, 3 * max(4, *(each.max() for each in counts.values()))))  # so that 1 and 10 are labelled
     _legend(axes, handles, list(counts))
 
 
@@ -228,6 +229,8 @@ def _draw_layers(axes: Any, plot: LayerPlot) -> None:
         axes.axvline(plot.marked + 1, color=_RED, linewidth=1, linestyle="--")
     if any((line > 0).any() for line in lines):
         _set_logarithmic(axes)
+        low, high = axes.get_ylim()
+        axes.set(ylim=(min(low, high / 101), high))  # so that at least two powers of ten are labelled
     axes.xaxis.get_major_locator().set_params(integer=True, nbins=10)
     axes.set(xlabel="module, in call order", ylabel="relative error")
     _legend(axes, handles, list(plot.series))

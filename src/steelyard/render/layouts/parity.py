@@ -29,7 +29,7 @@ _MOST_NOTABLE, _MOST_OTHERS = 3, 20
 _MOST_IN_FULL, _MOST_LISTED, _MOST_RANKED = 8, 500, 10  # on a page
 _SEED = re.compile(r"^seed \d+: ")
 _FURTHER_MEASURES = {"largest error": "max_absolute", "largest ULPs": "max_ulps", "mean ULPs": "mean_ulps"}
-_PAGE_HEADERS = ("shape", "RMS error, units", "baseline's", "largest ULPs", "baseline's")
+_PAGE_HEADERS = ("shape", "RMS error, units", "baseline's RMS", "largest ULPs", "baseline's ULPs")
 _LAYER_ERRORS = {
     "added": "added",
     "accumulated": "so far",
