@@ -73,8 +73,14 @@ def test_expect_names_what_is_missing_and_what_is_extra():
 
 
 def test_without_ids_the_report_says_that_coverage_was_not_checked():
-    assert "coverage was not checked" in str(sy.evaluate(["sum"], values=[1]))
+    evaluator = sy.Evaluator(["sum"], distinct=True)
+    evaluator.update(values=[1])
+    assert "coverage was not checked" in str(evaluator.compute())
     assert whole().warnings == ()
+
+
+def test_a_set_that_is_given_at_once_needs_no_ids():
+    assert sy.evaluate(["sum"], values=[1]).warnings == ()
 
 
 def test_missing_ids_are_a_warning_only_where_nothing_accounts_for_the_examples():

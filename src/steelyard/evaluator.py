@@ -359,6 +359,8 @@ def evaluate(
     if local:
         evaluator.update(**inputs)
         report = evaluator._score_alone(interval, one_of_several=False)
+        # The caller gave the whole set at once, so no sampler or loop can have repeated or lost an example.
+        report = dataclasses.replace(report, warnings=tuple(note for note in report.warnings if note != NO_IDS))
     else:
         with evaluator:
             evaluator.update(**inputs)
