@@ -47,6 +47,7 @@ def test_a_tidy_table_has_a_row_for_each_slice_and_metric():
     assert list(accuracy["slice"]) == [None, 1, 2]
     assert list(accuracy["value"]) == [part["accuracy"] for part in (report, *report.slices["language"].values())]
     assert list(accuracy["differs_from_rest"][1:]) == [True, True]
+    assert list(table[table["differs_from_rest"]]["slice"]) == [1, 2]  # It is a mask, though most rows were not tested.
     assert (accuracy["low"] < accuracy["value"]).all()
 
 

@@ -27,7 +27,8 @@ def tidy_table(rows: Iterable[Mapping[str, Any]], columns: Iterable[str]) -> Any
 
 def table_of_reports(reports: Mapping[str, Report]) -> Any:
     """Return the scores of these sets and of their slices."""
-    return tidy_table((row for name, report in reports.items() for row in _report_rows(name, report)), _OF_SCORE)
+    rows = (row for name, report in reports.items() for row in _report_rows(name, report))
+    return tidy_table(rows, _OF_SCORE).astype({"differs_from_rest": "boolean"})
 
 
 def _report_rows(name: str, report: Report) -> Iterator[dict[str, Any]]:
