@@ -132,7 +132,9 @@ def test_changed_texts_are_listed_from_a_folder_even_if_its_record_has_no_hashes
         record = sy.Record.load(path := tmp_path / "a/sets/a/record.parquet")
         dataclasses.replace(record, table=record.table.drop_columns("prediction_hash")).save(path)
     (found,) = json.loads(run("compare", "a", "b", "--json")[1])["sets"].values()
-    assert found["changed"] == [{"id": "q1", "change": "changed", "target": "x y", "a": "foo", "b": "bar"}]
+    assert found["changed"] == [
+        {"id": "q1", "change": "changed", "target": "x y", "a": "foo", "b": "bar", "worse_by": 0}
+    ]
 
 
 def test_two_teams_on_wnut(run, shared_data, tmp_path):
@@ -161,3 +163,41 @@ def test_report_takes_the_json_of_parity(run, tmp_path):
     (tmp_path / "parity.json").write_text(printed)
     assert run("report", "parity.json")[0] == 0
     assert '<div id="verdict" class="fail">' in (tmp_path / "parity.html").read_text()
+
+
+def test_a_set_is_not_headed_by_a_name_that_only_one_run_gives_it(run, scored):
+    a, b = scored("old", {0}), scored("new", {1})
+    assert "Comparison of 400 examples" in run("compare", a, b)[1]
+    assert "old: 400 examples" in run("compare", a, a)[1]
+    assert json.loads(run("compare", a, b, "--json")[1])["set_names"] == ["old", "new"]
+
+
+def test_recipes_can_be_named_and_patterns_without_quotes_are_explained(run, scored):
+    runs = [scored(name, {at}) for at, name in enumerate(["a1", "a2", "b1", "b2"])]
+    shown = run("compare", "adam=a1,a2", "muon=b1,b2")[1]
+    assert shown.startswith("a: adam\nb: muon\n")
+    assert "2 runs of a" in shown
+    status, _, message = run("compare", *runs)
+    assert (status, "put each pattern in quotes" in message) == (2, True)
+
+
+def test_changed_detections_are_listed_by_how_much_they_changed(run):
+    boxes = [[20 * at, 0, 20 * at + 10, 10] for at in range(3)]
+
+    def first(count):
+        return {"boxes": boxes[:count], "labels": [0] * count, "scores": [0.9] * count}
+
+    target = [{"boxes": boxes, "labels": [0] * 3}] * 3
+    for name, found in {"a": [3, 3, 1], "b": [2, 3, 3]}.items():
+        preds = list(map(first, found))
+        sy.evaluate(["box_ap"], preds=preds, target=target, ids=range(3)).record.save(f"{name}.parquet")
+    (result,) = json.loads(run("compare", "a.parquet", "b.parquet", "--json")[1])["sets"].values()
+    assert [(each["id"], each["worse_by"]) for each in result["changed"]] == [(2, -2), (0, 1)]
+    assert result["worse_by"] == "rise in boxes missed at IoU 0.5"
+
+
+def test_a_threshold_is_refused_a_page_by_name(run, tmp_path):
+    choice = sy.choose_threshold(sy.evaluate(["auroc"], logits=np.arange(40.0) / 10 - 2, target=np.arange(40) > 20))
+    (tmp_path / "choice.json").write_text(json.dumps(choice.to_json()))
+    status, _, message = run("report", "choice.json")
+    assert (status, "is a threshold, which has no page" in message) == (2, True)

@@ -88,6 +88,16 @@ def recipe_paths(argument: str | Path) -> list[Path]:
     return [Path(path) for part in parts if part for path in _matching(part)]
 
 
+def named_recipe(argument: str) -> tuple[str | None, list[Path]]:
+    """Return the name that `NAME=` gives, if any, and the runs. A path that exists is never split, as `runs/lr=0.1`."""
+    paths = recipe_paths(argument)
+    if "=" in argument and not paths[0].exists():
+        name, _, rest = argument.partition("=")
+        if name and (named := recipe_paths(rest))[0].exists():
+            return name, named
+    return None, paths
+
+
 def _matching(pattern: str) -> list[str]:
     """Return the paths that a pattern fits, or else the pattern itself, which is then reported as missing."""
     return sorted(glob.glob(glob.escape(pattern).replace("[*]", "*"))) or [pattern]  # noqa: PTH207 (it may be absolute)

@@ -87,7 +87,10 @@ def build_app(wanted: str | None = None) -> typer.Typer:
     for name in [wanted] if wanted in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
         summary = re.split(r"(?<=[.?])\s", inspect.getdoc(module.command) or "")[0]  # typer would cut it to one line
-        app.command(name, short_help=summary, epilog=_epilog(module.EXAMPLES))(module.command)
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(name, short_help=summary, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
+            module.command
+        )
     return app
 
 

@@ -22,13 +22,14 @@ def compare_paths(
     sets: Sequence[str],
     out: Path | None,
     step: Callable[[str], None],
+    labels: tuple[str | None, str | None] = (None, None),
     **options: Any,
 ) -> ComparedRun:
     """Compare two stored runs, or two recipes of several, and write `out`.
 
-    The `options` are those of `compare_runs`, and `step` shows progress.
+    The `options` are those of `compare_runs`, and `step` shows progress. A side without a label goes by its paths.
     """
-    names = ",".join(map(str, a)), ",".join(map(str, b))
+    names = labels[0] or ",".join(map(str, a)), labels[1] or ",".join(map(str, b))
     step(f"reading {names[0]} and {names[1]}")
     old, new = load_recipe(a, sets), load_recipe(b, sets)
     digests = [] if out is None else digests_of([*old, *new])

@@ -83,6 +83,8 @@ def _comparison_document(stored: Json, sides: Mapping[str, tuple[Side, Side]], m
 
 def _stored_document(stored: Any, sides: dict[str, Side], where: object, metrics: Metrics | None) -> Document:
     """Lay out a command's JSON output, with the records and predictions of its folder if it came from one."""
+    if isinstance(stored, Mapping) and stored.get("kind") == "threshold":
+        raise InputError(f"{where} is a threshold, which has no page; for its curves, give the run it was chosen on")
     if not (isinstance(stored, Mapping) and ("sets" in stored or stored.get("kind") in ("parity", "leaderboard"))):
         raise InputError(f"{where} is not the --json output of a Steelyard command, nor a result; {SCORE_FIRST}")
     newest = PARITY_FORMAT if stored.get("kind") == "parity" else FORMAT

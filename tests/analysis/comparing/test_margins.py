@@ -22,7 +22,9 @@ def test_a_percentage_is_a_share_of_the_baselines_value():
     assert result.metrics["mse"].margin == pytest.approx(0.05 * ((OLD - TRUTH) ** 2).mean())
     assert result.metrics["mae"].margin == pytest.approx(1e-4 * np.abs(OLD - TRUTH).mean())
     assert (result.metrics["mse"].verdict, "5% of the baseline" in result.metrics["mse"].reason) == ("pass", True)
-    assert sy.compare(a, sides("mse", "preds", OLD, 1.1 * OLD, target=TRUTH)[1], "mse", margin="5%").verdict == "fail"
+    worse = sy.compare(a, sides("mse", "preds", OLD, 1.1 * OLD, target=TRUTH)[1], "mse", margin="5%").metrics["mse"]
+    assert worse.verdict == "fail"
+    assert worse.reason.endswith(f"beyond the margin of {worse.margin:.4g} (5% of the baseline's value)")
 
 
 def test_a_percentage_of_a_negative_value_is_still_a_loss():

@@ -43,7 +43,7 @@ def test_a_margin_gives_a_verdict_on_the_recipes(shift, verdict):
     assert result.verdict == verdict
     assert result.metrics["f1"].b == pytest.approx(np.mean([run["f1"] for run in runs[3:]]), abs=1e-15)
     assert ("seeds a side would settle it" in repr(result)) == (verdict == "inconclusive")
-    assert "from seeds" in sy.page(result).html
+    assert "by seeds" in sy.page(result).html
 
 
 def test_the_seeds_said_to_be_needed_settle_it():

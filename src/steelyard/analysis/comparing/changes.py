@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from steelyard.analysis.comparing.choosing import MetricPairs
 from steelyard.analysis.comparing.pairing import class_places
+from steelyard.analysis.evidence import ErrorSizes, example_errors, worsening
 from steelyard.analysis.predictions import predicted_rows, rows_by_id, sum_by_example, with_class_names
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import implements
@@ -37,6 +38,7 @@ class Changes:
         kind: "label", or "prediction" for texts and whatever else was compared only by its hash.
         gain: for each, 1 where b has fewer labels wrong than a, -1 where more, else 0; None without labels and targets.
         by_metric: where metrics decide other labels than each other, the changes by each. The rest is the first one's.
+        worse_by: without a `gain`, how much worse each went for b, if a metric can tell.
         flags: rows with a `value` for every example that has a prediction: 1 if it changed, and 0 if not.
     """
 
@@ -47,6 +49,7 @@ class Changes:
     _labels: dict[str, Array] = field(repr=False)
     """`a`, `b` and `target` for each, where an example has one label; and its `query`, if there are queries."""
     by_metric: Mapping[str, Changes] = field(default_factory=dict, repr=False)
+    worse_by: ErrorSizes | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -62,13 +65,19 @@ class Changes:
         return None if self.gain is None else self.ids[self.gain > 0].tolist()
 
     def examples(self, limit: int | None = None) -> list[dict[str, Any]]:
-        """Return each one's `id`, its `change` (broken, fixed or changed) and its labels, the broken ones first."""
+        """Return each one's `id`, its `change` (broken, fixed or changed) and its labels, the broken ones first.
+
+        Examples that have a `worse_by` are ordered by its size, with the largest change in either direction first.
+        """
         gain = np.zeros(len(self), np.int8) if self.gain is None else self.gain
         kinds = [np.flatnonzero(gain == kind)[:limit] for kind in (-1, 1, 0)]
         # The kinds take turns, so that a short list shows some of each.
         turns = np.concatenate([np.arange(len(kind)) for kind in kinds])
         order = np.concatenate(kinds)[np.sort(np.argsort(turns, kind="stable")[:limit])]
         columns = {"id": self.ids, "change": np.array(["changed", "fixed", "broken"])[gain], **self._labels}
+        if self.worse_by is not None:
+            columns["worse_by"] = self.worse_by.sizes
+            order = np.argsort(-np.abs(self.worse_by.sizes), kind="stable")[:limit]
         cells = zip(*(column[order].tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in cells]
 
@@ -212,4 +221,7 @@ def _changes(a: Record, b: Record, chosen: MetricPairs, tables: Tables) -> Chang
     named = {QUERY: queries, "target": old.target, "a": old.labels, "b": new.labels}
     labels = {name: values[changed] for name, values in named.items() if values is not None}
     flags = value_rows(a, differs.view(np.int8)).take(np.flatnonzero(old.hashes | new.hashes))
-    return Changes(from_column(a.table[ID])[0][changed], kind, gain, flags, labels)
+    worse_by = None
+    if gain is None and len(changed) and (moves := worsening(example_errors(a), example_errors(b))):
+        worse_by = replace(moves, sizes=moves.sizes[changed] + 0.0)  # Adding 0 turns -0 into 0.
+    return Changes(from_column(a.table[ID])[0][changed], kind, gain, flags, labels, worse_by=worse_by)

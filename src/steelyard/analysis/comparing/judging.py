@@ -105,7 +105,8 @@ def judged(
     if change.reason:  # a side has no finite value, which more examples need not mend
         reason, needed = change.reason, None
     elif share_of(limit) is not None and measured.scale != 1:
-        reason += f" ({str(limit).strip()} of the baseline's value is {margin:.3g})"
+        subject = "" if reason.endswith(f" {margin:.4g}") else "the margin is "
+        reason += f" ({subject}{str(limit).strip()} of the baseline's value)"
     return dataclasses.replace(change, margin=margin, verdict=verdict, reason=reason, needed=needed)
 
 

@@ -150,6 +150,8 @@ class Comparison(Displayable):
                     for name, own in changes.by_metric.items()
                 }
             whole["changed"] = changes.examples(_MOST_LISTED)
+            if changes.worse_by is not None:
+                whole["worse_by"] = changes.worse_by.measure
         if self.outputs is not None:
             whole |= self.outputs.to_json()
             for name, metric in self.metrics.items():  # A ratio and its difference must rest on the same resamples.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -65,6 +65,7 @@ class ComparedRun(Displayable):
         sides: for each set, a's and b's `record` and table of `predictions`.
         names: what a and b are.
         details: what else was measured: for `verify`, `speed`, `size`, `batching` and perhaps `layers`.
+            For runs that call their one set by different names, it has those `set_names`.
         checks: what `verify` says beside the sets' verdicts of what was run, and what that showed.
         pooled: one test over all examples of the sets that grade them, if there are several such sets.
     """
@@ -177,8 +178,10 @@ def compare_runs_or_recipes(
 ) -> ComparedRun:
     """Compare two lists of runs set by set. Each run is its label and its sets, and several are a recipe's seeds."""
     options = metrics, margin, higher_is_better, lower_is_better
+    set_names = list(dict.fromkeys(name for _, run in (*a, *b) for name in run))
+    details = {"set_names": set_names} if len(set_names) > len(a[0][1]) else {}
     if len(a) == len(b) == 1:
-        return compare_runs(a[0][1], b[0][1], names, *options, confidence)
+        return replace(compare_runs(a[0][1], b[0][1], names, *options, confidence), details=details)
     by_set = same_sets([(label, {name: side.record for name, side in run.items()}) for label, run in (*a, *b)])
     sets, paired, firsts = {}, {}, {name: runs[0][1] for name, runs in by_set.items()}
     for name, runs in by_set.items():
@@ -188,4 +191,4 @@ def compare_runs_or_recipes(
         paired[name] = [deduplicate(record) for _, record in old], [deduplicate(record) for _, record in new]
     sides = {name: (Side(each.records[0]), Side(each.records[1])) for name, each in sets.items()}
     warnings = dict.fromkeys(warning for each in sets.values() for warning in each.warnings)
-    return ComparedRun(sets, sides, names, list(warnings), pooled=pool(sets, paired, confidence))
+    return ComparedRun(sets, sides, names, list(warnings), details, pooled=pool(sets, paired, confidence))

@@ -27,7 +27,8 @@ def _is_real_valued(values: Array) -> bool:
     if values.dtype.kind != "f":
         return False
     distinct = np.unique(values)
-    return len(distinct) > _MOST_GRADES or (2 * len(distinct) > values.size and bool((distinct % 1).any()))
+    has_fractions = bool((distinct > np.floor(distinct)).any())
+    return len(distinct) > _MOST_GRADES or (2 * len(distinct) > values.size and has_fractions)
 
 
 def find_sameness(

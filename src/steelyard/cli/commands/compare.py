@@ -9,6 +9,7 @@ import typer
 
 from steelyard.cli import comparing
 from steelyard.cli.options import HigherIsBetter, Json, LowerIsBetter, several
+from steelyard.errors import InputError
 from steelyard.render.progress import showing_progress
 
 EXAMPLES = """
@@ -19,14 +20,16 @@ steelyard compare runs/a1,runs/a2,runs/a3 runs/b1,runs/b2,runs/b3  # two recipes
 steelyard compare 'runs/adam-*' 'runs/muon-*'  # the same, with all the runs that each pattern fits
 steelyard compare logs/base logs/int4 --margin 0.02  # two runs of lm_eval --log_samples
 """
+CONTEXT_SETTINGS = {"allow_extra_args": True}  # The command explains them better than the parser can.
 
 
 def command(
+    context: typer.Context,
     a: Annotated[
         Path,
         typer.Argument(
             help="The baseline: an --out folder, a record, or a log of lm-evaluation-harness or Inspect. For several "
-            "seeds, join their runs with commas, or give a pattern with * in quotes."
+            "seeds, join their runs with commas, or give a pattern with * in quotes. NAME= before them names the side."
         ),
     ],
     b: Annotated[
@@ -47,8 +50,14 @@ def command(
     """
     from steelyard.runs.comparisons import compare_paths
 
+    if context.args:
+        raise InputError(
+            f"compare takes two sides, and got {len(context.args) + 2}. For several seeds a side, put each pattern in "
+            "quotes, as in 'runs/a-*' 'runs/b-*', or join its runs with commas. To rank them all, use leaderboard"
+        )
     options = comparing.read_options(metrics, margin, higher_is_better, lower_is_better)
-    recipes = comparing.recipe_paths(a), comparing.recipe_paths(b)
+    (name_a, old), (name_b, new) = comparing.named_recipe(str(a)), comparing.named_recipe(str(b))
+    labels = name_a, name_b
     with showing_progress("compare", if_slow=True) as progress:
-        run = compare_paths(*recipes, several(sets), out, progress.step, confidence=confidence, **options)
+        run = compare_paths(old, new, several(sets), out, progress.step, labels, confidence=confidence, **options)
     comparing.finish(run, out, as_json=as_json)

@@ -61,14 +61,11 @@ def command(
 
 
 def _named_recipes(arguments: list[str]) -> dict[str, list[Path]]:
-    """Return each entry's paths by its name. A path that exists is never split, so `runs/lr=0.1` is one."""
+    """Return each entry's paths by its name."""
     recipes = {}
     for argument in arguments:
-        name, paths = argument, comparing.recipe_paths(argument)
-        if "=" in argument and not paths[0].exists():
-            label, _, rest = argument.partition("=")
-            if label and (named := comparing.recipe_paths(rest))[0].exists():
-                name, paths = label, named
+        label, paths = comparing.named_recipe(argument)
+        name = label or argument
         if name in recipes:
             raise InputError(f"{name} is given twice; give each entry once, or join the seeds of a recipe with commas")
         recipes[name] = paths

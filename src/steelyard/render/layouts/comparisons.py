@@ -31,8 +31,10 @@ _LONGEST_CELL = 120
 
 def lay_out_comparison(run: Json, evidence: Mapping[str, Evidence], *, full: bool = False) -> Document:
     """Return each set's differences, and the verdict. A page also has each set's `evidence`, and the signatures."""
+    named = "set_names" not in run  # A name that only some of the runs give their set would mislead.
     sections = [
-        _set_section(name, result, evidence.get(name, Evidence()), full=full) for name, result in run["sets"].items()
+        _set_section(name if named else "", result, evidence.get(name, Evidence()), full=full)
+        for name, result in run["sets"].items()
     ]
     if many := "pooled" in run and len(run["sets"]) > _MANY_SETS:
         sections = [_overview(run, full=full), *(sections if full else ())]
@@ -84,6 +86,8 @@ def _set_section(name: str, result: Json, evidence: Evidence, *, full: bool) -> 
         note = cut_note(len(rows), result["flips"], "changed examples")
         if note and on_command_line() and not full:
             note += " --out lists them all."
+        if "worse_by" in result:
+            note = f'The largest changes come first, and "worse by" is the {result["worse_by"]}. {note}'.strip()
         blocks.append(replace(changed, rows=rows, note=note))
     size = describe_size(result)
     return Section(f"{name}: {size}" if name else f"Comparison of {size}", [*blocks, *map(worst_table, evidence.worst)])

@@ -66,6 +66,7 @@ def changed_table(examples: Sequence[Json], most_each: int, thumbnails: Mapping[
         (
             str(each["id"]),
             each["change"],
+            _amount(each.get("worse_by")),
             _label(each.get("query")),
             *_labels(each, labels),
             thumbnails.get(each["id"]) or "",
@@ -73,7 +74,11 @@ def changed_table(examples: Sequence[Json], most_each: int, thumbnails: Mapping[
         )
         for each in shown
     ]
-    return TableBlock("Changed examples", ("id", "change", "query", *labels, "image", "text"), rows)
+    return TableBlock("Changed examples", ("id", "change", "worse by", "query", *labels, "image", "text"), rows)
+
+
+def _amount(size: float | None) -> str:
+    return "" if size is None else f"{size:.4g}"
 
 
 def _text(example: Json) -> str:

@@ -14,19 +14,20 @@ def _with_seeds(result: Json) -> dict[str, Json]:
 
 def seed_blocks(result: Json) -> list[Block]:
     """Return the range of each side's runs, and where the uncertainty comes from."""
-    rows = []
+    rows, runs = [], []
     for name, metric in _with_seeds(result).items():
         seeds = metric["seeds"]
+        runs = [f"{counted(len(seeds[side]), 'run')} of {side}" for side in "ab"]
         shares = _share(seeds["share_of_seeds"]), _share(seeds["share_of_examples"])
         rows.append((name, _range(seeds["a"]), _range(seeds["b"]), *shares))
-    headers = ("metric", "runs of a", "runs of b", "from seeds", "from examples")
-    return [TableBlock("Seeds", headers, rows, "The percentages are shares of the variance of b - a.")]
+    headers = ("metric", *runs, "by seeds", "by examples")
+    return [TableBlock("Seeds", headers, rows, "The percentages are shares of the variance of b - a.")] if rows else []
 
 
 def _range(scores: list[float | None]) -> str:
     defined = sorted(score for score in scores if score is not None)
     ends = " to ".join(dict.fromkeys(map(format_score, defined[:1] + defined[-1:])))
-    return f"{ends or 'undefined'} ({counted(len(scores), 'run')})"
+    return ends or "undefined"
 
 
 def _share(share: float | None) -> str:
