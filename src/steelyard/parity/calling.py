@@ -20,6 +20,7 @@ from steelyard.parity.frameworks import (
     module_of,
     seeded,
     support_for,
+    uncompiled_path,
 )
 from steelyard.parity.tensors import as_tensor, named
 
@@ -99,7 +100,9 @@ class FunctionRunner:
 
             of_inputs, of_parameters = self._support.gradients(flat, list(floats.values()), self._upstream)
         module = module_of(self.function)
-        names = {} if module is None else {id(tensor): _uncompiled(name) for name, tensor in module.named_parameters()}
+        names = (
+            {} if module is None else {id(tensor): uncompiled_path(name) for name, tensor in module.named_parameters()}
+        )
         return BackwardResult(
             {path: gradient for path, gradient in zip(floats, of_inputs, strict=False) if gradient is not None},
             [(names.get(id(parameter)), parameter, gradient) for parameter, gradient in of_parameters],
@@ -193,13 +196,9 @@ def _differ(a: Any, b: Any) -> bool:
     return bool(a.dtype != b.dtype or a.shape != b.shape or a.tobytes() != b.tobytes())
 
 
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")  # what torch.compile puts before a name
-
-
 def _copy_buffers(module: Any) -> dict[str, Any]:
     buffers = () if module is None else module.named_buffers()
-    return {f"buffer {_uncompiled(name)}": _copy(buffer) for name, buffer in buffers}
+    return {f"buffer {uncompiled_path(name)}": _copy(buffer) for name, buffer in buffers}
 
 
 @contextlib.contextmanager

@@ -17,6 +17,9 @@ from steelyard.arrays import Array, framework_of, from_numpy, to_numpy
 from steelyard.arrays.device import float64_device
 from steelyard.errors import InputError
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+ByKey = dict[Any, Any]
+"""Something for each argument, by its position or its keyword."""
 Weights = Callable[[Sequence[Any]], list[Array]]
 """A function from outputs to the upstream gradient of each."""
 Flat = Callable[[Sequence[Any]], list[Any]]
@@ -25,11 +28,22 @@ Gradients = tuple[list[Any], list[tuple[Any, Any]]]
 """The gradient of each input or None, and each further trainable tensor with its gradient."""
 
 
-def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def arguments_of(inputs: Any) -> Arguments:
     """Return the positional and the keyword arguments in a tuple, a list, a dict or one lone input."""
     if isinstance(inputs, Mapping):
         return (), dict(inputs)
     return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+
+
+def by_key(arguments: Arguments) -> ByKey:
+    """Return the arguments by position and by keyword."""
+    return {**dict(enumerate(arguments[0])), **arguments[1]}
+
+
+def from_keys(values: Mapping[Any, Any]) -> Arguments:
+    """Return the positional and the keyword arguments among those that `by_key` gave."""
+    positional = tuple(value for key, value in values.items() if isinstance(key, int))
+    return positional, {key: value for key, value in values.items() if isinstance(key, str)}
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -168,6 +182,11 @@ def module_of(function: Any) -> Any:
     """Return the torch module that the function is, or is a method of, or else None. It never imports torch."""
     owner, torch = getattr(function, "__self__", function), sys.modules.get("torch")
     return owner if torch is not None and isinstance(owner, torch.nn.Module) else None
+
+
+def uncompiled_path(path: str) -> str:
+    """Return the path of a module, a parameter or a buffer without the part that `torch.compile` adds."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,11 +10,7 @@ import torch
 from steelyard.arrays import Array, to_numpy
 from steelyard.arrays.tree import leaves, map_with_paths
 from steelyard.parity.calling import arrays_in
-from steelyard.parity.frameworks import copy_object, parameters_of
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-ByKey = dict[Any, Any]
-"""Something for each argument, by its position or its keyword."""
+from steelyard.parity.frameworks import Arguments, ByKey, by_key, copy_object, parameters_of
 
 _MASKED = -1e4  # the least negative value by which masks hide a position
 
@@ -60,22 +56,11 @@ def _is_float(leaf: Any) -> bool:
     return bool(torch.is_tensor(leaf) and leaf.is_floating_point())
 
 
-def by_key(arguments: Arguments) -> ByKey:
-    """Return the arguments by position and by keyword."""
-    return {**dict(enumerate(arguments[0])), **arguments[1]}
-
-
-def from_keys(values: Mapping[Any, Any]) -> Arguments:
-    """Return the positional and the keyword arguments among those that `by_key` gave."""
-    positional = tuple(value for key, value in values.items() if isinstance(key, int))
-    return positional, {key: value for key, value in values.items() if isinstance(key, str)}
-
-
 def left_padding(module: Any, arguments: Arguments) -> Array | None:
     """Return which tokens precede the first real one of their row, if the call has transformers' `attention_mask`."""
     positional, keywords = arguments
     by_name = dict(zip(parameters_of(module.forward), positional, strict=False)) if len(positional) > 1 else {}
-    mask = {**by_name, **keywords}.get("attention_mask")
+    mask: Any = {**by_name, **keywords}.get("attention_mask")
     if not torch.is_tensor(mask) or mask.ndim != 2 or mask.is_floating_point():
         return None
     return to_numpy(mask.cumsum(-1) == 0)

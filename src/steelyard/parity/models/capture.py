@@ -17,8 +17,8 @@ import torch
 from steelyard.arrays import Array
 from steelyard.arrays.tree import leaves
 from steelyard.errors import InputError
-from steelyard.parity.frameworks import arguments_of, seeded
-from steelyard.parity.models.arguments import Arguments, ByKey, cast, floats_in, forms_of, left_padding
+from steelyard.parity.frameworks import Arguments, ByKey, arguments_of, seeded, uncompiled_path
+from steelyard.parity.models.arguments import cast, floats_in, forms_of, left_padding
 from steelyard.parity.models.spool import TensorSpool
 from steelyard.parity.precision import MatmulPrecision, full_precision
 from steelyard.parity.tensors import as_tensor, named
@@ -75,7 +75,7 @@ class HookedModel:
         """Run the model, and pass each call to `after` as it ends. The calls that `after` makes are ignored."""
         stack: list[Call] = []
         counts: Counter[str] = Counter()
-        paths = {module: _plain_path(path) for path, module in self.module.named_modules()}
+        paths = {module: uncompiled_path(path) for path, module in self.module.named_modules()}
         paused = False
 
         def begin(module: Any, *arguments: Any) -> None:
@@ -135,10 +135,6 @@ class HookedModel:
         finally:
             for module, training in modes.items():
                 module.training = training
-
-
-def _plain_path(path: str) -> str:
-    return ".".join(part for part in path.split(".") if part != "_orig_mod")
 
 
 def outputs_of(output: Any) -> dict[str, Array]:

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from steelyard.arrays import Array
-from steelyard.parity.models.arguments import Arguments, ByKey, by_key, carries_rounding, from_keys
+from steelyard.parity.frameworks import Arguments, ByKey, by_key, from_keys
+from steelyard.parity.models.arguments import carries_rounding
 from steelyard.parity.models.capture import Call, HookedModel, outputs_of
 from steelyard.parity.models.choices import Choice, Choices, are_near_ties
 from steelyard.parity.models.verdicts import OTHER_FUNCTION, Trial, judge_call

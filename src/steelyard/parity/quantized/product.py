@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.arrays import Array, like, to_numpy
 from steelyard.errors import InputError
 from steelyard.parity.calling import FunctionRunner
-from steelyard.parity.frameworks import arguments_of, is_inexact, module_of, parameters_of
+from steelyard.parity.frameworks import arguments_of, by_key, from_keys, is_inexact, module_of, parameters_of
 from steelyard.parity.quantized.scheme import Quantization
 from steelyard.parity.tensors import as_tensor
 
@@ -29,8 +29,7 @@ class Product:
         self._golden, self._parameters = golden, list(parameters_of(golden.function))
         self.terms = 0
         """The length of the product's sums, once it has run."""
-        positional, keywords = arguments_of(golden.inputs)
-        self._arguments: dict[Any, Any] = {**dict(enumerate(positional)), **keywords}
+        self._arguments = by_key(arguments_of(golden.inputs))
         activations = scheme.operands.get("activations")
         module = module_of(golden.function)
         modules = [] if module is None or scheme.input is not None else module.modules()
@@ -54,10 +53,11 @@ class Product:
         return {name: as_tensor(value, name) for name, value in outputs.items() if is_inexact(value)}
 
     def _call(self, changes: Changes, /, *positional: Any, **keywords: Any) -> Any:
-        arguments: dict[Any, Any] = {**dict(enumerate(positional)), **keywords}
+        arguments = by_key((positional, keywords))
         for operand, place in self._places.items():
             arguments[place] = self._changed(arguments[place], operand, changes)
-        return self._golden.function(**arguments) if keywords else self._golden.function(*arguments.values())
+        positional, keywords = from_keys(arguments)
+        return self._golden.function(*positional, **keywords)
 
     def _changed(self, tensor: Any, operand: str, changes: Changes) -> Any:
         if operand not in changes or 0 in tensor.shape:
