@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from unittest import mock
 
 import jiwer
 import numpy as np
@@ -186,6 +187,18 @@ def test_whisper_and_a_ctc_model_are_compared_by_their_transcripts_alone(manifes
     with pytest.warns(sy.SteelyardWarning, match="outputs were not compared"):
         compared = sy.audio.verify(tiny.whisper(), manifest, candidate=tiny.ctc(), workers=1).sets["dev"]
     assert (compared.metrics["wer"].b, compared.outputs) == (evaluate(tiny.ctc(), manifest).sets["dev"]["wer"], None)
+
+
+def test_verify_resumes_only_the_clips_that_are_unchanged(manifest, tmp_path):
+    command = "verify", tiny.ctc(), manifest, "--task", "speech", "--candidate", tiny.ctc(1), "--json"
+    command += "--batch-size", 1, "--workers", 1
+    with mock.patch("steelyard.runner.verification.compare_sides", side_effect=KeyboardInterrupt):
+        assert call(*command, "--out", tmp_path / "run").returncode == 4
+    (tmp_path / "0.wav").write_bytes(tiny.encoded(tiny.tones(5, 9)))
+    (tmp_path / "2.wav").write_bytes((tmp_path / "4.wav").read_bytes())
+    resumed, fresh = json_of(call(*command, "--out", tmp_path / "run")), json_of(call(*command))
+    assert resumed["sets"] == fresh["sets"]
+    assert resumed["timing"]["batches_run"] == 1
 
 
 def test_outputs_that_are_not_numbers_are_no_transcript(manifest):

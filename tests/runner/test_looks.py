@@ -66,6 +66,7 @@ def test_a_loss_at_the_end_of_a_sorted_file_fails_on_a_small_sample(sorted_file)
     assert (dev["confidence"] > 0.999, dev["slices"][0]["value"], found["batching"]["depends"]) == (True, "dog", False)
     assert f"of a random sample, {len(ids)} of the 4,000 examples" in str(run)
     assert "random sample" in found["summary"]
+    assert "in_sample" not in run.sides["dev"][0].predictions.column_names
 
 
 def test_a_tiny_loss_passes_early_but_not_on_identical_outputs_alone(sorted_file):

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from steelyard.analysis.comparing.outputs import Outputs
 from steelyard.analysis.run import POOLED
@@ -115,17 +114,16 @@ class PairedPasses(Passes):
         journal, stored = self._journal_and_stored_states
 
         def keep(number: int, rows: Table, hardware: str) -> None:
-            batch = FinishedBatch(str(number), rows, hardware)
+            batch = FinishedBatch(plan.key(number), rows, hardware)
             if journal is not None:
                 journal.add(batch)
-            self._add(batch)
+            self._add(number, batch)
             progress(len(old.finished), len(old.numbers))
 
         old.dry_run()
         if journal is not None:
-            wanted = {str(number) for number in old.numbers if number not in old.finished}
-            for key in filter(wanted.__contains__, journal.saved):
-                self._add(journal.saved[key])
+            for number, key in self._saved_keys(journal, [n for n in old.numbers if n not in old.finished]).items():
+                self._add(number, journal.saved[key])
         costs = {number: plan.costs[number] for number in old.numbers if number not in old.finished}
         job = Job(plan.task, (old.model, new.model), "compare")
         with contextlib.nullcontext() if journal is None else journal.saving():
@@ -140,8 +138,13 @@ class PairedPasses(Passes):
     def timing(self) -> dict[str, float]:
         return self._sides[0].timing
 
-    def _add(self, batch: FinishedBatch) -> None:
-        number = int(batch.key)
+    def _saved_keys(self, journal: Journal, numbers: Iterable[int]) -> dict[int, str]:
+        """Return the key of each of these batches that is saved, in the order of the journal's files."""
+        places = {key: place for place, key in enumerate(journal.saved)}
+        keys = [(number, key) for number in numbers if (key := self._plan.key(number)) in places]
+        return dict(sorted(keys, key=lambda pair: places[pair[1]]))
+
+    def _add(self, number: int, batch: FinishedBatch) -> None:
         name, indices = self._plan.locate(number)
         self._tallies[name].add(indices, batch.outputs)
         if name in self._first_in_pooled:
@@ -157,7 +160,8 @@ class PairedPasses(Passes):
         if journal is not None and stored is not None:
             if codes[0] is not None:  # Hidden states are no outputs by which the code could be proved unchanged.
                 stored.discard()
-            if journal.saved and (changed := _why_changed(journal.saved, journal.fingerprints, codes)):
+            keys = self._saved_keys(journal, range(len(self._plan)))
+            if keys and (changed := _why_changed(journal, keys, codes)):
                 journal.discard(changed)
             old.warnings += [*journal.warnings, *stored.warnings]
         return journal, stored
@@ -167,15 +171,13 @@ def _of_side(batch: FinishedBatch, label: str) -> FinishedBatch:
     return FinishedBatch(batch.key, side_outputs(batch.outputs, label), batch.hardware)
 
 
-def _why_changed(
-    saved: Mapping[str, FinishedBatch], fingerprints: Sequence[Any], codes: Sequence[ModelCheck | None]
-) -> str | None:
+def _why_changed(journal: Journal, keys: Mapping[int, str], codes: Sequence[ModelCheck | None]) -> str | None:
     """Return why a model may not be the one that made the batches of a paired pass, unless both are proved to be."""
-    keys = list(saved)[:: max(len(saved) // _CHECKED_BATCHES, 1)]
+    numbers = list(keys)[:: max(len(keys) // _CHECKED_BATCHES, 1)]
     for at, (code, label) in enumerate(zip(codes, "ab", strict=True)):
         if code is not None:
-            batches = {int(key): _of_side(saved[key], label) for key in keys}
-            if not code.unchanged([each[at] for each in fingerprints], batches):
+            batches = {number: _of_side(journal.saved[keys[number]], label) for number in numbers}
+            if not code.unchanged([each[at] for each in journal.fingerprints], batches):
                 return code.reason
     return None
 

@@ -146,7 +146,8 @@ class Scorer:
         if IN_SAMPLE in examples.column_names:
             ids = np.flatnonzero(examples[IN_SAMPLE].to_numpy())
             places = np.searchsorted(ids, from_column(outputs["example"])[0])
-            examples, outputs = take(examples, ids), with_columns(outputs, example=to_column(places))
+            examples = take(examples.drop_columns(IN_SAMPLE), ids)
+            outputs = with_columns(outputs, example=to_column(places))
         inputs = self.task.to_metric_inputs(examples, outputs, self.label_mapping)
         groups = {name: examples[name] for name in _groups(examples)}
         fields = {"ids": ids, "groups": {name.removeprefix(GROUP): cells for name, cells in groups.items()}}
