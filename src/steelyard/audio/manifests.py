@@ -14,11 +14,11 @@ from steelyard.audio import clips
 from steelyard.audio.corpora import corpus_table
 from steelyard.errors import InputError, option
 from steelyard.files import Column, Table
-from steelyard.files.finder import NO_COLUMN, find_column, missing_column, only_one
+from steelyard.files.finder import NO_COLUMN, find_column, holds_ids, missing_column, only_one
 from steelyard.files.media import MediaFiles, MediaKind, files_in, hash_of_set
-from steelyard.files.names import is_id_name, name_key
+from steelyard.files.names import name_key
 from steelyard.files.sets import File
-from steelyard.runner.task import GROUP, Examples, Selection, with_columns
+from steelyard.runner.task import Examples, Selection, group_cells, with_columns
 
 CLIPS = MediaKind(
     "clip",
@@ -41,10 +41,7 @@ def read_clips(
     files = [corpus_table(CLIPS.table_for(file), selection.reading.get("encoding")) for file in files]
     if isinstance(files[0], Path) and files[0].is_dir():
         if audio or selection.by or target not in (None, NO_COLUMN):
-            raise InputError(
-                f"{files[0]} is a folder of clips, which has no columns; leave out {option('audio')}, "
-                f"{option('target')} and {option('by')}, or give a table of the clips' paths"
-            )
+            raise CLIPS.folder_has_no_columns(files[0])
         examples = _read_folders(files, selection.limit)
     else:
         examples = _read_table(files, selection, audio, target)
@@ -70,9 +67,9 @@ def _read_table(
     expected = [name for name in (audio, target, *selection.by) if name is not None]
     table = CLIPS.read_table(files, names=expected, **selection.reading).head(selection.limit)
     column = CLIPS.find_column(table, audio)
-    groups = [table.column(name, option("by")) for name in selection.by]
+    groups = selection.find_groups(table)
     transcripts = _transcript_column(table, target, column, groups)
-    cells = {GROUP + group.name: group.strings(missing="") for group in groups}
+    cells = group_cells(groups)
     columns = {"audio": column.name.removesuffix(".bytes")}
     # A test set on the hub has the column, and nothing in it.
     if transcripts is not None and not transcripts.empty_cells(numbers=False).all():
@@ -90,7 +87,7 @@ def _transcript_column(table: Table, asked: str | int | None, audio: Column, gro
     if not table.has_header and len(table.columns) == 2:
         return table.columns[1 - audio.index]
     used = {audio, *groups, table.find(f"{audio.name.removesuffix('.bytes')}.path")}
-    spare = {name_key(each.header) for each in table.columns if each not in used and not is_id_name(each.header)}
+    spare = {name_key(each.header) for each in table.columns if each not in used and not holds_ids(each)}
     if spare - _NOT_TRANSCRIPTS or (spare and not table.has_header):
         raise missing_column(table, "target", "the transcripts", option("target", NO_COLUMN))
     return None

@@ -14,7 +14,7 @@ from steelyard.arrays.frameworks import to_numpy, widen
 from steelyard.audio.recognizer import ClipTranscript, as_outputs
 from steelyard.models.protocol import Model, ModelInfo
 from steelyard.record.columns import Table
-from steelyard.runner.paired import PairedPass, Tally
+from steelyard.runner.paired import PairedPass, Tally, side_columns
 from steelyard.runner.task import Items
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ class EveryStep(PairedPass):
                     kl[row].append(found.units.distance)
                     agreeing[row] += found.units.agreeing.sum()
                     difference[row] = max(difference[row], found.largest_difference)
-        tables = {side: as_outputs(own) for side, own in clips.items()}
-        columns = {f"{side}.{name}": table[name] for side, table in tables.items() for name in table.column_names}
+        columns = side_columns(as_outputs(clips["a"]), as_outputs(clips["b"]))
         by_step = pa.array(list(map(np.concatenate, kl)), pa.large_list(pa.float64()))
         return pa.table({**columns, "kl": by_step, "agreeing": agreeing, "difference": difference})
 

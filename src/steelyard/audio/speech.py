@@ -36,7 +36,7 @@ from steelyard.runner import classes
 from steelyard.runner.metric_inputs import MetricInputs
 from steelyard.runner.options import option_field
 from steelyard.runner.paired import PairedPass
-from steelyard.runner.task import EncodedSet, Examples, Items, Selection, Task
+from steelyard.runner.task import EncodedSet, Examples, Items, Selection, Task, batch_size_field
 
 if TYPE_CHECKING:
     from steelyard.analysis.comparing.runs import ComparedRun
@@ -64,7 +64,7 @@ class SpeechRecognition(Task):
         "For speech: how transcripts are normalised. Default: english with --language en, and otherwise basic.",
         "|".join(_NORMALIZERS),
     )
-    batch_size: int | None = option_field(None, "The most clips in a batch. Default: 4, or 32 on a GPU.", "N")
+    batch_size: int | None = batch_size_field()
 
     head = SPEECH_HEAD
     memory_options = ("batch_size",)

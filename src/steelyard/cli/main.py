@@ -95,13 +95,14 @@ def build_app(wanted: str | None = None) -> typer.Typer:
 
 
 def _why(error: BaseException) -> str:
-    """What broke the run off, and what to do next."""
+    """Return what broke the run off, and what to do next."""
     if isinstance(error, KeyboardInterrupt):
         return f"interrupted; to finish, {_AGAIN}"
     if isinstance(error, BrokenPipeError):
         return "the output was closed before all was written; to get all of it, send it to a file with > FILE"
     if isinstance(error, MemoryError):
-        return f"out of memory{f' ({error})' * bool(str(error))}; free some, or give a part of the input at a time"
+        cause = f" ({error})" if str(error) else ""
+        return f"out of memory{cause}; free some, or give a part of the input at a time"
     if isinstance(error, OSError):
         return f"{error}; {_REMEDIES.get(error.errno or 0, 'mend the cause')}, and {_AGAIN}"
     if isinstance(error, RankError):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from steelyard.errors import InputError, option
 from steelyard.files.column import Column
-from steelyard.files.names import is_usual_name
+from steelyard.files.names import is_id_name, is_row_number_name, is_usual_name
 from steelyard.files.table import Table
 
 NO_COLUMN = "none"
@@ -41,6 +41,11 @@ def find_column(
 def with_usual_name(table: Table, role: str, taken: Collection[Column | None] = ()) -> list[Column]:
     """Return the columns that have a usual name for the role, and are not taken."""
     return [column for column in table.columns if is_usual_name(column.header, role) and column not in taken]
+
+
+def holds_ids(column: Column) -> bool:
+    """Return whether a column is named as ids or the numbers of rows are, and so is no target under an odd name."""
+    return column.table.has_header and (is_id_name(column.header) or is_row_number_name(column.header))
 
 
 def only_one(columns: Sequence[Column], role: str) -> Column | None:

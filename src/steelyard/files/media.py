@@ -101,6 +101,13 @@ class MediaKind:
                     place = f"{part.source.name}, {part.place(row)}"
                     raise InputError(f"{place} has no {self.noun}; give one, or remove the row")
 
+    def folder_has_no_columns(self, folder: File) -> InputError:
+        """Return the error for an option that names a column of a folder of such files."""
+        return InputError(
+            f"{folder} is a folder of {self.noun}s, which has no columns; leave out {option(self.role)}, "
+            f"{option('target')} and {option('by')}, or give a table of the {self.noun}s' paths"
+        )
+
     def check_exists(self, path: Path) -> None:
         """Refuse a path that leads to no file."""
         if not os.path.isfile(path):  # noqa: PTH113 (it takes any text without raising)

@@ -25,6 +25,11 @@ def backend_name(source: str) -> str:
     return str(_backend(source).__name__).rpartition(".")[2]
 
 
+def runs_in_torch(source: str) -> bool:
+    """Return whether a model will be a torch module, as exports and servers are not."""
+    return backend_name(source) not in ("onnx", "server")
+
+
 def check_source(source: str, head: Head) -> None:
     """Refuse a model that is missing, or whose package is, before the time is spent on loading another."""
     if check := getattr(_backend(source), "check", None):

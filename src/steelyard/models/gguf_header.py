@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.errors import InputError, require
+from steelyard.models.mapped_files import FileVersion
 from steelyard.models.weights import Formats
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
@@ -46,12 +47,11 @@ def read(source: str) -> Header:
     path = Path(source)
     if not path.is_file():
         raise InputError(f"there is no file {source!r}; check the path, or download the file first")
-    status = path.stat()
-    return _read_version(source, status.st_ino, status.st_size, status.st_mtime_ns)
+    return _read_version(source, FileVersion.of(path))
 
 
 @functools.lru_cache(maxsize=2)
-def _read_version(source: str, *_version: int) -> Header:
+def _read_version(source: str, _version: FileVersion) -> Header:
     """Read a file once for as long as it stays the same, since a large vocabulary takes seconds."""
     gguf = require("gguf", "llm")
     try:

@@ -12,6 +12,8 @@ from typing import Any
 from steelyard.errors import InputError, option, require
 from steelyard.models.protocol import Head
 
+_WINDOW_SETTINGS = ("window", "window_size", "attention_chunk_size")
+
 
 def loading(what: str, source: str) -> contextlib.AbstractContextManager[Any]:
     """Return `silenced` for a source that has to be a folder or a name on the hub."""
@@ -88,6 +90,12 @@ def load_processor(head: Head, source: str, revision: str | None = None, *, trus
 def is_multilabel(config: Any) -> bool:
     """Return whether a configuration, if there is one, says that an example may have several labels."""
     return getattr(config, "problem_type", None) == "multi_label_classification"
+
+
+def attention_windows(config: Any) -> list[int]:
+    """Return each limit that a configuration sets on how far back its layers of local attention see."""
+    settings = config.get_text_config().to_dict().items()
+    return [size for name, size in settings if name.endswith(_WINDOW_SETTINGS) and type(size) is int and size > 0]
 
 
 def label_names(config: Any) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ counted, and each goes whole to one worker.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,9 @@ class Batches:
     def __len__(self) -> int:
         return len(self.costs)
 
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, number: int) -> Array:
         return self.order[self.bounds[number] : self.bounds[number + 1]]
 
@@ -41,7 +45,7 @@ def make_batches(costs: Array, buckets: Array, budget: int) -> Batches:
     """Group the items of each bucket into batches that cost at most `budget`. A larger item runs alone.
 
     >>> batches = make_batches(np.array([3, 8, 4, 4, 7]), np.zeros(5), budget=16)
-    >>> [batches[number].tolist() for number in range(len(batches))]
+    >>> [batch.tolist() for batch in batches]
     [[1, 4], [2, 3, 0]]
     """
     rising = -costs.astype(np.int64), -buckets.astype(np.int64)

@@ -97,7 +97,7 @@ def measure_outputs(
     """
     task, items, indices = plan.task, plan.items[name], np.unique(indices)
     made = make_batches(items.costs[indices], items.buckets[indices], items.budget)
-    batches = [indices[made[number]] for number in range(len(made))]
+    batches = [indices[batch] for batch in made]
     if (paired := task.paired_pass()) is not None:
         tally = paired.tally([items], baseline.info, candidate.info)
         run_paired(

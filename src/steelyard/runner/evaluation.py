@@ -18,8 +18,8 @@ from steelyard.models.protocol import Model
 from steelyard.record import codec
 from steelyard.record.columns import Table
 from steelyard.runner import running, worker
+from steelyard.runner.model_checks import ModelCheck, make_model_check
 from steelyard.runner.outputs import sort_into_sets
-from steelyard.runner.own_code import ModelCheck, check_of_sameness
 from steelyard.runner.plan import Plan, make_plan
 from steelyard.runner.running import ProgressListener, is_named
 from steelyard.runner.scorer import Scorer, make_scorer
@@ -210,7 +210,7 @@ def _evaluate_into(
     if shard is not None:
         identity |= {**evaluation.scorer.scoring_identity, "shard": str(shard)}
     with claim(out, identity, may_change=evaluation.changeable) as folder:
-        code = check_of_sameness(model, plan)
+        code = make_model_check(model, plan)
         lasting = {key: value for key, value in identity.items() if key not in evaluation.changeable}
         journal = Journal(folder.parts, lasting, None if code is None else code.fingerprint, finished=folder.path)
         evaluation.resume(journal, code, journal.fingerprints)

@@ -54,7 +54,7 @@ def _rank_and_measure(baseline: Model, candidate: Model, plan: Plan) -> dict[str
         raise _NoPlan("the two models are not built alike, so one's modules cannot stand in for the other's")
     if not sizes:
         raise _NoPlan("no module has other weights in the candidate")
-    items = max(plan.items.values(), key=lambda each: len(each.costs))
+    items = plan.items[plan.largest_set]
     ranked_on, measured_on = _two_samples(items, labelled=plan.task.head.labelled)
     restorer = Restorer(baseline.info, candidate.info, sizes)
     gains = _estimate_gains(restorer, _batches(plan.task, baseline, items, ranked_on))
@@ -103,9 +103,8 @@ def _batches(task: Task, model: Model, items: Items, indices: Array) -> Iterator
     """Yield the model's inputs for these items, in batches that are small enough for a backward pass."""
     costs = items.costs[indices]
     budget = min(items.budget, _EXAMPLES_AT_ONCE * costs.max()) if task.head.labelled else 0
-    batches = make_batches(costs, items.buckets[indices], budget)
-    for number in range(len(batches)):
-        arrays = forward_inputs(task, model, items.take(indices[batches[number]]))
+    for batch in make_batches(costs, items.buckets[indices], budget):
+        arrays = forward_inputs(task, model, items.take(indices[batch]))
         if not task.head.labelled and "input_ids" in arrays and all(each.ndim == 2 for each in arrays.values()):
             arrays = {name: each[:, :_LONGEST_SEQUENCE] for name, each in arrays.items()}
         yield arrays

@@ -29,7 +29,7 @@ from steelyard.runner.passes import Passes, have_same_batches
 from steelyard.runner.plan import Plan
 from steelyard.runner.scorer import IN_SAMPLE
 from steelyard.runner.settings import Settings
-from steelyard.runner.task import GROUP, Items, with_columns
+from steelyard.runner.task import Items, group_names, with_columns
 from steelyard.runner.worker import Job
 
 Sides: TypeAlias = tuple[Evaluation, Evaluation]
@@ -168,9 +168,7 @@ def _without_extras(side: Evaluation, settings: Settings, margin: Margin) -> Eva
     named = list(metric_margins(margin)) if isinstance(margin, Mapping) else []
     options = replace(scorer.options, metrics=settings.scoring.metrics or named or list(scorer.task.official_metrics))
     sets = {
-        name: replace(
-            each, table=each.table.select([key for key in each.table.column_names if not key.startswith(GROUP)])
-        )
+        name: replace(each, table=each.table.drop_columns(group_names(each.table)))
         for name, each in scorer.sets.items()
     }
     return replace(side, scorer=replace(scorer, sets=sets, options=options))

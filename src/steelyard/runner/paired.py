@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from steelyard.arrays import Array
 from steelyard.models.protocol import Model, ModelInfo
-from steelyard.record.columns import Table
+from steelyard.record.columns import Column, Table
 from steelyard.runner.task import Items
 
 if TYPE_CHECKING:
@@ -56,6 +56,11 @@ class PairedPass(ABC):
     @abstractmethod
     def tally(self, sets: Sequence[Items], baseline: ModelInfo, candidate: ModelInfo) -> Tally:
         """Return an empty tally for the items of these sets, whose indices run through all of them."""
+
+
+def side_columns(a: Table, b: Table) -> dict[str, Column]:
+    """Return both models' outputs as the columns `a.NAME` and `b.NAME`."""
+    return {f"{side}.{name}": own[name] for side, own in (("a", a), ("b", b)) for name in b.column_names}
 
 
 def side_outputs(rows: Table, side: str) -> Table:

@@ -15,7 +15,7 @@ from steelyard.distributed.pool import WorkerPool
 from steelyard.record.columns import Table
 from steelyard.runner.distances import run_paired
 from steelyard.runner.evaluation import Evaluation
-from steelyard.runner.own_code import ModelCheck, check_of_sameness
+from steelyard.runner.model_checks import ModelCheck, make_model_check
 from steelyard.runner.paired import PairedPass, Tally, side_outputs
 from steelyard.runner.running import ProgressListener
 from steelyard.runner.sets import pooled_sets
@@ -78,7 +78,7 @@ class Passes:
         return journals
 
     def _code_check(self, side: Evaluation) -> ModelCheck | None:
-        return check_of_sameness(side.model, side.plan) if self._parts else None
+        return make_model_check(side.model, side.plan) if self._parts else None
 
     def _open_journal(
         self, label: str, sides: Sequence[Evaluation], codes: Sequence[ModelCheck | None]

@@ -68,6 +68,11 @@ class Plan:
         """Whether the items are the examples' undecoded inputs, so that a batch is known by their hashes."""
         return self.processor_hash is not None
 
+    @property
+    def largest_set(self) -> str:
+        """The name of the set with the most items."""
+        return max(self.items, key=lambda name: len(self.items[name].costs))
+
     def locate(self, number: int) -> tuple[str, Array]:
         """Return the set that a batch belongs to, and the indices of its items there."""
         index = bisect.bisect_right(self._ends, number)

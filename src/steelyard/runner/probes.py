@@ -48,7 +48,7 @@ def _other_batches(items: Items, sample: Array) -> list[Array]:
 
 def try_batching(model: Model, plan: Plan, outputs: Mapping[str, Table]) -> dict[str, Any]:
     """Return whether the model's answers move, by more than rounding, when a sample runs in batches of other shapes."""
-    name = max(plan.items, key=lambda name: len(plan.items[name].costs))
+    name = plan.largest_set
     items, labelled = plan.items[name], len(model.info.labels) > 1
     fewest = _FEWEST if plan.task.paired_pass() is None else _FEWEST_LONG
     sample, largest, scale, flipped = sample_items(items, fewest, _MOST), 0.0, 0.0, set()

@@ -21,7 +21,7 @@ from steelyard.analysis.run import POOLED
 from steelyard.analysis.values import blaming
 from steelyard.arrays import Array
 from steelyard.errors import option
-from steelyard.models import backend_name, casting, variants
+from steelyard.models import casting, runs_in_torch, variants
 from steelyard.models.protocol import Model
 from steelyard.models.turns import open_beside
 from steelyard.runner import candidates
@@ -45,7 +45,7 @@ class _NoFloorError(Exception):
 
 def why_no_floor(baseline: str, settings: Settings) -> str | None:
     """Return why the baseline with this name can have no floor, if that is known before it loads."""
-    if backend_name(baseline) in ("onnx", "server"):
+    if not runs_in_torch(baseline):
         return "only a torch model can be run in bfloat16, and the baseline is none"
     if settings.model.dtype is not None and variants.find(settings.model.dtype).quantise:
         return f"{option('dtype', settings.model.dtype)} quantises the baseline"
@@ -134,9 +134,7 @@ class Rounding:
             self._progress.step(f"running {len(new):,} {kind}s in {self._dtype}, for the floor")
             try:
                 outputs = measure_outputs(self._baseline, self._model, self._plan, name, self._indices(name, kind, new))
-            except (
-                Exception
-            ) as error:  # The baseline's own code may raise anything in a dtype that it was not made for.
+            except Exception as error:  # The baseline's own code may raise anything in another dtype.
                 cause = str(error)[:300] or type(error).__name__
                 raise _NoFloorError(f"the baseline does not run in {self._dtype}: {cause}") from error
             units = None if outputs is None else outputs.units

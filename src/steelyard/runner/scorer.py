@@ -27,7 +27,7 @@ from steelyard.runner.plan import Plan
 from steelyard.runner.scoring import score_set
 from steelyard.runner.sets import is_labelled
 from steelyard.runner.settings import ScoringOptions, Settings
-from steelyard.runner.task import GROUP, EncodedSet, Examples, Task, with_columns
+from steelyard.runner.task import GROUP, EncodedSet, Examples, Task, group_names, with_columns
 from steelyard.utils.home import without_home
 
 IN_SAMPLE = "in_sample"
@@ -69,7 +69,7 @@ class Scorer:
     @property
     def scoring_identity(self) -> dict[str, Any]:
         """How the outputs are scored, on which the shards of one run must agree."""
-        by = {name.removeprefix(GROUP) for each in self.sets.values() for name in _groups(each.table)}
+        by = {name.removeprefix(GROUP) for each in self.sets.values() for name in group_names(each.table)}
         metrics = {name: metric.key for name, metric in self.metrics.items()}
         return {"metrics": metrics, "interval": self.options.interval, "by": sorted(by)}
 
@@ -88,7 +88,7 @@ class Scorer:
         metrics = self.options.metrics
         if isinstance(metrics, Mapping) or not all(isinstance(metric, str) for metric in metrics or ()):
             return {}
-        tables = {name: each.table.drop_columns(_groups(each.table)) for name, each in self.sets.items()}
+        tables = {name: each.table.drop_columns(group_names(each.table)) for name, each in self.sets.items()}
         name = min(tables, key=lambda name: (not is_labelled(self.task, tables[name]), len(tables[name])))
         outputs = self.task.placeholder_outputs(tables[name], model_info)
         outputs = with_columns(outputs, example=to_column(np.arange(len(outputs))))
@@ -149,7 +149,7 @@ class Scorer:
             examples = take(examples.drop_columns(IN_SAMPLE), ids)
             outputs = with_columns(outputs, example=to_column(places))
         inputs = self.task.to_metric_inputs(examples, outputs, self.label_mapping)
-        groups = {name: examples[name] for name in _groups(examples)}
+        groups = {name: examples[name] for name in group_names(examples)}
         fields = {"ids": ids, "groups": {name.removeprefix(GROUP): cells for name, cells in groups.items()}}
         if "sha256" in examples.column_names:
             fields["inputs"] = examples["sha256"]
@@ -160,10 +160,6 @@ class Scorer:
         )
         shown = pa.table({"id": ids}) if inputs.predictions is None else inputs.predictions.add_column(0, "id", [ids])
         return report, with_columns(shown, **groups), inputs
-
-
-def _groups(table: Table) -> list[str]:
-    return [name for name in table.column_names if name.startswith(GROUP)]
 
 
 def make_scorer(info: ModelInfo, sets: Mapping[str, Examples], plan: Plan, settings: Settings) -> Scorer:

@@ -1,9 +1,8 @@
-"""What is asked of a server because its answers may vary: how much they do, and whether it is still the same model."""
+"""The step of `verify` that runs a server again on a sample, to show how much its answers vary."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,11 @@ from steelyard.runner.probes import sample_items
 from steelyard.runner.worker import run_batch
 
 _SEQUENCES, _LENGTH, _POSITIONS, _EXAMPLES = 4, 64, 32, 16
-_LEAST_NOISE, _TIMES_NOISE = 1e-4, 3
 
 
 def repeat_server(model: Model, plan: Plan, outputs: Mapping[str, Table]) -> dict[str, Any]:
     """Return the entry `server` of `verify`: what the server is, and how far two runs of it are apart on a sample."""
-    name = max(plan.items, key=lambda name: len(plan.items[name].costs))
+    name = plan.largest_set
     items, info = plan.items[name], model.info
     found: dict[str, Any] = {"address": info.spec.source, "model": info.revision, "top_tokens": info.top_tokens}
     sample = items.take(sample_items(items, _SEQUENCES, _SEQUENCES))
@@ -60,37 +58,3 @@ def _distance(a: TopTokens, b: TopTokens) -> dict[str, Any]:
         "top1_agreement": float((a.ids[:, 0] == b.ids[:, 0]).mean()),
         "largest_difference": float(np.abs(a.log_probabilities[listed] - of_b[listed]).max(initial=0)),
     }
-
-
-class ServerCheck:
-    """Tells whether a server has the model that made some saved batches. Its address and its model's name do not.
-
-    Its answer to a fixed prompt must be what it was, as far as two answers in a row are the same now.
-    """
-
-    reason = "the server now answers otherwise, so it may have another model, and the saved batches were run again"
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._answer = model.fingerprint()  # now, since the server may be gone when the batches are saved
-
-    def fingerprint(self) -> dict[str, Any] | None:
-        """Return what to store with the batches run so far."""
-        return self._answer
-
-    def unchanged(self, fingerprints: Sequence[Mapping[str, Any] | None], batches: Mapping[int, Any]) -> bool:
-        """Return whether the batches, which were stored with these fingerprints, are this model's."""
-        gaps = [np.inf if saved is None else _gap(saved, self._answer) for saved in fingerprints]
-        return all(gap <= _LEAST_NOISE or gap <= _TIMES_NOISE * self._noise < np.inf for gap in gaps)
-
-    @functools.cached_property
-    def _noise(self) -> float:
-        return _gap(self._model.fingerprint(), self._answer)
-
-
-def _gap(a: Mapping[str, Any], b: Mapping[str, Any]) -> float:
-    """Return the largest difference between two answers' log-probabilities, or infinity if their texts differ."""
-    old, new = a["log_probabilities"], b["log_probabilities"]
-    if a["text"] != b["text"] or len(old) != len(new):
-        return np.inf
-    return float(np.abs(np.subtract(old, new)).max(initial=0))

@@ -7,7 +7,7 @@ read -> prepare -> plan -> predict -> to_metric_inputs -> Evaluator -> report ->
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,6 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from steelyard.arrays import Array
+from steelyard.errors import option
+from steelyard.files import Column
+from steelyard.files import Table as FileTable
 from steelyard.files.sets import File
 from steelyard.models.protocol import Head, Model, ModelInfo
 from steelyard.record.columns import Table, to_column
@@ -40,6 +43,10 @@ class Selection:
     reading: Mapping[str, Any] = field(default_factory=dict)
     limit: int | None = option_field(None, "Take only the first N examples of each set.", "N")
     by: Sequence[str | int] = option_field((), "Also give scores for each value of these columns.", "COLUMN,...")
+
+    def find_groups(self, table: FileTable) -> list[Column]:
+        """Return a file's columns that `by` names."""
+        return [table.column(name, option("by")) for name in self.by]
 
 
 @dataclass(frozen=True)
@@ -214,6 +221,21 @@ class Task(ABC):
         return {}
 
 
+def batch_size_field() -> Any:
+    """Declare the option `batch_size` of a task whose items are files."""
+    return option_field(None, "The most images or clips in a batch. Default: 4, or more on a GPU.", "N")
+
+
 def with_columns(table: Table, **columns: Any) -> Table:
     """Return an Arrow table with these columns added or replaced."""
     return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+
+
+def group_cells(groups: Iterable[Column]) -> dict[str, Any]:
+    """Return the columns of `Examples.table` for the groups that scores are sliced by."""
+    return {GROUP + column.name: column.strings(missing="") for column in groups}
+
+
+def group_names(examples: Table) -> list[str]:
+    """Return the names of the columns that `group_cells` gave."""
+    return [name for name in examples.column_names if name.startswith(GROUP)]

@@ -12,7 +12,7 @@ from steelyard.analysis.comparing.runs import ComparedRun
 from steelyard.distributed.exchange import position
 from steelyard.distributed.pool import WorkerPool
 from steelyard.errors import InputError, option, warn
-from steelyard.models import backend_name
+from steelyard.models import runs_in_torch
 from steelyard.runner import candidates, probes
 from steelyard.runner.decoding import check_decoding
 from steelyard.runner.high_precision import plan_high_precision
@@ -48,7 +48,7 @@ class Request:
             raise InputError(
                 f"{option('layers', True)} needs both models in memory; leave out {option('one_at_a_time')}"
             )
-        if self.layers and any(backend_name(name) in ("onnx", "server") for name in self.names):
+        if self.layers and not all(map(runs_in_torch, self.names)):
             raise InputError(
                 f"{option('layers', True)} looks into torch modules, which exports and servers lack; leave it out"
             )

@@ -28,9 +28,9 @@ from steelyard.text.causality import check_causal
 from steelyard.text.heads import CAUSAL_HEAD
 from steelyard.text.packing import Question, Tree, choice_losses
 from steelyard.text.questions import read_questions
-from steelyard.text.special_tokens import find_special_tokens
-from steelyard.text.task import TextTask, check_fit
-from steelyard.text.templates import prompt_field
+from steelyard.text.special_tokens import find_special_tokens, opening_token
+from steelyard.text.task import PromptTask, check_fit
+from steelyard.text.tokens import bare_ids
 
 _TOKENIZED_AT_ONCE = 64
 _NO_LIMIT = 2**31 - 1
@@ -40,10 +40,9 @@ _LOGITS = pa.large_list(pa.float64())
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultipleChoice(TextTask):
+class MultipleChoice(PromptTask):
     """The answer of a causal language model is the choice that it finds likeliest after the prompt and one space."""
 
-    prompt: str | None = prompt_field()
     choices: Sequence[str | int] = option_field(
         (), "For choice: a column that holds lists of choices, or a column for each choice.", "COLUMN,..."
     )
@@ -55,11 +54,10 @@ class MultipleChoice(TextTask):
     head = CAUSAL_HEAD
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.target_format not in (None, *FORMATS):
             advice = suggest(str(self.target_format), FORMATS)
             raise InputError(f"{option('target_format', self.target_format)} is not known; {advice}")
-        if self.prompt is not None and self.text is not None:
-            raise InputError(f"{option('prompt')} and {option('text')} both give the prompt; leave out one")
 
     @property
     def official_metrics(self) -> Sequence[str]:
@@ -144,34 +142,26 @@ def _tokenize(tokenizer: Any, examples: Examples, limit: int) -> Iterator[list[Q
     A choice's tokens are those that it adds to the prompt's, and white space at the prompt's end belongs to it. Where
     a token spans the join, the choice is tokenised by itself, so that none of its text goes unscored.
     """
-    start = list(find_special_tokens(tokenizer, start_token=False).start)
-
-    def encode(texts: list[str]) -> list[list[int]]:
-        return list(tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
-
+    special, encode = find_special_tokens(tokenizer), functools.partial(bare_ids, tokenizer)
     for first in range(0, len(examples.table), _TOKENIZED_AT_ONCE):
         rows = examples.table.select(["text", "choices"]).slice(first, _TOKENIZED_AT_ONCE).to_pylist()
         prompts = encode([row["text"].rstrip() for row in rows])
-        wholes = iter(encode([f"{row['text']} {choice}" for row in rows for choice in row["choices"]]))
+        wholes = encode([f"{row['text']} {choice}" for row in rows for choice in row["choices"]])
         questions = []
         for number, (row, prompt) in enumerate(zip(rows, prompts, strict=True), first):
             gap, choices = row["text"][len(row["text"].rstrip()) :], []
             for text, whole in zip(row["choices"], wholes, strict=False):
                 joins = whole[: len(prompt)] == prompt and len(whole) > len(prompt)
-                choices.append(whole[len(prompt) :] if joins else encode([f"{gap} {text}"])[0])
+                choices.append(whole[len(prompt) :] if joins else next(encode([f"{gap} {text}"])))
                 if not 0 < len(choices[-1]) <= limit:
                     raise InputError(
                         f"{examples.where(number)}: the choice {text!r:.60} has {len(choices[-1]):,} tokens, and the "
                         f"model can score from 1 to {limit:,}; change it, or check {option('max_length')}"
                     )
-            prompt = prompt if prompt[: len(start)] == start else start + prompt
-            questions.append(Question(prompt or _opening(tokenizer, examples.where(number)), choices))
+            if not (opening := special.with_start(prompt) or opening_token(tokenizer)):
+                raise InputError(
+                    f"{examples.where(number)}: the prompt is empty, and the tokenizer has no start token; give it "
+                    "some text"
+                )
+            questions.append(Question(opening, choices))
         yield questions
-
-
-def _opening(tokenizer: Any, where: str) -> list[int]:
-    """Return what stands for an empty prompt: the start token, or else the end token, which parts documents."""
-    for token in (tokenizer.bos_token_id, tokenizer.eos_token_id):
-        if token is not None:
-            return [token]
-    raise InputError(f"{where}: the prompt is empty, and the tokenizer has no start token; give it some text")

@@ -13,7 +13,7 @@ from steelyard.files import Column, Table, read_table
 from steelyard.files.finder import NO_COLUMN, find_column
 from steelyard.files.names import USUAL_NAMES, name_key
 from steelyard.files.sets import File
-from steelyard.runner.task import GROUP, Examples, Selection, Task
+from steelyard.runner.task import Examples, Selection, Task, group_cells
 
 TEXT_NAMES = ("text", "sentence", "sentence1", "text1", "text_a", "premise", "question1", "review", "content", "tweet")
 PAIR_NAMES = ("text_pair", "sentence2", "text2", "text_b", "hypothesis", "question2")
@@ -54,12 +54,12 @@ class TextColumns:
     text: Column
     text_pair: Column | None
     target: Column | None
-    by: tuple[Column, ...]
+    by: Sequence[Column]
 
     def examples(self, text: Any, target: Any = None, labels: Mapping[str, str] | None = None) -> Examples:
         """Return the set, given its texts and targets as the task has converted them."""
         cells = {"text": text, "text_pair": self.text_pair and self.text_pair.strings(), "target": target}
-        cells |= {GROUP + column.name: column.strings(missing="") for column in self.by}
+        cells |= group_cells(self.by)
         taken = {"text": self.text, "text_pair": self.text_pair, "target": None if target is None else self.target}
         return Examples(
             pa.table({name: column for name, column in cells.items() if column is not None}),
@@ -100,7 +100,7 @@ def find_columns(task: Task, names: ColumnNames, files: Sequence[File], selectio
     if pair is None and names.fixed and names.text_pair and asked["text_pair"] is None:
         raise missing("text_pair", "the second text")
     target = find("target", names.target)
-    by = tuple(table.column(name, option("by")) for name in selection.by)
+    by = selection.find_groups(table)
     if target is None and names.target and asked["target"] is None:
         spare = {name_key(column.header) for column in table.columns if column not in (text, pair, *by)}
         if spare - _NOT_TARGETS or (spare and not table.has_header):

@@ -29,8 +29,8 @@ from steelyard.text.generated_tokens import GeneratedTokens
 from steelyard.text.heads import GENERATION_HEAD
 from steelyard.text.prompt_sets import PromptReader
 from steelyard.text.prompt_tokens import NEW_TOKENS, chat_messages, encode_prompts, find_rooms
-from steelyard.text.task import TextTask, check_fit
-from steelyard.text.templates import Template, prompt_field, with_line_breaks
+from steelyard.text.task import PromptTask, check_fit
+from steelyard.text.templates import Template, with_line_breaks
 from steelyard.text.tokens import length_statistics
 
 # A batch's tokens are those that its cache may come to hold.
@@ -39,10 +39,9 @@ _REQUESTS_IN_BATCH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextGeneration(TextTask):
+class TextGeneration(PromptTask):
     """Text generation, scored against one reference or several."""
 
-    prompt: str | None = prompt_field()
     target: str | int | Sequence[str] | None = target_field()
     chat: bool = option_field(False, "For generate: put each prompt in the model's chat template.")
     stop: tuple[str, ...] = option_field(
@@ -67,8 +66,7 @@ class TextGeneration(TextTask):
     probes_batching = False  # A text moves with any near tie, and writing some alone would take longer than the run.
 
     def __post_init__(self) -> None:
-        if self.prompt is not None and self.text is not None:
-            raise InputError(f"{option('prompt')} and {option('text')} both say what the prompt is; leave one out")
+        super().__post_init__()
         if not all(isinstance(stop, str) and stop for stop in self.stop):
             raise InputError(f"{option('stop')} takes texts that are not empty, not {self.stop!r}")
         if not (isinstance(self.temperature, numbers.Real) and 0 <= self.temperature < math.inf):

@@ -12,11 +12,11 @@ import pyarrow as pa
 from steelyard.errors import require
 from steelyard.models.protocol import Model, ModelInfo
 from steelyard.record.columns import Table
-from steelyard.runner.paired import HIDDEN, PairedPass, Tally
+from steelyard.runner.paired import HIDDEN, PairedPass, Tally, side_columns
 from steelyard.runner.task import Items, Task, with_columns
 from steelyard.text.divergence import compare_tokens
 from steelyard.text.every_token import stored_logits
-from steelyard.text.losses import Logits, logits_of
+from steelyard.text.losses import Logits, continued, logits_of
 from steelyard.text.top_tokens import compare_top_tokens, top_tokens_after
 
 
@@ -31,7 +31,7 @@ class GeneratedTokens(PairedPass):
         has_run = HIDDEN in items.column_names
         old = pa.Table.from_struct_array(items[HIDDEN]) if has_run else self.task.predict(baseline, items)
         new, texts, values = self.task.predict(candidate, items), _texts(items, old), []
-        written = {f"{side}.{name}": own[name] for side, own in (("a", old), ("b", new)) for name in new.column_names}
+        written = side_columns(old, new)
         if candidate.info.top_tokens == 0:  # It is a server that gives only texts.
             nothing = pa.array([[]] * len(new), pa.large_list(pa.float64()))
             return pa.table({**written, "kl": nothing, "agreeing": [0] * len(new), "difference": [0.0] * len(new)})
@@ -75,6 +75,4 @@ def _logits(model: Model, prompt: list[int], tokens: list[int]) -> Logits:
         torch = require("torch", "text")
         logits = torch.tensor(model.read(np.array(prompt), tokens))
         return Logits(model.info.spec, logits, rows=(torch.arange(len(tokens)),))
-    ids = np.array([prompt + tokens])
-    scored = np.arange(ids.shape[1])[None] >= len(prompt)
-    return logits_of(model, {"input_ids": ids, "attention_mask": np.ones_like(ids)}, scored)
+    return logits_of(model, *continued(prompt, tokens))

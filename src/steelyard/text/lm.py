@@ -31,7 +31,7 @@ from steelyard.text.long_text import BLOCK_CHARACTERS, TokenFile, stream_tokens
 from steelyard.text.losses import summed_losses
 from steelyard.text.special_tokens import SpecialTokens, add_special_tokens, find_special_tokens, unscored_bytes
 from steelyard.text.task import TextTask, Window, Windows, example_texts, model_inputs, scored_positions, stride_field
-from steelyard.text.tokens import length_statistics
+from steelyard.text.tokens import bare_ids, length_statistics
 
 _COLUMNS = ColumnNames((*TEXT_NAMES, "document"))
 _SHOWN_CHARACTERS = 200
@@ -229,7 +229,7 @@ def _tokenize_rows(tokenizer: Any, texts: Any) -> Iterator[Iterable[Array]]:
     for start in range(0, len(texts), _SHORT_AT_ONCE):
         rows = texts[start : start + _SHORT_AT_ONCE].to_pylist()
         short = [text if len(text) <= BLOCK_CHARACTERS else "" for text in rows]
-        for text, ids in zip(rows, tokenizer(short, add_special_tokens=False, verbose=False)["input_ids"], strict=True):
+        for text, ids in zip(rows, bare_ids(tokenizer, short), strict=True):
             yield [np.array(ids, np.int32)] if len(text) <= BLOCK_CHARACTERS else stream_tokens(tokenizer, _cut(text))
 
 

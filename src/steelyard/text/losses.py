@@ -80,6 +80,12 @@ def logits_of(model: Model, arrays: Arrays, scored: Array) -> Logits:
     return logits_at(model, arrays, np.roll(scored, -1, axis=1))
 
 
+def continued(prompt: list[int], tokens: list[int]) -> tuple[Arrays, Array]:
+    """Return a prompt and the tokens that follow it as a batch of one, and the mask that scores those tokens."""
+    ids = np.array([prompt + tokens])
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}, np.arange(ids.shape[1])[None] >= len(prompt)
+
+
 class RunningLosses:
     """The loss of each target, gathered from one block of logits after another.
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.errors import require
+from steelyard.models import hub
 from steelyard.models.protocol import Arrays, Model, ModelInfo
 from steelyard.runner.batching import make_batches
 from steelyard.text.causality import ordinary_tokens
@@ -23,8 +24,6 @@ from steelyard.text.losses import Logits, logits_at
 from steelyard.text.tokens import pad
 
 _WIDEST = 8192  # A mask grows with the square of the width.
-# A model replaces these limits on attention with the mask that it is given, or counts them in places of the sequence.
-_WINDOW_SETTINGS = ("window", "window_size", "attention_chunk_size")
 _POSITIONS_AT_ONCE = 128
 _TRIAL_PROMPT, _TRIAL_FIRST, _TRIAL_SECOND = 4, 12, 8
 _WIDTHS: weakref.WeakKeyDictionary[Model, int] = weakref.WeakKeyDictionary()
@@ -102,11 +101,10 @@ def choice_losses(model: Model, questions: Sequence[Question], limit: int, budge
     widths = np.array(list(map(len, trees)))
     # A plain sequence may share a batch with trees, unless it is too long for their kind of mask.
     too_wide = widths > (_widest_tree(model) if any(tree.branches for tree in trees) else 0)
-    batches = make_batches(widths, too_wide, budget)
     found: dict[int, list[Array]] = {}
-    for batch in (batches[number].tolist() for number in range(len(batches))):
+    for batch in make_batches(widths, too_wide, budget):
         together = [trees[index] for index in batch]
-        found |= dict(zip(batch, _losses(model, together, _inputs(together)), strict=True))
+        found |= dict(zip(batch.tolist(), _losses(model, together, _inputs(together)), strict=True))
     losses: list[list[float]] = [[] for _ in questions]
     for index, owner in enumerate(owners):
         losses[owner] += map(math.fsum, found[index])
@@ -180,10 +178,10 @@ def _attention_span(info: ModelInfo) -> int:
     # Flash attention would misread such a mask on the GPU, and transformers has no public name for the kind in use.
     if info.input_shapes is not None or getattr(info.config, "_attn_implementation", None) not in ("eager", "sdpa"):
         return 0
-    settings = info.config.get_text_config().to_dict()
-    spans = [value for name, value in settings.items() if name.endswith(_WINDOW_SETTINGS)]
-    spans.append(getattr(info.config, "max_position_embeddings", None))
-    return min([_WIDEST, *(span for span in spans if type(span) is int and span > 0)])
+    # A model replaces these limits with the mask that it is given, or counts them in places of the sequence.
+    spans = [_WIDEST, *hub.attention_windows(info.config)]
+    positions = getattr(info.config, "max_position_embeddings", None)
+    return min([*spans, positions] if type(positions) is int and positions > 0 else spans)
 
 
 def _passes_trial(model: Model) -> bool:

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from steelyard.errors import InputError, option
 from steelyard.files import Column, Table, read_table
-from steelyard.files.finder import NO_COLUMN, find_column, missing_column, only_one
+from steelyard.files.finder import NO_COLUMN, find_column, holds_ids, missing_column, only_one
 from steelyard.files.lines import read_lines
-from steelyard.files.names import is_id_name, is_row_number_name, is_usual_name
+from steelyard.files.names import is_usual_name
 from steelyard.files.reader import format_of, is_table
 from steelyard.files.references import reference_lists
 from steelyard.files.sets import File, open_sources
 from steelyard.files.source import Source, content_hash
-from steelyard.runner.task import GROUP, Examples, Selection
+from steelyard.runner.task import Examples, Selection, group_cells
 from steelyard.text.conversations import holds_conversations, read_conversations
 from steelyard.text.templates import Template, usual_prompt
 
@@ -71,7 +71,7 @@ class PromptReader:
 
     def _read_table(self, table: Table, selection: Selection) -> Examples:
         inputs = self.template.find(table) if self.template else [self._text_column(table)]
-        by = [table.column(name, option("by")) for name in selection.by]
+        by = selection.find_groups(table)
         cells: dict[str, Any] = {}
         if self.template:
             cells["text"] = self.template.fill(table)
@@ -85,7 +85,7 @@ class PromptReader:
         if self.target == NO_COLUMN or not any(any(each) for each in cells.get("target", ())):
             targets = []
             cells.pop("target", None)
-        cells |= {GROUP + column.name: column.strings(missing="") for column in by}
+        cells |= group_cells(by)
         roles = {"text": inputs, "target": targets}
         columns = {role: ",".join(column.name for column in own) for role, own in roles.items() if own}
         return Examples(pa.table(cells), table.sha256, columns, inputs[0].where, warnings=table.warnings)
@@ -123,7 +123,7 @@ class PromptReader:
         spare = [column for column in table.columns if column not in taken]
         usual = list(map(table.find, _TARGET_NAMES))
         found = only_one([each for each in spare if each in usual or is_usual_name(each.header, "target")], "target")
-        if found is None and not all(map(_holds_ids, spare)):
+        if found is None and not all(map(holds_ids, spare)):
             raise missing_column(table, "target", "the reference", option("target", NO_COLUMN))
         return [] if found is None else [found]
 
@@ -134,10 +134,6 @@ def _is_plain_text(source: Source) -> bool:
         return False
     first_line = next(iter(source.block_texts()), b"").partition(b"\n")[0].decode()
     return {cell.strip().casefold() for cell in re.split("[\t,;]", first_line)}.isdisjoint(("prompt", *_TEXT_NAMES))
-
-
-def _holds_ids(column: Column) -> bool:
-    return column.table.has_header and (is_id_name(column.header) or is_row_number_name(column.header))
 
 
 def _references(columns: Sequence[Column]) -> list[list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -19,10 +18,9 @@ from steelyard.runner.task import Examples
 from steelyard.text import limits
 from steelyard.text.special_tokens import find_special_tokens
 from steelyard.text.tokenizer_kinds import is_mistral_common
-from steelyard.text.tokens import ABSENT, Tokens, tokenize
+from steelyard.text.tokens import ABSENT, Tokens, bare_ids, tokenize
 
 NEW_TOKENS = 256
-_TEXTS_AT_ONCE = 256
 # Some chat templates write today's date, which would change the prompts overnight. This is Llama 3's own default.
 _TEMPLATE_DATE = datetime.date(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
@@ -33,10 +31,12 @@ def encode_prompts(examples: Examples, info: ModelInfo, *, chat: bool, cut_to: i
     tokenizer, table = info.processor, examples.table
     if info.is_seq2seq and not chat:
         return tokenize(tokenizer, table["text"].to_pylist(), None, cut_to)
-    # A template writes every special token that the model was trained with. An end token would end the prompt.
-    start = [] if chat else list(find_special_tokens(tokenizer, start_token=False).start)
-    prompts = _chat_ids(examples, info) if chat else _ids(tokenizer, (text.as_py() for text in table["text"]))
-    rows = [np.array(ids if ids[: len(start)] == start else start + ids, np.int32) for ids in prompts]
+    if chat:  # A template writes every special token that the model was trained with.
+        prompts = _chat_ids(examples, info)
+    else:  # An end token would end the prompt.
+        texts = (text.as_py() for text in table["text"])
+        prompts = map(find_special_tokens(tokenizer).with_start, bare_ids(tokenizer, texts))
+    rows = [np.array(ids, np.int32) for ids in prompts]
     lengths, ids = np.array([len(row) for row in rows]), np.concatenate(rows)
     return Tokens(lengths, lengths, None, ids, np.broadcast_to(0, len(ids)), np.broadcast_to(ABSENT, len(ids)))
 
@@ -66,11 +66,6 @@ def find_rooms(lengths: Array, examples: Examples, info: ModelInfo, limit: int |
     return capped
 
 
-def _ids(tokenizer: Any, texts: Iterator[str]) -> Iterator[list[int]]:
-    while part := list(itertools.islice(texts, _TEXTS_AT_ONCE)):
-        yield from tokenizer(part, add_special_tokens=False, verbose=False)["input_ids"]
-
-
 def chat_messages(examples: Table) -> Iterator[Any]:
     """Yield each example's messages. A plain prompt is one message of the user's."""
     for cell in examples["messages" if "messages" in examples.column_names else "text"]:
@@ -88,7 +83,7 @@ def _chat_ids(examples: Examples, info: ModelInfo) -> Iterator[list[int]]:
             f"the form that the model expects in {option('prompt')}"
         )
     template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template())
-    return _ids(tokenizer, _conversations(examples, tokenizer, tokenize=False, chat_template=template))
+    return bare_ids(tokenizer, _conversations(examples, tokenizer, tokenize=False, chat_template=template))
 
 
 def _conversations(examples: Examples, tokenizer: Any, **options: Any) -> Iterator[Any]:

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from steelyard.errors import InputError, option
 from steelyard.files import Column, Table, read_table
-from steelyard.files.finder import NO_COLUMN, find_column, missing_column, only_one
-from steelyard.files.names import is_id_name, name_key
+from steelyard.files.finder import NO_COLUMN, find_column, holds_ids, missing_column, only_one
+from steelyard.files.names import name_key
 from steelyard.files.sets import File
-from steelyard.runner.task import GROUP, Examples, Selection
+from steelyard.runner.task import Examples, Selection, group_cells
 from steelyard.text.answers import Choices, find_answers
 from steelyard.text.templates import Template, usual_prompt
 
@@ -45,11 +45,11 @@ def read_questions(
     prompts, columns = template.fill(table), _choice_columns(table, choices)
     if not any(map(str.strip, prompts)):
         raise InputError(f"{table.name}: every prompt is empty; fill in the questions, or check {option('prompt')}")
-    groups = [table.column(name, option("by")) for name in selection.by]
+    groups = selection.find_groups(table)
     answers = _target_column(table, target, [*template.find(table), *columns, *groups])
     offered = _read_choices(columns)
     cells = {"text": pa.array(prompts, pa.large_string()), "choices": pa.array(offered.texts, pa.list_(pa.string()))}
-    cells |= {GROUP + column.name: column.strings(missing="") for column in groups}
+    cells |= group_cells(groups)
     taken = {"prompt": ", ".join(template.columns), "choices": ", ".join(column.name for column in columns)}
     if answers is not None:
 
@@ -95,7 +95,7 @@ def _target_column(table: Table, asked: str | int | None, taken: Sequence[Column
         return find_column(table, "target", asked)
     spare = [column for column in table.columns if column not in taken and column not in map(_labels_beside, taken)]
     found = only_one([column for column in _with_names(table, _TARGET_NAMES) if column in spare], "target")
-    if found is None and not all(is_id_name(each.header) or (table.has_header and not each.header) for each in spare):
+    if found is None and not all(map(holds_ids, spare)):
         raise missing_column(table, "target", "the right answers", option("target", NO_COLUMN))
     return found
 

@@ -21,15 +21,24 @@ class SpecialTokens:
     start: tuple[int, ...]
     end: tuple[int, ...]
 
+    def with_start(self, ids: list[int]) -> list[int]:
+        """Return a prompt's tokens after the start tokens, unless its text has those already."""
+        return ids if tuple(ids[: len(self.start)]) == self.start else [*self.start, *ids]
 
-def find_special_tokens(tokenizer: Any, *, start_token: bool) -> SpecialTokens:
+
+def opening_token(tokenizer: Any) -> list[int]:
+    """Return the start token, or else the end token, which parts documents. The list is empty if there is neither."""
+    return [token for token in (tokenizer.bos_token_id, tokenizer.eos_token_id) if token is not None][:1]
+
+
+def find_special_tokens(tokenizer: Any, *, start_token: bool = False) -> SpecialTokens:
     """Return what the tokenizer itself adds to a text. With `start_token`, there is a start token in any case."""
     found = tokenizer("a", return_special_tokens_mask=True)
     ids = found["input_ids"]
     own = np.flatnonzero(np.logical_not(found["special_tokens_mask"]))
     start, end = (ids[: own[0]], ids[own[-1] + 1 :]) if len(own) else (ids, [])
     if start_token and not start:
-        start = [token for token in (tokenizer.bos_token_id, tokenizer.eos_token_id) if token is not None][:1]
+        start = opening_token(tokenizer)
         if not start:
             raise InputError(
                 f"{option('start_token', True)}: the model's tokenizer has no start or end token; leave it out"

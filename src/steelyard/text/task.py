@@ -95,6 +95,21 @@ class TextTask(Task):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class PromptTask(TextTask):
+    """A task whose model continues a prompt, which is a column of texts or a template."""
+
+    prompt: str | None = option_field(
+        None,
+        r"For choice and generate: the prompt, with {column} for a row's value and \n for a line break.",
+        "TEMPLATE",
+    )
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and self.text is not None:
+            raise InputError(f"{option('prompt')} and {option('text')} both say what the prompt is; leave one out")
+
+
 def stride_field() -> Any:
     """Declare a task's option `stride`."""
     return option_field(

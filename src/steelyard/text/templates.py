@@ -5,26 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from steelyard.errors import InputError, option
 from steelyard.files import Column, Table
 from steelyard.files.finder import missing_column
 from steelyard.files.names import name_key
-from steelyard.runner.options import option_field
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 _LINE_BREAK = re.compile(r"\\(\\?)n")
 _PASSAGE_NAME = re.compile(r".*(context|passage|paragraph|premise|article|story)")
-
-
-def prompt_field() -> Any:
-    """Declare a task's option `prompt`."""
-    return option_field(
-        None,
-        r"For choice and generate: the prompt, with {column} for a row's value and \n for a line break.",
-        "TEMPLATE",
-    )
 
 
 def usual_prompt(table: Table, names: Sequence[str]) -> Column:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,13 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.errors import InputError
+from steelyard.record.rows import offsets_of
 from steelyard.text.special_tokens import find_special_tokens
 from steelyard.text.tokenizer_kinds import gives_offsets, is_mistral_common
 
 ABSENT = -1
 # The tokenizer keeps about a kilobyte of offsets and strings a token; this bounds how much of that exists at once.
-_TEXTS_AT_ONCE = 2048
+_TEXTS_AT_ONCE, _BARE_TEXTS_AT_ONCE = 2048, 256
 
 
 def length_statistics(lengths: Array) -> dict[str, float]:
@@ -64,7 +65,7 @@ class Tokens:
 
     @functools.cached_property
     def _offsets(self) -> Array:
-        return np.concatenate([[0], np.cumsum(self.lengths)])
+        return offsets_of(self.lengths)
 
     @functools.cached_property
     def first_pieces(self) -> Array:
@@ -93,6 +94,13 @@ class Tokens:
             f"{self.truncated} of {len(self)} examples were truncated to {self.max_length} tokens; "
             f"the longest had {self.full_lengths.max()}"
         )
+
+
+def bare_ids(tokenizer: Any, texts: Iterable[str]) -> Iterator[list[int]]:
+    """Yield each text's token ids, without special tokens or a length limit."""
+    left = iter(texts)
+    while part := list(itertools.islice(left, _BARE_TEXTS_AT_ONCE)):
+        yield from tokenizer(part, add_special_tokens=False, verbose=False)["input_ids"]
 
 
 def tokenize(tokenizer: Any, texts: Sequence[Any], pairs: Sequence[Any] | None, max_length: int | None) -> Tokens:
@@ -138,7 +146,7 @@ def _tokenize_part(tokenizer: Any, sides: list[Sequence[Any]], limit: int | None
     if words and len(sides) == 1:
         _give_every_word_a_token(tokenizer, sides[0], encoded, rows)
     # A text may have the start token already, as a chat template writes it. It must not get two.
-    start = [] if words else list(find_special_tokens(tokenizer, start_token=False).start)
+    start = [] if words else list(find_special_tokens(tokenizer).start)
     spare = np.array([len(start) if ids[: 2 * len(start)] == 2 * start else 0 for ids, _, _ in encoded])
     full_lengths = np.array([len(ids) for ids, _, _ in encoded]) - spare
     for extra in np.unique(spare).tolist() if limit is not None else ():

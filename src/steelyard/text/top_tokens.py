@@ -14,7 +14,7 @@ from steelyard.arrays import Array
 from steelyard.errors import require
 from steelyard.models.protocol import Arrays, Model, TopTokens
 from steelyard.text.divergence import TokenValues
-from steelyard.text.losses import Logits, ask_server, logits_of, token_losses
+from steelyard.text.losses import Logits, ask_server, continued, logits_of, token_losses
 
 
 def top_tokens_of(model: Model, arrays: Arrays, scored: Array) -> TopTokens:
@@ -32,14 +32,12 @@ def top_tokens_of(model: Model, arrays: Arrays, scored: Array) -> TopTokens:
 
 def top_tokens_after(model: Model, texts: Sequence[tuple[list[int], list[int]]]) -> list[TopTokens]:
     """Return the same for each pair of a prompt and the tokens that follow it. A server is asked for all at once."""
+    if not model.info.is_server:
+        return [top_tokens_of(model, *continued(*each)) for each in texts]
     sequences, firsts = [np.array(prompt + tokens) for prompt, tokens in texts], [len(prompt) for prompt, _ in texts]
-    if model.info.is_server:
-        ends = np.cumsum([len(tokens) for _, tokens in texts])[:-1]
-        parts = (np.split(column, ends) for column in model.top_tokens(sequences, firsts))
-        return list(map(TopTokens._make, zip(*parts, strict=True)))
-    batches = ({"input_ids": ids[None], "attention_mask": np.ones_like(ids[None])} for ids in sequences)
-    scored = (np.arange(len(ids))[None] >= first for ids, first in zip(sequences, firsts, strict=True))
-    return [top_tokens_of(model, *each) for each in zip(batches, scored, strict=True)]
+    ends = np.cumsum([len(tokens) for _, tokens in texts])[:-1]
+    parts = (np.split(column, ends) for column in model.top_tokens(sequences, firsts))
+    return list(map(TopTokens._make, zip(*parts, strict=True)))
 
 
 def _likeliest(logits: Logits, count: int) -> Array:

@@ -29,7 +29,16 @@ from steelyard.record.columns import to_column
 from steelyard.runner import classes
 from steelyard.runner.metric_inputs import MetricInputs
 from steelyard.runner.options import option_field
-from steelyard.runner.task import GROUP, EncodedSet, Examples, Items, Selection, Task, with_columns
+from steelyard.runner.task import (
+    EncodedSet,
+    Examples,
+    Items,
+    Selection,
+    Task,
+    batch_size_field,
+    group_cells,
+    with_columns,
+)
 
 if TYPE_CHECKING:
     from steelyard.analysis.comparing.runs import ComparedRun
@@ -63,9 +72,7 @@ class ImageClassification(Task):
     )
     target: str | int | None = classes.target_field()
     label_map: Mapping[str, str] = classes.label_map_field()
-    batch_size: int | None = option_field(
-        None, "The most images or clips in a batch. Default: 4, or more on a GPU.", "N"
-    )
+    batch_size: int | None = batch_size_field()
 
     head = Head("AutoModelForImageClassification", "AutoImageProcessor", ("pixel_values",), _sample, extra="vision")
     memory_options = ("batch_size",)
@@ -91,10 +98,7 @@ class ImageClassification(Task):
     def _read_folders(self, folders: Sequence[Any], selection: Selection) -> Examples:
         """Read folders whose subfolders are named for classes. A folder that holds only images has no labels."""
         if self.image or selection.by or self.target not in (None, NO_COLUMN):
-            raise InputError(
-                f"{folders[0]} is a folder of images, which has no columns; leave out {option('image')}, "
-                f"{option('target')} and {option('by')}, or give a table of the images' paths"
-            )
+            raise _IMAGES.folder_has_no_columns(folders[0])
         found = [(Path(folder), path) for folder in folders for path in sorted(files_in(Path(folder)))]
         subfolders = {path.parts[0] for _, path in found if len(path.parts) > 1}
         if subfolders and _SPLITS.issuperset(map(str.lower, subfolders)) and self.target is None and not self.label_map:
@@ -122,14 +126,14 @@ class ImageClassification(Task):
         if target is None and self.target is None:
             is_list = not table.has_header and len(table.columns) == 2  # a path and a label on each line
             target = table.columns[1 - image.index] if is_list else table.find("class", "class_name", "class_id")
-        groups = [table.column(name, option("by")) for name in selection.by]
+        groups = selection.find_groups(table)
         name = image.name.removesuffix(".bytes")
         used = {image, *groups, *with_usual_name(table, "ids"), table.find(f"{name}.path")}
         if target is None and self.target is None and set(table.columns) - used:
             raise missing_column(table, "target", "the labels", option("target", NO_COLUMN))
         images = MediaFiles(_IMAGES)
         listed = images.index(itertools.islice(_IMAGES.in_column(image), selection.limit))
-        listed = with_columns(listed, **{GROUP + column.name: column.strings(missing="") for column in groups})
+        listed = with_columns(listed, **group_cells(groups))
         examples = Examples(listed, "", {"image": name}, lambda row: images.names[row], {}, table.warnings, images)
         return examples if target is None else classes.with_class_targets(examples, target, self.label_map)
 

@@ -13,6 +13,7 @@ import torch
 import transformers
 
 from steelyard.arrays import Array
+from steelyard.models import hub
 from steelyard.models.calling import ModuleCaller, is_stock
 from steelyard.models.generation.inputs import padded, parameters_of, takes_padding
 from steelyard.models.generation.rules import Chooser, Ending
@@ -20,7 +21,6 @@ from steelyard.models.generation.settings import decoder_start, setting
 from steelyard.models.protocol import ModelInfo
 
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed it within version 5.
-_LOCAL_ATTENTION = ("sliding_window", "window_size", "attention_window", "attention_chunk_size")
 
 
 class Steps(ABC):
@@ -135,7 +135,7 @@ def _attends_to_all(config: Any) -> bool:
     config = config.get_text_config()
     if kinds := getattr(config, "layer_types", None):
         return set(kinds) == {"full_attention"}
-    return not any(getattr(config, name, None) for name in _LOCAL_ATTENTION)
+    return not hub.attention_windows(config)
 
 
 class Seq2SeqSteps(_CachedSteps):

@@ -168,16 +168,18 @@ class Client:
             message = json.loads(message)
         for name in ("error", "message", "detail"):
             message = message.get(name, message) if isinstance(message, dict) else message
-        said = f"status {status}, {self._quoted(str(message))}"
-        if status == 500 and "Failed to parse input" in said:
-            return self.error(f"could not read what its model wrote as text ({said}); check the model", BrokenTextError)
+        description = f"status {status}, {self._quoted(str(message))}"
+        if status == 500 and "Failed to parse input" in description:
+            return self.error(
+                f"could not read what its model wrote as text ({description}); check the model", BrokenTextError
+            )
         if status in _BUSY:
             asked = reply.headers.get("Retry-After", "")
-            return _TransientError(said, float(asked) if asked.isdecimal() else 0.0)
+            return _TransientError(description, float(asked) if asked.isdecimal() else 0.0)
         advice = "check that the address ends as the server's API does, usually in /v1"
         if status != 404:
             advice = f"if the prompt is too long for it, lower {option('max_length')} or give it a larger context"
-        return self.error(f"refused a request to {path} ({said}); {advice}", RefusedError)
+        return self.error(f"refused a request to {path} ({description}); {advice}", RefusedError)
 
     def _quoted(self, text: str) -> str:
         """Return the start of a message from the server or the network, on one line and without the key."""

@@ -1,7 +1,8 @@
-"""The proof that saved batches came from the code that would run now. A hash of the weights says nothing of that."""
+"""The proof that saved batches came from the model that would run now, where a hash of its weights cannot show that."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -12,14 +13,14 @@ from steelyard.models import factory, sources
 from steelyard.models.calling import forward_hooks, is_stock
 from steelyard.models.protocol import Model
 from steelyard.runner.plan import Plan
-from steelyard.runner.servers import ServerCheck
 from steelyard.runner.worker import run_batch
 from steelyard.runs.journal import FinishedBatch
 
 _REPEATED_BATCHES = 3
+_LEAST_NOISE, _TIMES_NOISE = 1e-4, 3
 
 
-def check_of_sameness(model: Model, plan: Plan) -> ModelCheck | None:
+def make_model_check(model: Model, plan: Plan) -> ModelCheck | None:
     """Return the check of saved batches for a model whose signature does not identify all that it runs."""
     spec = model.info.spec
     if model.info.is_server:
@@ -77,9 +78,6 @@ class CodeCheck:
         return bool(run_batch(self._plan.task, self._model, self._plan.take(number)).equals(saved.outputs))
 
 
-ModelCheck: TypeAlias = CodeCheck | ServerCheck
-
-
 def _settings_of(layer: Any) -> list[Any]:
     """Return a layer's class and the plain values that it was set up with, but for its mode and where it lay."""
     config = vars(layer).get("config")
@@ -87,3 +85,40 @@ def _settings_of(layer: Any) -> list[Any]:
     plain = {name: value for name, value in values.items() if isinstance(value, int | float | str)}
     kept = sorted(item for item in plain.items() if not item[0].endswith(("training", "name_or_path")))
     return [type(layer).__qualname__, kept]
+
+
+class ServerCheck:
+    """Tells whether a server has the model that made some saved batches. Its address and its model's name do not.
+
+    Its answer to a fixed prompt must be what it was, as far as two answers in a row are the same now.
+    """
+
+    reason = "the server now answers otherwise, so it may have another model, and the saved batches were run again"
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._answer = model.fingerprint()  # now, since the server may be gone when the batches are saved
+
+    def fingerprint(self) -> dict[str, Any] | None:
+        """Return what to store with the batches run so far."""
+        return self._answer
+
+    def unchanged(self, fingerprints: Sequence[Mapping[str, Any] | None], batches: Mapping[int, Any]) -> bool:
+        """Return whether the batches, which were stored with these fingerprints, are this model's."""
+        gaps = [np.inf if saved is None else _gap(saved, self._answer) for saved in fingerprints]
+        return all(gap <= _LEAST_NOISE or gap <= _TIMES_NOISE * self._noise < np.inf for gap in gaps)
+
+    @functools.cached_property
+    def _noise(self) -> float:
+        return _gap(self._model.fingerprint(), self._answer)
+
+
+def _gap(a: Mapping[str, Any], b: Mapping[str, Any]) -> float:
+    """Return the largest difference between two answers' log-probabilities, or infinity if their texts differ."""
+    old, new = a["log_probabilities"], b["log_probabilities"]
+    if a["text"] != b["text"] or len(old) != len(new):
+        return np.inf
+    return float(np.abs(np.subtract(old, new)).max(initial=0))
+
+
+ModelCheck: TypeAlias = CodeCheck | ServerCheck
