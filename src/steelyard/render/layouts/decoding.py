@@ -6,6 +6,7 @@ import json
 
 from steelyard.render.blocks import Block, Json, Section, TableBlock
 from steelyard.render.layouts.cells import counted, format_magnitude
+from steelyard.render.layouts.outputs import on_one_line
 
 _MEASURES = {"kl_divergence": "KL divergence", "shortfall": "shortfall"}
 
@@ -48,7 +49,7 @@ def decoding_section(found: Json, *, full: bool) -> Section:
     if not full:
         differing = [each for each in samples if each["first_difference"]]
         samples = sorted(differing, key=lambda each: each["verdict"] != "fail")[:1]
-    texts = [(each["prompt"], each["a"], each["b"]) for each in samples]
+    texts = [[on_one_line(each[key]) for key in ("prompt", "a", "b")] for each in samples]
     return Section("Decoding", [*blocks, TableBlock("Generations", ("prompt", "a writes", "b writes"), texts)])
 
 

@@ -42,10 +42,11 @@ def _ratio(value: float | None) -> str:
 
 
 def _quoted(token: str) -> str:
-    return f'"{_on_one_line(token)}"'
+    return f'"{on_one_line(token)}"'
 
 
-def _on_one_line(text: str) -> str:
+def on_one_line(text: str) -> str:
+    """Return a model's text with its line breaks spelt out."""
     return text.replace("\n", "\\n")
 
 
@@ -180,7 +181,7 @@ def _worst_table(result: Json, *, full: bool) -> TableBlock:
     """Return the tokens at which the models differ most. A terminal has only a few, with less of their text."""
     rows = []
     for each in result["worst_tokens"] if full else result["worst_tokens"][:_FEW_TOKENS]:
-        before, token, after = (_on_one_line(each[part]) for part in ("before", "token", "after"))
+        before, token, after = (on_one_line(each[part]) for part in ("before", "token", "after"))
         text = f"{before[-_FEW_CHARACTERS:]}[{token}]"
         if full:
             text = MarkedText([(before, False), (token, True), (after, False)])
