@@ -42,4 +42,4 @@ def find_outliers(candidate: Array, sound: Array, golden: Array, roundoff: float
 
 
 def _rms(values: Array, axis: int) -> Array:
-    return np.sqrt(np.square(values).mean(axis, keepdims=True))
+    return np.asarray(np.sqrt(np.square(values).mean(axis, keepdims=True)))
