@@ -106,6 +106,13 @@ def test_the_stand_in_baseline_is_the_rounded_golden():
         assert alone.baseline == check(candidate, baseline, golden).tensors[0].measures.baseline
 
 
+def test_sides_differ_even_where_their_errors_round_to_the_same():
+    candidate, baseline, golden = rounded(LARGE)
+    assert check(candidate, baseline, golden).tensors[0].measures.equals_baseline
+    candidate[-1, -1], baseline[-1, -1], golden[-1, -1] = 1e-5, 2e-5, 1e4
+    assert not check(candidate, baseline, golden).tensors[0].measures.equals_baseline
+
+
 def assert_same_measures(found, expected, rel, absolute=1e-12):
     for field in dataclasses.fields(expected):
         ours, theirs = getattr(found, field.name), getattr(expected, field.name)
@@ -117,20 +124,28 @@ def assert_same_measures(found, expected, rel, absolute=1e-12):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape"), [(np.float16, LARGE), (ml_dtypes.bfloat16, (20_001, 7)), (np.float16, (33, 4100))]
+    ("dtype", "shape"),
+    [(np.float16, LARGE), (ml_dtypes.bfloat16, (1101, 131)), (np.float16, (33, 4100)), (np.float16, (600_001,))],
 )
 @pytest.mark.parametrize("spoilt", [0.0, 3.0, np.nan])
 def test_sides_that_mostly_agree_get_the_measures_of_the_general_pass(monkeypatch, dtype, shape, spoilt):
     random = np.random.default_rng(0)
     golden = random.standard_normal(shape, np.float32)
     candidate, baseline = ((golden + 1e-6 * random.standard_normal(shape)).astype(dtype) for _ in range(2))
-    candidate[-1, -1] += spoilt
-    quick, finished = agreeing.measure, []
-    monkeypatch.setattr(agreeing, "measure", lambda *given: finished.append(quick(*given)) or finished[-1])
+    candidate.flat[-1] += spoilt
+    candidate[20] = baseline[20] = golden[20] = 0
     found = check(candidate, baseline, golden).tensors[0].measures
-    assert finished[-1] != np.isnan(spoilt)
-    monkeypatch.setattr(agreeing, "measure", lambda *given: False)
-    assert_same_measures(found, check(candidate, baseline, golden).tensors[0].measures, rel=1e-4, absolute=1e-8)
+    measure = agreeing.measure
+
+    def general(sides, *options):
+        """Ask for every element's units, which only the general pass gives."""
+        return measure(sides, *options[:-1], (*options[-1][:-1], np.empty(len(sides[0]))))
+
+    monkeypatch.setattr(agreeing, "measure", general)
+    expected = check(candidate, baseline, golden).tensors[0].measures
+    assert_same_measures(found, expected, rel=1e-4, absolute=1e-8)
+    if not np.isnan(spoilt):
+        assert found != expected  # the last digits show that the sums were taken in another way
 
 
 def test_threads_and_strides_change_no_bit():

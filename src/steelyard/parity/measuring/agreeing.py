@@ -1,8 +1,8 @@
-"""A quicker pass for the usual sound 16-bit result, in which both sides are the golden rounded once nearly everywhere.
+"""A first pass for 16-bit results in which both sides are the golden rounded once nearly everywhere.
 
-An *agreed* element is the golden rounded to nearest on both sides, and is not exact, small or near overflow. It adds
-the same to both sides' sums, and nothing to many of them, so it is tallied once and by fewer operations. The few other
-elements are gathered, and go through the loops that `kernels` uses. The measures are those of `kernels`.
+An *agreed* element is the golden rounded to nearest on both sides, and is neither exact nor small. It adds the same to
+both sides' sums, and nothing to many of them, so it is tallied once, in one pass and by half the operations. The few
+other elements are gathered for `kernels`. The measures are those that `kernels` would give for the whole chunk.
 """
 
 from __future__ import annotations
@@ -12,223 +12,280 @@ import numpy as np
 from steelyard.arrays import Array
 from steelyard.parity.measures import EDGES
 from steelyard.parity.measuring import cancellation as c
+from steelyard.parity.measuring import kernels, pieces, rows
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.rows import settle_scales, survey_row, weigh_row
+from steelyard.parity.measuring.loading import load, prefetch, read, read_only, store
+from steelyard.parity.measuring.pieces import Sides
 from steelyard.parity.measuring.simd import (
     LANES,
-    add,
-    add_product,
+    any_lane,
     binade,
-    decode,
+    converted,
+    inlined,
     larger,
-    lowest_bit,
-    over_binade,
-    times_sign,
-    zero_bits,
+    largest,
+    only,
+    over_power_of_two,
+    remainder,
+    repeated,
+    total,
+    with_sign,
 )
-from steelyard.parity.measuring.tallies import GOLDEN, OURS, THEIRS, keep_if_worst, rounding_error, tally_block
+from steelyard.parity.measuring.tallies import BLOCK, BOTH
 from steelyard.utils.jit import kernel, subroutine
 
-Sides = tuple[Array, Array, Array]
-
-# Rows of `kept`, which has the agreed elements of a tile, and zeros in place of the others. The last three hold
-# intermediate values.
-_ERROR, _VALUE, _UNITS, _NARROW_ERROR, _NARROW_VALUE, _KEPT = range(6)
-_HUGE = np.float32(2.0**110)
-_MOST_OTHERS = 16  # if more than one element in so many is not agreed, the general pass is quicker
-
-
-@subroutine
-def _keep_agreed(
-    sides: Sides, start: int, low: int, high: int, half: bool, constants: Array, kept: Array
-) -> tuple[float, float]:
-    """Fill in a block of `kept`, and return the sums of squares of its golden and of its errors."""
-    candidate, baseline, golden = sides
-    zero, roundoff, floor = constants[t.ZERO], constants[t.ROUNDOFF], constants[t.FLOOR]
-    square = noise = zero
-    length, first = np.uint64(high - low), np.uint64(start + low)
-    wide = np.finfo(golden.dtype).bits == 64
-    if wide:  # narrowed beforehand, since one float64 in a loop halves the number of values in all its vectors
-        for i in range(length):
-            g = golden[first + i]
-            kept[_NARROW_ERROR, i], kept[_NARROW_VALUE, i] = decode(candidate[first + i], half) - g, g
-    for i in range(length):
-        at, place = first + i, np.uint64(low) + i
-        g = kept[_NARROW_VALUE, i] if wide else np.float32(golden[at])
-        error = kept[_NARROW_ERROR, i] if wide else decode(candidate[at], half) - g
-        # A test of 16-bit values would narrow the other tests too, so a difference is made to count as a huge error.
-        worse = add_product(abs(error), np.float32(np.uint16(candidate[at] ^ baseline[at])), _HUGE)
-        agreed = (error != zero) & (worse < roundoff * binade(g)) & (abs(g) >= floor)
-        kept[_ERROR, place] = error = error if agreed else zero
-        kept[_VALUE, place] = g = g if agreed else zero
-        square, noise = add_product(square, g, g), add_product(noise, error, error)
-    return square, noise
-
-
-@subroutine
-def _find_others(kept: Array, start: int, low: int, high: int, positions: Array, count: int) -> int:
-    """Add the positions of a block's other elements to the `count` so far, and return the new count."""
-    for first in range(low, high, LANES):
-        others = zero_bits(kept, kept.shape[1] * _VALUE + first)
-        if high - first < LANES:
-            others &= (1 << (high - first)) - 1
-        while True:
-            # Three are written whether they exist or not, since a branch on each would often be mispredicted.
-            for _ in range(3):
-                positions[np.uint64(count)] = start + first + lowest_bit(others)
-                others, count = others & (others - 1), count + (others != 0)
-            if not others:
-                break
-    return count
-
-
-@subroutine
-def _gather(sides: Sides, half: bool, positions: Array, low: int, high: int, work: Array) -> int:
-    """Put the elements at some of the positions in `work`, and return in how many of them the sides differ."""
-    candidate, baseline, golden = sides
-    unequal = 0
-    for i in range(np.uint64(low), np.uint64(high)):
-        at = np.uint64(positions[i])
-        x, b, g = decode(candidate[at], half), decode(baseline[at], half), golden[at]
-        work[OURS, i], work[THEIRS, i], work[GOLDEN, i] = x - g, b - g, g
-        unequal += x != b
-    return unequal
-
-
-@subroutine
-def _tally_units(
-    kept: Array, start: int, low: int, high: int, scale: float, constants: Array, out: t.Outputs
-) -> tuple[float, float]:
-    """Tally what depends on the row's scale, for a block. Return the sums of its signed and unsigned units."""
-    golden_sums, sums, peaks, _, worst, _ = out
-    zero, roundoff = constants[t.ZERO], constants[t.ROUNDOFF]
-    offset, precision = np.float32(scale), constants[t.UNITY] / roundoff
-    lean = total = square = top = share = step_square = zero
-    over_first = over_second = np.int32(0)  # an agreed element's error is under one unit, the third edge
-    for i in range(np.uint64(low), np.uint64(high)):
-        g = kept[_VALUE, i]
-        weight = precision / (abs(g) + offset)
-        signed, step = times_sign(kept[_ERROR, i], g) * weight, binade(g) * weight
-        units = abs(signed)
-        lean, total, square, top = (
-            add(lean, signed),
-            add(total, units),
-            add_product(square, units, units),
-            larger(top, units),
-        )
-        share, step_square = add_product(share, abs(g), weight), add_product(step_square, step, step)
-        over_first = add(over_first, units > np.float32(EDGES[0]))
-        over_second = add(over_second, units > np.float32(EDGES[1]))
-    golden_sums[t.SHARE] += share * roundoff
-    golden_sums[t.STEP_SQUARE] += step_square * (2 * roundoff) ** 2
-    for side in (OURS, THEIRS):
-        sums[side, t.UNIT_SQUARE] += square
-        sums[side, t.OVER_EDGE] += over_first
-        sums[side, t.OVER_EDGE + 1] += over_second
-        peaks[side, t.MAX_UNITS] = max(peaks[side, t.MAX_UNITS], top)
-    if top > worst[-1, 0]:
-        for i in range(np.uint64(low), np.uint64(high)):
-            kept[_UNITS, i] = abs(kept[_ERROR, i]) * (precision / (abs(kept[_VALUE, i]) + offset))
-        for at in range(low, high):
-            if kept[_UNITS, at] > worst[-1, 0]:
-                keep_if_worst(kept[_UNITS, at], start + at, worst)
-    return lean, total
-
-
-@subroutine
-def _tally_plain(kept: Array, low: int, high: int, constants: Array, sums: Array, peaks: Array) -> None:
-    """Tally what does not depend on the row's scale, for a block."""
-    zero, epsilon, one, step = constants[t.ZERO], constants[t.EPSILON], constants[t.ONE], 2 * constants[t.ROUNDOFF]
-    relative = balance = along = steps = top = top_relative = top_steps = zero
-    truncated = np.int32(0)
-    for i in range(np.uint64(low), np.uint64(high)):
-        signed, g = kept[_ERROR, i], kept[_VALUE, i]
-        error, product = abs(signed), signed * g
-        ratio, in_binade = error / (abs(g) + epsilon), error * over_binade(g)
-        relative, balance = add(relative, ratio), add(balance, signed / larger(abs(g), one))
-        along, steps, truncated = add(along, product), add(steps, in_binade), add(truncated, product < zero)
-        top, top_relative, top_steps = larger(top, error), larger(top_relative, ratio), larger(top_steps, in_binade)
-    for side in (OURS, THEIRS):
-        sums[side, t.RELATIVE] += relative
-        sums[side, t.LARGE_RELATIVE] += relative
-        sums[side, t.BALANCE] += balance
-        sums[side, t.DOT] += along
-        sums[side, t.NORM] += 2 * along
-        sums[side, t.ULPS] += steps / step
-        sums[side, t.TRUNCATED] += truncated
-        peaks[side, t.MAX_ABSOLUTE] = max(peaks[side, t.MAX_ABSOLUTE], top)
-        peaks[side, t.MAX_RELATIVE] = max(peaks[side, t.MAX_RELATIVE], top_relative)
-        peaks[side, t.MAX_LARGE_RELATIVE] = max(peaks[side, t.MAX_LARGE_RELATIVE], top_relative)
-        peaks[side, t.MAX_ULPS] = max(peaks[side, t.MAX_ULPS], top_steps / step)
-
-
-@subroutine
-def _add_totals(count: float, square: float, noise: float, golden_sums: Array, sums: Array) -> None:
-    """Tally what follows from the count of agreed elements, and the sums of squares of their golden and errors."""
-    golden_sums[t.LARGE] += count
-    for side in (OURS, THEIRS):
-        sums[side, t.INEXACT] += count
-        sums[side, t.SQUARE] += noise
-        sums[side, t.LARGE_SQUARE] += noise
-        sums[side, t.DOT] += square
-        sums[side, t.NORM] += square + noise
-
-
-@subroutine
-def _tally_others(work: Array, positions: Array, limit: float, constants: Array, shared: Array, out: t.Outputs) -> bool:
-    """Tally the gathered elements. Return False if any is NaN or near overflow."""
-    worst = out[4]
-    for i in range(len(positions)):
-        if not abs(work[OURS, i]) + abs(work[THEIRS, i]) + abs(work[GOLDEN, i]) < limit:
-            return False
-    for low in range(0, len(positions), t.BLOCK):
-        high = min(low + t.BLOCK, len(positions))
-        if tally_block(work, low, high, constants, shared, out) > worst[-1, 0]:
-            for i in range(low, high):
-                keep_if_worst(shared[t.UNITS, i - low], positions[i], worst)
-    return True
+_SHORTEST_ROW = 128  # shorter rows gain nothing from this pass
+_MOST_OTHERS = 8  # nor does a chunk in which more than one element in so many is not agreed
 
 
 @kernel
 def measure(
-    sides: Sides, half: bool, stand_in: bool, overflow: float, width: int, constants: Array, out: t.Outputs
+    sides: Sides, width: int, stand_in: bool, screened: bool, constants: Array, limits: Array, out: t.Outputs
 ) -> bool:
-    """Add a chunk to `out` as `kernels.measure` does. Return False, with the work half done, if that must do it."""
-    golden_sums, sums, peaks, notes, _, _ = out
-    size, limit = len(sides[2]), np.float32(overflow / 2)
-    rows, tile = max(size // width, 1), max(t.BLOCK // width, 1)
-    room = size // _MOST_OTHERS + 2 * t.BLOCK
-    positions, table, (work, shared) = np.empty(room, np.int64), np.empty((c.TABLE, rows)), t.buffers(room, constants)
-    kept = np.empty((_KEPT, min((tile + 1) * width, size) // 16 * 16 + 16 + LANES), np.float32)
-    count, all_square, all_noise = 0, 0.0, 0.0
-    for first in range(0, rows, tile):
-        last = min(first + tile, rows)
-        start, stop = first * width, size if last == rows else last * width
-        for row in range(first, last):
-            low, high = row * width - start, (size if row == rows - 1 else (row + 1) * width) - start
-            before, square, noise, lean, total = count, 0.0, 0.0, 0.0, 0.0
-            for at in range(low, high, t.BLOCK):
-                end = min(at + t.BLOCK, high)
-                block = _keep_agreed(sides, start, at, end, half, constants, kept)
-                square, noise = square + block[0], noise + block[1]
-                count = _find_others(kept, start, at, end, positions, count)
-                if count > (start + end) // _MOST_OTHERS + t.BLOCK // 4 or not np.sqrt(block[0]) < limit:
-                    return False
-            notes[t.DIFFERS] += _gather(sides, half, positions, before, count, work)
-            if stand_in:
-                for i in range(before, count):
-                    work[THEIRS, i] = rounding_error(sides[2][positions[i]], constants)
-            agreed = float(high - low - (count - before))
-            survey_row(work, before, count, (agreed, square, noise), constants, table, row, golden_sums)
-            scale, live = table[c.SCALE, row], table[c.LIVE, row]
-            for at in range(low, high, t.BLOCK):
-                end = min(at + t.BLOCK, high)
-                block = _tally_units(kept, start, at, end, scale if agreed else 1.0, constants, out)
-                lean, total = lean + block[0], total + block[1]
-            weigh_row(work, before, count, (agreed, lean, total), scale, live, constants, out)
-            all_square, all_noise = all_square + square, all_noise + noise
-        for at in range(0, stop - start, t.BLOCK):
-            _tally_plain(kept, at, min(at + t.BLOCK, stop - start), constants, sums, peaks)
-    _add_totals(size - count, all_square, all_noise, golden_sums, sums)
-    fits = _tally_others(work, positions[:count], limit, constants, shared, out)
-    return fits and not settle_scales(table, constants, golden_sums, notes)
+    """Do as `kernels.measure` does, and take the agreed elements out first where that is quicker."""
+    golden_sums, sums, peaks, notes, worst, units = out
+    if width >= _SHORTEST_ROW and not (len(units) or limits[1]):
+        room, (starts, table) = len(sides[2]) // _MOST_OTHERS + 2 * BLOCK, rows.empty_rows(len(sides[2]), width)
+        x, b, g = np.empty(room, sides[0].dtype), np.empty(room, sides[1].dtype), np.empty(room, sides[2].dtype)
+        others, positions = (read_only(x), read_only(b), read_only(g)), np.empty(room, np.int32)
+        worst_others = np.zeros((len(worst), 2))
+        others_out = golden_sums, sums, peaks, notes, worst_others, units
+        if (
+            _take_out(sides, starts, table, stand_in, constants, (x, b, g), positions, out)
+            and kernels.measure_rows(others, starts, table, stand_in, screened, constants, limits, others_out)
+            and _scales_held(table)
+        ):
+            for i in range(len(worst)):
+                if worst_others[i, 0]:
+                    t.keep_if_worst(worst_others[i, 0], positions[int(worst_others[i, 1])], worst)
+            return True
+        golden_sums[:] = sums[:] = peaks[:] = notes[:] = worst[:] = 0.0
+    starts, table = rows.empty_rows(len(sides[2]), width)
+    return kernels.measure_rows(sides, starts, table, stand_in, screened, constants, limits, out)
+
+
+@inlined
+def _scales_held(table: Array) -> bool:
+    """Return whether each row with agreed elements has kept its own scale, by which they were put in units."""
+    raised = 0
+    for row in range(table.shape[1]):
+        raised += table[rows.AGREED_UNITS, row] > 0 and table[c.RAISED, row] != table[c.SCALE, row]
+    return not raised
+
+
+@subroutine
+def _take_out(
+    sides: Sides,
+    starts: Array,
+    table: Array,
+    stand_in: bool,
+    constants: Array,
+    others: Sides,
+    positions: Array,
+    out: t.Outputs,
+) -> bool:
+    """Add a chunk's agreed elements to `out` and `table`. Return False, with the work half done, if too few are agreed.
+
+    The rest go to `others`, with their `positions`, and `starts` is changed to give the rows of these.
+    """
+    longest = starts[-1] - starts[-2] + LANES  # no row is longer than the last
+    errors, values, work = t.aligned(longest, constants), t.aligned(longest, constants), t.aligned(t.WORK, constants)
+    mixed, whole_row = np.empty(BLOCK // LANES, np.int64), np.empty((rows.TABLE, 1))
+    gathered, count = (read_only(others[0]), read_only(others[1]), read_only(others[2])), 0
+    for row in range(table.shape[1]):
+        begin, end, starts[row] = starts[row], starts[row + 1], count
+        for start in range(begin, end, BLOCK):
+            stop, first = min(start + BLOCK, end), start - begin
+            square, noise = _keep_agreed(sides, start, stop, constants, errors, values, first)
+            found = _tally_errors(sides[2], start, errors, values, first, stop - begin, constants, mixed, out)
+            before, count = count, _find_others(values, mixed, found, begin, stop, positions, count)
+            if count > stop // _MOST_OTHERS + BLOCK // 8:
+                return False
+            for i in range(before, count):
+                at = np.uint64(positions[i])
+                others[0][i], others[1][i], others[2][i] = sides[0][at], sides[1][at], sides[2][at]
+            _add_totals(stop - start - (count - before), square, noise, table, row, out)
+        if table[rows.MOVED, row]:
+            scale = _own_scale(gathered, starts[row], count, stand_in, constants, work, table, row, whole_row)
+            for first in range(0, end - begin, BLOCK):
+                _tally_units(
+                    errors, values, first, min(first + BLOCK, end - begin), begin, scale, constants, table, row, out
+                )
+    starts[-1] = count
+    return True
+
+
+@inlined
+def _keep_agreed(
+    sides: Sides, start: int, stop: int, constants: Array, errors: Array, values: Array, first: int
+) -> tuple[float, float]:
+    """Keep the errors and goldens of a piece's agreed elements from `first` on, with zeros in place of the others.
+
+    Returns the sums of squares of the goldens and the errors.
+    """
+    candidate, baseline, golden = sides
+    roundoff, floor = constants[t.ROUNDOFF], constants[t.FLOOR]
+    square = noise = repeated(constants[t.ZERO])
+    whole = (stop - start) // LANES * LANES
+    for i in range(0, whole, LANES):
+        at = start + i
+        prefetch(candidate, at + BLOCK)
+        prefetch(baseline, at + BLOCK)
+        x, b, exact = read(candidate, at, at + LANES), read(baseline, at, at + LANES), read(golden, at, at + LANES)
+        g = converted(exact, x)
+        error = x - g - remainder(exact, g)
+        agreed = (x == b) & (error != 0) & (abs(error) < binade(g) * roundoff) & (abs(g) >= floor)
+        error, g = only(agreed, error), only(agreed, g)
+        store(errors, first + i, error)
+        store(values, first + i, g)
+        square += g * g
+        noise += error * error
+    if start + whole < stop:  # the end of a row that does not fill a vector is left to the others
+        store(errors, first + whole, repeated(constants[t.ZERO]))
+        store(values, first + whole, repeated(constants[t.ZERO]))
+    return total(square), total(noise)
+
+
+@inlined
+def _find_others(values: Array, mixed: Array, found: int, begin: int, stop: int, positions: Array, count: int) -> int:
+    """Add the positions of the other elements in the `mixed` vectors to the `count` so far. Return the new count."""
+    for i in range(found):
+        for lane in range(LANES):
+            place = mixed[i] + lane
+            positions[np.uint64(count)] = begin + place
+            count += values[np.uint64(place)] == 0
+    while count and positions[count - 1] >= stop:
+        count -= 1
+    return count
+
+
+@inlined
+def _tally_errors(
+    golden: Array,
+    start: int,
+    errors: Array,
+    values: Array,
+    first: int,
+    last: int,
+    constants: Array,
+    mixed: Array,
+    out: t.Outputs,
+) -> int:
+    """Tally what needs no unit, for a piece. List the vectors that have others in `mixed`, and return how many."""
+    sums, peaks = out[1], out[2]
+    epsilon, one, step = constants[t.EPSILON], constants[t.ONE], 2 * constants[t.ROUNDOFF]
+    relative = balance = along = in_binades = top = top_relative = top_in_binades = repeated(constants[t.ZERO])
+    truncated, found = repeated(np.int32(0)), 0
+    for place in range(first, last, LANES):
+        prefetch(golden, start + place - first + BLOCK)
+        error, g = load(errors, place), load(values, place)
+        ratio, in_binade = abs(error) / (abs(g) + epsilon), abs(error) * over_power_of_two(1, binade(g))
+        relative += ratio
+        balance += error / larger(abs(g), one)
+        along += error * g
+        in_binades += in_binade
+        truncated += error * g < 0
+        top, top_relative, top_in_binades = (
+            larger(top, abs(error)),
+            larger(top_relative, ratio),
+            larger(top_in_binades, in_binade),
+        )
+        mixed[np.uint64(found)] = place  # written in any case, since a branch would often be mispredicted
+        found += any_lane(g == 0)
+    sums[BOTH, t.RELATIVE] += total(relative)
+    sums[BOTH, t.LARGE_RELATIVE] += total(relative)
+    sums[BOTH, t.BALANCE] += total(balance)
+    sums[BOTH, t.DOT] += total(along)
+    sums[BOTH, t.NORM] += 2 * total(along)
+    sums[BOTH, t.ULPS] += total(in_binades) / step
+    sums[BOTH, t.TRUNCATED] += total(truncated)
+    peaks[BOTH, t.MAX_ABSOLUTE] = max(peaks[BOTH, t.MAX_ABSOLUTE], largest(top))
+    peaks[BOTH, t.MAX_RELATIVE] = max(peaks[BOTH, t.MAX_RELATIVE], largest(top_relative))
+    peaks[BOTH, t.MAX_LARGE_RELATIVE] = peaks[BOTH, t.MAX_RELATIVE]
+    peaks[BOTH, t.MAX_ULPS] = max(peaks[BOTH, t.MAX_ULPS], largest(top_in_binades) / step)
+    return found
+
+
+@inlined
+def _add_totals(count: int, square: float, noise: float, table: Array, row: int, out: t.Outputs) -> None:
+    """Tally what follows from a count of agreed elements, and the sums of squares of their goldens and errors."""
+    golden_sums, sums = out[0], out[1]
+    golden_sums[t.LARGE] += count
+    sums[BOTH, t.INEXACT] += count
+    sums[BOTH, t.SQUARE] += noise
+    sums[BOTH, t.LARGE_SQUARE] += noise
+    sums[BOTH, t.DOT] += square
+    sums[BOTH, t.NORM] += float(square) + noise
+    table[rows.LENGTH, row] += count
+    table[rows.MOVED, row] += count
+    table[rows.LIVE, row] += count
+    table[rows.SQUARE, row] += square
+    table[rows.MOVED_SQUARE, row] += square
+    table[rows.NOISE, row] += noise
+
+
+@inlined
+def _own_scale(
+    others: Sides,
+    begin: int,
+    end: int,
+    stand_in: bool,
+    constants: Array,
+    work: Array,
+    table: Array,
+    row: int,
+    whole_row: Array,
+) -> float:
+    """Return a row's own scale, from its agreed elements, which the table has, and its others."""
+    for field in range(rows.TABLE):
+        whole_row[field, 0] = table[field, row]
+    whole_row[rows.LENGTH, 0] += end - begin
+    for start in range(begin, end, BLOCK):
+        filled = pieces.subtract(others, start, min(start + BLOCK, end), stand_in, constants, work, 0)
+        pieces.survey(others[2], start, work, 0, filled, constants, whole_row, 0)
+    rows.own_scales(whole_row, constants)
+    return float(whole_row[c.SCALE, 0])
+
+
+@inlined
+def _tally_units(
+    errors: Array,
+    values: Array,
+    first: int,
+    last: int,
+    begin: int,
+    scale: float,
+    constants: Array,
+    table: Array,
+    row: int,
+    out: t.Outputs,
+) -> None:
+    """Put a piece's errors in units, and tally them. Its row starts at `begin` in the chunk."""
+    golden_sums, sums, peaks, _, worst, _ = out
+    roundoff = constants[t.ROUNDOFF]
+    lean = units = square = top = share = step_square = repeated(constants[t.ZERO])
+    precision = lean + 1 / roundoff
+    over_first = over_second = repeated(np.int32(0))  # an agreed element's error is under one unit, the third edge
+    for place in range(first, last, LANES):
+        g = load(values, place)
+        weight = with_sign(precision, g) / (abs(g) + scale)
+        error, binades = load(errors, place) * weight, binade(g) * weight
+        store(errors, place, error)
+        lean += error
+        units += abs(error)
+        square += error * error
+        share += g * weight
+        step_square += binades * binades
+        over_first += abs(error) > EDGES[0]
+        over_second += abs(error) > EDGES[1]
+        top = larger(top, abs(error))
+    table[rows.AGREED_LEAN, row] += total(lean)
+    table[rows.AGREED_UNITS, row] += total(units)
+    golden_sums[t.SHARE] += total(share) * roundoff
+    golden_sums[t.STEP_SQUARE] += total(step_square) * (2 * roundoff) ** 2
+    sums[BOTH, t.UNIT_SQUARE] += total(square)
+    sums[BOTH, t.OVER_EDGE] += total(over_first)
+    sums[BOTH, t.OVER_EDGE + 1] += total(over_second)
+    peaks[BOTH, t.MAX_UNITS] = max(peaks[BOTH, t.MAX_UNITS], largest(top))
+    if largest(top) > worst[-1, 0]:
+        t.keep_worst(errors, first, last, begin + first, worst)

@@ -21,7 +21,7 @@ from steelyard.utils.jit import subroutine
 
 # Rows of the table that has a column for each row of a chunk. `SIZE` is the RMS of the row's golden, and `INNER` that
 # of the baseline's inner error over the roundoff.
-SIZE, SCALE, INNER, LIVE, MOVED, RAISED, TABLE = range(7)
+SIZE, SCALE, INNER, RAISED, TABLE = range(5)
 
 NEIGHBOURS = 4
 """So many rows on each side show how large a row's terms may be."""
@@ -40,8 +40,8 @@ ALL_BUT_ZERO = 2.0**-30
 
 
 @subroutine
-def raise_scales(table: Array, typical: float, few_rows: float) -> bool:
-    """Fill in each row's `RAISED` scale, and return whether any differs from its own.
+def raise_scales(table: Array, typical: float, few_rows: float) -> None:
+    """Fill in each row's `RAISED` scale.
 
     `typical` is the RMS of the chunk's golden, and `few_rows` is `FEW_ROWS` or 0.
     """
@@ -49,21 +49,28 @@ def raise_scales(table: Array, typical: float, few_rows: float) -> bool:
     for row in range(count):
         inner_square, size_square = inner_square + table[INNER, row] ** 2, size_square + table[SIZE, row] ** 2
     share = np.sqrt(inner_square / size_square) if size_square else 0.0
-    usual, shown_terms = max(share, ONE_ROUNDING), 0.0
+    usual, shown_inner = max(share, ONE_ROUNDING), 0.0
     for row in range(count):
         if table[INNER, row] > CANCELS * usual * table[SIZE, row]:
-            shown_terms = max(shown_terms, table[INNER, row] / usual)
-    any_raised = False
+            shown_inner = max(shown_inner, table[INNER, row])
+    around = _around(table[SCALE], typical)
     for row in range(count):
-        scale = raised = table[SCALE, row]
+        scale = table[SCALE, row]
         by_chance = BY_CHANCE * max(table[INNER, row], min(share, 1.0) * scale)
-        most = np.inf if scale < ALL_BUT_ZERO * typical else max(by_chance, shown_terms)
-        plausible = max(most, by_chance * few_rows / count)
-        if plausible > scale:
-            around = typical
-            for other in range(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, count)):
-                around = max(around, table[SCALE, other])
-            raised = around if around <= plausible else max(most, scale)
-        table[RAISED, row] = raised
-        any_raised |= raised != scale
-    return any_raised
+        most = np.inf if scale < ALL_BUT_ZERO * typical else max(by_chance, shown_inner / usual)
+        plausible = max(most, by_chance * (few_rows / count))
+        table[RAISED, row] = around[row] if around[row] <= plausible else max(most, scale)
+
+
+@subroutine
+def _around(scales: Array, typical: float) -> Array:
+    """Return the largest of `typical`, each row's scale and its neighbours'."""
+    padded, around = np.zeros(len(scales) + 2 * NEIGHBOURS), np.empty(len(scales))
+    for row in range(len(scales)):
+        padded[row + NEIGHBOURS] = scales[row]
+    for row in range(len(scales)):
+        top = typical
+        for other in range(2 * NEIGHBOURS + 1):
+            top = max(top, padded[row + other])
+        around[row] = top
+    return around

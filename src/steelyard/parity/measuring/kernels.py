@@ -1,4 +1,9 @@
-"""The compiled pass over one chunk of a tensor, a few rows at a time so that its buffers stay in the cache."""
+"""The compiled passes over one chunk of a tensor.
+
+A row's scale depends on the other rows, so the chunk is read twice, the second time from the cache. The survey takes
+every measure that needs no unit, and the second pass takes the rest. Both go row by row, a long row in pieces, and
+leave the errors in `work`. Once that holds a block, however many rows that is, `tallies` adds it up.
+"""
 
 from __future__ import annotations
 
@@ -6,82 +11,101 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.parity.measuring import cancellation as c
+from steelyard.parity.measuring import pieces, rows
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.rows import NONE_AGREED, settle_scales, survey_row, weigh_row
-from steelyard.parity.measuring.simd import add, decode
-from steelyard.parity.measuring.tallies import GOLDEN, OURS, THEIRS, keep_if_worst, rounding_error, tally_block
+from steelyard.parity.measuring.pieces import Sides
+from steelyard.parity.measuring.simd import larger, largest, repeated, total
+from steelyard.parity.measuring.tallies import BLOCK, OURS, THEIRS
 from steelyard.utils.jit import kernel, subroutine
-
-
-@subroutine
-def _subtract(
-    candidate: Array, baseline: Array, golden: Array, half: bool, overflow: Array, work: Array
-) -> tuple[bool, bool]:
-    """Fill in both errors and the golden. Returns whether any value does not fit the format, and the sides differ."""
-    odd = unequal = np.int32(0)
-    limit = overflow[0]
-    for i in range(len(golden)):
-        x, b, g = decode(candidate[i], half), decode(baseline[i], half), golden[i]
-        work[OURS, i], work[THEIRS, i], work[GOLDEN, i] = x - g, b - g, g
-        odd = add(odd, not ((abs(x) < limit) & (abs(b) < limit) & (abs(g) < limit)))
-        unequal = add(unequal, x != b)
-    return bool(odd), bool(unequal)
-
-
-@subroutine
-def _tally_tile(work: Array, size: int, start: int, constants: Array, shared: Array, out: t.Outputs) -> None:
-    worst, units = out[4], out[5]
-    for low in range(0, size, t.BLOCK):
-        high = min(low + t.BLOCK, size)
-        if tally_block(work, low, high, constants, shared, out) > worst[-1, 0]:
-            for i in range(high - low):
-                keep_if_worst(shared[t.UNITS, i], start + low + i, worst)
-        for i in range(min(len(units), high - low)):
-            units[start + low + i] = shared[t.UNITS, i]
 
 
 @kernel
 def measure(
-    sides: tuple[Array, Array, Array],
-    half: bool,
+    sides: Sides, width: int, stand_in: bool, screened: bool, constants: Array, limits: Array, out: t.Outputs
+) -> bool:
+    """Add a chunk to `out`. Unless it is `screened`, stop and return False if a value is NaN or overflows the format.
+
+    Args:
+        width: the number of values in a row.
+        stand_in: whether the golden rounded to nearest takes the place of the baseline.
+        limits: the format's overflow, the least scale that a row may keep, and the scale that it otherwise gets.
+    """
+    starts, table = rows.empty_rows(len(sides[2]), width)
+    return measure_rows(sides, starts, table, stand_in, screened, constants, limits, out)
+
+
+@subroutine
+def measure_rows(
+    sides: Sides,
+    starts: Array,
+    table: Array,
     stand_in: bool,
-    overflow: Array,
-    width: int,
-    scales: Array,
+    screened: bool,
     constants: Array,
+    limits: Array,
     out: t.Outputs,
 ) -> bool:
-    """Add a chunk to `out`. Return False, with the work half done, if a value is NaN or overflows the format.
-
-    A row is `width` values; a last, shorter one joins the one before. A row's scale depends on the other rows, so the
-    chunk is read twice: to survey them all, and then to tally them. A scale under `scales[0]` becomes `scales[1]`.
-    """
-    candidate, baseline, golden = sides
-    golden_sums, notes = out[0], out[3]
-    size, rows, tile = len(golden), max(len(golden) // width, 1), max(t.BLOCK // width, 1)
-    work, shared = t.buffers(min((tile + 1) * width, size), constants)
-    table = np.empty((c.TABLE, rows))
-    for surveying in (True, False):
-        for first in range(0, rows, tile):
-            last = min(first + tile, rows)
-            start, stop = first * width, size if last == rows else last * width
-            piece = golden[start:stop]
-            odd, unequal = _subtract(candidate[start:stop], baseline[start:stop], piece, half, overflow, work)
-            if odd:
-                return False
-            if stand_in:
-                for i in range(len(piece)):
-                    work[THEIRS, i] = rounding_error(piece[i], constants)
-            notes[t.DIFFERS] += unequal
-            for row in range(first, last):
-                low, high = row * width - start, (size if row == rows - 1 else (row + 1) * width) - start
-                if surveying:
-                    survey_row(work, low, high, NONE_AGREED, constants, table, row, golden_sums)
-                else:
-                    scale = table[c.RAISED, row] if table[c.RAISED, row] >= scales[0] else scales[1]
-                    weigh_row(work, low, high, NONE_AGREED, scale, table[c.LIVE, row], constants, out)
-            if not surveying:
-                _tally_tile(work, stop - start, start, constants, shared, out)
-        if surveying:
-            settle_scales(table, constants, golden_sums, notes)
+    """Do as `measure` does, for rows of any lengths, whose table has what `agreeing` has taken out of them."""
+    golden_sums, _, peaks, notes, _, _ = out
+    work = t.aligned(t.WORK, constants)
+    top = _survey(sides, starts, table, stand_in, constants, work, out)
+    if not (
+        screened
+        or (top < limits[0] and peaks[OURS, t.MAX_ABSOLUTE] < np.inf and peaks[THEIRS, t.MAX_ABSOLUTE] < np.inf)
+    ):
+        return False
+    notes[t.DIFFERS] = pieces.differ(sides[0], sides[1], starts[-1])
+    rows.settle_scales(table, limits[1], limits[2], constants, golden_sums, notes)
+    _weigh(sides, starts, table, stand_in, constants, work, out)
     return True
+
+
+@subroutine
+def _survey(
+    sides: Sides, starts: Array, table: Array, stand_in: bool, constants: Array, work: Array, out: t.Outputs
+) -> float:
+    """Survey the rows, and tally what needs no unit. Return the size of the largest golden."""
+    golden_sums, sums, peaks, _, _, _ = out
+    filled, top = 0, repeated(constants[t.ZERO])
+    for row in range(table.shape[1]):
+        table[rows.LENGTH, row] += starts[row + 1] - starts[row]
+        for start in range(starts[row], starts[row + 1], BLOCK):
+            stop, first = min(start + BLOCK, starts[row + 1]), filled
+            filled = pieces.subtract(sides, start, stop, stand_in, constants, work, first)
+            top = larger(top, pieces.survey(sides[2], start, work, first, filled, constants, table, row))
+            if filled >= BLOCK or stop == starts[-1]:
+                for side in range(t.BOTH):
+                    t.tally_sizes(work, filled, side, constants, sums, peaks)
+                    t.tally_steps(work, filled, side, constants, sums, peaks)
+                golden_sums[t.LARGE] += filled - t.tally_small(work, filled, constants, sums, peaks)
+                filled = 0
+    return float(largest(top))
+
+
+@subroutine
+def _weigh(
+    sides: Sides, starts: Array, table: Array, stand_in: bool, constants: Array, work: Array, out: t.Outputs
+) -> None:
+    """Put the errors in units, by the scale of each row, and tally them."""
+    golden_sums, sums, peaks, _, worst, units = out
+    filled, roundoff = 0, constants[t.ROUNDOFF]
+    share = step_square = zeros = repeated(constants[t.ZERO])
+    for row in range(table.shape[1]):
+        ours = theirs = (table[rows.AGREED_LEAN, row], table[rows.AGREED_UNITS, row], 0.0)
+        for start in range(starts[row], starts[row + 1], BLOCK):
+            stop, first = min(start + BLOCK, starts[row + 1]), filled
+            filled = pieces.subtract(sides, start, stop, stand_in, constants, work, first)
+            share, step_square = pieces.weigh(work, first, filled, table[c.RAISED, row], constants, share, step_square)
+            ours, theirs, has_worst = pieces.add_to_row(work, first, filled, constants, worst[-1, 0], ours, theirs)
+            if has_worst:
+                t.keep_worst(work, t.OUR_ERRORS + first, t.OUR_ERRORS + filled, start, worst)
+            for i in range(min(len(units), stop - start)):
+                units[start + i] = abs(work[t.OUR_ERRORS + first + i])
+            if filled >= BLOCK or stop == starts[-1]:
+                for side in range(t.BOTH):
+                    t.tally_units(work, filled, side, constants, sums, peaks)
+                golden_sums[t.SHARE] += total(share) * roundoff
+                golden_sums[t.STEP_SQUARE] += total(step_square) * (2 * roundoff) ** 2
+                filled, share, step_square = 0, zeros, zeros
+        rows.tally_row(OURS, ours, table[rows.LIVE, row], sums, peaks)
+        rows.tally_row(THEIRS, theirs, table[rows.LIVE, row], sums, peaks)

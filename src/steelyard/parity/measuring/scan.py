@@ -109,7 +109,7 @@ class Scan:
         sizes = [size * self.gain for size in (form.smallest_normal, 1e-7, 1.0, form.floor, form.small_error)]
         sizes[0] = max(sizes[0], float(np.finfo(self._work).smallest_normal) / form.roundoff)  # so 1/unit is finite
         lost, few_rows = (8 * form.roundoff, 0) if form.wide else (2 * form.roundoff, FEW_ROWS)
-        self._constants = np.array([0, 1, form.roundoff, _STRAY_SLACK, _LONE_SLACK, lost, few_rows, *sizes], self._work)
+        self._constants = np.array([0, form.roundoff, _STRAY_SLACK, _LONE_SLACK, lost, few_rows, *sizes], self._work)
 
     def _pass(self, threads: int | None) -> ErrorSums:
         totals = ErrorSums()
@@ -127,27 +127,23 @@ class Scan:
         with np.errstate(all="ignore"):
             x, g = self._read(candidate, span), self._read(golden, span).astype(self._exact, copy=False)
             b = x if baseline is None else self._read(baseline, span)
-            if self.gain == 1 and (totals := self._run_kernels(x, b, g, self._form.overflow, span[0], units)):
+            if self.gain == 1 and (totals := self._run_kernels(x, b, g, span[0], units, screened=False)):
                 return totals
             totals = ErrorSums()
             x, b, g = self._remove_non_finite(x.astype(self._work), b.astype(self._work), g, span[0], totals)
-            rest = self._run_kernels(x * self.gain, b * self.gain, g * self.gain, math.inf, span[0], units)
+            rest = self._run_kernels(x * self.gain, b * self.gain, g * self.gain, span[0], units, screened=True)
         assert rest is not None
         differs = totals.differs or rest.differs
         return dataclasses.replace(rest, left_out=totals.left_out, non_finite=totals.non_finite, differs=differs)
 
-    def _run_kernels(self, x: Array, b: Array, g: Array, overflow: float, start: int, units: Array) -> ErrorSums | None:
-        """Return a chunk's sums, or None if a value is NaN or reaches `overflow`."""
-        half, stand_in = x.dtype.type is np.float16, self._sides[1] is None
+    def _run_kernels(self, x: Array, b: Array, g: Array, start: int, units: Array, screened: bool) -> ErrorSums | None:
+        """Return a chunk's sums. Unless it is `screened` for values that do not fit, return None if it has any."""
         as_bits = self._work is np.float32 and x.itemsize == 2
         x, b = (_bits(side) if as_bits else side.astype(self._work, copy=False) for side in (x, b))
-        sides = _read_only(x), _read_only(b), _read_only(g)
-        if as_bits and not (len(units) or self._scales[0]):
-            out = _outputs(units)
-            if agreeing.measure(sides, half, stand_in, overflow, self._width, self._constants, out):
-                return _error_sums(out, start)
-        out, limit = _outputs(units), np.array([overflow], g.dtype)
-        done = kernels.measure(sides, half, stand_in, limit, self._width, self._scales, self._constants, out)
+        sides, stand_in = (_read_only(x), _read_only(b), _read_only(g)), self._sides[1] is None
+        limits, out = np.array([self._form.overflow, *self._scales]), _outputs(units)
+        measure = agreeing.measure if as_bits else kernels.measure
+        done = measure(sides, self._width, stand_in, screened, self._constants, limits, out)
         return _error_sums(out, start) if done else None
 
     def _remove_non_finite(
@@ -183,19 +179,21 @@ class Scan:
 
 
 def _outputs(units: Array) -> t.Outputs:
-    sums = np.zeros(t.GOLDEN_SUMS), np.zeros((2, t.SUMS)), np.zeros((2, t.PEAKS))
+    sums = np.zeros(t.GOLDEN_SUMS), np.zeros((t.SIDES, t.SUMS)), np.zeros((t.SIDES, t.PEAKS))
     return *sums, np.array([math.inf, 0]), np.zeros((WORST, 2)), units
 
 
 def _error_sums(out: t.Outputs, start: int) -> ErrorSums:
     golden, sums, peaks, notes, worst, _ = out
     found = [(error, start + int(position)) for error, position in worst.tolist() if error > 0]
+    sums, peaks = sums[: t.BOTH] + sums[t.BOTH], np.maximum(peaks[: t.BOTH], peaks[t.BOTH])
     return ErrorSums(golden, sums, peaks, notes[t.LEAST_SCALE], 0, bool(notes[t.DIFFERS]), found)
 
 
 def _bits(array: Array) -> Array:
-    """Return 16-bit floats as integers in the machine's byte order, for the kernels to decode."""
-    return array.view(np.int16) if array.dtype.isnative else array.view(np.int16).byteswap()
+    """Return 16-bit floats as integers in the machine's byte order, for `loading.read` to decode."""
+    bits = array.view(np.int16 if array.dtype.type is np.float16 else np.uint16)
+    return bits if array.dtype.isnative else bits.byteswap()
 
 
 def _read_only(array: Array) -> Array:

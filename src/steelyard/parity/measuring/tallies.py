@@ -1,7 +1,7 @@
-"""The compiled loops that add one block of errors to the sums of every measure.
+"""The compiled loops that add a block of errors to the sums that take no account of rows.
 
-They compute in the dtype of their buffers, float32 or float64. `constants` has that dtype too, since a literal would
-widen the arithmetic. No float32 sum runs over more than `BLOCK` terms before it joins a float64 total.
+The loops compute in the dtype of `work` and `constants`, float32 or float64. A lane's sum runs over one block before it
+joins a float64 total. A row is padded to whole vectors with zeros, which add nothing to any sum.
 """
 
 from __future__ import annotations
@@ -10,17 +10,32 @@ import numpy as np
 
 from steelyard.arrays import Array
 from steelyard.parity.measures import EDGES
-from steelyard.parity.measuring.simd import add, add_product, binade, larger
+from steelyard.parity.measuring.loading import load
+from steelyard.parity.measuring.simd import (
+    LANES,
+    any_lane,
+    binade,
+    inlined,
+    larger,
+    largest,
+    only,
+    over_power_of_two,
+    repeated,
+    total,
+)
 from steelyard.utils.jit import subroutine
 
-BLOCK = 1024
+BLOCK = 2048
+"""A block is tallied once it has so many values. It never has twice as many."""
 
 # Places in `constants`. The last five are multiplied by whatever the values are.
-ZERO, UNITY, ROUNDOFF, SLACK, LONE_SLACK, LOST, FEW_ROWS, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(12)
-# Rows of `work`. A weight is sign(g) over the element's unit.
-OURS, THEIRS, GOLDEN, WEIGHTS, WORK = range(5)
-# Rows of `shared`: what both sides need of a block's golden.
-PER_SIZE, PER_BALANCE, PER_STEP, ROUNDING, UNITS, SHARED = range(6)
+ZERO, ROUNDOFF, SLACK, LONE_SLACK, LOST, FEW_ROWS, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(11)
+# The first axis of the sums and peaks. What `agreeing` finds is added to `BOTH`.
+OURS, THEIRS, BOTH, SIDES = range(4)
+# Where the parts of `work` start. In the second pass, all three are put in units.
+_PART = 2 * BLOCK + 336  # an odd length keeps the parts off the same lines of the cache
+OUR_ERRORS, THEIR_ERRORS, GOLDEN, WORK = range(0, 4 * _PART, _PART)
+_CACHE_LINE = 64
 # Places in the golden's sums.
 GOLDEN_SQUARE, STEP_SQUARE, SHARE, LARGE, SCALE_SQUARE, SCALE_COUNT, LIVE, LIVE_SQUARE, LIVE_ROWS, GOLDEN_SUMS = range(
     10
@@ -34,44 +49,146 @@ MAX_ABSOLUTE, MAX_RELATIVE, MAX_LARGE_RELATIVE, MAX_ULPS, MAX_UNITS, MAX_EXCESS,
 LEAST_SCALE, DIFFERS = range(2)
 
 Outputs = tuple[Array, ...]
-"""The golden's sums, both sides' sums and peaks, the notes, the (units, position) of the worst elements, and room for
+"""The golden's sums, each side's sums and peaks, the notes, the (units, position) of the worst elements, and room for
 each of the candidate's errors in units, or none."""
 
 
 @subroutine
-def buffers(size: int, constants: Array) -> tuple[Array, Array]:
-    """Return `work` for so many elements, and `shared`. Their odd lengths keep rows off the same lines of the cache."""
-    return np.empty((WORK, size // 16 * 16 + 80), constants.dtype), np.empty((SHARED, BLOCK + 48), constants.dtype)
+def aligned(length: int, constants: Array) -> Array:
+    """Return room for so many values or more, in which no vector lies on two lines of the cache."""
+    room = np.empty(length + _CACHE_LINE, constants.dtype)
+    return room[-np.int64(room.ctypes.data) % _CACHE_LINE // room.itemsize :]
 
 
 @subroutine
-def rounding_error(golden: float, constants: Array) -> float:
-    """Return the error of the golden rounded to nearest, which stands in for a baseline's where there is none."""
-    smallest, roundoff = constants[SMALLEST], constants[ROUNDOFF]
-    step = larger(binade(constants.dtype.type(golden)), smallest) * (roundoff + roundoff)
-    error: float = np.rint(golden / step) * step - golden
-    return error
+def tally_sizes(work: Array, length: int, side: int, constants: Array, sums: Array, peaks: Array) -> None:
+    """Tally the largest error, the cosine, and the absolute and relative errors of values that reach Ascend's floor."""
+    errors, epsilon, floor = _errors_of(side), constants[EPSILON], constants[FLOOR]
+    square = relative = dot = norm = top = top_relative = repeated(constants[ZERO])
+    for place in range(0, length, LANES):
+        error, g = load(work, errors + place), load(work, GOLDEN + place)
+        large_error, value = only(abs(g) >= floor, abs(error)), g + error
+        ratio = large_error / (abs(g) + epsilon)
+        square += large_error * large_error
+        relative += ratio
+        dot += value * g
+        norm += value * value
+        top, top_relative = larger(top, abs(error)), larger(top_relative, ratio)
+    sums[side, SQUARE] += total(square)
+    sums[side, LARGE_SQUARE] += total(square)
+    sums[side, RELATIVE] += total(relative)
+    sums[side, LARGE_RELATIVE] += total(relative)
+    sums[side, DOT] += total(dot)
+    sums[side, NORM] += total(norm)
+    peaks[side, MAX_ABSOLUTE] = np.maximum(peaks[side, MAX_ABSOLUTE], largest(top))  # which keeps a NaN
+    peaks[side, MAX_RELATIVE] = max(peaks[side, MAX_RELATIVE], largest(top_relative))
+    peaks[side, MAX_LARGE_RELATIVE] = max(peaks[side, MAX_LARGE_RELATIVE], largest(top_relative))
 
 
 @subroutine
-def tally_block(work: Array, low: int, high: int, constants: Array, shared: Array, out: Outputs) -> float:
-    """Add a weighed block to both sides' sums. Leave the candidate's units in `shared`, and return the largest."""
-    golden_sums, sums, peaks = out[0], out[1], out[2]
-    golden, weights = work[GOLDEN, low:high], work[WEIGHTS, low:high]
-    small = _prepare(golden, weights, constants, shared, golden_sums)
-    for side in (THEIRS, OURS):
-        errors = work[side, low:high]
-        _tally_ascend(errors, golden, constants, shared, small, sums[side], peaks[side])
-        _tally_steps(errors, golden, constants, shared, sums[side], peaks[side])
-        top = _tally_units(errors, weights, constants, shared, sums[side], peaks[side])
-    return top
+def tally_steps(work: Array, length: int, side: int, constants: Array, sums: Array, peaks: Array) -> None:
+    """Tally the errors in steps of the format, and their direction."""
+    errors, smallest, one = _errors_of(side), constants[SMALLEST], constants[ONE]
+    steps_a_binade = 0.5 / constants[ROUNDOFF]
+    balance = ulps = top = repeated(constants[ZERO])
+    inexact = truncated = repeated(np.int32(0))
+    for place in range(0, length, LANES):
+        error, g = load(work, errors + place), load(work, GOLDEN + place)
+        signed = error * over_power_of_two(steps_a_binade, larger(binade(g), smallest))
+        steps, outward = abs(signed), signed * (g + error)
+        balance += error / larger(abs(g), one)
+        ulps += steps
+        inexact += outward != 0
+        truncated += (outward < 0) & (steps < 1)
+        top = larger(top, steps)
+    sums[side, BALANCE] += total(balance)
+    sums[side, ULPS] += total(ulps)
+    sums[side, INEXACT] += total(inexact)
+    sums[side, TRUNCATED] += total(truncated)
+    peaks[side, MAX_ULPS] = max(peaks[side, MAX_ULPS], largest(top))
 
 
 @subroutine
+def tally_small(work: Array, length: int, constants: Array, sums: Array, peaks: Array) -> int:
+    """Tally Ascend's measures of the values under its floor. Return how many there are, with the padding."""
+    epsilon, floor, small_error = constants[EPSILON], constants[FLOOR], constants[SMALL_ERROR]
+    listed, count, small = np.empty(length // LANES, np.int64), 0, repeated(np.int32(0))
+    for place in range(0, length, LANES):  # most tensors have few, so the vectors that hold one are found first
+        is_small = abs(load(work, GOLDEN + place)) < floor
+        listed[np.uint64(count)] = place
+        count, small = count + any_lane(is_small), small + is_small
+    for side in range(BOTH):
+        square = relative = top_relative = repeated(constants[ZERO])
+        wrong = repeated(np.int32(0))
+        for i in range(count):
+            size = abs(load(work, GOLDEN + listed[i]))
+            error = only(size < floor, abs(load(work, _errors_of(side) + listed[i])))
+            ratio = error / (size + epsilon)
+            square += error * error
+            relative += ratio
+            wrong += error > small_error
+            top_relative = larger(top_relative, ratio)
+        sums[side, SQUARE] += total(square)
+        sums[side, RELATIVE] += total(relative)
+        sums[side, SMALL_WRONG] += total(wrong)
+        peaks[side, MAX_RELATIVE] = max(peaks[side, MAX_RELATIVE], largest(top_relative))
+    return int(total(small))
+
+
+@subroutine
+def tally_units(work: Array, length: int, side: int, constants: Array, sums: Array, peaks: Array) -> None:
+    """Tally the default policy's measures of errors that are in units."""
+    errors, roundoff, slack = _errors_of(side), constants[ROUNDOFF], constants[SLACK] * constants[ROUNDOFF]
+    square = excess = top = top_excess = top_stray = repeated(constants[ZERO])
+    over_first = over_second = over_third = over_fourth = repeated(np.int32(0))  # the edges that sound results pass
+    for place in range(0, length, LANES):
+        error, size = abs(load(work, errors + place)), load(work, GOLDEN + place)
+        beyond = larger(error - size * roundoff, 0)
+        square += error * error
+        excess += beyond
+        over_first += error > EDGES[0]
+        over_second += error > EDGES[1]
+        over_third += error > EDGES[2]
+        over_fourth += error > EDGES[3]
+        top, top_excess = larger(top, error), larger(top_excess, beyond)
+        top_stray = larger(top_stray, error - size * slack)
+    sums[side, UNIT_SQUARE] += total(square)
+    sums[side, EXCESS] += total(excess)
+    sums[side, OVER_EDGE] += total(over_first)
+    sums[side, OVER_EDGE + 1] += total(over_second)
+    sums[side, OVER_EDGE + 2] += total(over_third)
+    sums[side, OVER_EDGE + 3] += total(over_fourth)
+    peaks[side, MAX_UNITS] = max(peaks[side, MAX_UNITS], largest(top))
+    peaks[side, MAX_EXCESS] = max(peaks[side, MAX_EXCESS], largest(top_excess))
+    peaks[side, MAX_STRAY] = max(peaks[side, MAX_STRAY], largest(top_stray))
+    for edge in range(4, len(EDGES), 2):
+        lower, upper = EDGES[edge], EDGES[edge + 1]
+        if not largest(top) > lower:
+            break
+        over_lower = over_upper = repeated(np.int32(0))
+        for place in range(0, length, LANES):
+            error = abs(load(work, errors + place))
+            over_lower += error > lower
+            over_upper += error > upper
+        sums[side, OVER_EDGE + edge] += total(over_lower)
+        sums[side, OVER_EDGE + edge + 1] += total(over_upper)
+
+
+@subroutine
+def keep_worst(errors: Array, first: int, last: int, position: int, worst: Array) -> None:
+    """Put each of some errors in its place among the worst, if it has one. The first is at `position` in the chunk."""
+    for vector in range(first, last, LANES):
+        if not any_lane(abs(load(errors, vector)) > worst[-1, 0]):
+            continue
+        for at in range(vector, vector + LANES):
+            keep_if_worst(abs(errors[at]), position + at - first, worst)
+
+
+@inlined
 def keep_if_worst(units: float, position: int, worst: Array) -> None:
-    """Put an element in its place among the worst, if it has one."""
+    """Put an element in its place among the worst, if it has one. Of two equal errors, the earlier comes first."""
     place = len(worst)
-    while place and units > worst[place - 1, 0]:
+    while place and (units, -position) > (worst[place - 1, 0], -worst[place - 1, 1]):
         place -= 1
         if place + 1 < len(worst):
             worst[place + 1, 0], worst[place + 1, 1] = worst[place, 0], worst[place, 1]
@@ -79,101 +196,5 @@ def keep_if_worst(units: float, position: int, worst: Array) -> None:
 
 
 @subroutine
-def _prepare(golden: Array, weights: Array, constants: Array, shared: Array, sums: Array) -> bool:
-    """Fill `shared`, and add to the golden's sums. Return whether any value is under Ascend's floor."""
-    zero, unity, roundoff, smallest = constants[ZERO], constants[UNITY], constants[ROUNDOFF], constants[SMALLEST]
-    epsilon, one, floor = constants[EPSILON], constants[ONE], constants[FLOOR]
-    step_square, share, large = zero, zero, np.int32(0)
-    for i in range(len(golden)):
-        size = abs(golden[i])
-        shared[PER_SIZE, i], shared[PER_BALANCE, i] = unity / (size + epsilon), unity / larger(size, one)
-        large = add(large, size >= floor)
-    for i in range(len(golden)):
-        g, weight = golden[i], weights[i]
-        step, rounding = larger(binade(g), smallest) * (roundoff + roundoff), g * weight * roundoff
-        shared[PER_STEP, i], shared[ROUNDING, i] = unity / step, rounding
-        step_units = step * weight if g != zero else zero
-        step_square, share = add_product(step_square, step_units, step_units), add(share, rounding)
-    sums[STEP_SQUARE] += step_square
-    sums[SHARE] += share
-    sums[LARGE] += large
-    return bool(large < len(golden))
-
-
-@subroutine
-def _tally_ascend(
-    errors: Array, golden: Array, constants: Array, shared: Array, small: bool, sums: Array, peaks: Array
-) -> None:
-    """Add a block to the sums of Ascend's policies."""
-    zero, floor, small_error = constants[ZERO], constants[FLOOR], constants[SMALL_ERROR]
-    square = relative = balance = top = top_relative = zero
-    for i in range(len(errors)):
-        error = abs(errors[i])
-        ratio = error * shared[PER_SIZE, i]
-        square, relative = add_product(square, error, error), add(relative, ratio)
-        balance = add_product(balance, errors[i], shared[PER_BALANCE, i])
-        top, top_relative = larger(top, error), larger(top_relative, ratio)
-    large_square, large_relative, top_large, wrong = square, relative, top_relative, np.int32(0)
-    if small:
-        large_square = large_relative = top_large = zero
-        for i in range(len(errors)):
-            error = abs(errors[i])
-            large_error = error if abs(golden[i]) >= floor else zero
-            ratio = large_error * shared[PER_SIZE, i]
-            large_square, large_relative = add_product(large_square, large_error, error), add(large_relative, ratio)
-            top_large, wrong = larger(top_large, ratio), add(wrong, error - large_error > small_error)
-    sums[SQUARE] += square
-    sums[RELATIVE] += relative
-    sums[BALANCE] += balance
-    sums[LARGE_SQUARE] += large_square
-    sums[LARGE_RELATIVE] += large_relative
-    sums[SMALL_WRONG] += wrong
-    peaks[MAX_ABSOLUTE], peaks[MAX_RELATIVE] = max(peaks[MAX_ABSOLUTE], top), max(peaks[MAX_RELATIVE], top_relative)
-    peaks[MAX_LARGE_RELATIVE] = max(peaks[MAX_LARGE_RELATIVE], top_large)
-
-
-@subroutine
-def _tally_steps(errors: Array, golden: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> None:
-    """Add a block to the sums of the errors in steps of the format, of their direction, and of the cosine."""
-    zero, unity = constants[ZERO], constants[UNITY]
-    ulps = dot = norm = top = zero
-    inexact = truncated = np.int32(0)
-    for i in range(len(errors)):
-        error, g = errors[i], golden[i]
-        signed, value = error * shared[PER_STEP, i], g + error
-        steps, outward = abs(signed), signed * value
-        ulps, top = add(ulps, steps), larger(top, steps)
-        inexact, truncated = add(inexact, outward != zero), add(truncated, (outward < zero) & (steps < unity))
-        dot, norm = add_product(dot, value, g), add_product(norm, value, value)
-    sums[ULPS] += ulps
-    sums[DOT] += dot
-    sums[NORM] += norm
-    sums[INEXACT] += inexact
-    sums[TRUNCATED] += truncated
-    peaks[MAX_ULPS] = max(peaks[MAX_ULPS], top)
-
-
-@subroutine
-def _tally_units(errors: Array, weights: Array, constants: Array, shared: Array, sums: Array, peaks: Array) -> float:
-    """Add a block to the default policy's sums. Leave each error, in units, in `shared`, and return the largest."""
-    zero, slack = constants[ZERO], -constants[SLACK]
-    square = excess = top = top_excess = top_stray = zero
-    for i in range(len(errors)):
-        error, rounding = abs(errors[i] * weights[i]), shared[ROUNDING, i]
-        shared[UNITS, i] = error
-        beyond = larger(error - rounding, zero)
-        square, excess = add_product(square, error, error), add(excess, beyond)
-        top, top_excess = larger(top, error), larger(top_excess, beyond)
-        top_stray = larger(top_stray, add_product(error, slack, rounding))
-    sums[UNIT_SQUARE] += square
-    sums[EXCESS] += excess
-    peaks[MAX_UNITS], peaks[MAX_EXCESS] = max(peaks[MAX_UNITS], top), max(peaks[MAX_EXCESS], top_excess)
-    peaks[MAX_STRAY] = max(peaks[MAX_STRAY], top_stray)
-    place, edge = 0, shared.dtype.type(EDGES[0])
-    while place < len(EDGES) and top > edge:
-        over = np.int32(0)
-        for i in range(len(errors)):
-            over = add(over, shared[UNITS, i] > edge)
-        sums[OVER_EDGE + place] += over
-        place, edge = place + 1, edge + edge
-    return float(top)
+def _errors_of(side: int) -> int:
+    return THEIR_ERRORS if side == THEIRS else OUR_ERRORS
