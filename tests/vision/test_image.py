@@ -14,6 +14,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, log_loss
 
 import steelyard as sy
+from tests.text.commands import call
 
 NAMES = ("ant", "bee", "cat, house cat")
 
@@ -304,6 +305,13 @@ def test_a_folder_of_images_alone_has_no_labels_and_can_be_verified(saved, anima
     result = sy.vision.verify(saved, animals / "cat", candidate="fp16", margin=0.5, layers=True, workers=1)
     assert (result.verdict, result.sets["cat"].examples) == ("pass", 8)
     assert 0 < result.sets["cat"].outputs.kl_divergence < 1e-3
+
+
+def test_verify_may_run_again_in_its_folder_with_smaller_batches(saved, animals, tmp_path):
+    command = "verify", saved, animals / "cat", "--task", "image", "--candidate", "fp16", "--workers", 1
+    for size in (4, 2):
+        ran = call(*command, "--out", tmp_path / "run", "--batch-size", size)
+        assert ran.returncode == 0, ran.stderr
 
 
 @pytest.mark.heavy

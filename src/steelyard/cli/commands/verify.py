@@ -44,7 +44,9 @@ OneAtATime = Annotated[
 
 def _defining_options(settings: Settings) -> dict[str, Any]:
     """Return the options that say what a verdict is on, so that a folder with another verdict is not written over."""
-    options = {name: value for name, value in settings.task.options.items() if name != "batch_tokens"}
+    options = {
+        name: value for name, value in settings.task.options.items() if name not in ("batch_tokens", "batch_size")
+    }
     options |= {"limit": settings.selection.limit, "dtype": settings.model.dtype, "revision": settings.model.revision}
     if settings.model.server_model is not None:
         options["server_model"] = settings.model.server_model
