@@ -155,4 +155,4 @@ def unseen_share(count: Size) -> Size:
     0.0099
     """
     share = 1 - RISK ** (1 / np.maximum(count, _NEXT_TO_NONE))
-    return share if isinstance(count, np.ndarray) else float(share)
+    return np.asarray(share) if isinstance(count, np.ndarray) else float(share)

@@ -204,7 +204,7 @@ def _map_npy(file: IO[bytes], path: Path, layout: RawLayout) -> Array:
     is_e5m2 = b"{'descr': '<f1'" in head[:32]
     header = io.BytesIO(head.replace(b"<f1", b"|u1", 1) if is_e5m2 else head)
     version = np.lib.format.read_magic(header)
-    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    read: Any = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read(header)
     dtype = parse_dtype("float8_e5m2") if is_e5m2 else dtype
     if dtype.hasobject or dtype.names:

@@ -40,7 +40,8 @@ def read_npz(source: Source, archive: zipfile.ZipFile) -> Part:
 def _array(file: IO[bytes], source: Source) -> Any:
     with reading(source, "a NumPy array of numbers or text", SyntaxError, TokenError, TypeError):
         old = np.lib.format.read_magic(file) == (1, 0)
-        shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
+        read_header: Any = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(file)
         limits.check_unpacked(math.prod(max(side, 1) for side in shape) * max(dtype.itemsize, 1), source.name)
         if dtype.hasobject:
             raise InputError(

@@ -71,7 +71,7 @@ def _truncated_before_the_zero_point(grid: Grid) -> Array:
 def _with_next_groups_scale(grid: Grid, direction: int) -> Array:
     first_row = grid.scale.reshape(-1, grid.scale.shape[-1])[0]
     group = int(np.argmax(first_row != first_row[0]))
-    return (grid.codes() - grid.zero) * np.roll(grid.scale, direction * group, axis=-1)
+    return np.asarray((grid.codes() - grid.zero) * np.roll(grid.scale, direction * group, axis=-1))
 
 
 def _is_integer(scheme: Quantization) -> bool:
