@@ -395,3 +395,12 @@ def test_the_pooled_test_keeps_each_tasks_clusters(tmp_path, shared):
     low, high = command("compare", tmp_path / "a", tmp_path / "b", "--json")[1]["pooled"]["interval"]
     error = np.std([0, -1, -1, 1]) / math.sqrt(60 if shared else 120)
     assert high - low == pytest.approx(2 * 1.96 * error, rel=0.15)
+
+
+def test_questions_that_share_either_of_two_declared_clusters_stay_together(tmp_path):
+    log = clustered_log("CCI" * 20)
+    log["results"]["scores"][0]["metrics"]["stderr2"] = {"value": 0.1, "params": {"cluster": "author"}}
+    for sample in log["samples"]:  # an author has the last question on an even passage, and the first on the next
+        sample["metadata"]["author"] = sample["id"] - (sample["id"] % 10 == 6)
+    record = sy.read_log(save_json(tmp_path / "a.json", log)).sets["quiz"].record
+    assert len(set(record.table["cluster"].to_pylist())) == 30

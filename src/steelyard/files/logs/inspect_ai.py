@@ -92,10 +92,7 @@ def _cluster_keys(about: Mapping[str, Any], results: Mapping[str, Any]) -> list[
 def _read_samples(
     task: LoggedTask, samples: Iterable[Mapping[str, Any]], cluster_keys: Iterable[str]
 ) -> dict[str, dict[Any, list[Any]]]:
-    """Add the scored documents to the task, and return the scores of their epochs by scorer and document.
-
-    Of several ways to cluster the documents, the one with the fewest clusters is taken, as it claims the least.
-    """
+    """Add the scored documents to the task, and return the scores of their epochs by scorer and document."""
     by_epoch = {}
     clusters: dict[str, dict[Any, str]] = {key: {} for key in cluster_keys}
     for sample in samples:
@@ -106,12 +103,26 @@ def _read_samples(
             for key, own in clusters.items():
                 own[sample["id"]] = json.dumps((sample.get("metadata") or {}).get(key, [sample["id"]]))
     task.samples = len(by_epoch)
-    task.clusters = min(clusters.values(), key=lambda own: len(set(own.values())), default={})
+    task.clusters = _joined(clusters.values()) if clusters else {}
     scores: dict[str, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for key, epoch in sorted(by_epoch, key=lambda pair: pair[1]):
         for scorer, score in by_epoch[key, epoch].items():
             scores[scorer][key].append(score)
     return scores
+
+
+def _joined(clusterings: Iterable[Mapping[Any, str]]) -> dict[Any, str]:
+    """Return each document's cluster. Documents that are together in any of the clusterings stay together."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    groups = DisjointSet()
+    for clustering in clusterings:
+        first: dict[str, Any] = {}
+        for key, value in clustering.items():
+            groups.add(key)
+            groups.merge(key, first.setdefault(value, key))
+    names = ((members, min(map(json.dumps, members))) for members in groups.subsets())
+    return {key: name for members, name in names for key in members}
 
 
 def _texts(content: Any, attachments: Mapping[str, str]) -> Iterator[str]:
