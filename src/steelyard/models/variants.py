@@ -41,6 +41,10 @@ class Variant:
         """Refuse a variant that cannot run on this device, or whose package is missing."""
         if self.cpu_only and device != "cpu":
             raise InputError(f"{self.name} runs on the CPU only; pass {option('device', 'cpu')}")
+        self.require_package()
+
+    def require_package(self) -> None:
+        """Refuse a variant whose package is missing."""
         if self.package:
             require(self.package, "llm")
 

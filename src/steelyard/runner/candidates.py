@@ -28,8 +28,9 @@ def check(name: str, settings: Settings) -> None:
     """Refuse a candidate that is misspelt or missing, or whose package is. No model is loaded."""
     try:
         if is_variant(name):
-            variants.find(name).check("cpu")  # Its own extra is advised first, since that brings torch too.
-            variants.find(name).check(machine.choose_device(settings.model.device))
+            variant = variants.find(name)
+            variant.require_package()  # Choosing a device needs torch, which the variant's extra brings too.
+            variant.check(machine.choose_device(settings.model.device))
         else:
             check_source(name, settings.task.head)
     except InputError as error:
