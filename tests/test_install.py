@@ -1,6 +1,5 @@
 """Steelyard as a stranger installs it: from a wheel or a git URL, in a new environment outside the checkout."""
 
-import itertools
 import json
 import os
 import re
@@ -153,13 +152,18 @@ def test_a_git_url_with_no_extra_works_and_brings_no_torch(core, sources, tmp_pa
 
 
 @pytest.mark.release
-@pytest.mark.parametrize(("extra", "source"), list(zip(EXTRAS, itertools.cycle(["wheel", "git"]))))
-def test_an_extra_alone_runs_its_commands(extra, source, sources, tmp_path, request):
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_alone_runs_its_commands_from_a_git_url_and_from_a_wheel(extra, sources, tmp_path, request):
     environment = Environment(tmp_path, request.getfixturevalue(base_of(extra)))
-    environment.install(f"steelyard[{extra}] @ {sources[source]}")
-    torches = re.findall(r"^torch(?:vision)?==[\d.]+", environment.pip("list", "--format=freeze").stdout, re.MULTILINE)
-    assert torches == ([] if extra in WITHOUT_TORCH else [TORCH])
-    USES[extra](environment, tmp_path)
+    for source in ("git", "wheel"):
+        environment.folder = tmp_path / source
+        environment.folder.mkdir()
+        environment.install(f"steelyard[{extra}] @ {sources[source]}")
+        installed = environment.pip("list", "--format=freeze").stdout
+        torches = re.findall(r"^torch(?:vision)?==[\d.]+", installed, re.MULTILINE)
+        assert torches == ([] if extra in WITHOUT_TORCH else [TORCH])
+        USES[extra](environment, environment.folder)
+        environment.pip("uninstall", "--yes", "steelyard")
 
 
 def test_every_extra_has_a_use_and_errors_advise_only_extras_that_exist():
