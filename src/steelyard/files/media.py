@@ -18,6 +18,7 @@ from steelyard.arrays import Array
 from steelyard.errors import InputError, option
 from steelyard.files.column import Column
 from steelyard.files.finder import find_column, missing_column, only_one
+from steelyard.files.formats import damage
 from steelyard.files.reader import read_table
 from steelyard.files.sets import File
 from steelyard.files.table import Table
@@ -181,13 +182,11 @@ def _cells_of(part: Any, column: Column) -> Iterator[tuple[Any, Any]]:
         import pyarrow.parquet as pq
 
         # The table's own reader would hold the whole column, so Parquet is streamed from the disk.
-        file = pq.ParquetFile(source.name, buffer_size=1 << 20, pre_buffer=False)
-        try:
+        with damage.reading(source, "Parquet", pa.ArrowException):
+            file = pq.ParquetFile(source.name, buffer_size=1 << 20, pre_buffer=False)
             for batch in file.iter_batches(_ROWS_READ_AT_ONCE, columns=[name], use_threads=False):
                 for cell in batch.column(0).to_pylist():
                     yield (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{source.name} is damaged ({error}); copy or save it again") from None
         return
     indices = [column.table.store.index_in(part, column.index), part.index_of(f"{name}.path")]
     found = part.fetch({index: "text" for index in indices if index is not None})
