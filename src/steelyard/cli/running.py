@@ -16,6 +16,7 @@ from steelyard.cli.options import Status, several
 from steelyard.cli.startup import quick_imports
 from steelyard.distributed.group import launched_group
 from steelyard.distributed.pool import WorkerPool
+from steelyard.runner import heap
 from steelyard.runner.options import Option
 from steelyard.runner.running import follow, make_pool
 from steelyard.runner.settings import Settings, shared_options, task_options
@@ -96,6 +97,7 @@ def leading_pool(settings: Settings) -> Iterator[WorkerPool]:
 
     Inside the block, whatever a model's code prints goes to standard error.
     """
+    heap.keep_freed_pages()
     with contextlib.redirect_stdout(sys.stderr), launched_group(settings.workers.timeout), make_pool(settings) as pool:
         if pool.leading:
             with quick_imports():

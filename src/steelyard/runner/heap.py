@@ -1,4 +1,4 @@
-"""Giving back to the system the memory that batches on the CPU have freed.
+"""When the memory that batches on the CPU have freed goes back to the system.
 
 For each new shape of batch, torch keeps a few small objects, which land between the freed activations. glibc can then
 neither join those gaps nor shrink its heap, so a worker would grow by megabytes with every shape.
@@ -10,10 +10,22 @@ import ctypes
 import sys
 import time
 
-_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None  # only glibc has it
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_TRIM = getattr(_LIBC, "malloc_trim", None)  # only glibc has it
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PAUSE_SECONDS = 2.0  # The next batch must fault its pages in again, so this is not done after each.
 _TIME_SHARE = 0.01  # the most that is spent on it in a process with a large heap, such as a training job
 _due = 0.0
+
+
+def keep_freed_pages() -> None:
+    """Keep glibc from releasing freed activations after each layer, whose pages the next one would fault in again.
+
+    This holds for the rest of the process and for its forks, so it is for the command and not for a caller's program.
+    """
+    if _LIBC is not None and _TRIM is not None:
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes; larger blocks are still released at once
 
 
 def trim_now_and_then() -> None:
