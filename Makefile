@@ -22,10 +22,11 @@ test-all: test test-heavy
 test-release: $(VENV)/has-dev-all
 	$(BIN)/pytest -m release
 
-# All tests, with each `>=` in pyproject.toml read as `==`, but for torch.
+# All tests, with each `>=` in pyproject.toml read as `==`, but for torch. Of two bounds on a package, the higher holds.
 test-lowest:
 	mkdir -p .venv-lowest
-	grep -oE '[a-z0-9_-]+>=[0-9.]+' pyproject.toml | grep -v '^torch>' | sed 's/>=/==/' > .venv-lowest/pins.txt
+	grep -oE '[a-z0-9_-]+>=[0-9.]+' pyproject.toml | grep -v '^torch>' | sed 's/>=/==/' | sort -rV | sort -su -t= -k1,1 \
+		> .venv-lowest/pins.txt
 	$(MAKE) test-all VENV=.venv-lowest PINS="--constraint .venv-lowest/pins.txt"
 
 lint: $(VENV)/has-dev
