@@ -27,6 +27,7 @@ from steelyard.render.counting import counting
 RESAMPLES = 1000
 _SEED = 20_011
 _BLOCK = 1 << 15  # the draws, or the entries of all resamples, that are worked on at once
+_MOST_COUNTS = 1 << 20  # in a block; many runs together have far more kinds than one of them has entries
 _LEAST_DEFINED = 0.9  # with fewer of the resamples defined than this, the rest say little
 
 
@@ -67,29 +68,25 @@ class Resampler:
         order = np.argsort(kind[member][stands], kind="stable")
         return cls(scored[stands][order], kind[member][stands][order], copies)
 
-    def _entries(self, rows: Rows) -> Array:
-        return np.ones(len(self.examples)) if rows.offsets is None else np.diff(rows.offsets)[self.examples]
-
     def effective_size(self, rows: Rows, power: int = 1) -> float:
         """Return Kish's effective number of examples or clusters, by their weights and their numbers of entries.
 
         A `power` of 2 gives the effective number for estimating a variance, which heavy weights lower further.
         """
-        sizes = self._entries(rows)
+        sizes = np.ones(len(self.examples)) if rows.offsets is None else np.diff(rows.offsets)[self.examples]
         if rows.weight is not None:
             weight = rows.weight[self.examples].astype(np.float64)
             sizes = sizes * (weight / (weight.max(initial=0) or 1))
         return effective_count(np.bincount(self.kinds, sizes, len(self.copies)) ** power, self.copies)
 
-    def counts(self, resamples: int, *sides: Rows) -> Iterator[Array]:
+    def counts(self, resamples: int, entries: int) -> Iterator[Array]:
         """Yield blocks of resamples, each a row of how often each kind was drawn, in float64.
 
-        A block has as many as can be scored on these rows within the cache. That does not change the draws.
+        A block has as many as can be scored within the cache, if each has these `entries`. The draws stay the same.
         """
         random, size, kinds = np.random.default_rng(_SEED), int(self.copies.sum()), len(self.copies)
         few = 16 * kinds < size
-        entries = max(int(self._entries(rows).sum()) for rows in sides)
-        step = max(_BLOCK // max(entries, 1), 1)
+        step = max(min(_BLOCK // max(entries, 1), _MOST_COUNTS // max(kinds, 1)), 1)
         kind_of = None if few or kinds == size else np.repeat(np.arange(kinds), self.copies)
         for start in range(0, resamples, step):
             count = min(step, resamples - start)
@@ -182,7 +179,7 @@ def draw_scores(
     covariances, mean_excess = np.zeros((len(estimates), len(copies))), np.zeros(len(copies))
     centres = np.array(list(estimates.values()))[:, None]
     with counting(resamples, "resamples") as advance:
-        for counts in resampler.counts(resamples, rows):
+        for counts in resampler.counts(resamples, scorer.entries):
             scores = without_rounding_errors(scorer.scores(resampler.times(counts), estimates), centres)
             with np.errstate(over="ignore", invalid="ignore"):
                 moves = scores - centres

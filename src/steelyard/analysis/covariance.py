@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,10 @@ from steelyard.analysis.bootstrap import Resampler, example_hashes
 from steelyard.analysis.resample_scores import ResampleScorer
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric
-from steelyard.metrics.resamples import sums_by_key
 from steelyard.metrics.sample_size import effective_count
 from steelyard.record.columns import to_column
 from steelyard.record.hashing import hash_rows
-from steelyard.record.rows import Rows
+from steelyard.record.rows import Rows, offsets_of
 
 _WORK = 40_000_000  # entries scored for each run, over all resamples; a large set gets fewer resamples
 _FEWEST_RESAMPLES, MOST_RESAMPLES = 50, 400
@@ -113,28 +113,42 @@ def _influences(runs: Runs) -> Array | None:
 
 
 def _resampled_scores(name: str, keys: Sequence[str], runs: Runs, most: int) -> tuple[Array, float]:
-    """Return the scores by number, run and resample, and the effective number of units that were drawn."""
-    (metric, first), hashes = runs[0], [example_hashes(rows) for _, rows in runs]
-    joint = np.where(np.any(hashes, axis=0), hash_rows(map(to_column, hashes)), np.uint64(0))
-    resampler = Resampler.of(joint, first.cluster)
-    scorers = [_scorer(name, keys, *run, own, resampler) for run, own in zip(runs, hashes, strict=True)]
-    entries = len(resampler.examples) / len(first) * max(column.size for column in first.columns.values())
-    resamples = max(min(int(_WORK / max(metric.resampling_cost * entries, 1)), most), _FEWEST_RESAMPLES)
-    blocks = map(resampler.times, resampler.counts(resamples, *(rows for _, rows in runs)))
-    scores = [np.stack([score(times) for score in scorers], axis=1) for times in blocks]
-    return np.concatenate(scores, axis=2), resampler.effective_size(first)
-
-
-def _scorer(
-    name: str, keys: Sequence[str], metric: Metric, rows: Rows, hashes: Array, resampler: Resampler
-) -> Callable[[Array], Array]:
-    """Return a function from how often each of the resampler's examples was drawn to this run's scores by key.
+    """Return the scores by number, run and resample, and the effective number of units that were drawn.
 
     Examples that differ only in other runs are scored as one, which leaves few for a metric of labels.
     """
-    _, first, kind = np.unique(hashes[resampler.examples], return_index=True, return_inverse=True)
-    scorer = ResampleScorer({name: metric}, rows, resampler.examples[first])
-    return lambda times: scorer.scores(sums_by_key(kind, len(first), times), keys)
+    (metric, first), hashes = runs[0], [example_hashes(rows) for _, rows in runs]
+    joint = np.where(np.any(hashes, axis=0), hash_rows(map(to_column, hashes)), np.uint64(0))
+    resampler = Resampler.of(joint, first.cluster)
+    entries = len(resampler.examples) / len(first) * max(column.size for column in first.columns.values())
+    resamples = max(min(int(_WORK / max(metric.resampling_cost * entries, 1)), most), _FEWEST_RESAMPLES)
+    examples, copies_in_kinds = _distinct_examples(hashes, resampler)
+    scorers = [ResampleScorer({name: own}, rows, some) for (own, rows), some in zip(runs, examples, strict=True)]
+    starts = np.cumsum(list(map(len, examples)))[:-1]
+    scores = []
+    for counts in resampler.counts(resamples, max(scorer.entries for scorer in scorers)):
+        times = map(np.ascontiguousarray, np.hsplit(counts @ copies_in_kinds, starts))
+        scores.append(np.stack([scorer.scores(own, keys) for scorer, own in zip(scorers, times, strict=True)], axis=1))
+    return np.concatenate(scores, axis=2), resampler.effective_size(first)
+
+
+def _distinct_examples(hashes: Sequence[Array], resampler: Resampler) -> tuple[list[Array], Any]:
+    """Return each run's distinct examples, and a sparse matrix of how many of each the resampler's kinds hold.
+
+    The matrix has a row for each kind, and the runs' columns side by side. One product with it counts a block of
+    resamples for all runs, and exactly, since the counts are whole numbers.
+    """
+    from scipy.sparse import csr_array
+
+    examples, width = [], 0
+    columns = np.empty((len(resampler.examples), len(hashes)), np.intp)
+    for at, own in enumerate(hashes):
+        _, first, place = np.unique(own[resampler.examples], return_index=True, return_inverse=True)
+        examples.append(resampler.examples[first])
+        columns[:, at] = width + place
+        width += len(first)
+    row_starts = offsets_of(np.bincount(resampler.kinds)) * len(hashes)
+    return examples, csr_array((np.ones(columns.size), columns.ravel(), row_starts), (len(resampler.copies), width))
 
 
 def covariance_of_mean(parts: Sequence[Covariance], repeats: Sequence[float]) -> Covariance:

@@ -15,7 +15,7 @@ from steelyard.errors import InputError
 from steelyard.metrics.protocol import Metric
 from steelyard.metrics.resamples import Resamples, suit_floats
 from steelyard.record.exact import HEAVY
-from steelyard.record.rows import Rows
+from steelyard.record.rows import Rows, entries
 
 _ROUNDING = 1e-14
 
@@ -58,11 +58,16 @@ def _scores_its_resamples(metric: Metric) -> bool:
 
 
 class ResampleScorer:
-    """Scores resamples of some of the examples of a set's rows."""
+    """Scores resamples of some of the examples of a set's rows.
+
+    Attributes:
+        entries: how many entries those examples have, which is the work of scoring one resample.
+    """
 
     def __init__(self, metrics: Mapping[str, Metric], rows: Rows, examples: Array) -> None:
         self._metrics, self._rows, self._examples = metrics, rows, examples
         self._drawn_rows = rows.take(examples)
+        self.entries: int = entries(self._drawn_rows)["count"]
         floats_suffice = suit_floats(self._drawn_rows)
         self._at_once = [name for name, metric in metrics.items() if floats_suffice and _scores_its_resamples(metric)]
 

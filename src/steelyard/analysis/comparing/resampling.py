@@ -53,9 +53,9 @@ def _resampled(
 ) -> tuple[Array, Array]:
     """Return each side's scores on the same `count` resamples, with a row for each key."""
     scorers = [ResampleScorer(own, rows, resampler.examples) for own, rows in zip(metrics, (a, b), strict=True)]
-    blocks = []
+    blocks, most_entries = [], max(scorer.entries for scorer in scorers)
     with counting(count, "resamples") as advance:
-        for times in map(resampler.times, resampler.counts(count, a, b)):
+        for times in map(resampler.times, resampler.counts(count, most_entries)):
             blocks.append([scorer.scores(times, keys) for scorer in scorers])
             advance(len(times))
     first, second = np.concatenate(blocks, axis=2)
