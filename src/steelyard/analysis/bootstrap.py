@@ -88,13 +88,15 @@ class Resampler:
         few = 16 * kinds < size
         step = max(min(_BLOCK // max(entries, 1), _MOST_COUNTS // max(kinds, 1)), 1)
         kind_of = None if few or kinds == size else np.repeat(np.arange(kinds), self.copies)
-        for start in range(0, resamples, step):
-            count = min(step, resamples - start)
+        blocks = max(resamples // step, 1)  # the rest is shared out, since even a short block costs many calls
+        for block in range(blocks):
+            count = (resamples + block) // blocks
             if few:
                 yield random.multinomial(size, self.copies / size, count).astype(np.float64)
                 continue
             counts, together = np.empty((count, kinds)), max(_BLOCK // size, 1)
-            for part in np.split(counts, range(together, count, together)):
+            for start in range(0, count, together):
+                part = counts[start : start + together]
                 drawn = random.integers(0, size, (len(part), size))
                 drawn = drawn if kind_of is None else kind_of.take(drawn)
                 drawn[1:] += kinds * np.arange(1, len(part))[:, None]
@@ -121,7 +123,8 @@ class Draws:
 
     Attributes:
         values: the score on each resample; NaN where it is not finite.
-        covariance: for each kind of example or cluster, between how often it was drawn and the score.
+        covariance: for each kind of example or cluster, between how often it was drawn and the score. It is 0 if the
+            influences were not asked for.
         copies: how many there are of each kind.
         mean_excess: how much more often than that each kind was drawn on average, by chance.
     """
@@ -171,7 +174,13 @@ class Draws:
 
 
 def draw_scores(
-    metrics: Mapping[str, Metric], rows: Rows, resampler: Resampler, estimates: Mapping[str, float], resamples: int
+    metrics: Mapping[str, Metric],
+    rows: Rows,
+    resampler: Resampler,
+    estimates: Mapping[str, float],
+    resamples: int,
+    *,
+    influences: bool,
 ) -> dict[str, Draws]:
     """Score so many resamples of the rows, for each of the `estimates` that these metrics made of them."""
     scorer, copies = ResampleScorer(metrics, rows, resampler.examples), resampler.copies
@@ -185,9 +194,10 @@ def draw_scores(
                 moves = scores - centres
             undefined = ~np.isfinite(moves)
             scores[undefined], moves[undefined] = math.nan, 0
-            excess = counts - copies
-            mean_excess += excess.sum(axis=0)
-            covariances += weighted_sums(excess, moves / resamples)
+            if influences:
+                excess = counts - copies
+                mean_excess += excess.sum(axis=0)
+                covariances += weighted_sums(excess, moves / resamples)
             values.append(scores)
             advance(len(counts))
     return {

@@ -85,6 +85,7 @@ def _of_rows(
     units, effective = int(resampler.copies.sum()), resampler.effective_size(rows)
     unit = rows.facts.get(UNIT, "example") if rows.cluster is None else "cluster"
     for_variance = max(resampler.effective_size(rows, power=2), 2)
+    influences = False  # only the interval of a score that is no proportion looks at them
     found: dict[str, Outcome] = {}
     drawn: dict[int, dict[str, Metric]] = {}  # by their number of resamples
     estimates: dict[int, dict[str, float]] = {}
@@ -98,13 +99,14 @@ def _of_rows(
             found |= dict.fromkeys(numbers, _too_few(units, effective, unit))
             continue
         method = _of_proportion if proportion else partial(_of_any_score, bounds, for_variance, unit)
+        influences |= not proportion
         resamples = _RESAMPLES_IF_NORMAL if proportion and _is_near_normal(size, effective) else RESAMPLES
         drawn.setdefault(resamples, {})[name] = metric
         estimates.setdefault(resamples, {}).update(numbers)
         methods |= dict.fromkeys(numbers, partial(_interval, method, size, bounds))
     for resamples, sharing in drawn.items():
-        for key, draws in draw_scores(sharing, rows, resampler, estimates[resamples], resamples).items():
-            found[key] = _or_reason(methods[key], draws, level)
+        draws = draw_scores(sharing, rows, resampler, estimates[resamples], resamples, influences=influences)
+        found |= {key: _or_reason(methods[key], own, level) for key, own in draws.items()}
     return found
 
 
