@@ -6,6 +6,7 @@ from scipy import stats
 
 import steelyard as sy
 from steelyard.analysis.run import Run
+from steelyard.cli.main import main
 from tests.analysis.many_runs.recipes import draw_runs, runs_of_values, saved
 
 
@@ -122,6 +123,19 @@ def test_the_command_writes_a_table_json_and_a_page(steelyard, tmp_path):
     assert "<b>" not in page
     assert page.count("<figure") == 2
     assert "holds a leaderboard" in steelyard("compare", "out", "a1", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(("files", "name"), [(["small", "large"], ""), (["small/dev", "large/dev"], "dev")])
+def test_the_set_is_named_only_if_all_runs_call_it_the_same(files, name, tmp_path, monkeypatch, capsys):
+    paths = [tmp_path / f"{file}.parquet" for file in files]
+    for path, run in zip(paths, draw_runs([1.0, 1.5]), strict=True):
+        path.parent.mkdir(exist_ok=True)
+        run.record.save(path)
+    monkeypatch.setattr("sys.argv", ["steelyard", "leaderboard", *map(str, paths), "--out", str(tmp_path / "out")])
+    with pytest.raises(SystemExit):
+        main()
+    assert capsys.readouterr().out.startswith(f"{name}: accuracy on" if name else "accuracy on")
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["rankings"][0]["set"] == name
 
 
 def test_a_score_on_a_fine_scale_is_not_given_the_steps_of_right_and_wrong():

@@ -48,7 +48,10 @@ class Standing:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The entries' standings by one metric on one set, the best first. `set` is None for the mean over all sets."""
+    """The entries' standings by one metric on one set, the best first.
+
+    `set` is None for the mean over all sets, and empty if the runs have no name for the set in common.
+    """
 
     set: str | None
     metric: str
