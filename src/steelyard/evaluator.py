@@ -11,8 +11,9 @@ from types import TracebackType
 from typing import Any, Self
 
 from steelyard.analysis.coverage import NO_IDS, check_expect
+from steelyard.analysis.levels import check_level
 from steelyard.analysis.report import Report, report_from_bytes, report_to_bytes
-from steelyard.analysis.scoring import check_level, report_of
+from steelyard.analysis.scoring import report_of
 from steelyard.analysis.values import blaming
 from steelyard.distributed import exchange
 from steelyard.distributed.framing import pack, unpack

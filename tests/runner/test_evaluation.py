@@ -30,7 +30,7 @@ def test_the_commands_options_are_keywords(tmp_path):
     [
         (COLUMNS, {}, "give a dict of columns as one set"),
         ({"dev": COLUMNS}, {"max_length": "128"}, "max_length= must be a whole number"),
-        ({"dev": COLUMNS}, {"interval": "95%"}, "interval= is a level"),
+        ({"dev": COLUMNS}, {"interval": "95%"}, "interval='95%' is not a confidence level"),
         ({"dev": COLUMNS}, {"batch_size": 8}, "did you mean 'batch_tokens'"),
         ({"dev": COLUMNS}, {"stride": 4}, "stride= has no meaning for task='classification'"),
         ({"dev": COLUMNS}, {"task": "regression", "label_map": "a=b"}, "label_map= has no meaning"),

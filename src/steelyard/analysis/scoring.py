@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
 from steelyard.analysis.coverage import check_count, check_expect, coverage_notes
 from steelyard.analysis.intervals import bootstrapped, closed_forms
+from steelyard.analysis.levels import check_level
 from steelyard.analysis.report import Report
 from steelyard.analysis.rescoring import left_out, rows_for, stored_metrics
 from steelyard.analysis.values import anything_scored, blaming, values_of, values_of_part
@@ -24,14 +24,6 @@ from steelyard.record.record import Record, members_of_slices, slices_of
 from steelyard.record.rows import Rows
 from steelyard.record.sequences import check_lists
 from steelyard.render.counting import counting
-
-
-def check_level(interval: float | None) -> None:
-    """Refuse what is not a confidence level."""
-    if interval is not None and not (isinstance(interval, numbers.Real) and 0 < interval < 1):
-        raise InputError(
-            f"{option('interval', interval)} is not a confidence level; give one between 0 and 1, such as 0.95"
-        )
 
 
 def condensed_rows(record: Record, metrics: Mapping[str, Metric]) -> dict[str, Rows | None]:

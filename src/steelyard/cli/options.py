@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from steelyard.errors import InputError
+from steelyard.analysis.levels import check_level
 
 _PART = re.compile(r"(?:\(\s*\w+\s*=[^()]*\)|[^,])+")
 
@@ -38,9 +38,7 @@ LowerIsBetter = Annotated[
 
 def confidence_level(interval: float | None) -> float | None:
     """Return the level that `--interval` gives, where 0 means none."""
-    if interval and not 0 < interval < 1:
-        example = interval / 100 if 50 <= interval < 100 else 0.95
-        raise InputError(f"--interval {interval:g} is not a confidence level; give one between 0 and 1: {example:g}")
+    check_level(interval or None)
     return interval or None
 
 

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from steelyard.analysis.levels import check_level
 from steelyard.analysis.report import Report
-from steelyard.analysis.scoring import check_level
 from steelyard.errors import InputError, suggest
 from steelyard.evaluator import Evaluator
 from steelyard.integrations.head_evaluator import evaluator_for

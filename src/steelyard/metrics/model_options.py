@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from steelyard.arrays import Array
 from steelyard.metrics.protocol import Metric, options_of, with_options
@@ -14,6 +15,11 @@ from steelyard.metrics.protocol import Metric, options_of, with_options
 def has_threshold(metric: Metric) -> bool:
     """Return whether the metric turns scores into labels by a threshold of its own."""
     return getattr(metric, "threshold", None) is not None
+
+
+def positive_class(*metrics: Metric) -> Any:
+    """Return the first positive class that one of these metrics names, or else 1."""
+    return next((options["positive"] for options in map(options_of, metrics) if "positive" in options), 1)
 
 
 def with_model_options(metric: Metric, others: Collection[Metric]) -> Metric:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from steelyard.analysis.levels import check_level
 from steelyard.errors import InputError, option, suggest
 from steelyard.models import variants
 from steelyard.runner.options import Option, option_field, options_of
@@ -26,8 +26,7 @@ class ScoringOptions:
     )
 
     def __post_init__(self) -> None:
-        if self.interval is not None and not (isinstance(self.interval, numbers.Real) and 0 < self.interval < 1):
-            raise InputError(f"{option('interval')} is a level between 0 and 1, such as 0.95, not {self.interval!r}")
+        check_level(self.interval)
 
 
 @dataclass(frozen=True)

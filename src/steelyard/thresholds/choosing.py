@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.analysis.levels import check_level
 from steelyard.analysis.report import Report
 from steelyard.analysis.rescoring import built_in
-from steelyard.analysis.scoring import check_level, score_deduplicated
+from steelyard.analysis.scoring import score_deduplicated
 from steelyard.errors import InputError, option, warn
 from steelyard.metrics.classification.classes import class_id
 from steelyard.metrics.classification.count_scores import has_count_score
 from steelyard.metrics.confidence import critical_value
+from steelyard.metrics.model_options import positive_class
 from steelyard.metrics.protocol import Metric, with_options
 from steelyard.metrics.registry import resolve
 from steelyard.record.record import Record
 from steelyard.thresholds.choice import LabelThreshold, ThresholdChoice
-from steelyard.thresholds.scores import LabelScores, positive_class
+from steelyard.thresholds.scores import LabelScores
 from steelyard.thresholds.search import CONSTRAINTS, Found, Goal, Search
 from steelyard.thresholds.sources import check_held_out, record_in
 

@@ -10,22 +10,21 @@ from typing import Any
 import numpy as np
 
 from steelyard.analysis.bootstrap import example_hashes
-from steelyard.analysis.rescoring import built_in
 from steelyard.analysis.values import anything_scored
 from steelyard.arrays import Array
 from steelyard.errors import InputError, on_command_line, option
-from steelyard.metrics.classification.classes import class_id, class_name
+from steelyard.metrics.classification.classes import class_name
 from steelyard.metrics.classification.label_statistics import lowest_positive_score
 from steelyard.metrics.classification.softmax_kernels import sigmoid
 from steelyard.metrics.classification.sweep_statistics import KIND, ClassScores
 from steelyard.metrics.evidence import CLASS_NAMES
-from steelyard.metrics.protocol import Metric, options_of
 from steelyard.record.columns import to_column
 from steelyard.record.context import CLUSTER, GROUP, ID
 from steelyard.record.hashing import hash_column
 from steelyard.record.merging import deduplicate
 from steelyard.record.record import Record
 from steelyard.record.rows import Rows
+from steelyard.runs.classes import thresholded_class
 
 _SCORES = ClassScores()
 _RESOLUTION = 2.0**-46  # relative; a probability cannot tell apart logits whose sigmoids are closer than this
@@ -49,7 +48,7 @@ class LabelScores:
     @classmethod
     def of(cls, record: Record) -> LabelScores:
         """Read a record, or refuse it if no threshold can be applied to it."""
-        record = _in_fixed_order(_numbered_as_by_score(_only_scores(record)))
+        record = _in_fixed_order(_with_thresholded_class_as_1(_only_scores(record)))
         rows = record.rows(_SCORES)
         target, scores, kind = rows["target"], rows["scores"], rows.facts[KIND]
         if scores.ndim > target.ndim:
@@ -155,17 +154,11 @@ def _only_scores(record: Record) -> Record:
     return dataclasses.replace(record, table=table, statistics={_SCORES.key: _SCORES.version})
 
 
-def positive_class(*metrics: Metric) -> Any:
-    """Return the first positive class that one of these metrics names, or else 1."""
-    return next((options["positive"] for options in map(options_of, metrics) if "positive" in options), 1)
-
-
-def _numbered_as_by_score(record: Record) -> Record:
-    """Return a record of `steelyard score` with its positive class as class 1, as that command does for a threshold."""
+def _with_thresholded_class_as_1(record: Record) -> Record:
+    """Return the record with its two classes swapped, if each has a score and a threshold is for that of class 0."""
     rows = record.rows(_SCORES)
     of_two_columns = rows["scores"].shape[1:] == (2,) and rows["target"].ndim == 1
-    positive = class_id(positive_class(*built_in(record).values()), rows)
-    if not (record.signature.get("command") == "score" and of_two_columns and positive == 0):
+    if not of_two_columns or thresholded_class(record, rows) == 1:
         return record
     record = _with_columns(record, rows, target=1 - rows["target"], scores=rows["scores"][:, ::-1].copy())
     names = {CLASS_NAMES: tuple(reversed(rows.facts[CLASS_NAMES]))} if CLASS_NAMES in rows.facts else {}

@@ -76,7 +76,7 @@ def test_results_go_to_standard_output_and_progress_and_warnings_to_standard_err
         ("sentence\tlabel\na\t1\n", ["--metrics", "mse"], "mse"),
         ("sentence\tlabel\na\t1\n", ["--task", "sst3"], "did you mean 'sst2'"),
         ("sentence\tlabel\na\t1\n", ["--workers", "0"], "--workers must be"),
-        ("sentence\tlabel\na\t1\n", ["--interval", "95"], "--interval is a level"),
+        ("sentence\tlabel\na\t1\n", ["--interval", "90"], "give one between 0 and 1, such as 0.9\n"),
         ("sentence\tlabel\na\t1\n", ["--shard", "3/2"], "give I/N"),
         ("sentence\tlabel\n" + "a " * 70 + "\t1\n", ["--max-length", "0"], "line 2, column 1 ('sentence'): 72 tokens"),
     ],
