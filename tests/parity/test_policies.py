@@ -120,3 +120,16 @@ def test_what_stored_measures_cannot_tell_is_refused():
     for damage, words in (({"format": 3}, "format 3"), ({"kind": "x"}, "not a parity"), ({"tensors": [{}]}, "damaged")):
         with pytest.raises(InputError, match=words):
             parity.judge(result.to_json() | damage)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_an_infinite_limit_turns_its_criterion_off_and_can_still_warn(policy):
+    sides = noisy((64, 64), np.float16, seed=3, size=0.5)
+    criteria = check(*sides, policy=policy).tensors[0].criteria
+    off = {criterion.name: np.inf for criterion in criteria}
+    first = criteria[0].name
+    (tensor,) = check(*sides, policy=policy, **{first: np.inf}).tensors
+    assert tensor.criteria == criteria[1:]
+    result = check(*sides, policy=policy, warn={first: 0.01}, **off)
+    assert result.verdict == "pass"
+    assert f"past its warning level: {first}" in str(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from numbers import Real
 from steelyard.errors import InputError, suggest
 from steelyard.parity.formats import FLOAT8, FloatFormat, format_of
 from steelyard.parity.measures import Errors, Measures
-from steelyard.parity.policies import criteria, default, quantized
+from steelyard.parity.policies import ascend, default, quantized, tolerance
 from steelyard.parity.policies.criteria import Criterion, Limits
 
 INTEGER_LIMIT = "max_integer_difference"
@@ -24,27 +25,19 @@ class _Rules:
     plain_floats_only: bool = False
 
 
-def _ratios(form: FloatFormat, largest: float, others: float) -> dict[str, float]:
-    return {"max_re_ratio": largest, "avg_re_ratio": others, "root_mean_squared_ratio": others, "floor": form.floor}
-
-
-def _classic_limits(form: FloatFormat) -> dict[str, float]:
-    return {**_ratios(form, 10, 2), "error_balance": form.floor if form.wide else 2 * form.floor}
-
-
-def _level(largest: float, others: float) -> _Rules:
-    extra = {"small_value_ratio": 2.0, "error_balance": math.inf}
-    return _Rules(criteria.level, lambda form: {**_ratios(form, largest, others), **extra}, plain_floats_only=True)
+def _ascend_level(largest: float, others: float) -> _Rules:
+    limits = functools.partial(ascend.level_limits, largest, others)
+    return _Rules(ascend.level_criteria, limits, plain_floats_only=True)
 
 
 _POLICIES = {
     "default": _Rules(default.criteria, default.limits),
     "quantized": _Rules(quantized.criteria, quantized.limits),
-    "classic": _Rules(criteria.classic, _classic_limits, plain_floats_only=True),
-    "L0": _level(10, 2),
-    "L1": _level(5, 1.5),
-    "L2": _level(2, 1.2),
-    "tolerance": _Rules(criteria.tolerance, lambda _: {"atol": 0.0, "rtol": 0.0, "outside_share": 0.0}),
+    "classic": _Rules(ascend.classic_criteria, ascend.classic_limits, plain_floats_only=True),
+    "L0": _ascend_level(10, 2),
+    "L1": _ascend_level(5, 1.5),
+    "L2": _ascend_level(2, 1.2),
+    "tolerance": _Rules(tolerance.criteria, tolerance.limits),
 }
 
 
@@ -87,16 +80,15 @@ class Policy:
         return tuple(dict.fromkeys((level.get("atol", 0.0), level.get("rtol", 0.0)) for level in levels))
 
     def criteria(self, measures: Measures) -> tuple[Criterion, ...]:
-        """Return a tensor's criteria, each marked if it is past its warning level."""
-        hard = self._criteria(measures, self.limits)
-        if not self.warn:
-            return tuple(hard)
-        past = {
-            criterion.name
-            for criterion in self._criteria(measures, {**self.limits, **self.warn})
-            if not criterion.passes
-        }
-        return tuple(dataclasses.replace(each, warns=each.passes and each.name in past) for each in hard)
+        """Return a tensor's criteria, each marked if it is past its warning level.
+
+        One whose limit is infinite is left out, unless it warns.
+        """
+        found = self._criteria(measures, self.limits)
+        if self.warn:
+            past = {each.name for each in self._criteria(measures, {**self.limits, **self.warn}) if not each.passes}
+            found = [dataclasses.replace(each, warns=each.passes and each.name in past) for each in found]
+        return tuple(each for each in found if each.limit < math.inf or each.warns)
 
     def _criteria(self, measures: Measures, overrides: Limits) -> list[Criterion]:
         form, rules = format_of(measures.dtype), _POLICIES[self.name]
@@ -108,5 +100,4 @@ class Policy:
                 f"the {self.name} policy has no limits for {measures.name}, which is {measures.dtype}; "
                 "use the default policy, or exclude that tensor"
             )
-        found = rules.criteria(measures, measures.candidate, measures.baseline, {**rules.limits(form), **overrides})
-        return [criterion for criterion in found if criterion.limit < math.inf]
+        return rules.criteria(measures, measures.candidate, measures.baseline, {**rules.limits(form), **overrides})

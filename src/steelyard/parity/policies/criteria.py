@@ -1,4 +1,4 @@
-"""A criterion of a verdict, and the criteria of Ascend's policies and of explicit tolerances."""
+"""A criterion of a verdict, and the arithmetic that several policies' criteria share."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from steelyard.errors import InputError
-from steelyard.parity.measures import Errors, Measures
+from steelyard.parity.measures import Errors
 
 Limits: TypeAlias = Mapping[str, float]
+
+_STANDARD_ERRORS = 6
 
 
 @dataclass(frozen=True)
@@ -37,44 +38,17 @@ class Criterion:
 
 def ratio(name: str, candidate: float, baseline: float, floor: float, limit: float) -> Criterion:
     """Return the candidate's measure over the larger of the baseline's and the floor."""
-    reference = max(baseline, floor)
-    value = candidate / reference if reference else math.inf if candidate else 0.0
-    return Criterion(name, candidate, baseline, value, limit)
+    return Criterion(name, candidate, baseline, quotient(candidate, max(baseline, floor)), limit)
 
 
-def classic(_: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    """Return the criteria of Ascend's double benchmark: three ratios over all elements, and the errors' balance."""
-    pairs = ((ours.max_relative, theirs.max_relative), (ours.mean_relative, theirs.mean_relative))
-    return _ascend((*pairs, (ours.rmse, theirs.rmse)), ours, theirs, limits)
+def quotient(measure: float, reference: float) -> float:
+    """Return one measure over another. No error over none is 0, and any other over none is infinite."""
+    if reference:
+        return measure / reference
+    return math.inf if measure else 0.0
 
 
-def level(_: Measures, ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    """Return the ratios of `classic` without the small values, whose errors are counted instead."""
-    pairs = (
-        (ours.large_max_relative, theirs.large_max_relative),
-        (ours.large_mean_relative, theirs.large_mean_relative),
-        (ours.large_rmse, theirs.large_rmse),
-    )
-    small = ratio("small_value_ratio", ours.small_wrong, theirs.small_wrong, 1, limits["small_value_ratio"])
-    return [*_ascend(pairs, ours, theirs, limits), small]
-
-
-def _ascend(pairs: tuple[tuple[float, float], ...], ours: Errors, theirs: Errors, limits: Limits) -> list[Criterion]:
-    names = ("max_re_ratio", "avg_re_ratio", "root_mean_squared_ratio")
-    found = [ratio(name, *pair, limits["floor"], limits[name]) for name, pair in zip(names, pairs, strict=True)]
-    return [
-        *found,
-        Criterion("error_balance", ours.balance, theirs.balance, abs(ours.balance), limits["error_balance"]),
-    ]
-
-
-def tolerance(measures: Measures, ours: Errors, _: Errors, limits: Limits) -> list[Criterion]:
-    """Return the share of elements for which abs(x - g) > atol + rtol abs(g)."""
-    asked = (limits["atol"], limits["rtol"])
-    if asked not in measures.tolerances:
-        raise InputError(
-            f"{measures.name} was not measured at atol={asked[0]:g}, rtol={asked[1]:g}, and a count of elements "
-            "outside a tolerance cannot be had from stored measures; check the tensors again with these tolerances"
-        )
-    count = measures.outside[measures.tolerances.index(asked)]
-    return [Criterion("outside_share", count, None, count / math.prod(measures.shape), limits["outside_share"])]
+def unexplained_bias(ours: Errors, theirs: Errors, allowance: float = 0.0) -> float:
+    """Return the candidate's bias, in units, beyond the baseline's own, beyond chance and beyond an allowance."""
+    chance = _STANDARD_ERRORS * ours.bias_error + allowance
+    return max(abs(ours.bias_units) - abs(theirs.bias_units) - chance, 0)

@@ -11,7 +11,7 @@ import math
 
 from steelyard.parity.formats import FloatFormat
 from steelyard.parity.measures import Errors, Measures
-from steelyard.parity.policies.criteria import Criterion, Limits, ratio
+from steelyard.parity.policies.criteria import Criterion, Limits, quotient, ratio, unexplained_bias
 
 # Each limit for 16 bits or fewer, and for more. A sound 16-bit kernel computes in float32 and rounds once or twice, so
 # it stays close to its baseline. In float32 the order of a sum shows: in order, 16,000 terms have over a hundred times
@@ -31,7 +31,6 @@ _LIMITS = {
     "truncated_share": (0.95, 0.95),
 }
 _USUAL_ROUNDING = 0.2  # in units, for values of like size
-_STANDARD_ERRORS = 6
 _STRAY_OVER_USUAL = 100
 _FEWEST_TO_TELL = 24
 _FEWEST_TO_BE_EVEN = 8
@@ -79,10 +78,9 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
 def _bias(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -> Criterion:
     """Bound the bias that neither the baseline's own nor chance explains, relative to the baseline's RMS."""
     # A row often shares the error of one sum, such as softmax's. Few rows cannot show how much that varies.
-    shared = limits["rms_floor"] * limits["rms_ratio"] / max(measures.rows, 1)
-    chance = _STANDARD_ERRORS * ours.bias_error + shared
-    beyond = max(abs(ours.bias_units) - abs(theirs.bias_units) - chance, 0)
-    value = ratio("", beyond, theirs.rms_units, max(limits["bias_floor"], measures.rounding_units), 0).value
+    shared = limits["rms_floor"] * limits["rms_ratio"] if limits["rms_floor"] else 0.0  # 0 times no limit is NaN
+    bias = unexplained_bias(ours, theirs, shared / max(measures.rows, 1))
+    value = quotient(bias, max(theirs.rms_units, limits["bias_floor"], measures.rounding_units))
     return Criterion("bias_ratio", ours.bias_units, theirs.bias_units, value, limits["bias_ratio"])
 
 

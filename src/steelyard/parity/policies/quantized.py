@@ -10,10 +10,9 @@ import math
 
 from steelyard.parity.formats import FloatFormat, format_of
 from steelyard.parity.measures import Errors, Measures
-from steelyard.parity.policies.criteria import Criterion, Limits, ratio
+from steelyard.parity.policies.criteria import Criterion, Limits, ratio, unexplained_bias
 
 LIMITS = {"rms_ratio": 1.25, "max_ratio": 3.0, "bias_ratio": 0.4, "row_ratio": 4.0}
-_STANDARD_ERRORS = 6
 _LONG_ROW = 32  # values; in a shorter row, the baseline's error may be small by chance
 _ROUNDINGS_IN_A_WIDE_SUM = 32
 
@@ -37,14 +36,13 @@ def criteria(measures: Measures, ours: Errors, theirs: Errors, limits: Limits) -
     floor = roundings * form.roundoff * measures.golden_rms
     count = max(measures.live, 1)
     few = 1 + 2 / math.sqrt(count) + 8 / count
-    lean = max(abs(ours.bias_units) - abs(theirs.bias_units) - _STANDARD_ERRORS * ours.bias_error, 0)
     found = [
         ratio("rms_ratio", ours.rmse, theirs.rmse, floor, limits["rms_ratio"] * few),
         ratio("max_ratio", ours.max_absolute, theirs.max_absolute, 4 * floor, limits["max_ratio"] * few),
     ]
     if not measures.shape or measures.shape[-1] < _LONG_ROW:
         return found
-    bias = lean / max(theirs.rms_units, roundings / 2)
+    bias = unexplained_bias(ours, theirs) / max(theirs.rms_units, roundings / 2)
     return [
         *found,
         Criterion("bias_ratio", ours.bias_units, theirs.bias_units, bias, limits["bias_ratio"]),
