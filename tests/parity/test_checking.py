@@ -227,3 +227,20 @@ def test_a_result_lists_its_names_and_text_is_no_baseline_of_numbers():
     result = parity.check({"w": 1.0}, baseline={"w": "1.0"}, golden={"w": 1.0})
     assert (list(result), "w" in result, "v" in result) == (["w"], True, False)
     assert "dtypes differ" in result["w"].reasons[0]
+
+
+@pytest.mark.parametrize(("candidate", "golden"), [(NAN, 1), (INF, 1), (2, NAN)])
+def test_a_candidate_that_differs_where_values_are_left_out_does_not_equal_the_baseline(candidate, golden):
+    x, b, g = rounded()
+    x[0, 0], b[0, 0], g[0, 0] = candidate, 1, golden
+    (tensor,) = check(x, b, g).tensors
+    assert not tensor.measures.equals_baseline
+    assert "equal to the baseline" not in tensor.reasons
+    x[0, 0] = b[0, 0] = g[0, 0] = NAN
+    assert check(x, b, g).tensors[0].reasons == ("equal to the baseline",)
+
+
+def test_complex_long_doubles_keep_their_imaginary_parts():
+    golden = np.array([1 + 1j, 2], np.clongdouble)
+    assert parity.check(golden, golden=golden).verdict == "pass"
+    assert parity.check(golden.real.astype(np.clongdouble), golden=golden).verdict == "fail"

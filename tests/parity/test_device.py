@@ -8,7 +8,7 @@ import torch
 from steelyard import parity
 from steelyard.arrays import from_numpy, to_numpy
 from steelyard.parity import checking
-from steelyard.parity.measuring import device, scan
+from steelyard.parity.measuring import chunks, device, scan
 from tests.parity.samples import cancelling, noisy
 from tests.parity.test_measuring import assert_same_measures, check
 
@@ -55,6 +55,17 @@ def test_what_the_device_cannot_measure_goes_to_the_host(place):
     sides = [[side, side.astype(np.complex64), side > 0, side[:0], side[0, 0]] for side in (x, b, g)]
     found = check(*([*map(place, side)] for side in sides))
     assert [tensor.reasons for tensor in found.tensors] == [tensor.reasons for tensor in check(*sides).tensors]
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_rows_that_are_longer_than_a_chunk_get_the_measures_of_the_host(place, monkeypatch, rows):
+    monkeypatch.setattr(chunks, "CHUNK", 500)
+    monkeypatch.setattr(device, "CHUNK", 500)
+    sides = noisy((rows, 1700), np.float16)
+    for side in sides:
+        side[-1, :600] /= 64
+    (host,), (found,) = check(*sides).tensors, check(*map(place, sides)).tensors
+    assert_same_measures(found.measures, host.measures, rel=1e-9)
 
 
 def test_the_only_wait_is_for_the_sums_of_all_chunks(monkeypatch):

@@ -69,6 +69,15 @@ def test_values_whose_squares_leave_float64_are_judged(size):
     assert check(candidate * (1 + 1e-9), baseline, golden).verdict == "fail"
 
 
+def test_a_huge_mask_beside_tiny_values_adds_no_error():
+    candidate, baseline, golden = sides = noisy((8, 64), np.float64, size=1e-250)
+    for side in sides:
+        side[:, :9] = np.finfo(np.float64).min
+    assert parity.judge(check(*sides).to_json()).verdict == "pass"
+    candidate[-1, -1] *= 1 + 1e-9
+    assert check(candidate, baseline, golden).verdict == "fail"
+
+
 @pytest.mark.parametrize("shape", [(40, 64), LARGE])
 def test_units_and_their_histogram_follow_the_definition(shape):
     candidate, baseline, golden = rounded(shape)
@@ -97,6 +106,20 @@ def test_every_16_bit_value_is_read_exactly(dtype):
         measures = check(values[chosen], values[chosen], golden[chosen]).tensors[0].measures
         assert (measures.candidate.max_absolute, measures.findings) == (0, {})
         assert measures.judged == np.isfinite(golden[chosen]).sum()
+
+
+@pytest.mark.parametrize("length", [500_000, 600_000, 1_100_000])
+def test_a_small_row_counts_as_much_however_long_it_is(length):
+    golden = np.random.default_rng(0).standard_normal((3, length), np.float32) * np.float32([[100], [0.1], [0]])
+    golden[0, : chunks.CHUNK] /= 10
+    baseline = golden.astype(np.float16)
+    candidate = baseline.copy()
+    candidate[2, 5] = 1e-6  # a row of zeros has the scale of the others
+    assert check(candidate, baseline, golden).verdict == "pass"
+    candidate[1, 1000:1100] += 0.001
+    (tensor,) = check(candidate, baseline, golden).tensors
+    assert tensor.verdict == "fail"
+    assert tensor.measures.worst[0].index[0] == 1
 
 
 def test_the_stand_in_baseline_is_the_rounded_golden():

@@ -18,6 +18,7 @@ Sides = Mapping[str, Mapping[str, Any]]
 
 DEFAULT_NAME = "output"
 """The name of a tensor that is in no container."""
+_NARROWED: dict[type, type] = {np.longdouble: np.float64, np.clongdouble: np.complex128}
 
 
 def named(value: Any, root: str = "") -> dict[str, Any]:
@@ -62,4 +63,4 @@ def as_tensor(leaf: Any, where: str) -> Array:
     if not (array.dtype.kind in "biucU" or is_float(array.dtype)):
         kind = f"an array of {array.dtype}" if is_array(leaf) else f"a {type(leaf).__name__}"
         raise InputError(f"{where} is {kind}, not a tensor of numbers; convert it, or exclude it by name")
-    return array.astype(np.float64) if array.dtype.type is np.longdouble else array
+    return array.astype(_NARROWED[array.dtype.type]) if array.dtype.type in _NARROWED else array

@@ -15,7 +15,7 @@ from steelyard.parity.measuring import cancellation as c
 from steelyard.parity.measuring import kernels, pieces, rows
 from steelyard.parity.measuring import tallies as t
 from steelyard.parity.measuring.loading import load, prefetch, read, read_only, store
-from steelyard.parity.measuring.pieces import Sides
+from steelyard.parity.measuring.pieces import Chunk
 from steelyard.parity.measuring.simd import (
     LANES,
     any_lane,
@@ -40,11 +40,11 @@ _MOST_OTHERS = 8  # nor does a chunk in which more than one element in so many i
 
 @kernel
 def measure(
-    sides: Sides, width: int, stand_in: bool, screened: bool, constants: Array, limits: Array, out: t.Outputs
+    sides: Chunk, width: int, stand_in: bool, screened: bool, constants: Array, limits: Array, out: t.Outputs
 ) -> bool:
     """Do as `kernels.measure` does, and take the agreed elements out first where that is quicker."""
     golden_sums, sums, peaks, notes, worst, units = out
-    if width >= _SHORTEST_ROW and not (len(units) or limits[1]):
+    if width >= _SHORTEST_ROW and not (len(units) or limits[t.LEAST_KEPT]):
         room, (starts, table) = len(sides[2]) // _MOST_OTHERS + 2 * BLOCK, rows.empty_rows(len(sides[2]), width)
         x, b, g = np.empty(room, sides[0].dtype), np.empty(room, sides[1].dtype), np.empty(room, sides[2].dtype)
         others, positions = (read_only(x), read_only(b), read_only(g)), np.empty(room, np.int32)
@@ -75,12 +75,12 @@ def _scales_held(table: Array) -> bool:
 
 @subroutine
 def _take_out(
-    sides: Sides,
+    sides: Chunk,
     starts: Array,
     table: Array,
     stand_in: bool,
     constants: Array,
-    others: Sides,
+    others: Chunk,
     positions: Array,
     out: t.Outputs,
 ) -> bool:
@@ -117,7 +117,7 @@ def _take_out(
 
 @inlined
 def _keep_agreed(
-    sides: Sides, start: int, stop: int, constants: Array, errors: Array, values: Array, first: int
+    sides: Chunk, start: int, stop: int, constants: Array, errors: Array, values: Array, first: int
 ) -> tuple[float, float]:
     """Keep the errors and goldens of a piece's agreed elements from `first` on, with zeros in place of the others.
 
@@ -226,7 +226,7 @@ def _add_totals(count: int, square: float, noise: float, table: Array, row: int,
 
 @inlined
 def _own_scale(
-    others: Sides,
+    others: Chunk,
     begin: int,
     end: int,
     stand_in: bool,

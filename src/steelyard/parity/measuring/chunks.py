@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -41,15 +41,16 @@ def read(array: Array, start: int, stop: int) -> Array:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def in_order(work: Callable[[ChunkBounds], Part], pieces: Sequence[ChunkBounds], threads: int | None) -> Iterator[Part]:
-    """Yield the result of each piece in turn, whichever thread computed it."""
+def in_order(work: Callable[[int], Part], count: int, threads: int | None) -> Iterator[Part]:
+    """Yield the result of the work on each of so many chunks in turn, whichever thread computed it."""
+    numbers = range(count)
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         asked = os.environ.get("OMP_NUM_THREADS", "")
         threads = min(cores, _MOST_THREADS, int(asked) if asked.isdecimal() else cores)
-    if threads <= 1 or len(pieces) < 4:
-        yield from map(work, pieces)
+    if threads <= 1 or count < 4:
+        yield from map(work, numbers)
         return
     with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(pieces), 256):  # a pool would queue the whole of a huge tensor at once
-            yield from pool.map(work, pieces[start : start + 256])
+        for start in range(0, count, 256):  # a pool would queue the whole of a huge tensor at once
+            yield from pool.map(work, numbers[start : start + 256])

@@ -17,15 +17,16 @@ from steelyard.parity.measuring import cancellation as c
 from steelyard.parity.measuring import tallies as t
 from steelyard.parity.measuring.chunks import CHUNK, ChunkBounds
 from steelyard.parity.measuring.rows import ENOUGH_INEXACT, FEWEST_FOR_LONE, LEAST_USUAL, MASK
-from steelyard.parity.measuring.scan import WORST, ErrorSums, Scan
+from steelyard.parity.measuring.scan import Scan
+from steelyard.parity.measuring.sums import WORST, ErrorSums, NonFinite
 from steelyard.parity.measuring.tensor import measure_tensor
 
 _CHUNK = 1 << 22
 _CANDIDATES = (torch.float16, torch.bfloat16, torch.float32)
 
 
-class _NotFiniteError(Exception):
-    """Handling values that are not finite is left to the host."""
+class _NeedsHostError(Exception):
+    """Values that are not finite, and tensors of several rows that are each split into chunks, are left to the host."""
 
 
 def measure_on_device(name: str, tensors: Mapping[str, Any]) -> Measures | None:
@@ -39,7 +40,7 @@ def measure_on_device(name: str, tensors: Mapping[str, Any]) -> Measures | None:
     sides: dict[str, Any] = {word: _DeviceArray(tensor) for word, tensor in tensors.items()}
     try:
         return measure_tensor(name, sides["candidate"], sides.get("baseline"), sides["golden"], scanner=_DeviceScan)
-    except _NotFiniteError:
+    except _NeedsHostError:
         return None
 
 
@@ -57,7 +58,9 @@ class _DeviceArray:
 class _DeviceScan(Scan):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._choose(quick=False)
+        if len(self._limits) > 1:
+            raise _NeedsHostError
+        self._set_precision(in_float32=False)
         # The last row may be longer than the others, so it is a chunk of its own.
         last = max(self.size // self._width - 1, 0) * self._width
         starts = [*range(0, last, max(_CHUNK // self._width, 1) * self._width), last]
@@ -68,15 +71,13 @@ class _DeviceScan(Scan):
         return span[0] + to_numpy((((x - g) * self._weights(span, g)).abs() > bound).reshape(-1).nonzero()[:, 0])
 
     def _pass(self, threads: int | None) -> ErrorSums:
-        totals = ErrorSums()
-        cuts = np.cumsum([t.GOLDEN_SUMS, 2 * t.SUMS, 2 * t.PEAKS, 3, WORST])
-        for span, row in zip(self.spans, to_numpy(torch.stack([*map(self._reduce, self.spans)])), strict=True):
-            golden, sums, peaks, (least, differs, fits), errors, positions = np.split(row, cuts)
-            if not fits:
-                raise _NotFiniteError
-            worst = [(error, span[0] + int(at)) for error, at in zip(errors, positions, strict=True) if error > 0]
-            totals.add(ErrorSums(golden, sums.reshape(2, -1), peaks.reshape(2, -1), least, 0, bool(differs), worst))
-        return totals
+        table, count = to_numpy(torch.stack([*map(self._reduce, self.spans)])), len(self.spans)
+        cuts = np.cumsum([t.GOLDEN_SUMS, 2 * t.SUMS, 2 * t.PEAKS, t.NOTES, 1, WORST])
+        golden, sums, peaks, notes, fits, units, positions = np.split(table, cuts, axis=1)
+        if not fits.all():
+            raise _NeedsHostError
+        sums, peaks = sums.reshape(count, 2, -1), peaks.reshape(count, 2, -1)
+        return ErrorSums(self.spans, (golden, sums, peaks, notes, np.dstack([units, positions])), NonFinite())
 
     def _rows(self, span: ChunkBounds) -> tuple[Any, Any, Any]:
         """Return candidate, baseline and golden as rows of float64."""
@@ -89,7 +90,7 @@ class _DeviceScan(Scan):
         return x, b, g
 
     def _survey(self, span: ChunkBounds) -> dict[str, Any]:
-        """Return what `rows.survey_row` finds of each row."""
+        """Return what `pieces.survey` and `rows.own_scales` find of each row."""
         x, b, g = self._rows(span)
         constants, inexact, error = self._constants.tolist(), (x != g) | (b != g), (b - g).abs()
         moved, live = inexact.sum(1).double(), (inexact | (g != 0)).sum(1).double()
@@ -116,7 +117,7 @@ class _DeviceScan(Scan):
 
     def _weights(self, span: ChunkBounds, golden: Any) -> Any:
         scale = self._of_rows(span, "scale")
-        used = torch.where(scale >= self._scales[0], scale, self._scales[1])
+        used = torch.where(scale >= self._limits[0, t.LEAST_KEPT], scale, self._limits[0, t.OTHERWISE])
         sizes = (golden.abs() + used[:, None]).clamp(min=float(self._constants[t.SMALLEST]))
         return (1 / self._form.roundoff / sizes).copysign(golden)
 
@@ -152,7 +153,8 @@ class _DeviceScan(Scan):
     def _tally(self, x: Any, g: Any, weights: Any, step: Any, rounding: Any, live: Any) -> tuple[list[Any], list[Any]]:
         form, signed, size = self._form, x - g, g.abs()
         error, lean = signed.abs(), (signed * weights).sum(1)
-        relative, large, steps, units = error / (size + 1e-7), size >= form.floor, error / step, error * weights.abs()
+        relative, large = error / (size + float(self._constants[t.EPSILON])), size >= form.floor
+        steps, units = error / step, error * weights.abs()
         excess = (units - rounding).clamp(min=0)
         top = (units - float(self._constants[t.LONE_SLACK]) * rounding).amax(1).clamp(min=0)
         usual = ((units.sum(1) - top) / live.clamp(min=1)).clamp(min=LEAST_USUAL)

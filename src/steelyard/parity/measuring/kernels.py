@@ -13,7 +13,7 @@ from steelyard.arrays import Array
 from steelyard.parity.measuring import cancellation as c
 from steelyard.parity.measuring import pieces, rows
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.pieces import Sides
+from steelyard.parity.measuring.pieces import Chunk
 from steelyard.parity.measuring.simd import larger, largest, repeated, total
 from steelyard.parity.measuring.tallies import BLOCK, OURS, THEIRS
 from steelyard.utils.jit import kernel, subroutine
@@ -21,14 +21,13 @@ from steelyard.utils.jit import kernel, subroutine
 
 @kernel
 def measure(
-    sides: Sides, width: int, stand_in: bool, screened: bool, constants: Array, limits: Array, out: t.Outputs
+    sides: Chunk, width: int, stand_in: bool, screened: bool, constants: Array, limits: Array, out: t.Outputs
 ) -> bool:
     """Add a chunk to `out`. Unless it is `screened`, stop and return False if a value is NaN or overflows the format.
 
     Args:
         width: the number of values in a row.
         stand_in: whether the golden rounded to nearest takes the place of the baseline.
-        limits: the format's overflow, the least scale that a row may keep, and the scale that it otherwise gets.
     """
     starts, table = rows.empty_rows(len(sides[2]), width)
     return measure_rows(sides, starts, table, stand_in, screened, constants, limits, out)
@@ -36,7 +35,7 @@ def measure(
 
 @subroutine
 def measure_rows(
-    sides: Sides,
+    sides: Chunk,
     starts: Array,
     table: Array,
     stand_in: bool,
@@ -49,20 +48,18 @@ def measure_rows(
     golden_sums, _, peaks, notes, _, _ = out
     work = t.aligned(t.WORK, constants)
     top = _survey(sides, starts, table, stand_in, constants, work, out)
-    if not (
-        screened
-        or (top < limits[0] and peaks[OURS, t.MAX_ABSOLUTE] < np.inf and peaks[THEIRS, t.MAX_ABSOLUTE] < np.inf)
-    ):
+    finite = peaks[OURS, t.MAX_ABSOLUTE] < np.inf and peaks[THEIRS, t.MAX_ABSOLUTE] < np.inf
+    if not (screened or (finite and top < limits[t.OVERFLOW])):
         return False
     notes[t.DIFFERS] = pieces.differ(sides[0], sides[1], starts[-1])
-    rows.settle_scales(table, limits[1], limits[2], constants, golden_sums, notes)
+    rows.fill_scales(table, limits[t.LEAST_KEPT], limits[t.OTHERWISE], constants, golden_sums, notes)
     _weigh(sides, starts, table, stand_in, constants, work, out)
     return True
 
 
 @subroutine
 def _survey(
-    sides: Sides, starts: Array, table: Array, stand_in: bool, constants: Array, work: Array, out: t.Outputs
+    sides: Chunk, starts: Array, table: Array, stand_in: bool, constants: Array, work: Array, out: t.Outputs
 ) -> float:
     """Survey the rows, and tally what needs no unit. Return the size of the largest golden."""
     golden_sums, sums, peaks, _, _, _ = out
@@ -84,7 +81,7 @@ def _survey(
 
 @subroutine
 def _weigh(
-    sides: Sides, starts: Array, table: Array, stand_in: bool, constants: Array, work: Array, out: t.Outputs
+    sides: Chunk, starts: Array, table: Array, stand_in: bool, constants: Array, work: Array, out: t.Outputs
 ) -> None:
     """Put the errors in units, by the scale of each row, and tally them."""
     golden_sums, sums, peaks, _, worst, units = out

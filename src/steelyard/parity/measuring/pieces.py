@@ -30,12 +30,12 @@ from steelyard.parity.measuring.simd import (
     with_sign,
 )
 
-Sides = tuple[Array, Array, Array]
-"""The candidate, the baseline and the golden, flat."""
+Chunk = tuple[Array, Array, Array]
+"""One chunk of the candidate, the baseline and the golden, flat."""
 
 
 @inlined
-def subtract(sides: Sides, start: int, stop: int, stand_in: bool, constants: Array, work: Array, first: int) -> int:
+def subtract(sides: Chunk, start: int, stop: int, stand_in: bool, constants: Array, work: Array, first: int) -> int:
     """Put both sides' errors and the golden in `work`, padded to whole vectors. Return where they end."""
     candidate, baseline, golden = sides
     whole = (stop - start) // LANES * LANES

@@ -41,7 +41,7 @@ def empty_rows(size: int, width: int) -> tuple[Array, Array]:
 
 
 @subroutine
-def settle_scales(table: Array, least: float, otherwise: float, constants: Array, sums: Array, notes: Array) -> None:
+def fill_scales(table: Array, least: float, otherwise: float, constants: Array, sums: Array, notes: Array) -> None:
     """Fill in the scales of a chunk's surveyed rows, add the rows to the golden's sums, and note the least scale."""
     own_scales(table, constants)
     square = moved_square = moved = live = live_square = live_rows = 0.0

@@ -28,12 +28,12 @@ from steelyard.utils.jit import subroutine
 BLOCK = 2048
 """A block is tallied once it has so many values. It never has twice as many."""
 
-# Places in `constants`. The last five are multiplied by whatever the values are.
+# Places in `constants`. The last five are multiplied by the scan's gain, as the values are.
 ZERO, ROUNDOFF, SLACK, LONE_SLACK, LOST, FEW_ROWS, SMALLEST, EPSILON, ONE, FLOOR, SMALL_ERROR = range(11)
 # The first axis of the sums and peaks. What `agreeing` finds is added to `BOTH`.
 OURS, THEIRS, BOTH, SIDES = range(4)
 # Where the parts of `work` start. In the second pass, all three are put in units.
-_PART = 2 * BLOCK + 336  # an odd length keeps the parts off the same lines of the cache
+_PART = 2 * BLOCK + 336  # parts that lay a power of two apart would evict each other from the cache
 OUR_ERRORS, THEIR_ERRORS, GOLDEN, WORK = range(0, 4 * _PART, _PART)
 _CACHE_LINE = 64
 # Places in the golden's sums.
@@ -46,7 +46,9 @@ UNIT_SQUARE, EXCESS, LEAN, LEAN_SQUARE, LEAN_LIVE, OVER_EDGE = range(11, 17)
 SUMS = OVER_EDGE + len(EDGES)
 MAX_ABSOLUTE, MAX_RELATIVE, MAX_LARGE_RELATIVE, MAX_ULPS, MAX_UNITS, MAX_EXCESS, MAX_STRAY, MAX_LONE, PEAKS = range(9)
 # Places in the notes.
-LEAST_SCALE, DIFFERS = range(2)
+LEAST_SCALE, DIFFERS, NOTES = range(3)
+# Places in `limits`: the format's overflow, the least scale that a row may keep, and the scale that it otherwise gets.
+OVERFLOW, LEAST_KEPT, OTHERWISE = range(3)
 
 Outputs = tuple[Array, ...]
 """The golden's sums, each side's sums and peaks, the notes, the (units, position) of the worst elements, and room for

@@ -16,11 +16,12 @@ from steelyard.parity.formats import format_of
 from steelyard.parity.measures import EDGES, Element, Errors, Finding, Measures
 from steelyard.parity.measuring import chunks, clusters
 from steelyard.parity.measuring import tallies as t
-from steelyard.parity.measuring.scan import WORST, ErrorSums, Scan
+from steelyard.parity.measuring.scan import Scan
+from steelyard.parity.measuring.sums import WORST, ErrorSums
 
 
 @dataclass(frozen=True)
-class _Sides:
+class _Tensors:
     candidate: Array
     baseline: Array | None
     golden: Array
@@ -46,7 +47,7 @@ def measure_tensor(
     scanner: type[Scan] = Scan,
 ) -> Measures:
     """Measure one tensor for every policy. Also count the elements outside each (atol, rtol) given."""
-    sides = _Sides(candidate, baseline, golden)
+    sides = _Tensors(candidate, baseline, golden)
     dtype = candidate.dtype.name
     known = Measures(name, dtype, candidate.shape, golden.dtype.name, _mismatch(sides), baseline is not None)
     if known.mismatch or candidate.size == 0:
@@ -77,7 +78,7 @@ def _text(value: Any) -> str:
     return f"{item:.9g}" if isinstance(item, float | complex) and value.dtype.itemsize < 8 else str(item)
 
 
-def _mismatch(sides: _Sides) -> str | None:
+def _mismatch(sides: _Tensors) -> str | None:
     x, b, g = sides.candidate, sides.baseline, sides.golden
     for word, other in (("golden", g), ("baseline", b)):
         if other is not None and other.shape != x.shape:
@@ -89,13 +90,14 @@ def _mismatch(sides: _Sides) -> str | None:
     return None
 
 
-def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | None) -> Measures:
+def _measure_floats(known: Measures, sides: _Tensors, scan: Scan, threads: int | None) -> Measures:
     totals = scan.run(threads)
-    judged, rows = scan.size - totals.left_out, min(int(totals.golden[t.LIVE_ROWS]), scan.most_rows)
+    judged, rows = scan.size - totals.non_finite.left_out, min(int(totals.golden[t.LIVE_ROWS]), scan.most_rows)
     with np.errstate(all="ignore"):
-        candidate, baseline = (_errors(totals, side, judged, scan.gain) for side in (0, 1))
+        candidate, baseline = (_errors(totals, side, judged, scan.gain) for side in (t.OURS, t.THEIRS))
     places = _clusters(scan, totals, candidate, baseline, known.shape)
-    if "not_finite" in totals.non_finite:
+    kinds = totals.non_finite.kinds
+    if "not_finite" in kinds:
         lost = (at + np.flatnonzero(~np.isfinite(x) & np.isfinite(g)) for at, x, g in sides.pieces())
         placed = (place for place in places if "none in" not in place)  # the gap may be those very values
         places = (*clusters.describe(lost, known.shape, "values are not finite"), *placed)
@@ -110,8 +112,8 @@ def _measure_floats(known: Measures, sides: _Sides, scan: Scan, threads: int | N
         evenness=float(2 * totals.golden[t.SHARE] / max(totals.golden[t.LIVE], 1)),
         candidate=candidate,
         baseline=baseline,
-        findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in totals.non_finite.items()},
-        worst=tuple(map(sides.at, dict.fromkeys(position // scan.parts for _, position in totals.worst))),
+        findings={kind: Finding(count, sides.at(first)) for kind, (count, first) in kinds.items()},
+        worst=tuple(map(sides.at, dict.fromkeys(position // scan.parts for position in totals.worst))),
         clusters=places,
     )
 
@@ -147,7 +149,7 @@ def _errors(totals: ErrorSums, side: int, judged: int, gain: float) -> Errors:
         "max_lone": peaks[t.MAX_LONE],
         "max_ulps": peaks[t.MAX_ULPS],
         "mean_ulps": sums[t.ULPS] / count,
-        "cosine": min(sums[t.DOT] / np.sqrt(sums[t.NORM]) / np.sqrt(totals.golden[t.GOLDEN_SQUARE]), 1.0),
+        "cosine": min(sums[t.DOT] / np.sqrt(sums[t.NORM]) / np.sqrt(golden[t.GOLDEN_SQUARE]), 1.0),
         "max_absolute": peaks[t.MAX_ABSOLUTE] / gain,
         "rmse": np.sqrt(sums[t.SQUARE] / count) / gain,
         "max_relative": peaks[t.MAX_RELATIVE],
@@ -166,10 +168,10 @@ def _errors(totals: ErrorSums, side: int, judged: int, gain: float) -> Errors:
     )
 
 
-def _measure_exact(known: Measures, sides: _Sides) -> Measures:
+def _measure_exact(known: Measures, sides: _Tensors) -> Measures:
     found, worst, largest, places = _search(sides, _distance)
     same = sides.baseline is not None and all(
-        np.array_equal(x, b) for _, x, b in _Sides(sides.candidate, None, sides.baseline).pieces()
+        np.array_equal(x, b) for _, x, b in _Tensors(sides.candidate, None, sides.baseline).pieces()
     )
     return dataclasses.replace(
         known,
@@ -196,7 +198,7 @@ def _distance(x: Array, g: Array) -> Array:
 
 
 def _search(
-    sides: _Sides, excess: Callable[[Array, Array], Array]
+    sides: _Tensors, excess: Callable[[Array, Array], Array]
 ) -> tuple[Finding | None, tuple[Element, ...], float, tuple[str, ...]]:
     """Find the elements with a positive `excess`. Return their count, the worst, the largest excess, and where."""
     hits: list[tuple[int, int]] = []
