@@ -10,7 +10,6 @@ from typing import Any
 from steelyard.analysis.report import Report
 from steelyard.arrays import is_array
 from steelyard.errors import InputError, MissingExtra
-from steelyard.integrations.composer_training import Microbatches
 from steelyard.integrations.evidence import ModelFacts, ObservedLoss
 from steelyard.integrations.loggers import renaming_for_mlflow
 from steelyard.integrations.naming import RUNNING, TRAIN
@@ -48,11 +47,11 @@ class Steelyard(Callback):
         self.validation = Validation(metrics, **options)
         self._fields, self._reader = fields, OutputReader()
         self._train_fields, self._train_reader = train_fields or fields, OutputReader()
-        self._microbatches = Microbatches(self.validation)
         self._pass: ValidationPass | None = None
         self._reports: dict[str, Report] = {}
         self._fitting = False
         self._microbatch_size: Any = None
+        self._batch_has_begun = self._batch_is_scored = False
 
     def state_dict(self) -> dict[str, Any]:
         if not self.validation.is_synchronized and _is_saving_checkpoint():
@@ -78,15 +77,24 @@ class Steelyard(Callback):
         self._log_train_report(logger)
 
     def batch_start(self, state: Any, logger: Any) -> None:
-        self._microbatches.start_batch()
+        self._batch_has_begun = self._batch_is_scored = False
 
     def before_train_batch(self, state: Any, logger: Any) -> None:
-        self._microbatches.start_attempt()
+        # Composer runs a batch again if memory runs out, and so may an optimizer. The first complete run counts.
+        if not self._batch_has_begun:
+            self.validation.start_train_batch()
+        elif not self._batch_is_scored:
+            self.validation.restart_train_batch()
+        self._batch_has_begun = True
 
     def after_loss(self, state: Any, logger: Any) -> None:
-        if self.validation.scores_training:
+        if self.validation.scores_training and not self._batch_is_scored:
             with torch.no_grad():
-                self._microbatches.add(state, lambda: self._read(state, self._train_fields, self._train_reader))
+                fields = self._read(state, self._train_fields, self._train_reader)
+                self.validation.add_train_batch(fields, state.train_dataloader, batch=state.batch)
+
+    def after_train_batch(self, state: Any, logger: Any) -> None:
+        self._batch_is_scored = True
 
     def batch_end(self, state: Any, logger: Any) -> None:
         values = {}
@@ -184,7 +192,9 @@ class Steelyard(Callback):
 def _is_saving_checkpoint() -> bool:
     """Return whether the caller is Composer's code for checkpoints, which every rank runs, and which saves rank 0's.
 
-    A user may ask one rank alone for its state, and Composer has no event that tells the two apart.
+    The ranks must exchange before such a checkpoint, but must not when a user asks one rank alone for its state. Only
+    the call stack tells the two apart: `Trainer.save_checkpoint` fires no event and leaves no mark in the state, and
+    the event `BATCH_CHECKPOINT` fires after every batch, whether or not anything is saved.
     """
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
     return any(name.startswith(("composer.utils.checkpoint", "composer.checkpoint.")) for name in callers)

@@ -88,6 +88,16 @@ class TrainingCalls:
             )
         self._training.add(fields, loader, batch)
 
+    def start_train_batch(self) -> None:
+        """Remember `train_metrics` as they are, before a batch that may be run again. It waits for the device."""
+        if self._training.metrics is not None:
+            self._training.metrics.start_batch()
+
+    def restart_train_batch(self) -> None:
+        """Take back the microbatches that were added since `start_train_batch`. It never communicates."""
+        if self._training.metrics is not None:
+            self._training.metrics.restart_batch()
+
     def running(self) -> dict[str, Any]:
         """Return the training metrics of the epoch so far, as far as this rank knows it. It never communicates.
 

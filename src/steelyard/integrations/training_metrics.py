@@ -66,6 +66,18 @@ class TrainingMetrics:
         for totals in self._set_aside.values():
             totals.restart(totals.empty)
 
+    def start_batch(self) -> None:
+        """Remember the totals and the place in the epoch, for `restart_batch`."""
+        with blaming(TRAIN):
+            own = {head: join([totals.record()]) for head, totals in self._own.items()}
+        self._before_batch = self._shared, own, self._rows
+
+    def restart_batch(self) -> None:
+        """Go back to `start_batch`. Skipping the rows that come again would not do, as a batch's mean cannot be cut."""
+        self._shared, own, self._rows = self._before_batch
+        self._restart_own(own)
+        self._reached.clear()
+
     def add(self, fields: Any, loader: Any, batch: Any = None) -> None:
         """Add what a step returned, less the sampler's padding.
 

@@ -9,28 +9,29 @@ from composer import Callback, Evaluator, Time, Trainer  # noqa: E402
 from composer.callbacks import EarlyStopper  # noqa: E402
 from composer.loggers import InMemoryLogger  # noqa: E402
 from composer.models import ComposerClassifier  # noqa: E402
-from torch.utils.data import DataLoader, DistributedSampler  # noqa: E402
+from torch.utils.data import DataLoader, DistributedSampler, Subset  # noqa: E402
 
 import steelyard as sy  # noqa: E402
+from steelyard.integrations import Heads  # noqa: E402
 from steelyard.integrations.composer import Steelyard  # noqa: E402
 from tests.integrations import course  # noqa: E402
-from tests.integrations.training_course import SAVED_STEP  # noqa: E402
+from tests.integrations.training_course import SAVED_STEP, at_the_start  # noqa: E402
 from tests.ranks import attempt  # noqa: E402
 
 
-def build(*callbacks, **options):
+def build(*callbacks, batch_size=course.BATCH, examples=41, optimizer=torch.optim.SGD, **options):
     table, data, sets = course.torch_parts()
 
-    def loader(own):
-        return DataLoader(own, course.BATCH, sampler=DistributedSampler(own))
+    def loader(own, size=course.BATCH):
+        return DataLoader(own, size, sampler=DistributedSampler(own))
 
     trainer = Trainer(
         model=ComposerClassifier(table, num_classes=3),
-        train_dataloader=loader(data),
+        train_dataloader=loader(Subset(data, range(examples)), batch_size),
         eval_dataloader=[
             Evaluator(label=name, dataloader=loader(own), device_eval_microbatch_size=3) for name, own in sets.items()
         ],
-        optimizers=torch.optim.SGD(table.parameters(), 1.0),
+        optimizers=optimizer(table.parameters(), 1.0),
         callbacks=list(callbacks),
         progress_bar=False,
         run_name="course",
@@ -61,6 +62,22 @@ class StateOfOneRank(Callback):
             assert "Steelyard" in state.state_dict()["callbacks"]
 
 
+class OutOfMemory(Callback):
+    """Fails in the second microbatch of one batch, so that Composer halves the microbatches."""
+
+    def __init__(self, batch):
+        self.batch, self.microbatches = batch, 0
+
+    def fit_start(self, state, logger):
+        state.auto_microbatching = True  # the Trainer's constructor allows it only on a GPU
+
+    def before_forward(self, state, logger):
+        if state.timestamp.batch == self.batch:
+            self.microbatches += 1
+            if self.microbatches == 2:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+
+
 def train(folder, options, resume):
     """The fifth batch of the resumed leg starts over in smaller microbatches, as it does when memory runs out."""
     callback, logger = Steelyard(course.METRICS, **options), InMemoryLogger()
@@ -69,31 +86,64 @@ def train(folder, options, resume):
     trainer, _ = build(
         callback,
         StateOfOneRank(),
+        *([OutOfMemory(batch=4)] if resume else []),
         max_duration="1ep",
         loggers=[logger],
         device_train_microbatch_size=3,
         load_path=saved,
         **saving,
     )
-    if resume:
-        run_microbatches = trainer._train_microbatches
-
-        def twice_at_step_5(microbatches, *args, **kwargs):
-            state = trainer.state
-            if state.timestamp.batch == 4:
-                whole, losses = state.batch, {"loss/train/total": torch.zeros(1)}
-                run_microbatches(microbatches[:1], losses)
-                state.device_train_microbatch_size, microbatches = (
-                    2,
-                    list(zip(*(x.split(2) for x in whole), strict=True)),
-                )
-            return run_microbatches(microbatches, *args, **kwargs)
-
-        trainer._train_microbatches = twice_at_step_5
     trainer.fit()
+    assert trainer.state.device_train_microbatch_size == (1 if resume else 3)
     trainer.close()
     logged = {key.removeprefix("metrics/"): v for key, v in logger.most_recent_values.items() if isinstance(v, float)}
     return callback.validation, logged
+
+
+class TwoPasses(torch.optim.SGD):
+    """Runs each batch again after its step, as sharpness-aware minimisation does before it."""
+
+    _step_supports_amp_closure = True
+
+    def step(self, closure):
+        super().step(closure)
+        closure()
+
+
+def a_batch_that_is_run_again_counts_once():
+    """Microbatches of five become two, so the third of the new ones straddles the end of what had been scored."""
+
+    def fields(outputs, batch):
+        return {"first": outputs[:, 0], "mean": {"mean": outputs[:, 0].mean(), "count": len(outputs)}}
+
+    for optimizer, failing, size in ((torch.optim.SGD, [OutOfMemory(batch=1)], 2), (TwoPasses, [], 5)):
+        callback = Steelyard(course.METRICS, train_metrics=Heads(losses=["first", "mean"]), train_fields=fields)
+        options = {"max_duration": "1ep", "device_train_microbatch_size": 5, "optimizer": optimizer}
+        trainer, _ = build(callback, *failing, batch_size=10, examples=40, **options)
+        trainer.fit()
+        assert trainer.state.device_train_microbatch_size == size
+        trainer.close()
+        report, expected = callback.validation.reports["train"], course.START[:40, 0].mean()
+        assert report.examples == 40
+        assert all(abs(value - expected) < 1e-7 for value in report.values()), (dict(report), expected)
+
+
+def a_checkpoint_that_a_callback_saves_holds_all_ranks_batches(folder):
+    """No event announces it, and the first rank's state is the only one that is saved."""
+
+    class Save(Callback):
+        def after_dataloader(self, state, logger):
+            if state.timestamp.batch == SAVED_STEP:
+                trainer.save_checkpoint(f"{folder}/by-callback.pt")
+
+    trainer, _ = build(Steelyard(course.METRICS, train_metrics=course.METRICS), Save(), max_duration="1ep")
+    trainer.fit()
+    trainer.close()
+    callback = Steelyard(course.METRICS, train_metrics=course.METRICS)
+    trainer, _ = build(callback, max_duration="1ep", load_path=f"{folder}/by-callback.pt")
+    trainer.fit()
+    trainer.close()
+    assert callback.validation.reports["train"] == at_the_start()
 
 
 def refuses_a_stopper_that_seeks_the_worst():
@@ -117,4 +167,6 @@ def extras(folder):
     assert trainer.state.timestamp.epoch == 3
     trainer.close()
     refuses_a_stopper_that_seeks_the_worst()
+    a_checkpoint_that_a_callback_saves_holds_all_ranks_batches(folder)
+    a_batch_that_is_run_again_counts_once()
     return found
