@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 import steelyard as sy
 from steelyard.integrations import Heads, Validation
+from tests.integrations.out_of_memory import TooLarge
 
 RANDOM = np.random.default_rng(0)
 SIZE = 23
@@ -176,13 +177,6 @@ def test_bad_heads_are_refused_at_once(metrics, losses, message):
 
 @pytest.mark.parametrize("smaller", [2, 3])
 def test_a_microbatch_counts_once_if_memory_runs_out_between_two_heads(smaller):
-    class TooLarge:
-        def __len__(self):
-            return 5
-
-        def __array__(self, *args, **kwargs):
-            raise MemoryError
-
     def fields(rows):
         return {**step(rows), "kl": token_mean(rows)}
 

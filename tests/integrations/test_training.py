@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, WeightedRandomSampler
 
 import steelyard as sy
 from steelyard.integrations import Heads, Validation
+from tests.integrations.out_of_memory import TooLarge
 
 METRICS = ["accuracy", "f1_macro", "cross_entropy"]
 RANDOM = np.random.default_rng(0)
@@ -222,13 +223,6 @@ def test_a_patience_in_batches_checks_each_step_s_own_value_and_the_epoch_is_sti
 
 @pytest.mark.parametrize("smaller", [2, 3])
 def test_a_microbatch_counts_once_if_memory_runs_out_between_two_heads(smaller):
-    class TooLarge:
-        def __len__(self):
-            return 5
-
-        def __array__(self, *args, **kwargs):
-            raise MemoryError
-
     def step(rows):
         return {
             "intent": fields(rows),
@@ -245,6 +239,25 @@ def test_a_microbatch_counts_once_if_memory_runs_out_between_two_heads(smaller):
     running = validation.running()
     assert {name: running[f"intent/{name}"] for name in METRICS} == oracle(np.arange(40))
     assert [running["kl"], running["l2"]] == pytest.approx(LOGITS[:40, :2].mean(axis=0))
+
+
+def test_a_batch_that_starts_over_counts_once_however_it_is_then_split():
+    def add(rows):
+        validation.add_train_batch({"intent": fields(rows), "kl": {"mean": LOGITS[rows, 0].mean(), "count": len(rows)}})
+
+    validation = training(Heads({"intent": METRICS}, losses=["kl"]))
+    for rows in np.arange(40).reshape(4, 10):
+        validation.start_train_batch()
+        for size in (5, 3):
+            add(rows[:size])
+            validation.state_dict()  # as a callback may ask for it at any time
+            validation.restart_train_batch()
+        for part in np.split(rows, 5):
+            add(part)
+    validation.after_epoch()
+    report = validation.reports["train"]
+    assert {name: report[f"intent/{name}"] for name in METRICS} == oracle(np.arange(40))
+    assert (report["kl"], report.examples) == (pytest.approx(LOGITS[:40, 0].mean()), 40)
 
 
 def test_heads_and_named_losses_are_scored():
