@@ -199,3 +199,14 @@ def test_a_packed_row_keeps_examples_that_are_empty_or_one_token_long(jobs, kind
         6,
         pytest.approx(loss),
     )
+
+
+def test_a_batch_s_mean_is_refused_beside_a_head_of_a_packed_batch(jobs):
+    def fields(logits, labels):
+        mean = {"mean": logits.mean(), "count": logits.numel()}
+        return {"next": {"logits": logits[:, :-1], "target": labels[:, 1:]}, "kl": mean}
+
+    model, rows = jobs.tiny.module("llama", "CausalLM", use_cache=False), jobs.causal_rows()
+    trainer = jobs.trainer_of(model, rows, jobs.transformers.DataCollatorWithFlattening())
+    message = refusal(jobs, trainer, Heads({"next": ["accuracy"]}, losses=["kl"]), fields=fields)
+    assert re.search("kl: .*packed.*'values': loss", message)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.arrays import has_rows, to_numpy, tree
+from steelyard.errors import InputError
 from steelyard.inputs.keywords import OPTIONS
 from steelyard.integrations.transformers.columns import Columns
 
@@ -41,6 +42,12 @@ def unpack(fields: Any, lengths: list[int]) -> list[Any] | None:
         return None
     if fields.get("ids") is not None and len(fields["ids"]) != len(lengths):  # the user's id is for the whole row
         return None
+    for name, entry in fields.items():
+        if isinstance(entry, Mapping) and entry.keys() == {"mean", "count"}:
+            raise InputError(
+                f"{name}: a batch's mean cannot be divided among the examples that are packed into one row; give"
+                " {'values': loss, 'mask': ...} with a value for each token, as reduction='none' does"
+            )
     bounds = [0, *itertools.accumulate(lengths)]
     return [
         tree.map_with_paths(functools.partial(_part, bounds, example), fields, is_leaf=_is_field)
