@@ -13,15 +13,44 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Rando
 
 import steelyard as sy
 from steelyard.distributed import exchange
-from steelyard.integrations import Validation
+from steelyard.integrations import Heads, Validation
 from tests.ranks import attempt, run_scenarios, values
+
+
+class Subclass(DistributedSampler):
+    def set_epoch(self, epoch):
+        super().set_epoch(epoch // 2)
+
+
+class WholeBatches(DistributedSampler):
+    """Pads further, until each rank's last batch of four is full."""
+
+    def __init__(self, data, ranks, rank):
+        super().__init__(data, ranks, rank)
+        self.num_samples += -self.num_samples % 4
+        self.total_size = self.num_samples * ranks
+
+
+def stateful(*arguments):
+    from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
+
+    return StatefulDistributedSampler(*arguments)
+
+
+SAMPLERS = {
+    "torch": DistributedSampler,
+    "a subclass": Subclass,
+    "whole batches": WholeBatches,
+    "torchdata": stateful,
+    "steelyard": lambda data, ranks, rank: sy.ShardSampler(data, even=True, rank=rank, size=ranks),
+}
 
 
 def shard_loaders(kind, examples, ranks, size):
     data = torch.arange(float(examples))
     for rank in range(ranks):
-        if kind == "torch":
-            yield DataLoader(data, size, sampler=DistributedSampler(data, ranks, rank))
+        if kind in SAMPLERS:
+            yield DataLoader(data, size, sampler=SAMPLERS[kind](data, ranks, rank))
         else:
             from accelerate.data_loader import BatchSamplerShard
 
@@ -31,7 +60,7 @@ def shard_loaders(kind, examples, ranks, size):
             yield DataLoader(data, batch_sampler=BatchSamplerShard(batches, ranks, rank, **options))
 
 
-@pytest.mark.parametrize("kind", ["torch", "even", "split", "uneven"])
+@pytest.mark.parametrize("kind", [*SAMPLERS, "even", "split", "uneven"])
 def test_the_ranks_shares_without_padding_are_the_dataset_in_every_epoch(kind):
     validation = Validation(["accuracy"], train_metrics=["sum"])
     for examples, ranks, size in [(41, 2, 4), (40, 2, 4), (44, 2, 4), (10, 3, 2), (2, 5, 3), (13, 4, 1)]:
@@ -43,6 +72,47 @@ def test_the_ranks_shares_without_padding_are_the_dataset_in_every_epoch(kind):
             if report := validation.pop_train_report():
                 total, count = total + report["sum"], count + report.examples
         assert (total, count) == (sum(range(examples)), examples)
+
+
+def test_every_draw_of_a_sampler_with_its_own_order_counts_whatever_its_name():
+    class DistributedSampler(torch.utils.data.DistributedSampler):
+        def __iter__(self):
+            return reversed(list(super().__iter__()))
+
+    data = torch.arange(15.0)
+    loader = DataLoader(data, 2, sampler=DistributedSampler(data, 2, 1))
+    validation = Validation(["accuracy"], train_metrics=["sum"])
+    for batch in loader:
+        validation.add_train_batch({"values": batch}, loader)
+    assert validation.running()["sum"] == sum(loader.sampler)
+
+
+def mean_of(batch):
+    return {"kl": {"mean": batch.mean(), "count": len(batch)}}
+
+
+@pytest.mark.parametrize("kind", [*SAMPLERS, "even", "split"])
+def test_a_batch_s_mean_is_refused_at_every_rank_s_first_batch_if_any_rank_is_padded(kind):
+    validation = Validation(["accuracy"], train_metrics=Heads(losses=["kl"]))
+    for loader in shard_loaders(kind, 43, 2, 4):
+        batch = next(iter(loader))
+        with pytest.raises(sy.InputError, match=r"train: kl: the sampler pads.*reduction='none'.*drop_last"):
+            validation.add_train_batch(mean_of(batch), loader, batch=batch)
+    for loader in shard_loaders(kind, 40, 2, 4):
+        validation.after_epoch()
+        for batch in (batches := list(loader)):
+            validation.add_train_batch(mean_of(batch), loader, batch=batch)
+        assert validation.running()["kl"] == pytest.approx(torch.cat(batches).mean().item())
+
+
+@pytest.mark.parametrize("kind", ["torch", "steelyard"])
+def test_a_batch_s_mean_is_taken_if_the_loader_drops_the_batch_that_is_padded(kind):
+    data = torch.arange(43.0)
+    loader = DataLoader(data, 4, sampler=SAMPLERS[kind](data, 2, 1), drop_last=True)
+    validation = Validation(["accuracy"], train_metrics=Heads(losses=["kl"]))
+    for batch in (batches := list(loader)):
+        validation.add_train_batch(mean_of(batch), loader, batch=batch)
+    assert validation.running()["kl"] == pytest.approx(torch.cat(batches).mean().item())
 
 
 def test_rows_that_are_not_the_loader_s_examples_are_never_taken_for_padding():
@@ -211,12 +281,30 @@ def dispatched(rank, size):
     return found
 
 
+def dispatched_means(rank, size):
+    from accelerate.data_loader import prepare_data_loader
+
+    def epoch(examples):
+        validation = Validation(["accuracy"], train_metrics=Heads(losses=["kl"]), timeout=60)
+        loader = prepare_data_loader(DataLoader(Stream(examples), 4), "cpu", put_on_device=True)
+        for batch in loader:
+            validation.add_train_batch(mean_of(batch), loader, batch=batch)
+        validation.after_epoch()
+        return validation.reports["train"]["kl"]
+
+    return [epoch(44), attempt(epoch, 45)["message"]]
+
+
 @pytest.mark.heavy
 def test_two_ranks_exchange_seldom_and_decide_as_one_process_does():
-    outcomes = run_scenarios([one_epoch, deferred_checks, a_bad_value, unequal_batches, dispatched], 2)
+    outcomes = run_scenarios(
+        [one_epoch, deferred_checks, a_bad_value, unequal_batches, dispatched, dispatched_means], 2
+    )
 
     assert values(outcomes["unequal_batches"]) == [4, 4]
     assert values(outcomes["dispatched"]) == [[[examples, sum(range(examples))] for examples, *_ in DISPATCHED]] * 2
+    for mean, refusal in values(outcomes["dispatched_means"]):
+        assert mean == 21.5 and "kl: the sampler pads" in refusal
 
     for rank, runs in enumerate(values(outcomes["one_epoch"])):
         unbroken = runs["unbroken"]

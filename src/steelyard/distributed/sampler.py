@@ -50,7 +50,8 @@ class ShardSampler:
             rank, size = position(group)
         if rank is None or size is None or not 0 <= rank < size:
             raise InputError(f"ShardSampler: pass both rank and size, with 0 <= rank < size; got {rank} and {size}")
-        self._slots = range(rank, self._total + (-self._total % size if even else 0), size)
+        self._fillers = -self._total % size if even else 0
+        self._slots = range(rank, self._total + self._fillers, size)
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -67,6 +68,11 @@ class ShardSampler:
     def mask(self) -> Array:
         """For each of this rank's examples, False if it is filler."""
         return self._ids_and_mask(slice(None))[1]
+
+    @property
+    def has_filler(self) -> bool:
+        """Whether any rank's examples end with a filler."""
+        return self._fillers > 0
 
     def batches(self, loader: Iterable[Batch], batch_size: int | None = None) -> Iterator[tuple[Batch, Array, Array]]:
         """Yield each batch of a loader that reads this sampler in order, with its examples' ids and mask.

@@ -83,6 +83,10 @@ class HeadsEvaluator(Evaluator):
             raise InputError(f"every head needs one row for each example of the batch, but {found}")
         return next(iter(counts.values()), None)
 
+    def batch_means(self, fields: Mapping[str, Any]) -> list[str]:
+        """Return the names of the losses that a step gave as the mean of its batch."""
+        return [name for name in self._losses if self._is_batch_mean(name, fields[name])]
+
     def first_examples(self, fields: Mapping[str, Any], count: int, skip: int = 0) -> dict[str, Any]:
         """Return what a step returned for only its first `count` examples, less the first `skip` of them."""
         cut = first_examples({key: fields[key] for key in SHARED if key in fields}, count, skip)
@@ -107,7 +111,7 @@ class HeadsEvaluator(Evaluator):
         """
         if count == 0:
             return
-        means = {name for name in self._losses if self._is_batch_mean(name, fields[name])}
+        means = self.batch_means(fields)
         sizes = {name: np.full(count, count if name in means else 0, np.int32) for name in self.metrics}
         batches = {"": {"values": sizes, "ids": fields.get("ids"), "mask": fields.get("mask")}}
         batches |= self.by_head(fields, count)

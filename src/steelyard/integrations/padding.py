@@ -9,16 +9,31 @@ from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from steelyard.integrations.loaders import LoaderInfo
+
+# Samplers are known by package and name, so that no framework is imported.
+_BATCHING = {"torch.BatchSampler", "torchdata.BatchSampler"}
+_DISTRIBUTED = {
+    "torch.DistributedSampler",
+    "torchdata.StatefulDistributedSampler",
+    "lightning.DistributedSamplerWrapper",
+    "lightning_fabric.DistributedSamplerWrapper",
+}
 
 
 @dataclass(frozen=True)
 class Padding:
-    """The positions of the `repeats` among the `examples` that this rank gets in an epoch, `batch_size` at a time."""
+    """The positions of the `repeats` among the `examples` that this rank gets in an epoch, `batch_size` at a time.
+
+    `on_any_rank` says whether this rank or another has repeats, so that all ranks can refuse alike.
+    """
 
     repeats: Sequence[int] = ()
     examples: int = 0
     batch_size: int = 0
+    on_any_rank: bool = False
 
     def in_batch(self, before: int, count: int) -> list[int]:
         """Return which of a batch's `count` rows are repeats, given the number of rows `before` it in the epoch.
@@ -41,6 +56,11 @@ class DispatchedPadding:
         is_copy = LoaderInfo(active).is_dispatched and active.dataset is loader.dataset
         self._loader = active if is_copy else loader
 
+    @property
+    def on_any_rank(self) -> bool:
+        """Whether the last batch has been read, and has repeats on this rank or another."""
+        return bool(self._loader.end_of_dataloader and self._loader.remainder % self._loader.state.num_processes)
+
     def in_batch(self, before: int, count: int) -> list[int]:
         """Return which of a batch's `count` rows are repeats, if it is the last."""
         real, state = self._loader.remainder, self._loader.state  # the real examples in all ranks' last batches
@@ -50,34 +70,49 @@ class DispatchedPadding:
 
 
 def padding_of(loader: Any) -> Padding | DispatchedPadding:
-    """Return the padding of the epoch that has begun, for torch's, Lightning's, Accelerate's or Paddle's own sampler.
+    """Return the padding of the epoch that has begun, if the loader's samplers draw in a way that is known.
 
-    Any other has none. A subclass is another sampler, since it may put its repeats anywhere.
+    A sampler with an `__iter__` of the user's own has none, since it may put its repeats anywhere or mean them.
     """
     info = LoaderInfo(loader)
     if info.is_dispatched:
         return DispatchedPadding(info.loader)
     outer: Any = info.samplers[0] if info.samplers else None
     inner: Any = info.samplers[1] if len(info.samplers) > 1 else None
-    kinds, size = (type(outer).__name__, type(inner).__name__), getattr(outer, "batch_size", None)
+    batching, drawing, size = _iterates_as(outer), _iterates_as(inner), getattr(outer, "batch_size", None)
     if not size:
         return Padding()
-    if kinds[0] == "DistributedBatchSampler" and type(outer).__module__.partition(".")[0] == "paddle":
+    if batching == "paddle.DistributedBatchSampler":
         return _of_paddle(outer)
-    if kinds[0] == "BatchSampler" and kinds[1] in ("DistributedSampler", "DistributedSamplerWrapper"):
-        return _at_the_end(len(inner.dataset), inner.num_samples, 1, inner.rank, inner.num_replicas, size)
-    if kinds == ("BatchSamplerShard", "BatchSampler") and outer.even_batches and isinstance(inner.sampler, Sized):
+    if batching in _BATCHING and drawing in _DISTRIBUTED:
+        return _at_the_end(len(inner.dataset), _batched(outer), 1, inner.rank, inner.num_replicas, size)
+    if batching in _BATCHING and drawing == "steelyard.ShardSampler":
+        is_padded = inner.has_filler and _batched(outer) == len(inner)
+        return Padding(np.flatnonzero(~inner.mask).tolist(), len(inner), size, is_padded)
+    is_shard = batching == "accelerate.BatchSamplerShard" and drawing in _BATCHING
+    if is_shard and outer.even_batches and isinstance(inner.sampler, Sized):
         ranks = outer.num_processes
         size = size // ranks if outer.split_batches else size
         return _at_the_end(len(inner.sampler), len(outer) * size, size, outer.process_index, ranks, size)
     return Padding()
 
 
-def _at_the_end(drawn: int, examples: int, last: int, rank: int, ranks: int, batch_size: int) -> Padding:
-    """Return the padding after `drawn` indices, if the ranks take their `last` examples each in rank order."""
-    of_later_ranks = (ranks - 1 - rank) * last
-    repeats = min(max(examples * ranks - drawn - of_later_ranks, 0), last)
-    return Padding(range(examples - repeats, examples), examples, batch_size)
+def _iterates_as(sampler: Any) -> str:
+    """Return the package and the name of the class from which a sampler has its `__iter__`."""
+    owner = next((kind for kind in type(sampler).__mro__ if "__iter__" in vars(kind)), object)
+    return f"{owner.__module__.partition('.')[0]}.{owner.__name__}"
+
+
+def _batched(batch_sampler: Any) -> int:
+    """Return how many of its sampler's indices a batch sampler passes on, which is fewer with `drop_last`."""
+    return int(min(len(batch_sampler) * batch_sampler.batch_size, len(batch_sampler.sampler)))
+
+
+def _at_the_end(drawn: int, examples: int, turn: int, rank: int, ranks: int, batch_size: int) -> Padding:
+    """Return the padding that follows `drawn` indices, of which the ranks take `turn` at a time in rank order."""
+    rounds, rest = divmod(drawn, turn * ranks)
+    real = rounds * turn + min(max(rest - rank * turn, 0), turn)
+    return Padding(range(real, examples), examples, batch_size, examples * ranks > drawn)
 
 
 def _of_paddle(sampler: Any) -> Padding:
@@ -94,7 +129,7 @@ def _of_paddle(sampler: Any) -> Padding:
     unpadded.epoch = max(sampler.epoch - 1, 0)  # the seed, which the sampler advanced when this epoch began
     drawn = itertools.chain.from_iterable(unpadded)
     repeats = [position for position, index in enumerate(drawn) if index >= length]
-    return Padding(repeats, sampler.num_samples, sampler.batch_size)
+    return Padding(repeats, sampler.num_samples, sampler.batch_size, on_any_rank=True)
 
 
 def spans_without(repeats: list[int], count: int) -> list[tuple[int, int]]:

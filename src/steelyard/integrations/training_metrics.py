@@ -25,6 +25,11 @@ from steelyard.record.record import Record
 from steelyard.record.rows import add_totals
 
 _UNUSED = ("loss", "ids", "inputs", "cluster")  # the trainer's own, and what serves only repeats and intervals
+_PADDED = (
+    "the sampler pads the epoch with repeats, and they cannot be taken out of a batch's mean; give one value an"
+    " example, as reduction='none' does, or (except in Paddle) drop the epoch's last examples with drop_last=True on"
+    " the loader and its sampler"
+)
 
 
 class TrainingMetrics:
@@ -166,6 +171,8 @@ class TrainingMetrics:
             return count_examples(fields), {"": fields}
         count = self._heads.count_examples(fields)
         count = examples_in_batch(batch) if count is None else count
+        if count > 1 and self._padding.on_any_rank and (means := self._heads.batch_means(fields)):
+            raise InputError(f"{means[0]}: {_PADDED}")
         return count, self._heads.by_head(fields, count) if count else {}
 
     def _count_set_aside(self) -> None:
