@@ -116,6 +116,8 @@ def _parse_alike(source: Source, first: list[Any]) -> Cells | None:
         table.validate(full=True)
     except (pa.ArrowException, OverflowError, UnicodeError):
         return None
+    if all(column.null_count for column in table.columns):
+        return None  # pyarrow 26 reads the line `null` as a row of nulls
     while any(pa.types.is_struct(column.type) for column in table.schema):
         table = table.flatten()
     return table
