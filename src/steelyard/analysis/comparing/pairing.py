@@ -203,3 +203,9 @@ def same_sets(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, list[t
                 f"{remedy}"
             )
     return {name: [(label, sets[name]) for label, sets in runs] for name in first}
+
+
+def differing_set_names(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
+    """Return the names that runs of one set each give it, or nothing if they all call it the same."""
+    names = list(dict.fromkeys(name for _, sets in runs for name in sets))
+    return names if len(names) > len(runs[0][1]) else []

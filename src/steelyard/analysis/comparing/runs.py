@@ -13,7 +13,7 @@ from steelyard.analysis.comparing.choosing import options_of_task
 from steelyard.analysis.comparing.comparison import compare_silently
 from steelyard.analysis.comparing.estimates import LEVEL
 from steelyard.analysis.comparing.margins import CHANGED, KL, MOVED, Margin
-from steelyard.analysis.comparing.pairing import same_sets
+from steelyard.analysis.comparing.pairing import differing_set_names, same_sets
 from steelyard.analysis.comparing.pooling import Pooled, pool
 from steelyard.analysis.comparing.results import Comparison
 from steelyard.analysis.many_runs.seeds import compare_recipes
@@ -178,8 +178,8 @@ def compare_runs_or_recipes(
 ) -> ComparedRun:
     """Compare two lists of runs set by set. Each run is its label and its sets, and several are a recipe's seeds."""
     options = metrics, margin, higher_is_better, lower_is_better
-    set_names = list(dict.fromkeys(name for _, run in (*a, *b) for name in run))
-    details = {"set_names": set_names} if len(set_names) > len(a[0][1]) else {}
+    set_names = differing_set_names([*a, *b])
+    details = {"set_names": set_names} if set_names else {}
     if len(a) == len(b) == 1:
         return replace(compare_runs(a[0][1], b[0][1], names, *options, confidence), details=details)
     by_set = same_sets([(label, {name: side.record for name, side in run.items()}) for label, run in (*a, *b)])

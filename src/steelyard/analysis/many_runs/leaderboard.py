@@ -14,7 +14,7 @@ import numpy as np
 from steelyard.analysis.comparing.choosing import options_of_task
 from steelyard.analysis.comparing.estimates import holm
 from steelyard.analysis.comparing.margins import check_confidence
-from steelyard.analysis.comparing.pairing import same_sets
+from steelyard.analysis.comparing.pairing import differing_set_names, same_sets
 from steelyard.analysis.covariance import Covariance, covariance_of_mean
 from steelyard.analysis.many_runs.contrasts import Contrast, Recipe
 from steelyard.analysis.many_runs.panel import Panel, make_panel, runs_of
@@ -112,7 +112,11 @@ def rank_recipes(
     entries = {name: [next(places) for _ in runs] for name, runs in recipes.items()}
     notes: list[str] = []
     tables = []
-    sets = _sets_of([run for recipe in recipes.values() for run in recipe])
+    all_runs = [run for recipe in recipes.values() for run in recipe]
+    sets = same_sets(all_runs)
+    if differing_set_names(all_runs):  # The first run's name would mislead, as when files are named after models.
+        [only] = sets.values()
+        sets = {"": only}
     firsts = {name: runs[0][1] for name, runs in sets.items()}
     for name, runs in sets.items():
         asked, _, higher, lower = options_of_task(firsts, name, metrics, None, higher_is_better, lower_is_better)
@@ -134,11 +138,6 @@ def rank_recipes(
             "recipe does, and against another single run it is taken as a fixed model"
         )
     return Leaderboard(rankings, confidence, list(dict.fromkeys(notes)))
-
-
-def _sets_of(runs: Sequence[tuple[str, Mapping[str, Any]]]) -> dict[str, list[tuple[str, Any]]]:
-    """Return each set's runs. A set that they name differently, as files named after models do, has no name."""
-    return {name if all(name in sets for _, sets in runs) else "": own for name, own in same_sets(runs).items()}
 
 
 def _ranked_numbers(panel: Panel, *, by_default: bool) -> list[str]:
