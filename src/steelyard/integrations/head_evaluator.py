@@ -21,11 +21,11 @@ from steelyard.metrics.aggregates import Max
 from steelyard.metrics.registry import Metrics
 from steelyard.stopping.monitor import as_number
 
-_BY_EXAMPLE = "give one value an example, as reduction='none' does"
-_RUN_AGAIN = f"some examples were run again, and they cannot be taken out of a batch's mean; {_BY_EXAMPLE}"
+BY_EXAMPLE = "give one value an example, as reduction='none' does"
+_RUN_AGAIN = f"some examples were run again, and they cannot be taken out of a batch's mean; {BY_EXAMPLE}"
 _PADDED = (
     "the sampler repeats some examples, as it does to pad its shards, and they cannot be taken out of a batch's mean;"
-    f" {_BY_EXAMPLE}, or share the set out with steelyard.ShardSampler, which does not pad"
+    f" {BY_EXAMPLE}, or share the set out with steelyard.ShardSampler, which does not pad"
 )
 
 
@@ -181,7 +181,7 @@ class HeadsEvaluator(Evaluator):
             return entry
         if is_scalar(entry):
             or_count = "; or give {'mean': loss, 'count': n}, where n counts the examples or tokens in that mean"
-            advice = _BY_EXAMPLE + (or_count if name in self._losses else "")
+            advice = BY_EXAMPLE + (or_count if name in self._losses else "")
             raise InputError(f"a batch gave one number, which does not say how much that batch weighs; {advice}")
         if math.prod(getattr(entry, "shape", ())[1:]) > 1:
             raise InputError(
@@ -197,7 +197,7 @@ class HeadsEvaluator(Evaluator):
                 f"a batch's mean takes the keys mean and count (the examples or tokens in it), not {list(entry)}"
             )
         if clash := shared.keys() & {"mask", "weight"}:
-            raise InputError(f"{min(clash)} cannot be applied to a batch's mean; {_BY_EXAMPLE}")
+            raise InputError(f"{min(clash)} cannot be applied to a batch's mean; {BY_EXAMPLE}")
         if self.will_repeat and examples > 1:
             raise InputError(_PADDED)
         weight = np.zeros(examples)

@@ -13,7 +13,7 @@ from steelyard.analysis.totals import TotalsScorer
 from steelyard.analysis.values import blaming
 from steelyard.errors import InputError
 from steelyard.integrations.fields import count_examples, examples_in_batch, first_examples
-from steelyard.integrations.head_evaluator import HeadsEvaluator
+from steelyard.integrations.head_evaluator import BY_EXAMPLE, HeadsEvaluator
 from steelyard.integrations.heads import Heads, metrics_by_name
 from steelyard.integrations.naming import TRAIN
 from steelyard.integrations.padding import DispatchedPadding, Padding, padding_of, spans_without
@@ -26,9 +26,8 @@ from steelyard.record.rows import add_totals
 
 _UNUSED = ("loss", "ids", "inputs", "cluster")  # the trainer's own, and what serves only repeats and intervals
 _PADDED = (
-    "the sampler pads the epoch with repeats, and they cannot be taken out of a batch's mean; give one value an"
-    " example, as reduction='none' does, or (except in Paddle) drop the epoch's last examples with drop_last=True on"
-    " the loader and its sampler"
+    f"the sampler pads the epoch with repeats, and they cannot be taken out of a batch's mean; {BY_EXAMPLE}, or"
+    " (except in Paddle) drop the epoch's last examples with drop_last=True on the loader and its sampler"
 )
 
 
