@@ -1,4 +1,4 @@
-"""When the memory that batches on the CPU have freed goes back to the system.
+"""Controlling how soon the memory that a batch on the CPU has freed goes back to the system.
 
 For each new shape of batch, torch keeps a few small objects, which land between the freed activations. glibc can then
 neither join those gaps nor shrink its heap, so a worker would grow by megabytes with every shape.
@@ -19,7 +19,7 @@ _due = 0.0
 
 
 def keep_freed_pages() -> None:
-    """Keep glibc from releasing freed activations after each layer, whose pages the next one would fault in again.
+    """Have glibc keep the memory that one layer frees, so that the next layer reuses it without page faults.
 
     This holds for the rest of the process and for its forks, so it is for the command and not for a caller's program.
     """
